@@ -1,0 +1,38 @@
+"""The classic mixed-model data sets of lme4 and nlme."""
+
+import json
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from lmerpy.errors import DataError
+
+# A wheel holds the data inside the package; a checkout keeps them beside it.
+_PACKAGE = Path(__file__).parent
+_FOLDER = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent / "data"
+
+
+def _catalogue() -> dict[str, Any]:
+    return dict(json.loads((_FOLDER / "catalogue.json").read_text(encoding="utf-8")))
+
+
+def list_datasets() -> pd.DataFrame:
+    """The data sets that `load_dataset` serves: `title`, `rows` and `source`, indexed by name."""
+    table = pd.DataFrame.from_dict(_catalogue(), orient="index")
+    return table[["title", "rows", "source"]].rename_axis("name")
+
+
+def load_dataset(name: str) -> pd.DataFrame:
+    """A fresh copy of a data set, with R's factors as categoricals. The name's letter case is ignored."""
+    catalogue = _catalogue()
+    names, wanted = {known.lower(): known for known in catalogue}, str(name).lower()
+    if wanted not in names:
+        guess = "".join(
+            f" Did you mean {names[near]!r}?" for near in get_close_matches(wanted, names, 1, 0.4)
+        )
+        raise DataError(f"There is no data set {name!r}.{guess} list_datasets() shows them all.")
+    entry = catalogue[names[wanted]]
+    types = {column: pd.CategoricalDtype(f["levels"], f["ordered"]) for column, f in entry["factors"].items()}
+    return pd.read_csv(_FOLDER / entry["file"], dtype=types)
