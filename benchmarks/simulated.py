@@ -1,0 +1,128 @@
+"""Seeded data sets. Those named after a real study copy its size and grouping, and none of its values."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def _uneven(rng: Generator, levels: int, rows: int, spread: float = 1.0) -> Array:
+    """Group codes with log-normal group sizes, every level present."""
+    weight = np.exp(spread * rng.standard_normal(levels))
+    sizes = 1 + rng.multinomial(rows - levels, weight / weight.sum())
+    return rng.permutation(np.repeat(np.arange(levels), sizes))
+
+
+def _effects(rng: Generator, group: Array, sds: list[float], *slopes: Array, cor: float = 0.3) -> Array:
+    """Each row's share of a random intercept and equally correlated random slopes."""
+    correlation = cor + (1 - cor) * np.eye(len(sds))
+    draws = rng.standard_normal((group.max() + 1, len(sds))) @ np.linalg.cholesky(correlation).T * sds
+    return np.asarray((draws[group] * np.column_stack([np.ones(len(group)), *slopes])).sum(axis=1))
+
+
+def _bernoulli(rng: Generator, logit: Array) -> Array:
+    return (rng.logistic(size=len(logit)) < logit).astype(np.int64)
+
+
+def _frame(factors: dict[str, Array], **numbers: Array) -> pd.DataFrame:
+    return pd.DataFrame({name: pd.Categorical(codes) for name, codes in factors.items()} | numbers)
+
+
+def panel(rng: Generator, rows: int, people: int) -> pd.DataFrame:
+    """People seen very unequal numbers of times, with a continuous and a binary outcome."""
+    person, t, x = _uneven(rng, people, rows), rng.standard_normal(rows), rng.standard_normal(rows)
+    mean = 0.25 + 0.5 * t - 0.35 * x + _effects(rng, person, [1, 0.5], t, cor=0.4)
+    return _frame({}, y=rng.normal(mean), hit=_bernoulli(rng, mean), t=t, x=x, person=person)
+
+
+def ratings(rng: Generator) -> pd.DataFrame:
+    """A million ratings of 3,706 films by 6,040 users."""
+    rows = 1_000_000
+    user, film, x = _uneven(rng, 6040, rows), _uneven(rng, 3706, rows), rng.standard_normal(rows)
+    mean = 3.6 + 0.1 * x + _effects(rng, user, [0.4]) + _effects(rng, film, [0.6])
+    return _frame({}, y=rng.normal(mean, 0.9), x=x, user=user, film=film)
+
+
+def items(rng: Generator) -> pd.DataFrame:
+    """64 subjects by 48 items in a 2 x 2 Latin square, with 5% of the trials lost."""
+    subj, item = np.divmod(np.sort(rng.choice(64 * 48, 2908, replace=False)), 48)
+    a, b = (subj + item) % 2 - 0.5, (subj + item) // 2 % 2 - 0.5
+    rt = 820 + 40 * a + 25 * b + 15 * a * b
+    rt += _effects(rng, subj, [110, 50, 40, 50], a, b, a * b)
+    rt += _effects(rng, item, [70, 40, 35, 45], a, b, a * b)
+    logit = 0.8 + 0.5 * a - 0.3 * b
+    logit += _effects(rng, subj, [0.8, 0.6, 0.5], a, b) + _effects(rng, item, [0.6, 0.5], a)
+    factors = {"subj": subj, "item": item}
+    return _frame(factors, a=a, b=b, rt=rng.normal(rt, 170), correct=_bernoulli(rng, logit))
+
+
+def sternberg(rng: Generator) -> pd.DataFrame:
+    """113 participants, each with 10 trials at 3 set sizes in 2 conditions."""
+    who, condition, step, _ = np.indices((113, 2, 3, 10)).reshape(4, -1)
+    size = 2 * step + 1
+    mean = 760 + 35 * size - 70 * condition + 24 * size * condition
+    mean = mean + _effects(rng, who, [150, 18, 70, 16], size, condition, size * condition, cor=0.1)
+    return _frame({"Participant": who}, RT=rng.normal(mean, 250), MemorySetSize=size, Condition=condition)
+
+
+def chem97(rng: Generator) -> pd.DataFrame:
+    """31,022 pupils in 2,410 schools in 131 education authorities."""
+    school = _uneven(rng, 2410, 31_022)
+    lea, gcse = _uneven(rng, 131, 2410, 0.8)[school], rng.normal(0, 0.87, len(school))
+    mean = 5.6 + 2.5 * gcse + _effects(rng, school, [1.05, 0.4], gcse, cor=-0.4)
+    mean += _effects(rng, lea, [0.25, 0.12], gcse)
+    return _frame({"school": school, "lea": lea}, score=rng.normal(mean, 2.25), gcsecnt=gcse)
+
+
+def star(rng: Generator) -> pd.DataFrame:
+    """24,578 scores of 10,732 pupils over four grades, with up to 1,374 teachers in 80 schools."""
+    pupils, teachers, rows = 10_732, 1374, 24_578
+    seen = rng.random((pupils, 4)) * rng.random((pupils, 1))
+    seen[np.arange(pupils), seen.argmax(axis=1)] = 1  # everyone is tested at least once
+    pupil, grade = np.divmod(np.sort(np.argsort(-seen, axis=None)[:rows]), 4)
+    school = _uneven(rng, 80, pupils, 0.3)[pupil]
+    # The few who change school are what keeps pupils from being nested in schools.
+    school = np.where(rng.random(rows) < 0.02, rng.integers(80, size=rows), school)
+    # A teacher has one grade in one school; those 320 cells share the teachers out evenly.
+    cell = 4 * school + grade
+    teacher = cell + 320 * rng.integers((teachers - 1 - cell) // 320 + 1)
+    sex, ethnicity = rng.integers(2, size=pupils)[pupil], rng.choice(6, pupils, p=_ETHNIC_SHARES)[pupil]
+    class_type = rng.integers(3, size=teachers)[teacher]
+    mean = 485 + 44 * grade + 2 * sex - 20 * (ethnicity == 1) + 7 * (class_type == 0)
+    mean = mean + _effects(rng, pupil, [33, 5], grade, cor=-0.3) + _effects(rng, teacher, [17])
+    mean += _effects(rng, school, [15, 6], grade, cor=-0.6)
+    groups = {"id": pupil, "tch": teacher, "sch": school}
+    factors = groups | {"gr": grade, "sx": sex, "eth": ethnicity, "cltype": class_type}
+    return _frame(factors, math=rng.normal(mean, 19), yrs=grade)
+
+
+_ETHNIC_SHARES = [0.65, 0.33, 0.005, 0.005, 0.005, 0.005]
+
+
+def contraception(rng: Generator) -> pd.DataFrame:
+    """A yes or no from 1,934 women in 60 districts."""
+    rows = 1934
+    district, age = _uneven(rng, 60, rows, 0.6), rng.normal(0, 9, rows)
+    urban, children = rng.binomial(1, 0.3, rows), rng.integers(4, size=rows)
+    logit = -1.6 - 0.03 * age + 0.8 * urban + 1.2 * (children > 0)
+    logit += _effects(rng, district, [0.6, 0.8], urban, cor=-0.7)
+    factors = {"district": district, "use": _bernoulli(rng, logit), "urban": urban, "livch": children}
+    return _frame(factors, age=age)
+
+
+SIMULATED: dict[str, Callable[[Generator], pd.DataFrame]] = {
+    "panel": partial(panel, rows=1_000_000, people=50_000),
+    "panel_100k": partial(panel, rows=100_000, people=5_000),
+    "ratings": ratings,
+    "items": items,
+    "sternberg": sternberg,
+    "Chem97": chem97,
+    "star": star,
+    "Contraception": contraception,
+}
