@@ -36,7 +36,8 @@ def write_job(workload: Workload, data: pd.DataFrame, folder: Path) -> Path:
     factors = {}
     for name in data.select_dtypes("category").columns:
         used = data[name].cat.remove_unused_categories().cat
-        factors[name] = {"levels": list(used.categories.astype(str)), "ordered": used.ordered}
+        # Never ordered: only some packages would switch to polynomial contrasts, which shift REML's value.
+        factors[name] = {"levels": list(used.categories.astype(str)), "ordered": False}
     job = asdict(workload) | {"csv": str(folder / "data.csv"), "factors": factors, "repeats": REPEATS}
     (folder / "job.json").write_text(json.dumps(job))
     return folder / "job.json"
