@@ -26,9 +26,7 @@ def report(record: Record) -> str:
     if record.startup:
         lines = [(case, _seconds(r) + (r.detail and f": {r.detail}")) for case, r in record.startup.items()]
         blocks.append(tabulate(lines, ["start-up", "seconds"], "github", disable_numparse=True))
-    versions = {
-        f"{name} {r.version}" for row in rows.values() for name, r in row.results.items() if r.version
-    }
+    versions = {f"{name} {r.version}" for row in rows.values() for name, r in row.results.items() if r.version}
     if versions:
         blocks.append(f"Versions: {'; '.join(sorted(versions))}.")
     blocks.append(f"Hardware: {record.hardware}.")

@@ -29,9 +29,7 @@ def load_dataset(name: str) -> pd.DataFrame:
     catalogue = _catalogue()
     names, wanted = {known.lower(): known for known in catalogue}, str(name).lower()
     if wanted not in names:
-        guess = "".join(
-            f" Did you mean {names[near]!r}?" for near in get_close_matches(wanted, names, 1, 0.4)
-        )
+        guess = "".join(f" Did you mean {names[near]!r}?" for near in get_close_matches(wanted, names, 1, 0.4))
         raise DataError(f"There is no data set {name!r}.{guess} list_datasets() shows them all.")
     entry = catalogue[names[wanted]]
     types = {column: pd.CategoricalDtype(f["levels"], f["ordered"]) for column, f in entry["factors"].items()}

@@ -1,0 +1,99 @@
+"""lme4 and rstanarm for Python: mixed models from R's formulas, with R's answers."""
+
+from lmerpy.datasets import list_datasets, load_dataset
+from lmerpy.errors import (
+    ArgumentError,
+    ConvergenceWarning,
+    DataError,
+    DataWarning,
+    FormulaError,
+    FormulaWarning,
+    LimitError,
+    LmerpyError,
+    LmerpyWarning,
+    RankWarning,
+    SingularFitWarning,
+)
+from lmerpy.inference.anova import anova
+from lmerpy.inference.bootstrap import bootMer
+from lmerpy.inference.intervals import confint
+from lmerpy.inference.lm_list import lmList
+from lmerpy.inference.predict import predict
+from lmerpy.models.accessors import (
+    AIC,
+    BIC,
+    REMLcrit,
+    deviance,
+    df_residual,
+    fixef,
+    isREML,
+    isSingular,
+    logLik,
+    model_matrix,
+    ngrps,
+    nobs,
+    sigma,
+    vcov,
+    weights,
+)
+from lmerpy.models.components import getME
+from lmerpy.models.control import lmerControl
+from lmerpy.models.effects import coef, ranef
+from lmerpy.models.linear import lm, lmer
+from lmerpy.models.predictions import fitted, residuals, simulate
+from lmerpy.models.refits import refit, refitML, update
+from lmerpy.models.variances import VarCorr
+from lmerpy.report import views  # noqa: F401  (adds printing to fits)
+from lmerpy.report.summary import summary
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AIC",
+    "BIC",
+    "ArgumentError",
+    "ConvergenceWarning",
+    "DataError",
+    "DataWarning",
+    "FormulaError",
+    "FormulaWarning",
+    "LimitError",
+    "LmerpyError",
+    "LmerpyWarning",
+    "REMLcrit",
+    "RankWarning",
+    "SingularFitWarning",
+    "VarCorr",
+    "anova",
+    "bootMer",
+    "coef",
+    "confint",
+    "deviance",
+    "df_residual",
+    "fitted",
+    "fixef",
+    "getME",
+    "isREML",
+    "isSingular",
+    "list_datasets",
+    "lm",
+    "lmList",
+    "lmer",
+    "lmerControl",
+    "load_dataset",
+    "logLik",
+    "model_matrix",
+    "ngrps",
+    "nobs",
+    "predict",
+    "ranef",
+    "refit",
+    "refitML",
+    "residuals",
+    "sigma",
+    "simulate",
+    "summary",
+    "update",
+    "vcov",
+    "weights",
+]

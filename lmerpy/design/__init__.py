@@ -1,0 +1,1 @@
+"""A data frame to rows, factors, contrasts, X and Z, replayable on new data."""

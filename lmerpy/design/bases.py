@@ -1,0 +1,53 @@
+"""Orthogonal polynomials and splines with R's columns. Each is learnt once, then evaluated on any x."""
+
+import numpy as np
+
+from lmerpy.arrays import Floats
+
+
+def learn_polynomials(x: Floats, degree: int) -> Floats:
+    """(2, degree + 1): the centres and norms of the three-term recurrence (Forsythe 1957)."""
+    centres, norms = np.zeros(degree + 1), np.full(degree + 1, np.sqrt(len(x)))
+    previous, current = np.zeros_like(x), np.full_like(x, 1 / norms[0])
+    origin = x.mean()
+    for d in range(degree):
+        centres[d] = origin + (x - origin) @ current**2
+        following = (x - centres[d]) * current - norms[d] * previous
+        norms[d + 1] = np.linalg.norm(following)
+        previous, current = current, following / norms[d + 1]
+    return np.array([centres, norms])
+
+
+def polynomials(x: Floats, recurrence: Floats) -> Floats:
+    """(degree, n): the orthonormal polynomials, without the constant."""
+    centres, norms = recurrence
+    columns = [np.zeros_like(x), np.full_like(x, 1 / norms[0])]
+    for d in range(len(norms) - 1):
+        columns.append(((x - centres[d]) * columns[-1] - norms[d] * columns[-2]) / norms[d + 1])
+    return np.array(columns[2:])
+
+
+def quantile_knots(x: Floats, count: int, boundary: Floats) -> Floats:
+    """`count` interior knots at quantiles of x. As in R, one that falls on the boundary moves inside."""
+    knots = np.quantile(x[(x >= boundary[0]) & (x <= boundary[1])], np.arange(1, count + 1) / (count + 1))
+    for end, other_end in (boundary, boundary[::-1]):
+        others = np.append(knots[knots != end], other_end)
+        knots[knots == end] += (others[np.abs(others - end).argmin()] - end) / 8
+    return knots
+
+
+def b_splines(x: Floats, knots: Floats, degree: int, intercept: bool, natural: bool = False) -> Floats:
+    """(columns, n): B-splines on sorted `knots`, whose ends are the boundary (de Boor 1978).
+
+    Natural splines are constrained to be straight at the boundary, and continue straight beyond it.
+    """
+    from scipy.interpolate import BSpline  # slow to import
+
+    padded = np.concatenate([np.full(degree, knots[0]), knots, np.full(degree, knots[-1])])
+    coefficients = np.eye(len(padded) - degree - 1)[:, 0 if intercept else 1 :]
+    if not natural:
+        return BSpline(padded, coefficients, degree)(x).T
+    curvature = BSpline(padded, coefficients, degree)(knots[[0, -1]], nu=2)
+    basis = BSpline(padded, coefficients @ np.linalg.qr(curvature.T, mode="complete")[0][:, 2:], degree)
+    inside = np.clip(x, knots[0], knots[-1])
+    return (basis(inside) + basis(inside, nu=1) * (x - inside)[:, None]).T

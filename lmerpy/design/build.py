@@ -1,0 +1,152 @@
+"""Build a `Design` from a formula and a table."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lmerpy import limits
+from lmerpy.arrays import Floats
+from lmerpy.design.columns import Layout, lay_out
+from lmerpy.design.design import Design, Grouping, Options, RandomTerm
+from lmerpy.design.evaluate import Scope
+from lmerpy.design.rows import choose_rows, numeric_argument, subset_mask, warn_of_undefined
+from lmerpy.design.table import Table
+from lmerpy.design.text_checks import check_labels, check_predictor
+from lmerpy.design.values import Factor, Value, as_factor, crossed
+from lmerpy.errors import ArgumentError, DataError, LimitError, choose, listing, suggestion
+from lmerpy.formula.model import Formula, grouping_name, parse_formula
+from lmerpy.formula.nodes import Name, Node
+
+
+def build_design(
+    source: str, table: Table, options: Options, needs_response: bool = True, inherited: Design | None = None
+) -> Design:
+    """As in R, transformations see whole columns; then incomplete rows and unused levels go.
+
+    Contrasts that were meant for the `inherited` design lapse when their factor leaves the formula.
+    """
+    formula = parse_formula(source, table.columns, needs_response)
+    if inherited is not None and options.contrasts is inherited.options.contrasts:
+        present = formula.fixed.variables.keys() | {grouping_name([each]) for each in formula.fixed.variables.values()}
+        options = replace(options, contrasts={k: v for k, v in options.contrasts.items() if k in present})
+    options = _checked(options)
+    scope = Scope(table, options.functions)
+    predictors = formula.fixed.variables | {k: v for bar in formula.bars for k, v in bar.effects.variables.items()}
+    groupers = {node.text: node for bar in formula.bars for each in bar.groupings for node in each}
+    nodes = predictors | groupers | ({formula.response.text: formula.response} if formula.response else {})
+    whole = {text: scope.variable(node) for text, node in nodes.items()}
+    offsets = {node.text: scope.numeric(node) for node in formula.offsets}
+    given = {
+        name: numeric_argument(scope, argument, name)
+        for name, argument in (("weights", options.weights), ("offset", options.offset))
+        if argument is not None
+    }
+    wanted = subset_mask(scope, options.subset)
+    for node in (*nodes.values(), *formula.offsets):
+        warn_of_undefined(scope, node, (whole | offsets)[node.text], wanted)
+    everything = whole | offsets | {f"{name}=": value for name, value in given.items()}
+    rows = choose_rows(table, everything, wanted, given.get("weights"), fail=options.na_action == "fail")
+    n = len(table.index[rows.used])
+
+    used = {text: value[rows.used] for text, value in whole.items()}
+    response = used[formula.response.text] if formula.response else None
+    for text in predictors | groupers:
+        if isinstance(value := used[text], Factor):
+            used[text] = value = value.without_unused_levels()
+            check_labels(text, value)
+            if text in predictors:
+                check_predictor(text, value)
+    values = {text: used[text] for text in predictors}
+    fixed = lay_out(formula.fixed, values, _contrasts_by_text(options.contrasts, formula, values))
+    _check_names(fixed)
+    offset_parts = [*offsets.values(), *([given["offset"]] if "offset" in given else [])]
+    # Keep our own copies of arrays, so that later edits by the user reach no refit.
+    arrays = given | {"subset": wanted}
+    kept = {name: each for name, each in arrays.items() if not isinstance(getattr(options, name), str | None)}
+    return Design(
+        formula=formula,
+        table=table,
+        options=replace(options, **kept),  # type: ignore[arg-type]
+        rows=rows,
+        learnt=scope.learnt,
+        values=values,
+        response=response,
+        fixed=fixed,
+        columns=_frozen(fixed.build(values, n)),
+        terms=_random_terms(formula, used, n),
+        weights=_frozen(given["weights"][rows.used]) if "weights" in given else None,
+        offset=_frozen(np.sum(offset_parts, axis=0)[rows.used]) if offset_parts else None,
+    )
+
+
+def _frozen(array: Floats) -> Floats:
+    array.flags.writeable = False
+    return array
+
+
+def _checked(options: Options) -> Options:
+    action = choose("na_action", str(options.na_action).removeprefix("na."), ["omit", "exclude", "fail"])
+    contrasts, functions = (each if each is not None else {} for each in (options.contrasts, options.functions))
+    if not isinstance(contrasts, Mapping):
+        raise ArgumentError("contrasts maps factors to contrasts, as in {'recipe': 'contr.sum'}.")
+    if not (isinstance(functions, Mapping) and all(map(callable, functions.values()))):
+        raise ArgumentError("functions maps names to functions, as in {'logit': scipy.special.logit}.")
+    copies = {name: each.copy() if hasattr(each, "copy") else each for name, each in contrasts.items()}
+    return replace(options, na_action=action, contrasts=copies, functions=dict(functions))
+
+
+def _contrasts_by_text(contrasts: Mapping[str, Any], formula: Formula, values: Mapping[str, Value]) -> dict[str, Any]:
+    factors = [text for text in formula.fixed.variables if isinstance(values[text], Factor)]
+    by_text = {name if name in factors else Name(str(name)).text: each for name, each in contrasts.items()}
+    for name, text in zip(contrasts, by_text, strict=False):
+        if text not in factors:
+            raise ArgumentError(
+                f"contrasts names {name!r}, which is not a factor among the fixed effects. {suggestion(name, factors)}"
+            )
+    return by_text
+
+
+def _check_names(layout: Layout) -> None:
+    repeated = [name for name, count in Counter(layout.names).items() if count > 1]
+    if repeated:
+        raise DataError(f"Two coefficients would both be named {listing(repeated)}. Rename a column or a level.")
+
+
+def _grouping(variables: tuple[Node, ...], values: Mapping[str, Value]) -> Grouping:
+    factors = [as_factor(values[node.text]) for node in variables]
+    if len(factors) == 1:
+        codes, parts = factors[0].codes, np.arange(len(factors[0].levels))[None]
+    else:
+        codes, parts = crossed(factors)
+    return Grouping(grouping_name(variables), variables, tuple(each.levels for each in factors), parts, codes)
+
+
+def _random_terms(formula: Formula, values: Mapping[str, Value], n: int) -> tuple[RandomTerm, ...]:
+    groupings: dict[tuple[Node, ...], Grouping] = {}
+    terms = []
+    for bar in formula.bars:
+        layout = lay_out(bar.effects, values, {})
+        width = len(layout.names)
+        if width > limits.EFFECTS_PER_GROUP:
+            raise LimitError(
+                f"{bar.text(grouping_name(bar.groupings[0]))} has {width:,} effects for each group; the limit is "
+                f"{limits.EFFECTS_PER_GROUP}. For a factor f with many levels, use (1 | g/f)."
+            )
+        columns = _frozen(layout.build(values, n))
+        for part in [slice(i, i + 1) for i in range(width)] if bar.split else [slice(0, width)]:
+            for variables in bar.groupings:
+                if variables not in groupings:
+                    groupings[variables] = _grouping(variables, values)
+                terms.append(RandomTerm("", bar, groupings[variables], layout, part, columns[part]))
+    sizes = [term.grouping.size for term in terms]
+    if sizes != sorted(sizes, reverse=True):  # lme4's order, in which ties come out reversed
+        terms = sorted(terms, key=lambda term: term.grouping.size)[::-1]
+    seen: Counter[str] = Counter()
+    for place, term in enumerate(terms):
+        name = term.grouping.name
+        terms[place] = replace(term, name=f"{name}.{seen[name]}" if seen[name] else name)
+        seen[name] += 1
+    return tuple(terms)

@@ -1,0 +1,78 @@
+"""How a factor's levels become columns, with R's contrasts and their names."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmerpy.arrays import Floats
+from lmerpy.design import bases
+from lmerpy.design.values import Factor, label, match_levels
+from lmerpy.errors import ArgumentError, choose, listing
+
+_NAMES = ("contr.treatment", "contr.sum", "contr.helmert", "contr.poly", "contr.SAS")
+
+
+@dataclass(frozen=True, eq=False)
+class Contrast:
+    matrix: Floats  # (levels, columns)
+    suffixes: tuple[str, ...]
+
+
+def contrast_for(name: str, factor: Factor, requested: Any = None) -> Contrast:
+    """The contrast `requested` (a name or a matrix), else the one given to C(), else R's default."""
+    requested = factor.contrast if requested is None else requested
+    if requested is None:
+        requested = "contr.poly" if factor.ordered else "contr.treatment"
+    if isinstance(requested, tuple) and isinstance(requested[0], str):  # Treatment(reference)
+        return _treatment(factor, 0 if requested[1] is None else _place(name, factor, requested[1]))
+    if not isinstance(requested, str):
+        return _from_matrix(name, factor, requested)
+    kind = choose(f"contrasts[{name!r}]", "contr." + requested.removeprefix("contr."), _NAMES)
+    count = len(factor.levels)
+    numbered = tuple(str(column) for column in range(1, count))
+    if kind == "contr.sum":
+        return Contrast(np.vstack([np.eye(count - 1), -np.ones(count - 1)]), numbered)
+    if kind == "contr.helmert":
+        return Contrast((np.diag(np.arange(count)) - np.triu(np.ones(count), 1))[:, 1:], numbered)
+    if kind == "contr.poly":
+        scores = np.arange(count, dtype=np.float64)
+        suffixes = (".L", ".Q", ".C", *(f"^{degree}" for degree in range(4, count)))
+        return Contrast(bases.polynomials(scores, bases.learn_polynomials(scores, count - 1)).T, suffixes[: count - 1])
+    return _treatment(factor, count - 1 if kind == "contr.SAS" else 0)
+
+
+def _place(name: str, factor: Factor, level: object) -> int:
+    place = int(match_levels(np.array([level], dtype=object), factor.levels)[0])
+    if place < 0:
+        raise ArgumentError(f"{name} has no level {level!r}. Its levels are {listing(factor.labels, 12)}.")
+    return place
+
+
+def _treatment(factor: Factor, reference: int) -> Contrast:
+    others = [place for place in range(len(factor.levels)) if place != reference]
+    return Contrast(np.eye(len(factor.levels))[:, others], tuple(factor.labels[place] for place in others))
+
+
+def _from_matrix(name: str, factor: Factor, given: Any) -> Contrast:
+    count = len(factor.levels)
+    try:
+        frame = pd.DataFrame(given)
+        matrix = frame.to_numpy(np.float64)
+    except (TypeError, ValueError):
+        raise ArgumentError(f"The contrasts of {name} must be a matrix of numbers or one of {_NAMES}.") from None
+    if len(matrix) != count or not 0 < matrix.shape[1] < count or not np.isfinite(matrix).all():
+        raise ArgumentError(
+            f"The contrasts of {name} have shape {matrix.shape}. Give finite numbers in one row for each of "
+            f"its {count} levels ({listing(factor.labels)}) and at most {count - 1} columns."
+        )
+    if not isinstance(frame.index, pd.RangeIndex):
+        matrix = matrix[np.argsort([_place(name, factor, level) for level in frame.index])]
+    with_constant = np.column_stack([np.ones(count), matrix])
+    if np.linalg.matrix_rank(with_constant) < with_constant.shape[1]:
+        raise ArgumentError(f"The contrasts of {name} are redundant. Remove the columns that repeat others.")
+    # As in R, too few contrasts are completed with orthogonal ones.
+    matrix = np.column_stack([matrix, np.linalg.qr(with_constant, mode="complete")[0][:, with_constant.shape[1] :]])
+    named = [] if isinstance(frame.columns, pd.RangeIndex) else [label(column) for column in frame.columns]
+    return Contrast(matrix, (*named, *(str(column) for column in range(len(named) + 1, count))))

@@ -1,0 +1,147 @@
+"""The design of a model: the arrays that a formula makes of a data frame, and the recipe behind them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from lmerpy.arrays import Floats, Ints
+from lmerpy.design.columns import Layout
+from lmerpy.design.rows import Rows
+from lmerpy.design.table import Table
+from lmerpy.design.values import Value, as_factor, label
+from lmerpy.formula.model import Bar, Formula
+from lmerpy.formula.nodes import Node
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """The arguments, beside the formula and data, that shape a design."""
+
+    weights: Any = None
+    offset: Any = None
+    contrasts: Mapping[str, Any] = field(default_factory=dict)
+    subset: Any = None
+    na_action: str = "omit"
+    functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """A grouping factor: the observed combinations of one or more variables."""
+
+    name: str
+    variables: tuple[Node, ...]
+    variable_levels: tuple[np.ndarray, ...]
+    parts: Ints  # (variables, levels): each level's code in each variable
+    codes: Ints  # (n,)
+
+    @property
+    def size(self) -> int:
+        return self.parts.shape[1]
+
+    def take(self, rows: Ints) -> "Grouping":
+        present = as_factor(self.codes[rows])
+        return replace(self, parts=self.parts[:, present.levels], codes=present.codes)
+
+    @cached_property
+    def levels(self) -> pd.Index:
+        if len(self.variables) == 1:
+            return pd.Index(self.variable_levels[0], name=self.name).infer_objects()
+        labels = [
+            np.array([label(level) for level in levels], dtype=object)[codes]
+            for levels, codes in zip(self.variable_levels, self.parts, strict=True)
+        ]
+        return pd.Index([":".join(cell) for cell in zip(*labels, strict=True)], name=self.name)
+
+
+@dataclass(frozen=True, eq=False)
+class RandomTerm:
+    """Effects that share one covariance matrix across the levels of a grouping."""
+
+    name: str  # the grouping's, numbered from its second term on: Subject, Subject.1
+    bar: Bar
+    grouping: Grouping
+    layout: Layout  # of the whole bar, which || splits into one term for each column
+    part: slice
+    columns: Floats  # (k, n)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.layout.names[self.part]
+
+    @property
+    def text(self) -> str:
+        if self.bar.split:
+            effect = "1" if self.names == ("(Intercept)",) else f"0 + {self.names[0]}"
+            return f"({effect} | {self.grouping.name})"
+        return self.bar.text(self.grouping.name)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Arrays hold the n rows used, with one variable to a row of the array, and are read-only."""
+
+    formula: Formula
+    table: Table
+    options: Options
+    rows: Rows
+    learnt: dict[str, Any]  # by transformations such as scale()
+    values: Mapping[str, Value]  # the predictors, by their text
+    response: Value | None
+    fixed: Layout
+    columns: Floats  # (p, n): X', aliased columns included
+    terms: tuple[RandomTerm, ...]
+    weights: Floats | None
+    offset: Floats | None
+
+    @property
+    def n(self) -> int:
+        return self.columns.shape[1]
+
+    @cached_property
+    def index(self) -> pd.Index:
+        return self.table.index[self.rows.used]
+
+    @cached_property
+    def groupings(self) -> dict[str, Grouping]:
+        return {term.grouping.name: term.grouping for term in self.terms}
+
+    @cached_property
+    def positions(self) -> Ints:
+        """(n,): where the rows used are in the table."""
+        return np.arange(len(self.table))[self.rows.used]
+
+    def take(self, rows: Ints) -> "Design":
+        """Some of the n rows, with the same columns. Groups that lose all their rows go."""
+        groupings = {name: grouping.take(rows) for name, grouping in self.groupings.items()}
+        nothing = np.zeros(0, dtype=np.intp)
+        return replace(
+            self,
+            rows=Rows(self.positions[rows], nothing, nothing),
+            values={text: value[rows] for text, value in self.values.items()},
+            response=None if self.response is None else self.response[rows],
+            columns=self.columns[:, rows],
+            terms=tuple(
+                replace(term, grouping=groupings[term.grouping.name], columns=term.columns[:, rows])
+                for term in self.terms
+            ),
+            weights=None if self.weights is None else self.weights[rows],
+            offset=None if self.offset is None else self.offset[rows],
+        )
+
+    def sparse_z(self) -> sparse.csc_array:
+        """(n, q), in lme4's order: by term, then level, then effect."""
+        blocks = [sparse.csc_array((self.n, 0))]
+        for term in self.terms:
+            k = len(term.columns)
+            where = term.grouping.codes[:, None] * k + np.arange(k)
+            entries = (term.columns.T.flatten(), where.ravel(), np.arange(self.n + 1) * k)
+            blocks.append(sparse.csr_array(entries, shape=(self.n, k * term.grouping.size)))
+        z = sparse.hstack(blocks, format="csc")
+        z.eliminate_zeros()
+        return z

@@ -1,0 +1,179 @@
+"""Evaluate a formula's expressions on a table, with R's arithmetic and its treatment of missing values."""
+
+import operator
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lmerpy import limits
+from lmerpy.design import functions
+from lmerpy.design.functions import Memory, NotNumericError, from_plain, numbers, plain
+from lmerpy.design.table import Table
+from lmerpy.design.text_checks import conversion_advice
+from lmerpy.design.values import Factor, Matrix, Value, as_factor, logical, match_levels
+from lmerpy.errors import DataError, LmerpyError, suggestion
+from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node, Unary
+
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power,
+    "%%": np.mod, "%/%": np.floor_divide,
+}  # fmt: skip
+_COMPARISONS = {
+    "==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
+}  # fmt: skip
+# A column of the same name wins over these.
+_CONSTANTS: dict[str, Any] = {
+    "pi": np.pi, "np.pi": np.pi, "np.e": np.e, "T": True, "F": False,
+    **{f"contr.{name}": f"contr.{name}" for name in ("treatment", "sum", "helmert", "poly", "SAS")},
+    **{name: f"contr.{name.lower()}" for name in ("Treatment", "Sum", "Helmert", "Poly")},
+}  # fmt: skip
+_PACKAGE = re.compile(r"^(np\.|numpy\.|math\.|base::|stats::|splines::)")
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The table and functions that names refer to. When replaying, transformations reuse `learnt`."""
+
+    table: Table
+    user_functions: Mapping[str, Callable[..., Any]]
+    learnt: dict[str, Any] = field(default_factory=dict)
+    replaying: bool = False
+    columns: dict[str, Value] = field(default_factory=dict)  # those read so far
+
+    def variable(self, node: Node) -> Value:
+        """The value of `node` in every row."""
+        with np.errstate(all="ignore"):  # the design reports NaN and infinite results by row
+            value = self._value(node)
+        is_column = isinstance(value, Factor | Matrix) or (np.ndim(value) == 1 and value.dtype.kind in "if")
+        if not is_column or len(value) != len(self.table):
+            if isinstance(node, Name):
+                self.table.read(node.name)  # a constant's name, meant as a column
+            raise node.error(f"{node.text} does not give one value for each row. Use a column in it.")
+        return value.columns[0] if isinstance(value, Matrix) and len(value.columns) == 1 else value
+
+    def numeric(self, node: Node) -> np.ndarray:
+        try:
+            return numbers(self.variable(node))
+        except NotNumericError as error:
+            raise self._not_numeric(node, error.value) from None
+
+    def _value(self, node: Node) -> Any:
+        try:
+            return self._compute(node)
+        except LmerpyError:
+            raise
+        except NotNumericError as error:
+            raise self._not_numeric(node, error.value) from None
+        except (TypeError, ValueError, IndexError, OverflowError, AttributeError) as error:
+            reason = re.sub(r"^\S+\(\) ", "it ", str(error)).rstrip(".")
+            raise node.error(f"{node.text} cannot be computed: {reason}.") from error
+
+    def _not_numeric(self, node: Node, value: object) -> LmerpyError:
+        if not isinstance(value, Factor):
+            return node.error(f"{node.text} needs a single column of numbers.")
+        name = next((name for name, column in self.columns.items() if column is value), node.text)
+        return DataError(f"{node.text} needs numbers. {conversion_advice(name, value)}")
+
+    def _compute(self, node: Node) -> Any:
+        match node:
+            case Literal():
+                return node.value
+            case Name() if node.name in _CONSTANTS and node.name not in self.table.columns:
+                return _CONSTANTS[node.name]
+            case Name():
+                if node.name not in self.columns:
+                    self.columns[node.name] = self.table.read(node.name)
+                return self.columns[node.name]
+            case Unary(operator="("):
+                return self._value(node.operand)
+            case Unary(operator="!" | "~"):
+                return _binary("==", numbers(self._value(node.operand)), 0.0)
+            case Unary():
+                return _binary(node.operator, 0.0, self._value(node.operand))
+            case Chain():
+                value = self._value(node.operands[0])
+                for symbol, operand in node.steps:
+                    value = _binary(symbol, value, self._value(operand))
+                return value
+        assert isinstance(node, Call)
+        return self._call(node)
+
+    def _call(self, call: Call) -> Any:
+        function = self._function(call)
+        values = [(keyword, self._value(node)) for keyword, node in call.arguments]
+        named = {keyword.replace(".", "_"): value for keyword, value in values if keyword}
+        return function(*(value for keyword, value in values if not keyword), **named)
+
+    def _function(self, call: Call) -> Callable[..., Any]:
+        if call.function in self.user_functions:
+            return _on_plain_values(self.user_functions[call.function], call.text)
+        for name in (call.function, _PACKAGE.sub("", call.function)):
+            if name in functions.STATELESS:
+                return functions.STATELESS[name]
+            if name in functions.STATEFUL:
+                memory = Memory(self.learnt, call.text, self.replaying)
+                return lambda *args, **named: functions.STATEFUL[name](memory, *args, **named)
+        known = [*self.user_functions, *functions.STATEFUL, *functions.STATELESS]
+        raise call.error(
+            f"A formula cannot call {call.function}(). {suggestion(call.function, known)} "
+            f"To use a function of your own, pass functions={{{call.function!r}: ...}}."
+        )
+
+
+def _on_plain_values(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    def own_copy(value: Any) -> Any:
+        if isinstance(value, float) and value.is_integer():
+            return int(value)
+        value = plain(value)
+        if isinstance(value, np.ndarray):
+            return value.astype(np.float64 if value.dtype.kind == "i" else value.dtype)
+        return value
+
+    return lambda *args, **named: from_plain(
+        function(*map(own_copy, args), **{key: own_copy(value) for key, value in named.items()}), name
+    )
+
+
+def _binary(symbol: str, left: Any, right: Any) -> Any:
+    if symbol in _ARITHMETIC:
+        return _ARITHMETIC[symbol](numbers(left), numbers(right))
+    if symbol == "%in%":
+        factor = as_factor(left)
+        return logical(np.append(match_levels(factor.levels, np.atleast_1d(plain(right))) >= 0, False)[factor.codes])
+    if symbol == ":":
+        if np.ndim(left) or np.ndim(right) or not abs(numbers(left) - numbers(right)) < limits.MATRIX_COLUMNS:
+            raise ValueError("inside a function ':' makes a short range, as in 1:5; use interaction() or '*'")
+        return left + np.sign(right - left) * np.arange(int(abs(right - left)) + 1)
+    if symbol in _COMPARISONS:
+        left, right = _comparable(left, right, by_order=symbol not in ("==", "!="))
+        return _truth(_COMPARISONS[symbol](left, right), np.isnan(left) | np.isnan(right))
+    left, right = numbers(left), numbers(right)
+    # One FALSE settles an 'and' and one TRUE an 'or', even if the other side is missing.
+    is_or = symbol.startswith("|")
+    settled = (np.abs(left) > 0) | (np.abs(right) > 0) if is_or else (left == 0) | (right == 0)
+    return _truth(settled == is_or, ~settled & (np.isnan(left) | np.isnan(right)))
+
+
+def _truth(truth: Any, missing: Any) -> Any:
+    return logical(truth, missing) if np.ndim(truth) else bool(truth)
+
+
+def _comparable(left: Any, right: Any, by_order: bool) -> tuple[Any, Any]:
+    """Both sides as numbers. Labels become their place among the levels of the side that is a factor."""
+
+    def is_labels(value: Any) -> bool:
+        return isinstance(value, Factor) and value.origin != "logical"
+
+    if not (is_labels(left) or is_labels(right) or isinstance(left, str) or isinstance(right, str)):
+        return numbers(left), numbers(right)
+    if not is_labels(left) and (is_labels(right) or (isinstance(left, str) and not isinstance(right, str))):
+        return _comparable(right, left, by_order)[::-1]
+    factor = as_factor(left)
+    other = as_factor(right) if np.ndim(plain(right)) else Factor(np.zeros(1, np.intp), np.array([right], object))
+    other = other.on_levels(factor.levels)
+    if by_order and not (factor.ordered and other.codes.max() < len(factor.levels)):
+        raise NotNumericError(factor)
+    return np.where(factor.codes < 0, np.nan, factor.codes), np.where(other.codes < 0, np.nan, other.codes)

@@ -1,0 +1,139 @@
+"""Apply a design's recipe to new data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmerpy.arrays import Floats, Ints
+from lmerpy.design.design import Design, Grouping
+from lmerpy.design.evaluate import Scope
+from lmerpy.design.rows import check_finite, numeric_argument, refuse_rows
+from lmerpy.design.table import Table
+from lmerpy.design.values import Factor, Matrix, Value, as_factor, crossed, is_missing
+from lmerpy.errors import ArgumentError, DataError, counted, listing
+from lmerpy.formula.nodes import Node
+
+
+@dataclass(frozen=True, eq=False)
+class Matrices:
+    """X and the requested parts of Z for n complete rows."""
+
+    index: pd.Index  # of all rows, complete or not
+    complete: Ints | slice
+    columns: Floats  # (p, n), aliased columns included
+    effects: Mapping[int, Floats]  # place of the term: (k, n)
+    codes: Mapping[str, Ints]  # grouping: (n,); new groups are numbered on from the fitted ones
+    offset: Floats | float
+
+    def padded(self, values: Floats) -> Floats:
+        """(..., n) to (..., all rows), with NaN in the incomplete ones."""
+        full = np.full((*values.shape[:-1], len(self.index)), np.nan)
+        full[..., self.complete] = values
+        return full
+
+
+def fitted_matrices(design: Design, terms: Sequence[int]) -> Matrices:
+    """The design's own rows. With na_action="exclude", the incomplete ones keep their place."""
+    index: pd.Index = design.index
+    complete: Ints | slice = slice(None)
+    if design.options.na_action == "exclude" and len(design.rows.incomplete):
+        shown = np.union1d(design.positions, design.rows.incomplete)
+        index, complete = design.table.index[shown], np.searchsorted(shown, design.positions)
+    effects = {place: design.terms[place].columns for place in terms}
+    codes = {name: grouping.codes for name, grouping in design.groupings.items()}
+    return Matrices(index, complete, design.columns, effects, codes, 0.0 if design.offset is None else design.offset)
+
+
+def new_matrices(
+    design: Design, data: Any, terms: Sequence[int], allow_new_levels: bool = False, offset: Any = None
+) -> Matrices:
+    """Replay the fixed part and the random `terms`, reading only the columns that they need."""
+    scope = replay_scope(design, data)
+    table = scope.table
+    chosen = [design.terms[place] for place in terms]
+    nodes = design.fixed.terms.variables | {k: v for term in chosen for k, v in term.layout.terms.variables.items()}
+    values = {text: replay_variable(scope, node, design.values[text]) for text, node in nodes.items()}
+    groupings = {term.grouping.name: term.grouping for term in chosen}
+    members = {name: [as_factor(scope.variable(node)) for node in each.variables] for name, each in groupings.items()}
+    total_offset = sum(map(scope.numeric, design.formula.offsets), _argument(design, scope, "offset", offset, 0.0))
+
+    needed = [*values.values(), *(factor for factors in members.values() for factor in factors), total_offset]
+    usable = ~np.any([is_missing(value) for value in needed], axis=0)
+    for text, value in (*values.items(), ("The offset", total_offset)):
+        check_finite(table, text, value, usable)
+    complete = slice(None) if usable.all() else np.flatnonzero(usable)
+    values = {text: value[complete] for text, value in values.items()}
+    n = int(usable.sum())
+    built = {layout: layout.build(values, n) for layout in {term.layout for term in chosen}}
+    return Matrices(
+        table.index,
+        complete,
+        design.fixed.build(values, n),
+        {place: built[term.layout][term.part] for place, term in zip(terms, chosen, strict=True)},
+        {
+            name: _group_codes(groupings[name], [factor[complete] for factor in factors], allow_new_levels)
+            for name, factors in members.items()
+        },
+        total_offset[complete],
+    )
+
+
+def replay_variable(scope: Scope, node: Node, fitted: Value) -> Value:
+    """A predictor in new data, as the same kind of value and with the same levels as it was fitted."""
+    if not isinstance(fitted, Factor):
+        return scope.variable(node) if isinstance(fitted, Matrix) else scope.numeric(node)
+    factor = as_factor(scope.variable(node)).without_unused_levels().on_levels(fitted.levels)
+    unseen = factor.labels[len(fitted.levels) :]
+    if unseen:
+        raise DataError(
+            f"{node.text} has {counted(len(unseen), 'level')} that the fitted data did not have: {listing(unseen)}. "
+            f"Use the fitted levels ({listing(fitted.labels)}); allow_new_levels concerns groups only."
+        )
+    return factor
+
+
+def _argument(design: Design, scope: Scope, name: str, given: Any, default: float) -> Floats:
+    """`weights` or `offset` for new rows: as given, or else from the columns that the fit took it from."""
+    fitted_with = getattr(design.options, name)
+    if given is None and fitted_with is None:
+        return np.full(len(scope.table), default)
+    if given is None and not isinstance(fitted_with, str):
+        raise ArgumentError(f"The model was given {name} as an array. Pass {name}= for the new rows too.")
+    if given is not None:  # a new expression has learnt nothing from the fitted data
+        scope = Scope(scope.table, scope.user_functions)
+    return numeric_argument(scope, fitted_with if given is None else given, name)
+
+
+def replay_scope(design: Design, data: Any) -> Scope:
+    return Scope(Table(data), design.options.functions, design.learnt, replaying=True)
+
+
+def new_weights(design: Design, data: Any, weights: Any) -> Floats:
+    scope = replay_scope(design, data)
+    values = _argument(design, scope, "weights", weights, 1.0)
+    refuse_rows(scope.table, values < 0, "weights is negative", "Weights must be 0 or more.")
+    return np.where(values > 0, values, np.nan)
+
+
+def _group_codes(grouping: Grouping, factors: list[Factor], allow_new_levels: bool) -> Ints:
+    factors = [each.on_levels(levels) for each, levels in zip(factors, grouping.variable_levels, strict=True)]
+    # Crossing the fitted levels together with the new rows numbers both alike.
+    together = [
+        Factor(np.concatenate([fitted, each.codes]), each.levels)
+        for fitted, each in zip(grouping.parts, factors, strict=True)
+    ]
+    cells, parts = crossed(together)
+    code_of_cell = np.full(parts.shape[1], -1)
+    code_of_cell[cells[: grouping.size]] = np.arange(grouping.size)
+    unseen = np.flatnonzero(code_of_cell < 0)
+    if len(unseen) and not allow_new_levels:
+        labels = [":".join(f.labels[code] for f, code in zip(factors, parts[:, cell], strict=True)) for cell in unseen]
+        raise DataError(
+            f"{grouping.name} has {counted(len(unseen), 'level')} that the fitted data did not have: "
+            f"{listing(labels)}. Pass allow_new_levels=True to treat them as new groups, or re_form='~0'."
+        )
+    code_of_cell[unseen] = grouping.size + np.arange(len(unseen))
+    return code_of_cell[cells[grouping.size :]]

@@ -1,0 +1,99 @@
+"""Choose the rows that a model uses: one mask over its variables, weights, offset and subset."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lmerpy.arrays import Bools, Floats, Ints
+from lmerpy.design.evaluate import Scope
+from lmerpy.design.functions import NotNumericError, numbers
+from lmerpy.design.table import Table
+from lmerpy.design.text_checks import conversion_advice
+from lmerpy.design.values import Factor, Matrix, Value, is_missing
+from lmerpy.errors import ArgumentError, DataError, DataWarning, counted, listing, warn
+from lmerpy.formula.nodes import Name, Node
+from lmerpy.formula.parser import parse
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Positions in the table."""
+
+    used: Ints | slice  # a slice when all are used, so that nothing is copied
+    incomplete: Ints
+    weightless: Ints
+
+
+def numeric_argument(scope: Scope, given: Any, argument: str) -> Floats:
+    """`weights` or `offset`, from a column's name, an expression or an array."""
+    if isinstance(given, str):
+        return scope.numeric(Name(given) if given in scope.table.columns else parse(given))
+    value = scope.table.per_row(given, argument)
+    try:
+        return numbers(value).copy()
+    except NotNumericError:
+        assert isinstance(value, Factor)
+        raise DataError(conversion_advice(argument, value)) from None
+
+
+def subset_mask(scope: Scope, subset: Any) -> Bools:
+    table = scope.table
+    if subset is None:
+        return np.ones(len(table), dtype=bool)
+    if isinstance(subset, str):
+        chosen = scope.variable(Name(subset) if subset in table.columns else parse(subset))
+    else:
+        chosen = table.per_row(subset, "subset")
+    if not (isinstance(chosen, Factor) and chosen.origin == "logical"):
+        raise ArgumentError("subset must be True or False for each row, or a condition such as 'Days > 1'.")
+    return chosen.codes == 1
+
+
+def choose_rows(table: Table, values: Mapping[str, Value], wanted: Bools, weights: Floats | None, fail: bool) -> Rows:
+    gaps = {name: gap & wanted for name, value in values.items() if (gap := is_missing(value)).any()}
+    complete = wanted & ~np.any(list(gaps.values()), axis=0) if gaps else wanted
+    incomplete = np.flatnonzero(wanted & ~complete)
+    counts = ", ".join(f"{gap.sum():,} in {name}" for name, gap in gaps.items() if gap.any())
+    if fail and len(incomplete):
+        raise DataError(f"Values are missing ({counts}). Fill them in, or use na_action='omit' to drop those rows.")
+    weightless = np.zeros(0, dtype=np.intp)
+    if weights is not None:
+        refuse_rows(table, complete & (weights < 0), "weights is negative", "Weights must be 0 or more.")
+        weightless = np.flatnonzero(complete & (weights == 0))
+        complete = complete & (weights != 0)
+    if not complete.any():
+        cause = f"values are missing: {counts}" if counts else "check subset and weights"
+        raise DataError(f"None of the {len(table):,} rows can be used ({cause if len(table) else 'no data'}).")
+    for name, value in values.items():
+        check_finite(table, name, value, complete)
+    return Rows(slice(None) if complete.all() else np.flatnonzero(complete), incomplete, weightless)
+
+
+def check_finite(table: Table, name: str, value: Value, used: Bools) -> None:
+    if isinstance(value, Factor) or (isinstance(value, np.ndarray) and value.dtype.kind == "i"):
+        return
+    infinite = np.isinf(value.columns).any(axis=0) if isinstance(value, Matrix) else np.isinf(value)
+    refuse_rows(table, infinite & used, f"{name} is infinite", "Remove those rows or change the transformation.")
+
+
+def refuse_rows(table: Table, bad: Bools, fault: str, remedy: str) -> None:
+    if bad.any():
+        labels = table.row_labels(np.flatnonzero(bad))
+        raise DataError(f"{fault} in {counted(len(labels), 'row')} ({listing(labels)}). {remedy}")
+
+
+def warn_of_undefined(scope: Scope, node: Node, value: Value, wanted: Bools) -> None:
+    """Warn when a transformation loses rows that the data had, as the log of a negative number does."""
+    if isinstance(node, Name):
+        return
+    lost = is_missing(value) & wanted
+    for each in node.walk():
+        if lost.any() and isinstance(each, Name) and each.name in scope.columns:
+            lost &= ~is_missing(scope.columns[each.name])
+    if lost.any():
+        labels = scope.table.row_labels(np.flatnonzero(lost))
+        warn(
+            f"{node.text} is undefined in {counted(len(labels), 'row')} ({listing(labels)}), now left out.", DataWarning
+        )

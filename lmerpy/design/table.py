@@ -1,0 +1,147 @@
+"""A private snapshot of the user's data, from pandas, Polars, Arrow or a dict, read column by column."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+
+from lmerpy.design.values import Factor, as_factor, label, logical, text_factor
+from lmerpy.errors import ArgumentError, DataError, suggestion
+
+# From pandas 3 on, a shallow copy is safe from edits to the original.
+_SHALLOW_COPIES_ARE_SAFE = int(pd.__version__.partition(".")[0]) >= 3
+
+
+class Table:
+    def __init__(self, data: Any, name: str | None = None) -> None:
+        self.name = name
+        self.frame = _snapshot(data)
+        self.columns = [str(column) for column in self.frame.columns]
+        self.index = self.frame.index if isinstance(self.frame, pd.DataFrame) else pd.RangeIndex(len(self.frame))
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def series(self, name: str) -> pd.Series:
+        count = self.columns.count(name)
+        if count == 0:
+            raise DataError(f"The data have no column {name!r}. {self._hint(name)}")
+        if count > 1:
+            raise DataError(f"The data have {count} columns named {name!r}. Rename all but one.")
+        if isinstance(self.frame, pd.DataFrame):
+            return self.frame[self.frame.columns[self.columns.index(name)]]
+        return _to_pandas(self.frame[name])
+
+    def _hint(self, name: str) -> str:
+        if any(name in column and (";" in column or "\t" in column) for column in self.columns):
+            return "The whole header is in one column: read the file again with the right separator."
+        if any(name == index_name for index_name in self.index.names):
+            return "It is in the index: call data.reset_index()."
+        return suggestion(name, self.columns)
+
+    def read(self, name: str) -> np.ndarray | Factor:
+        return read_series(self.series(name), name)
+
+    def blank(self, positions: np.ndarray) -> "Table":
+        """Some of the rows with none of the columns, against which to line up an argument."""
+        return Table(self.frame.iloc[positions, :0] if isinstance(self.frame, pd.DataFrame) else self.frame[positions])
+
+    def per_row(self, given: Any, argument: str) -> np.ndarray | Factor:
+        """One value for each row from an array, or from a Series by its index."""
+        if isinstance(given, pd.DataFrame) and given.shape[1] == 1:
+            given = given.iloc[:, 0]
+        given = self._lined_up(given, argument, 1)
+        return read_series(pd.Series(given if isinstance(given, pd.Series) else np.asarray(given)), argument)
+
+    def per_row_matrix(self, given: Any, argument: str) -> np.ndarray:
+        """(columns, rows) of floats from a matrix, or from a data frame by its index."""
+        given = self._lined_up(given, argument, 2)
+        try:
+            return np.array(given.astype(np.float64) if isinstance(given, pd.DataFrame) else given, np.float64).T
+        except (TypeError, ValueError):
+            raise DataError(f"{argument} must hold only numbers. Convert its columns with pd.to_numeric.") from None
+
+    def _lined_up(self, given: Any, argument: str, dimensions: int) -> Any:
+        is_labelled = isinstance(given, pd.Series | pd.DataFrame) and isinstance(self.frame, pd.DataFrame)
+        if is_labelled and not given.index.equals(self.index):
+            if not (given.index.is_unique and self.index.isin(given.index).all()):
+                raise ArgumentError(
+                    f"The index of {argument} does not match the data's. Pass .to_numpy() to pair them by position."
+                )
+            given = given.reindex(self.index)
+        if np.ndim(given) != dimensions or len(given) != len(self):
+            raise ArgumentError(
+                f"{argument} has shape {np.shape(given)}, but there are {len(self):,} rows. "
+                f"Give one {'value' if dimensions == 1 else 'row'} for each."
+            )
+        return given
+
+    def row_labels(self, positions: np.ndarray) -> list[object]:
+        return self.index[positions].tolist()
+
+
+def _snapshot(data: Any) -> Any:
+    if isinstance(data, pd.DataFrame):
+        return data.copy(deep=not _SHALLOW_COPIES_ARE_SAFE)
+    try:
+        if isinstance(data, Mapping):
+            return pd.DataFrame(dict(data), index=[0] if all(map(np.isscalar, data.values())) else None, copy=True)
+        frame = nw.from_native(data)
+        return (frame.collect() if isinstance(frame, nw.LazyFrame) else frame).clone()
+    except (TypeError, ValueError, AttributeError) as error:
+        raise DataError(
+            "The data must be a pandas, Polars or Arrow table, or a dict of equally long columns. "
+            f"This {type(data).__name__} is not: {error}"
+        ) from None
+
+
+def _to_pandas(column: Any) -> pd.Series:
+    """A narwhals series as a pandas one. Polars' Categorical has no order of its own, so it is text."""
+    is_arrow = column.implementation.is_pyarrow()
+    if is_arrow and column.dtype == nw.Categorical:
+        return column.to_native().to_pandas()
+    if column.dtype == nw.Enum:
+        return pd.Series(pd.Categorical(column.to_list(), list(column.dtype.categories)))
+    if column.dtype.is_integer() and column.null_count():
+        return pd.Series(column.fill_null(0).to_numpy()).convert_dtypes().mask(column.is_null().to_numpy())
+    return pd.Series(column.to_numpy())
+
+
+def read_series(series: pd.Series, name: str) -> np.ndarray | Factor:
+    """Any dtype as float64 (NaN where missing), int64 or a factor."""
+    dtype = series.dtype
+    if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):
+        return read_series(series.array.__arrow_array__().to_pandas(), name)
+    if isinstance(dtype, pd.CategoricalDtype):
+        return Factor(series.array.codes.astype(np.intp), dtype.categories.to_numpy(object), bool(dtype.ordered))
+    if isinstance(dtype, np.dtype) and dtype.kind in "fi":
+        return series.to_numpy(np.float64 if dtype.kind == "f" else np.int64)
+    try:
+        codes, distinct = pd.factorize(series)
+    except TypeError:
+        raise DataError(f"{name!r} holds lists or other containers. Give one plain value in each row.") from None
+    return _from_distinct(codes, distinct.to_numpy(object), name)
+
+
+def _from_distinct(codes: np.ndarray, distinct: np.ndarray, name: str) -> np.ndarray | Factor:
+    kind = pd.api.types.infer_dtype(distinct)
+    if kind == "boolean":
+        return logical(np.append(distinct, False).astype(bool)[codes], codes < 0)
+    if kind == "integer" and np.abs(distinct).max() > 2**53:  # ids that floats would merge
+        order = np.argsort(distinct)
+        return Factor(codes, distinct).recoded(np.argsort(order), distinct[order])
+    if kind in ("integer", "floating", "mixed-integer-float", "decimal", "empty"):
+        return np.append(distinct.astype(np.float64), np.nan)[codes]
+    if kind in ("datetime", "datetime64", "date", "timedelta", "timedelta64", "time", "period"):
+        times = as_factor(np.append(np.argsort(np.argsort(distinct)), np.nan)[codes])
+        return replace(times, levels=np.sort(distinct), origin="time")
+    if kind == "complex":
+        raise DataError(f"{name!r} holds complex numbers. Use their real part or their magnitude.")
+    if kind != "string":
+        texts = [each.decode(errors="replace") if isinstance(each, bytes) else label(each) for each in distinct]
+        merged, distinct = pd.factorize(np.array(texts, dtype=object))
+        codes = np.append(merged, -1)[codes]
+    return text_factor(codes, distinct.tolist())

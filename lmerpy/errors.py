@@ -1,0 +1,118 @@
+"""lmerpy's errors and warnings, and the means to make them point at the caller's line."""
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from numbers import Real
+from types import FrameType
+from typing import Any
+
+
+class LmerpyError(Exception):
+    """The base of every error that lmerpy raises on purpose."""
+
+
+class FormulaError(LmerpyError, ValueError):
+    """The formula cannot be read, or asks for something that does not exist."""
+
+
+class DataError(LmerpyError, ValueError):
+    """The data cannot support the model."""
+
+
+class ArgumentError(LmerpyError, ValueError):
+    """An argument has a value that the function cannot use."""
+
+
+class LimitError(LmerpyError, ValueError):
+    """The job is beyond a documented limit of size."""
+
+
+class LmerpyWarning(UserWarning):
+    """The base of every warning that lmerpy gives."""
+
+
+class FormulaWarning(LmerpyWarning):
+    """The formula is valid, but probably not what was meant."""
+
+
+class DataWarning(LmerpyWarning):
+    """The data are usable, but probably not what was meant."""
+
+
+class RankWarning(LmerpyWarning):
+    """Some parameters cannot be told apart with these data."""
+
+
+class SingularFitWarning(LmerpyWarning):
+    """A covariance matrix was estimated at its boundary."""
+
+
+class ConvergenceWarning(LmerpyWarning):
+    """An optimum could not be certified."""
+
+
+def _caller() -> tuple[FrameType, int]:
+    """The nearest frame outside lmerpy, and how many frames up from our own caller it is."""
+    frame, depth = sys._getframe(1), 0
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("lmerpy", "functools"):
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
+def warn(message: str, category: type[LmerpyWarning]) -> None:
+    warnings.warn(message, category, stacklevel=_caller()[1] + 1)
+
+
+def callers_name_for(value: object) -> str | None:
+    """The variable in which the user holds `value`, to label output as R does."""
+    variables = list(_caller()[0].f_locals.items())
+    return next((name for name, held in variables if held is value and name[0] not in "_@."), None)
+
+
+def listing(items: Iterable[object], most: int = 5) -> str:
+    """The first few items, quoted, and a count of the rest."""
+    items = list(items)
+    shown = ", ".join(repr(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def suggestion(name: object, known: Iterable[object]) -> str:
+    """A sentence that offers the nearest known name, or lists some."""
+    folded = {str(each).strip().casefold(): each for each in known}
+    nearest = difflib.get_close_matches(str(name).strip().casefold(), folded, n=1)
+    if nearest:
+        return f"Did you mean {folded[nearest[0]]!r}?"
+    return f"Choose from {listing(folded.values(), 12)}." if folded else "There are none."
+
+
+def whole_number(argument: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= least or value % 1 != 0:
+        raise ArgumentError(f"{argument} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)  # type: ignore[call-overload]
+
+
+def probability(argument: str, value: Any) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise ArgumentError(f"{argument} must lie between 0 and 1, as 0.95 does; {value!r} does not.")
+    return float(value)
+
+
+def flag(argument: str, value: Any) -> bool:
+    """Refuses strings, since "FALSE" would count as true."""
+    if isinstance(value, str) or value not in (True, False):
+        raise ArgumentError(f"{argument} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def choose(argument: str, value: object, options: Sequence[str]) -> str:
+    """The option that `value` names, in any letter case."""
+    for option in options:
+        if str(value).casefold() == option.casefold():
+            return option
+    raise ArgumentError(f"{argument}={value!r} is not known. Choose from {listing(options, 60)}.")

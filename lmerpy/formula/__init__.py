@@ -1,0 +1,1 @@
+"""Formula text to a response, fixed terms and bars. Nothing here sees the data's values."""

@@ -1,0 +1,129 @@
+"""The syntax tree of a formula. Every node knows its text as R would print it, which names columns."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from lmerpy.errors import FormulaError
+
+_PLAIN_NAME = re.compile(r"(?:[^\W\d_]|\.(?!\d))[\w.]*")
+_RESERVED = {"TRUE", "FALSE", "NULL", "NA", "Inf", "NaN", "if", "else", "for", "in", "while", "function"}
+_UNSPACED = {"/", "^", ":", "%%", "%/%"}
+
+
+def number_text(value: float, digits: int = 15) -> str:
+    """A number as R prints it: fixed notation unless scientific notation is shorter."""
+    if not np.isfinite(value):
+        return "NA" if np.isnan(value) else "Inf" if value > 0 else "-Inf"
+    value = float(f"{value:.{digits}g}") + 0.0
+    fixed = np.format_float_positional(value, trim="-")
+    return min(fixed, np.format_float_scientific(value, trim="-"), key=len)
+
+
+@dataclass(frozen=True)
+class Node:
+    source: str = field(default="", compare=False, repr=False, kw_only=True)
+    position: int = field(default=0, compare=False, repr=False, kw_only=True)
+
+    @cached_property
+    def text(self) -> str:
+        return self._deparse()
+
+    def _deparse(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def children(self) -> tuple["Node", ...]:
+        return ()
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def error(self, message: str) -> FormulaError:
+        """An error that shows the formula with a caret under this node."""
+        start = max(self.position - 60, 0)
+        excerpt = re.sub(r"\s", " ", self.source[start : self.position + 40])
+        pointer = f"\n    {excerpt}\n    {' ' * (self.position - start)}^" if self.source else ""
+        return FormulaError(message + pointer)
+
+
+@dataclass(frozen=True)
+class Name(Node):
+    name: str
+
+    def _deparse(self) -> str:
+        plain = _PLAIN_NAME.fullmatch(self.name) and self.name not in _RESERVED
+        return self.name if plain else "`" + self.name.replace("\\", "\\\\").replace("`", "\\`") + "`"
+
+
+@dataclass(frozen=True)
+class Literal(Node):
+    value: float | bool | str | None
+
+    def _deparse(self) -> str:
+        if isinstance(self.value, str):
+            return '"' + self.value.replace("\\", "\\\\").replace('"', '\\"') + '"'
+        if isinstance(self.value, bool):
+            return str(self.value).upper()
+        return "NULL" if self.value is None else number_text(self.value)
+
+
+@dataclass(frozen=True)
+class Unary(Node):
+    """A prefix operator, or parentheses when the operator is "("."""
+
+    operator: str
+    operand: Node
+
+    def _deparse(self) -> str:
+        return self.operator + self.operand.text + (")" if self.operator == "(" else "")
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return (self.operand,)
+
+
+@dataclass(frozen=True)
+class Chain(Node):
+    """Operands joined by operators of one precedence, kept flat so that long sums need no recursion."""
+
+    operands: tuple[Node, ...]
+    operators: tuple[str, ...]
+
+    @property
+    def steps(self) -> Iterator[tuple[str, Node]]:
+        """Each operand after the first, with the operator before it."""
+        return zip(self.operators, self.operands[1:], strict=True)
+
+    def _deparse(self) -> str:
+        rest = ((sign if sign in _UNSPACED else f" {sign} ") + node.text for sign, node in self.steps)
+        return self.operands[0].text + "".join(rest)
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return self.operands
+
+
+@dataclass(frozen=True)
+class Call(Node):
+    function: str
+    arguments: tuple[tuple[str | None, Node], ...]  # (keyword, value)
+
+    def _deparse(self) -> str:
+        shown = (f"{keyword} = {node.text}" if keyword else node.text for keyword, node in self.arguments)
+        return f"{self.function}({', '.join(shown)})"
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return tuple(node for _, node in self.arguments)
+
+
+def without_parentheses(node: Node) -> Node:
+    while isinstance(node, Unary) and node.operator == "(":
+        node = node.operand
+    return node

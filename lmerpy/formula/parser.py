@@ -1,0 +1,140 @@
+"""R's expression grammar, by precedence climbing. Parsing builds a tree and runs nothing."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from lmerpy import limits
+from lmerpy.errors import FormulaError, LimitError
+from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node, Unary
+
+_TOKEN = re.compile(
+    r"""\s*(?:
+      (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?L?)
+    | (?P<name>(?:[^\W\d]|\.)(?:[\w.]|[\u0300-\u036f\u0900-\u0dff\u0e31-\u0e4e])*(?:::[\w.]+)?)
+    | (?P<quoted>`(?:[^`\\]|\\.)+`)
+    | (?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
+    | (?P<symbol>%in%|%/%|%%|\*\*|\|\||&&|[<>=!]=|[-+*/:^~|&<>!=(),\[\]])
+    | (?P<end>\Z)
+    | (?P<stray>.)
+    )""",
+    re.VERBOSE | re.DOTALL,
+)
+_LOOSEST_FIRST = ["~", "| ||", "& &&", "!", "== != < <= > >=", "+ -", "* /", "%in% %% %/%", ":", "sign", "^"]
+_RANK = {symbol: rank for rank, row in enumerate(_LOOSEST_FIRST) for symbol in row.split()}
+_PREFIX_RANK = {"~": _RANK["~"], "!": _RANK["!"], "-": _RANK["sign"], "+": _RANK["sign"]}
+_CONSTANTS: dict[str, float | bool | None] = {
+    "TRUE": True, "FALSE": False, "True": True, "False": False,
+    "NULL": None, "None": None, "NA": float("nan"), "Inf": float("inf"),
+}  # fmt: skip
+
+
+@dataclass(frozen=True, slots=True)
+class _Token:
+    kind: str
+    text: str
+    position: int
+
+
+def parse(source: object) -> Node:
+    """The syntax tree of a formula or of an expression in its language."""
+    if not isinstance(source, str):
+        raise FormulaError(f"A formula is a string such as 'y ~ x + (1 | g)', not {type(source).__name__}.")
+    if len(source) > limits.FORMULA_CHARACTERS:
+        raise LimitError(
+            f"The formula has {len(source):,} characters; the limit is {limits.FORMULA_CHARACTERS:,}. "
+            "Shorten the names, or write '.' for all other columns."
+        )
+    parser = _Parser(source)
+    tree = parser.expression(0)
+    if parser.token.kind != "end":
+        raise parser.unexpected("an operator such as '+'")
+    return tree
+
+
+class _Parser:
+    def __init__(self, source: str) -> None:
+        self.source, self.cursor, self.depth = source, 0, 0
+        self.tokens = [
+            _Token(kind, "^" if found[kind] == "**" else found[kind], found.start(kind))
+            for found in _TOKEN.finditer(source)
+            if (kind := found.lastgroup)
+        ]
+
+    @property
+    def token(self) -> _Token:
+        return self.tokens[self.cursor]
+
+    def take(self, symbol: str) -> bool:
+        found = self.token.kind == "symbol" and self.token.text == symbol
+        self.cursor += found
+        return found
+
+    def place(self) -> dict[str, Any]:
+        return {"source": self.source, "position": self.token.position}
+
+    def unexpected(self, wanted: str) -> FormulaError:
+        found = "the end of the formula" if self.token.kind == "end" else repr(self.token.text)
+        odd_name = self.token.kind in ("name", "number", "stray")
+        hint = " Put a name with spaces or symbols in `backticks`." if odd_name else ""
+        return Node(**self.place()).error(f"Expected {wanted} but found {found}.{hint}")
+
+    def infix_rank(self) -> int:
+        is_infix = self.token.kind == "symbol" and self.token.text != "!"
+        return _RANK.get(self.token.text, -1) if is_infix else -1
+
+    def expression(self, loosest: int) -> Node:
+        """Parse operands joined by operators that bind at least as tightly as rank `loosest`."""
+        self.depth += 1
+        if self.depth > limits.FORMULA_NESTING:
+            raise Node(**self.place()).error(
+                f"The formula nests deeper than {limits.FORMULA_NESTING} levels. Compute a column instead."
+            )
+        place, node = self.place(), self.operand()
+        while (rank := self.infix_rank()) >= loosest:
+            operands, operators = [node], []
+            while self.infix_rank() == rank:
+                operators.append(self.token.text)
+                self.cursor += 1
+                # Only powers associate to the right.
+                operands.append(self.expression(rank + (operators[-1] != "^")))
+            node = Chain(tuple(operands), tuple(operators), **place)
+        self.depth -= 1
+        return node
+
+    def operand(self) -> Node:
+        token, place = self.token, self.place()
+        if token.text in _PREFIX_RANK and self.take(token.text):
+            return Unary(token.text, self.expression(_PREFIX_RANK[token.text] + 1), **place)
+        if self.take("("):
+            inner = self.expression(1)
+            if not self.take(")"):
+                raise self.unexpected("')'")
+            return Unary("(", inner, **place)
+        if self.take("["):
+            return Call("c", self.arguments("]"), **place)
+        if token.kind not in ("number", "name", "quoted", "string"):
+            raise self.unexpected("a term")
+        self.cursor += 1
+        if token.kind == "number":
+            return Literal(float(token.text.rstrip("L")), **place)
+        if token.kind != "name":
+            content = re.sub(r"\\(.)", r"\1", token.text[1:-1])
+            return Literal(content, **place) if token.kind == "string" else Name(content, **place)
+        if self.take("("):
+            return Call(token.text, self.arguments(")"), **place)
+        if "::" in token.text:
+            raise Node(**place).error("'::' names a function of an R package. An interaction takes one ':'.")
+        return Literal(_CONSTANTS[token.text], **place) if token.text in _CONSTANTS else Name(token.text, **place)
+
+    def arguments(self, closer: str) -> tuple[tuple[str | None, Node], ...]:
+        found: list[tuple[str | None, Node]] = []
+        while not self.take(closer):
+            if found and not self.take(","):
+                raise self.unexpected(f"',' or '{closer}'")
+            keyword = None
+            if self.token.kind == "name" and self.tokens[self.cursor + 1].text == "=":
+                keyword = self.token.text
+                self.cursor += 2
+            found.append((keyword, self.expression(1)))
+        return tuple(found)

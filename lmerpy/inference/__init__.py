@@ -1,0 +1,1 @@
+"""Tests and intervals computed from a fit."""

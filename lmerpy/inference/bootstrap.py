@@ -1,0 +1,129 @@
+"""The parametric bootstrap (Davison and Hinkley 1997, chapters 2 and 5), with replicates solved together."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from lmerpy import text
+from lmerpy.arrays import Bools, Floats, Seed
+from lmerpy.errors import ArgumentError, ConvergenceWarning, choose, flag, probability, warn, whole_number
+from lmerpy.inference.batches import batch_sizes, replicate
+from lmerpy.models.fit import LikelihoodFit, method
+from lmerpy.models.predictions import Simulator
+from lmerpy.models.variances import all_parameters
+
+Statistic = Callable[[Any], Any]
+
+
+def interval_frame(ends: Any, rows: Any, level: float) -> pd.DataFrame:
+    """Lower and upper `ends` under R's column names, such as '2.5 %' and '97.5 %'."""
+    tail = 100 * (1 - level) / 2
+    return pd.DataFrame({f"{tail:.6g} %": ends[0], f"{100 - tail:.6g} %": ends[1]}).set_axis(rows)
+
+
+def interval_type(argument: str, kind: str) -> str:
+    return choose(argument, {"percentile": "perc", "normal": "norm"}.get(str(kind), kind), ["perc", "basic", "norm"])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bootstrap:
+    """A statistic of the fit, `t0`, and of each replicate, `t`. Replicates that failed are rows of NaN."""
+
+    t0: pd.Series
+    t: pd.DataFrame
+    failed: int
+    singular: int
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.t.copy()
+
+    def confint(self, parm: Any = None, level: float = 0.95, type: str = "perc") -> pd.DataFrame:
+        """Intervals of `type` "perc" (percentile), "basic" or "norm" (normal, corrected for bias)."""
+        tails = (1 + np.array([-1, 1]) * probability("level", level)) / 2
+        kind, original = interval_type("type", type), self.t0.to_numpy()
+        if kind == "norm":
+            ends = 2 * original - self.t.mean().to_numpy() + ndtri(tails)[:, None] * self.t.std().to_numpy()
+        else:
+            defined = (column[~np.isnan(column)] for column in self.t.to_numpy().T)
+            ends = np.transpose([np.quantile(x, tails, method="weibull") if len(x) else [np.nan] * 2 for x in defined])
+            ends = ends if kind == "perc" else 2 * original - ends[::-1]
+        intervals = interval_frame(ends, self.t0.index, level)
+        return intervals if parm is None else intervals.loc[[parm] if isinstance(parm, str) else parm]
+
+    def __repr__(self) -> str:
+        columns = {"original": self.t0, "bias": self.t.mean() - self.t0.to_numpy(), "std. error": self.t.std()}
+        table = text.grid(self.t0.index.tolist(), [(name, text.numbers(each, 5)) for name, each in columns.items()])
+        counts = f"{len(self.t):,} replicates: {self.singular:,} singular (kept), {self.failed:,} failed"
+        return f"PARAMETRIC BOOTSTRAP\n{counts}\n\n{table}"
+
+
+def _as_series(value: Any) -> pd.Series:
+    try:
+        if isinstance(value, pd.Series | Mapping):
+            return pd.Series(value, dtype=float, copy=True)
+        flat = np.array(value if value is not None else "None", dtype=float).ravel()
+    except (TypeError, ValueError):
+        raise ArgumentError(f"FUN must return numbers, not this {type(value).__name__}.") from None
+    return pd.Series(flat, [f"t{place + 1}" for place in range(len(flat))])
+
+
+def _batch(
+    simulator: Simulator, statistic: Statistic | None, width: int, size: int, rng: np.random.Generator
+) -> tuple[Floats, Bools, Bools]:
+    fit, responses = simulator.fit, simulator(size, rng)
+    estimates = fit.estimate(responses)
+    values = np.full((size, width), np.nan)
+    if statistic is None:
+        values[estimates.converged] = all_parameters(fit, estimates)[1][estimates.converged]
+    else:
+        for member in np.flatnonzero(estimates.converged):
+            value = _as_series(statistic(fit.with_estimates(responses[member], estimates[member : member + 1])))
+            if len(value) != width:
+                raise ArgumentError(f"FUN returned {width} values for the fit but {len(value)} for a replicate.")
+            values[member] = value
+    singular = np.any([np.zeros(size, dtype=bool), *fit.basis.covariances.singular(estimates.params)], axis=0)
+    return values, ~estimates.converged, singular & estimates.converged
+
+
+@method
+def bootMer(
+    fit: LikelihoodFit,
+    FUN: Statistic | None = None,
+    nsim: int = 500,
+    seed: Seed = None,
+    *,
+    use_u: bool = False,
+    re_form: object = "~0",
+    n_jobs: int | None = None,
+) -> Bootstrap:
+    """Simulate `nsim` responses from the fit, refit each, and apply `FUN` to each refit.
+
+    FUN: a function from a fit to numbers; by default the SDs, correlations, sigma and coefficients.
+    use_u, re_form: keep all, or some, random effects at their conditional modes; see `simulate`.
+    n_jobs: joblib's workers. The result does not depend on it.
+
+    A replicate that does not converge is tried from another start; if that fails too, it is counted
+    in `.failed` and left out of intervals. Singular replicates are kept.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> bootMer(fit, fixef, nsim=200, seed=1).t.shape
+    (200, 2)
+    """
+    nsim = whole_number("nsim", nsim)
+    if not (FUN is None or callable(FUN)):
+        raise ArgumentError("FUN must be a function of a fit, such as fixef. Pass the number of replicates as nsim=.")
+    simulator = Simulator.of_fitted_rows(fit, None if flag("use_u", use_u) else re_form)
+    names, values = all_parameters(fit, fit.estimates)
+    original = pd.Series(values[0], names) if FUN is None else _as_series(FUN(fit))
+    batches = replicate(
+        partial(_batch, simulator, FUN, len(original)), batch_sizes(fit, nsim), seed, "bootstrap", n_jobs
+    )
+    statistics, failed, singular = (np.concatenate(parts) for parts in zip(*batches, strict=True))
+    if failed.any():
+        warn(f"{failed.sum():,} of {nsim:,} replicates did not converge and are left out.", ConvergenceWarning)
+    return Bootstrap(original, pd.DataFrame(statistics, columns=original.index), int(failed.sum()), int(singular.sum()))

@@ -1,0 +1,110 @@
+"""Likelihood-ratio tests between fitted models."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc, fdtrc
+
+from lmerpy.arrays import Floats
+from lmerpy.design.evaluate import Scope
+from lmerpy.design.values import Factor, Matrix
+from lmerpy.errors import ArgumentError, DataError
+from lmerpy.models import checks
+from lmerpy.models.accessors import deviance, df_residual
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.refits import by_maximum_likelihood
+from lmerpy.text import Printed
+
+BOUNDARY_NOTE = "Note: a test of a variance at its boundary (zero) is conservative, so its p-value is too large."
+
+
+def check_comparable(fits: Sequence[LikelihoodFit], names: Sequence[str]) -> None:
+    """Likelihoods compare only on the same rows of the same response."""
+    for fit, name in zip(fits, names, strict=True):
+        if not isinstance(fit, LikelihoodFit):
+            raise ArgumentError(
+                f"Likelihood-ratio tests compare maximum-likelihood fits; {name} is a {type(fit).__name__}."
+            )
+    first = fits[0]
+    for fit, name in zip(fits[1:], names[1:], strict=True):
+        if fit.design.n != first.design.n or _other_rows_of_same_data(first, fit):
+            raise DataError(
+                f"{names[0]} and {name} use different rows ({first.design.n:,} and {fit.design.n:,}), perhaps because "
+                "of missing values. Fit both to the same rows, as in data.dropna(subset=[...])."
+            )
+        if not np.allclose(np.sort(fit.y), np.sort(first.y), rtol=1e-12, atol=0):
+            raise DataError(
+                f"{names[0]} and {name} have different responses or rows, so their likelihoods do not compare. "
+                "Fit both to the same response."
+            )
+
+
+def _other_rows_of_same_data(first: LikelihoodFit, second: LikelihoodFit) -> bool:
+    """Equal responses do not prove equal rows when values repeat. Shuffled data are not the same data."""
+
+    def whole_response(fit: LikelihoodFit) -> np.ndarray:
+        assert fit.design.formula.response is not None
+        value = Scope(fit.design.table, fit.design.options.functions).variable(fit.design.formula.response)
+        return value.codes if isinstance(value, Factor) else value.columns if isinstance(value, Matrix) else value
+
+    if np.array_equal(first.design.positions, second.design.positions):
+        return False
+    return np.array_equal(whole_response(first), whole_response(second), equal_nan=True)
+
+
+def chi_square_tail(statistic: Floats, df: Floats) -> Floats:
+    """No p-value where no parameter is tested."""
+    return np.where(df > 0, chdtrc(df, np.maximum(statistic, 0)), np.nan)
+
+
+def compare_models(fits: Sequence[LikelihoodFit], names: Sequence[str], refit: bool) -> Printed:
+    check_comparable(fits, names)
+    if all(fit.fitter == "lm" for fit in fits):
+        return _compare_least_squares(fits, names)
+    heading = []
+    if refit and any(fit.reml for fit in fits):
+        heading.append("refitting model(s) with ML (instead of REML)")
+        fits = [by_maximum_likelihood(fit) for fit in fits]
+    if any(fit.reml for fit in fits) and not all(fit.reml and _same_fixed_effects(fit, fits[0]) for fit in fits):
+        raise ArgumentError("REML criteria compare only between REML fits with the same fixed effects. Use refit=True.")
+    order = sorted(range(len(fits)), key=lambda place: fits[place].npar)
+    fits, names = [fits[place] for place in order], [names[place] for place in order]
+    npar, criterion = np.array([fit.npar for fit in fits]), np.array([fit.estimates.criterion[0] for fit in fits])
+    statistic, df = np.maximum(-np.diff(criterion, prepend=np.nan), 0), np.diff(npar, prepend=np.nan)
+    table = {
+        "npar": npar,
+        "AIC": criterion + 2 * npar,
+        "BIC": criterion + np.log(fits[0].design.n) * npar,
+        "logLik": -criterion / 2,
+        "deviance": criterion,
+        "Chisq": statistic,
+        "Df": df,
+        "Pr(>Chisq)": chi_square_tail(statistic, df),
+    }
+    heading += [f"Data: {fits[0].design.table.name}"] * bool(fits[0].design.table.name)
+    heading += ["Models:", *(f"{name}: {fit.formula}" for name, fit in zip(names, fits, strict=True))]
+    notes = [BOUNDARY_NOTE] * (len({fit.basis.covariances.size for fit in fits}) > 1)
+    notes += [
+        f"{name}: {note}" for name, fit in zip(names, fits, strict=True) if (note := checks.convergence_note(fit))
+    ]
+    return Printed.of(pd.DataFrame(table, pd.Index(names)), "\n".join(heading), notes)
+
+
+def _same_fixed_effects(first: LikelihoodFit, second: LikelihoodFit) -> bool:
+    """The REML criterion depends on X itself, not only on its span."""
+    if sorted(first.names) != sorted(second.names):
+        return False
+    volumes = [np.linalg.slogdet(x @ x.T)[1] for x in (fit.design.columns[fit.basis.kept] for fit in (first, second))]
+    return bool(abs(volumes[0] - volumes[1]) < 1e-6)
+
+
+def _compare_least_squares(fits: Sequence[LikelihoodFit], names: Sequence[str]) -> Printed:
+    """Exact F tests, against the largest model's residual, in the order given."""
+    residual_df, rss = np.array([df_residual(fit) for fit in fits]), np.array([deviance(fit) for fit in fits])
+    df, explained, largest = -np.diff(residual_df, prepend=np.nan), -np.diff(rss, prepend=np.nan), residual_df.argmin()
+    statistic = np.where(df * explained > 0, explained / df / (rss[largest] / residual_df[largest]), np.nan)
+    table = {"Res.Df": residual_df, "RSS": rss, "Df": df, "Sum of Sq": explained, "F": statistic}
+    table["Pr(>F)"] = fdtrc(np.abs(df), residual_df[largest], statistic)
+    heading = ["Analysis of Variance Table", *(f"{name}: {fit.formula}" for name, fit in zip(names, fits, strict=True))]
+    return Printed.of(pd.DataFrame(table, pd.Index(names)), "\n".join(heading))

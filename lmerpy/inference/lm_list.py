@@ -1,0 +1,162 @@
+"""`lmList`: one least-squares fit for each group."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtr, stdtrit
+
+from lmerpy import text
+from lmerpy.arrays import Floats
+from lmerpy.boundary import public
+from lmerpy.design.build import build_design
+from lmerpy.design.design import Options
+from lmerpy.design.table import Table
+from lmerpy.design.values import match_levels
+from lmerpy.errors import callers_name_for, flag, probability
+from lmerpy.formula.model import split_by_group
+from lmerpy.inference.bootstrap import interval_frame
+from lmerpy.inference.intervals import confint
+from lmerpy.models import accessors, checks, effects, predictions
+from lmerpy.models.fit import Fit, specialises
+from lmerpy.models.linear import LinearFit, least_squares
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LmList(Fit, Mapping[Any, LinearFit]):
+    """A mapping from each group's level to its `lm` fit."""
+
+    source: str
+    levels: pd.Index
+    fits: tuple[LinearFit, ...]
+    pool: bool
+
+    fitter = "lmList"
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    @property
+    def formula(self) -> str:
+        return self.source
+
+    def __getitem__(self, level: object) -> LinearFit:
+        place = match_levels(np.array([level], dtype=object), self.levels.to_numpy())[0]
+        if place < 0:
+            raise KeyError(level)
+        return self.fits[place]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.levels)
+
+    def __len__(self) -> int:
+        return len(self.fits)
+
+    def by_group(self, values: Callable[[LinearFit], Floats]) -> pd.DataFrame:
+        """A value for each coefficient of each fit; NaN where a group's rows cannot estimate it."""
+        table = np.full((len(self), len(self.design.fixed.names)), np.nan)
+        for row, fit in zip(table, self.fits, strict=True):
+            row[fit.basis.kept] = values(fit)
+        return pd.DataFrame(table, self.levels, list(self.design.fixed.names))
+
+    @cached_property
+    def residual_df(self) -> Floats:
+        return np.array([accessors.df_residual(fit) for fit in self.fits], dtype=np.float64)
+
+    @cached_property
+    def rss(self) -> Floats:
+        return np.array([fit.solution.rss[0] * fit.solution.responses.scale[0] ** 2 for fit in self.fits])
+
+    @public
+    def to_frame(self) -> pd.DataFrame:
+        """Each group's coefficients with their standard errors and t tests, indexed by level and term."""
+        df = np.full(len(self), self.residual_df.sum()) if self.pool else self.residual_df
+        variance = (self.rss.sum() if self.pool else self.rss) / np.where(df > 0, df, np.nan)
+        unscaled = self.by_group(
+            lambda fit: np.linalg.norm(fit.basis.to_coefficients @ fit.solution.whitener[0, :-1, :-1].T, axis=1)
+        )
+        estimates, errors = effects.coef(self).to_numpy().ravel(), (unscaled.to_numpy().T * np.sqrt(variance)).T.ravel()
+        df = np.repeat(df, unscaled.shape[1])
+        columns = {"Estimate": estimates, "Std. Error": errors, "df": df, "t value": estimates / errors}
+        columns["Pr(>|t|)"] = 2 * stdtr(df, -np.abs(columns["t value"]))
+        return pd.DataFrame(
+            columns, pd.MultiIndex.from_product([self.levels, unscaled.columns], names=[self.levels.name, "term"])
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"Call: lmList({self.source})\nCoefficients:\n{effects.coef(self).rename_axis(None)!r}\n\n"
+            f"Degrees of freedom: {self.design.n} total; {self.residual_df.sum():.0f} residual\n"
+            f"Residual standard error: {text.number(accessors.sigma(self), 7)}"  # type: ignore[arg-type]
+        )
+
+
+@public
+def lmList(
+    formula: str,
+    data: Any,
+    *,
+    pool: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    contrasts: Mapping[str, Any] | None = None,
+    subset: Any = None,
+    na_action: str = "omit",
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+) -> LmList:
+    """Fit `y ~ x | g` by least squares within each level of g. With `pool`, errors use one pooled sigma.
+
+    All groups share one design, so `scale(x)` and factor codings mean the same in each.
+
+    >>> coef(lmList("Reaction ~ Days | Subject", load_dataset("sleepstudy"))).loc["308"].round(1).tolist()
+    [244.2, 21.8]
+    """
+    within, group = split_by_group(formula)
+    options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
+    design = build_design(f"{within} + (1 | {group})", Table(data, callers_name_for(data)), options)
+    plain = replace(design, terms=(), formula=replace(design.formula, text=within, bars=()))
+    checks.check_bars(replace(design, terms=design.terms[1:]), "lmer", "lmList", wanted=False)
+    checks.numeric_response(design)
+    grouping = design.terms[0].grouping
+    rows = np.split(np.argsort(grouping.codes, kind="stable"), np.cumsum(np.bincount(grouping.codes))[:-1])
+    fits = tuple(least_squares(plain.take(each)) for each in rows)
+    return LmList(design, f"{within} | {group}", grouping.levels, fits, flag("pool", pool))
+
+
+@specialises(effects.coef)
+def _coef(fit: LmList) -> pd.DataFrame:
+    return fit.by_group(lambda each: each.beta)
+
+
+@specialises(accessors.fixef)
+def _mean_coefficients(fit: LmList) -> pd.Series:
+    return _coef(fit).mean()
+
+
+@specialises(accessors.sigma)
+def _pooled_sigma(fit: LmList) -> float:
+    return float(np.sqrt(fit.rss.sum() / fit.residual_df.sum()))
+
+
+def _by_row(fit: LmList, values: Callable[[LinearFit], Floats]) -> pd.Series:
+    whole = np.empty(fit.design.n)
+    whole[np.argsort(fit.design.terms[0].grouping.codes, kind="stable")] = np.concatenate([*map(values, fit.fits)])
+    return predictions.by_row(fit, whole)
+
+
+@specialises(predictions.fitted)
+def _fitted(fit: LmList) -> pd.Series:
+    return _by_row(fit, predictions.fitted_mean)
+
+
+@specialises(predictions.residuals)
+def _residuals(fit: LmList) -> pd.Series:
+    return _by_row(fit, lambda each: each.y - predictions.fitted_mean(each))
+
+
+@specialises(confint)
+def _confint(fit: LmList, level: float = 0.95) -> pd.DataFrame:
+    table = fit.to_frame()
+    margins = stdtrit(table["df"], (1 + probability("level", level)) / 2) * table["Std. Error"]
+    return interval_frame([table["Estimate"] - margins, table["Estimate"] + margins], table.index, level)

@@ -1,0 +1,1 @@
+"""Fitting, and the immutable fit."""

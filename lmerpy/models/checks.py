@@ -1,0 +1,164 @@
+"""What is checked before a model is fitted, and what the user is told afterwards."""
+
+from typing import TypeVar
+
+import numpy as np
+
+from lmerpy import limits
+from lmerpy.arrays import Floats
+from lmerpy.design.design import Design, RandomTerm
+from lmerpy.design.functions import NotNumericError, numbers
+from lmerpy.design.text_checks import conversion_advice
+from lmerpy.design.values import Factor
+from lmerpy.errors import (
+    ConvergenceWarning,
+    DataError,
+    FormulaError,
+    LimitError,
+    LmerpyWarning,
+    RankWarning,
+    SingularFitWarning,
+    counted,
+    listing,
+    warn,
+)
+from lmerpy.models.control import FitControl
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.numerics.conditioning import Basis, TermColumns
+from lmerpy.numerics.structures import structure_for
+
+AnyFit = TypeVar("AnyFit", bound=LikelihoodFit)
+
+
+def check_bars(design: Design, mixed: str, plain: str, wanted: bool) -> None:
+    if wanted and not design.terms:
+        raise FormulaError(f"The formula has no random effects. Add a term such as (1 | g), or use {plain}().")
+    if design.terms and not wanted:
+        raise FormulaError(f"{plain}() takes no random effects such as {design.terms[0].text}. Use {mixed}().")
+
+
+def check_levels(design: Design, control: FitControl, has_sigma: bool) -> None:
+    """A term needs two groups and, beside a residual variance, fewer effects than there are rows."""
+    for term in design.terms:
+        name, levels, n = term.grouping.name, term.grouping.size, design.n
+        if levels < 2:
+            raise DataError(
+                f"{term.text} needs at least 2 groups, but {name} has 1 level ({listing(term.grouping.levels)}) "
+                f"in the {n:,} rows used. Remove the term."
+            )
+        if has_sigma and levels >= n and control.check_nobs_vs_nlev == "stop":
+            raise DataError(
+                f"{name} has {levels:,} levels for {n:,} rows, so {term.text} cannot be told from the residual. "
+                "Remove the term, or use rows that are not yet averaged."
+            )
+        effects = levels * len(term.columns)
+        too_many = term.bar.structure == "us" and effects > n - has_sigma and levels < n
+        if too_many and control.check_nobs_vs_nRE == "stop":
+            raise DataError(
+                f"{term.text} has {effects:,} random effects for {n:,} rows, so its variances cannot be identified. "
+                "Remove a slope, or pass control=lmerControl(check_nobs_vs_nRE='ignore')."
+            )
+
+
+def numeric_response(design: Design) -> Floats:
+    assert design.formula.response is not None
+    name = design.formula.response.text
+    try:
+        return np.array(numbers(design.response))
+    except NotNumericError:
+        if isinstance(design.response, Factor):
+            raise DataError(f"The response must be numeric. {conversion_advice(name, design.response)}") from None
+        raise DataError(
+            f"The response {name} has several columns. Use glmer() with the binomial family for counts of "
+            "successes and failures, or refit_many() for many responses."
+        ) from None
+
+
+def check_variation(design: Design, y: Floats) -> None:
+    if y.min() == y.max():
+        raise DataError(
+            f"The response {design.formula.response and design.formula.response.text} is constant: "
+            f"it is {y[0]:g} in all {len(y):,} rows used. Check the column and the subset."
+        )
+
+
+def conditioned(design: Design, root_weights: Floats | None = None) -> Basis:
+    """The design as the numerics take it."""
+    factors = list(design.groupings)
+    structures = [structure_for(t.bar.structure, len(t.columns), t.bar.homogeneous) for t in design.terms]
+    if (size := sum(structure.size for structure in structures)) > limits.COVARIANCE_PARAMETERS:
+        raise LimitError(
+            f"The random effects have {size:,} covariance parameters; the limit is {limits.COVARIANCE_PARAMETERS:,}. "
+            "Use cs(), ar1() or diag() around the widest term."
+        )
+    terms = [
+        TermColumns(factors.index(term.grouping.name), term.grouping.codes, term.grouping.size, term.columns, each)
+        for term, each in zip(design.terms, structures, strict=True)
+    ]
+    return Basis(design.columns, terms, root_weights)
+
+
+def aliasing_note(fit: LikelihoodFit) -> str | None:
+    kept = set(fit.names)
+    dropped = [name for name in fit.design.fixed.names if name not in kept]
+    if not dropped:
+        return None
+    return (
+        f"The fixed-effect model matrix is rank deficient, so {counted(len(dropped), 'column')} that the others "
+        f"determine {'was' if len(dropped) == 1 else 'were'} dropped: {listing(dropped, 10)}."
+    )
+
+
+def singularity_note(fit: LikelihoodFit) -> str | None:
+    parts = [
+        f"{term.text} {_singular_advice(term, root[0])}"
+        for term, root, singular in zip(fit.design.terms, fit.estimates.roots, fit.singular_terms, strict=True)
+        if singular
+    ]
+    return f"boundary (singular) fit: {'; '.join(parts)}." if parts else None
+
+
+def _singular_advice(term: RandomTerm, root: Floats) -> str:
+    if len(root) == 1 or not root.any():
+        return "has no variance, so the fit is the same without it"
+    rank = f"varies in only {min(np.any(root, axis=0).sum(), len(root) - 1)} of its {len(root)} dimensions"
+    if term.bar.structure != "us":
+        return f"{rank}, so try fewer effects or (1 | {term.grouping.name})"
+    return f"{rank}, so try {term.text.replace(' | ', ' || ')} or fewer slopes"
+
+
+def convergence_note(fit: LikelihoodFit) -> str | None:
+    if fit.estimates.converged[0]:
+        return None
+    return (
+        "The optimiser stopped before it could certify an optimum, so the estimates are not reliable. "
+        f"Simplify the random effects, or raise maxiter above {fit.control.maxiter} with lmerControl()."
+    )
+
+
+def identifiability_note(fit: LikelihoodFit) -> str | None:
+    flat = [term.text for term, is_flat in zip(fit.design.terms, fit.flat_terms, strict=True) if is_flat]
+    if not flat:
+        return None
+    return (
+        f"These data cannot identify the variances of {' and '.join(flat)}: other values fit equally well. "
+        "Remove a slope that is constant within groups, a grouping that is also a fixed effect, or a repeated term."
+    )
+
+
+def findings(fit: LikelihoodFit) -> list[tuple[str, type[LmerpyWarning]]]:
+    """Whatever the user must know about a fit, each with its class of warning."""
+    notes = (
+        (aliasing_note(fit), RankWarning),
+        (convergence_note(fit), ConvergenceWarning),
+        (identifiability_note(fit), RankWarning),
+        (singularity_note(fit), SingularFitWarning),
+    )
+    return [(note, category) for note, category in notes if note]
+
+
+def announced(fit: AnyFit) -> AnyFit:
+    for note, category in findings(fit):
+        if category is not SingularFitWarning or fit.control.check_conv_singular == "warning":
+            warn(note, category)
+    return fit

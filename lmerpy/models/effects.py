@@ -1,0 +1,113 @@
+"""The random effects of each group: `ranef` and `coef`."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmerpy.arrays import Floats
+from lmerpy.boundary import public
+from lmerpy.design.design import Design
+from lmerpy.errors import suggestion
+from lmerpy.models.accessors import fixef
+from lmerpy.models.fit import Fit, LikelihoodFit, method
+
+
+class ByName(Mapping[str, pd.DataFrame]):
+    """Data frames by the name of their grouping."""
+
+    def __init__(self, frames: Mapping[str, pd.DataFrame]) -> None:
+        self._frames = dict(frames)
+
+    def __getitem__(self, name: str) -> pd.DataFrame:
+        if name not in self._frames:
+            raise KeyError(f"There is no grouping {name!r}. {suggestion(name, self._frames)}")
+        return self._frames[name].copy()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._frames)
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def __repr__(self) -> str:
+        return "\n\n".join(f"${name}\n{frame.rename_axis(None)!r}" for name, frame in self._frames.items())
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each effect of each group: `grpvar`, `term`, `grp` and `condval`."""
+        parts = [
+            pd.DataFrame(
+                {
+                    "grpvar": name,
+                    "term": frame.columns.repeat(len(frame)),
+                    "grp": np.tile(frame.index, frame.shape[1]),
+                    "condval": frame.to_numpy().T.ravel(),
+                }
+            )
+            for name, frame in self._frames.items()
+        ]
+        return (
+            pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=["grpvar", "term", "grp", "condval"])
+        )
+
+
+class RandomEffects(ByName):
+    def __init__(self, frames: Mapping[str, pd.DataFrame], covariances: Callable[[str], Floats]) -> None:
+        super().__init__(frames)
+        self._covariances = covariances
+
+    @public
+    def condVar(self, name: str) -> Floats:
+        """(levels, k, k): the conditional covariance of each group's effects."""
+        self[name]
+        return self._covariances(name)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each effect of each group: `grpvar`, `term`, `grp`, `condval` and `condsd`."""
+        variances = [np.einsum("gii->ig", self.condVar(name)).ravel() for name in self]
+        return super().to_frame().assign(condsd=np.sqrt(np.maximum(np.concatenate([[], *variances]), 0)))
+
+
+def frames_by_grouping(design: Design, effects: list[Floats]) -> dict[str, pd.DataFrame]:
+    """Each term's effects (k, G) as one frame for each grouping."""
+    frames = {}
+    for name, grouping in design.groupings.items():
+        own = [place for place, term in enumerate(design.terms) if term.grouping is grouping]
+        columns = [column for place in own for column in design.terms[place].names]
+        frames[name] = pd.DataFrame(np.vstack([effects[place] for place in own]).T, grouping.levels, columns)
+    return frames
+
+
+@method
+def ranef(fit: LikelihoodFit, condVar: bool = True) -> RandomEffects:
+    """The conditional modes: for each grouping, a frame indexed by level.
+
+    Conditional variances are computed when `.to_frame()` or `.condVar(name)` asks, whatever `condVar` says.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> ranef(fit)["Subject"].loc["308"].round(2).tolist()
+    [2.26, 9.2]
+    """
+    return RandomEffects(frames_by_grouping(fit.design, fit.effects), _ConditionalCovariances(fit))
+
+
+class _ConditionalCovariances:
+    def __init__(self, fit: LikelihoodFit) -> None:
+        self.fit = fit
+
+    def __call__(self, name: str) -> Floats:
+        fit, factor = self.fit, list(self.fit.design.groupings).index(name)
+        return fit.basis.factor_blocks(factor, fit.solution.cholesky.selected_inverse[0]) * fit.effects_unit**2
+
+
+@method
+def coef(fit: Fit) -> Any:
+    """Each group's coefficients: the fixed effects plus its own. For `lm` and `glm`, the coefficients."""
+    fixed = fixef(fit)  # type: ignore[arg-type]
+    if not fit.design.terms:
+        return fixed.reindex(list(fit.design.fixed.names))
+    modes = {name: frame.T.groupby(level=0, sort=False).sum().T for name, frame in ranef(fit).items()}  # type: ignore[arg-type]
+    only_random = {column: None for frame in modes.values() for column in frame.columns if column not in fixed}
+    fixed = fixed.reindex([*only_random, *fixed.index], fill_value=0.0)
+    return ByName({name: frame.reindex(columns=fixed.index, fill_value=0.0) + fixed for name, frame in modes.items()})

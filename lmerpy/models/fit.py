@@ -1,0 +1,187 @@
+"""The immutable fit, and the decorator that makes each `f(fit, ...)` the method `fit.f(...)` too."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+
+import numpy as np
+
+from lmerpy.arrays import Bools, Floats, Ints
+from lmerpy.boundary import public
+from lmerpy.design.design import Design
+from lmerpy.design.values import Value
+from lmerpy.errors import ArgumentError
+from lmerpy.models.control import FitControl
+from lmerpy.numerics.conditioning import Basis
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A fitted model of any kind. It never changes."""
+
+    design: Design
+
+    @property
+    def formula(self) -> str:
+        return self.design.formula.text
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # caches are rebuilt
+
+    if TYPE_CHECKING:  # the methods that `method` adds
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+def method(function: F) -> F:
+    """Make `function` public, a method of fits, and open to other kinds of fit through `specialises`."""
+    name = function.__name__
+
+    def unsupported(fit: object, *args: object, **kwargs: object) -> None:
+        kind = f"a fit made by {fit.fitter}()" if isinstance(fit, Fit) else f"{type(fit).__name__}; give it a fit"
+        raise ArgumentError(f"{name}() does not apply to {kind}.")
+
+    generic = functools.singledispatch(unsupported)
+    generic.register(_first_type(function), function)
+    exported = public(functools.wraps(function)(generic))
+    setattr(Fit, name, exported)
+    return cast(F, exported)
+
+
+def specialises(generic: Any) -> Callable[[F], F]:
+    """Use the decorated function as `generic` for the type of its first argument."""
+    return lambda function: generic.register(_first_type(function), function)
+
+
+def _first_type(function: Callable[..., Any]) -> type:
+    return next(iter(inspect.signature(function).parameters.values())).annotation
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """The estimates for a batch of B responses. All but `params` are on the user's scale."""
+
+    params: Floats  # (B, P): the optimiser's, in the conditioned basis
+    beta: Floats  # (B, p)
+    roots: tuple[Floats, ...]  # for each term (B, k, k): R, where RR' is the covariance of its effects
+    sigma: Floats  # (B,)
+    criterion: Floats  # (B,): -2 times the (restricted) log-likelihood
+    converged: Bools  # (B,)
+
+    def __getitem__(self, members: Ints | slice) -> "Estimates":
+        arrays = {name: part[members] for name, part in vars(self).items() if name != "roots"}
+        return Estimates(roots=tuple(root[members] for root in self.roots), **arrays)
+
+    @property
+    def covariances(self) -> list[Floats]:
+        return [root @ root.mT for root in self.roots]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LikelihoodFit(Fit):
+    """A fit by maximum likelihood or REML. Subclasses supply what depends on the response's distribution."""
+
+    problem: Any  # the design, prepared for the subclass's numerics
+    y: Floats  # (n,)
+    estimates: Estimates  # a batch of one
+    control: FitControl
+    reml: bool
+    flat_terms: tuple[bool, ...]  # for each term, whether the data leave its variances undetermined
+
+    @property
+    def basis(self) -> Basis:
+        return self.problem.basis
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The fixed effects that were estimated."""
+        return [self.design.fixed.names[place] for place in self.basis.kept]
+
+    @property
+    def beta(self) -> Floats:
+        return self.estimates.beta[0]
+
+    @cached_property
+    def effects(self) -> list[Floats]:
+        """For each term, the conditional modes (k, G)."""
+        return [each[0] for each in self.basis.term_effects(self.solution.effects)]
+
+    @cached_property
+    def beta_root(self) -> Floats:
+        """(p, p): R, where RR' is the covariance of `beta`."""
+        return self.basis.to_coefficients @ self.solution.coefficient_root[0]
+
+    @cached_property
+    def singular_terms(self) -> list[bool]:
+        return [bool(each[0]) for each in self.basis.covariances.singular(self.estimates.params)]
+
+    @property
+    def npar(self) -> int:
+        return self.basis.p + self.basis.covariances.size + self.has_sigma
+
+    @property
+    def prior_weights(self) -> Floats:
+        return np.ones(self.design.n) if self.design.weights is None else self.design.weights
+
+    def with_estimates(self, y: Floats, estimates: Estimates) -> Self:
+        """The fit of the same design to `y`, given its estimates."""
+        return replace(self, y=y, estimates=estimates)
+
+    # What a subclass supplies.
+
+    @property
+    def fitter(self) -> str:
+        """The name of the function that makes such a fit."""
+        raise NotImplementedError
+
+    @property
+    def title(self) -> str:
+        """The first lines of the printed fit."""
+        raise NotImplementedError
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """That function's arguments, other than the formula, the data and the design's options."""
+        raise NotImplementedError
+
+    @property
+    def has_sigma(self) -> bool:
+        raise NotImplementedError
+
+    @property
+    def effects_unit(self) -> float:
+        """The SD relative to which the numerics hold the covariances."""
+        raise NotImplementedError
+
+    @cached_property
+    def solution(self) -> Any:
+        """The factorisation at the estimates, with `cholesky`, `effects` and `coefficient_root`."""
+        raise NotImplementedError
+
+    def fit_design(self, design: Design, **changes: Any) -> "LikelihoodFit":
+        """The same kind of model on another design, with some `arguments` changed. Gives no warnings."""
+        raise NotImplementedError
+
+    def estimate(self, responses: Floats) -> Estimates:
+        """Fit responses (B, n) that resemble this fit's, together."""
+        raise NotImplementedError
+
+    def mean(self, linear_predictor: Floats) -> Floats:
+        raise NotImplementedError
+
+    def draw(self, mean: Floats, weights: Floats, rng: np.random.Generator) -> Floats:
+        """Responses (B, n) around `mean` (B, n)."""
+        raise NotImplementedError
+
+    def residuals_of(self, mean: Floats, kind: str | None) -> Floats:
+        raise NotImplementedError
+
+    @property
+    def response_value(self) -> Value:
+        """`y` in the form that a design holds it."""
+        return self.y

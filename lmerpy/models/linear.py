@@ -1,0 +1,217 @@
+"""`lmer` and `lm`: design, conditioning, optimisation, fit."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lmerpy.arrays import Floats, Ints
+from lmerpy.boundary import public
+from lmerpy.design.build import build_design
+from lmerpy.design.design import Design, Options
+from lmerpy.design.table import Table
+from lmerpy.errors import DataError, callers_name_for, flag
+from lmerpy.models import checks
+from lmerpy.models.control import FitControl, as_control
+from lmerpy.models.fit import Estimates, LikelihoodFit
+from lmerpy.models.theta import params_from_start
+from lmerpy.numerics.linear import EXACT_FIT, LinearProblem, LinearSolution, Responses, moment_start
+from lmerpy.numerics.newton import Optimum, covariance_at_optimum, minimise
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearFit(LikelihoodFit):
+    """A linear model, from `lmer` or, with no random effects, from `lm`."""
+
+    problem: LinearProblem
+
+    @property
+    def fitter(self) -> str:
+        return "lmer" if self.design.terms else "lm"
+
+    @property
+    def title(self) -> str:
+        if not self.design.terms:
+            return "Linear model fit by least squares"
+        return f"Linear mixed model fit by {'REML' if self.reml else 'maximum likelihood'}"
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {"REML": self.reml, "control": self.control, "start": None}
+
+    @property
+    def has_sigma(self) -> bool:
+        return True
+
+    @property
+    def effects_unit(self) -> float:
+        return float(self.estimates.sigma[0])
+
+    @cached_property
+    def solution(self) -> LinearSolution:
+        return LinearSolution(self.problem, self.reduced(self.y[None]), self.estimates.params, self.reml)
+
+    @cached_property
+    def parameter_covariance(self) -> Floats:
+        """(P, P): of the covariance parameters, from the observed information with sigma profiled out."""
+        solution = self.solution
+        return covariance_at_optimum(solution.gradient_at, self.problem.space, solution.params, solution.gradient)[0]
+
+    def reduced(self, responses: Floats) -> Responses:
+        return _reduced(self.design, self.problem, responses)
+
+    def fit_design(self, design: Design, **changes: Any) -> "LinearFit":
+        problem = self.problem if design.columns is self.design.columns and design.terms == self.design.terms else None
+        return fit_linear(design, **(self.arguments | changes), problem=problem)
+
+    def estimate(self, responses: Floats) -> Estimates:
+        covariances = self.basis.covariances
+        start = covariances.inside(covariances.matrices(self.estimates.params), self.problem.resolutions)
+        return self.estimate_from(self.reduced(responses), np.tile(start, (len(responses), 1)))[0]
+
+    def estimate_from(self, responses: Responses, start: Floats) -> tuple[Estimates, LinearSolution]:
+        optimum, solution = _optimise_together(self.problem, responses, start, self.reml, self.control)
+        return _estimates(optimum, solution), solution
+
+    def mean(self, linear_predictor: Floats) -> Floats:
+        return linear_predictor
+
+    def draw(self, mean: Floats, weights: Floats, rng: np.random.Generator) -> Floats:
+        return mean + rng.standard_normal(mean.shape) * (self.estimates.sigma[0] / np.sqrt(weights))
+
+    def residuals_of(self, mean: Floats, kind: str | None) -> Floats:
+        return (self.y - mean) * (np.sqrt(self.prior_weights) if kind in ("pearson", "deviance") else 1)
+
+
+@public
+def lmer(
+    formula: str,
+    data: Any,
+    *,
+    REML: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    contrasts: Mapping[str, Any] | None = None,
+    subset: Any = None,
+    na_action: str = "omit",
+    start: Any = None,
+    control: FitControl | Mapping[str, Any] | None = None,
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+) -> LinearFit:
+    """Fit a linear mixed model by REML, or by maximum likelihood.
+
+    formula: as in lme4, such as "Reaction ~ Days + (Days | Subject)".
+    data: a pandas, Polars or Arrow table, or a dict of columns.
+    weights: precisions, so that a row's residual variance is sigma^2 / weight. A zero drops the row.
+    weights, offset, subset: each a column's name, an expression in the formula's language, or an array.
+    contrasts: for fixed factors, such as {"recipe": "contr.sum"}, or a matrix with a row for each level.
+    na_action: "omit" incomplete rows, "exclude" them but keep their place in results, or "fail".
+    start: theta to start from, as `getME(fit, "theta")` gives it.
+    control: see `lmerControl`.
+    functions: your own functions that the formula may call, by name.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> fixef(fit).round(2).to_dict()
+    {'(Intercept)': 251.41, 'Days': 10.47}
+    """
+    options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
+    design = build_design(formula, Table(data, callers_name_for(data)), options)
+    checks.check_bars(design, "lmer", "lm", wanted=True)
+    return checks.announced(fit_linear(design, REML, control, start))
+
+
+@public
+def lm(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    contrasts: Mapping[str, Any] | None = None,
+    subset: Any = None,
+    na_action: str = "omit",
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+) -> LinearFit:
+    """Fit a linear model with no random effects by least squares. The arguments are `lmer`'s.
+
+    >>> round(sigma(lm("Reaction ~ Days", load_dataset("sleepstudy"))), 2)
+    47.71
+    """
+    options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
+    design = build_design(formula, Table(data, callers_name_for(data)), options)
+    checks.check_bars(design, "lmer", "lm", wanted=False)
+    return checks.announced(fit_linear(design))
+
+
+def fit_linear(
+    design: Design, REML: bool = True, control: Any = None, start: Any = None, problem: LinearProblem | None = None
+) -> LinearFit:
+    reml, control = flag("REML", REML) and bool(design.terms), as_control(control)
+    y = checks.numeric_response(design)
+    checks.check_variation(design, y)
+    checks.check_levels(design, control, has_sigma=True)
+    problem = problem or linear_problem(design)
+    responses = _reduced(design, problem, y[None])
+    _check_residual(design, problem, responses)
+    params = moment_start(problem, responses, reml) if start is None else params_from_start(problem, start)
+    if design.terms and problem.basis.covariances.is_linear:
+        from lmerpy.models.mixedlm import BlockedMixedLM  # statsmodels is slow to import
+
+        optimum, solution = BlockedMixedLM(problem, responses, control).optimised(params, reml)
+    else:
+        optimum, solution = _optimise_together(problem, responses, params, reml, control)
+    if not solution.rss[0] > 100 * EXACT_FIT * design.n:
+        raise DataError(
+            f"The groups explain all {design.n:,} values of the response exactly, which leaves no residual "
+            "variance. If the response is constant within groups, keep one row for each and use lm()."
+        )
+    flat = problem.basis.covariances.flat(optimum, problem.resolutions)
+    fit = LinearFit(design, problem, y, _estimates(optimum, solution), control, reml, flat)
+    vars(fit)["solution"] = solution
+    return fit
+
+
+def least_squares(design: Design) -> LinearFit:
+    """A fit with no checks, for the small groups of `lmList`, which may be fitted exactly."""
+    y, problem, control = checks.numeric_response(design), linear_problem(design), FitControl()
+    optimum, solution = _optimise_together(
+        problem, _reduced(design, problem, y[None]), np.zeros((1, 0)), False, control
+    )
+    return LinearFit(design, problem, y, _estimates(optimum, solution), control, False, ())
+
+
+def linear_problem(design: Design) -> LinearProblem:
+    return LinearProblem(checks.conditioned(design, None if design.weights is None else np.sqrt(design.weights)))
+
+
+def _reduced(design: Design, problem: LinearProblem, responses: Floats) -> Responses:
+    return problem.responses(responses if design.offset is None else responses - design.offset)
+
+
+def _check_residual(design: Design, problem: LinearProblem, responses: Responses) -> None:
+    if not responses.scale[0] > 1e-14 * np.linalg.norm(responses.least_squares[0]) or problem.basis.p >= design.n:
+        raise DataError(
+            f"The {problem.basis.p:,} fixed effects explain all {design.n:,} values of the response exactly, "
+            "which leaves no variance to estimate. Remove a predictor that is computed from the response, or add rows."
+        )
+
+
+def _optimise_together(
+    problem: LinearProblem, responses: Responses, start: Floats, reml: bool, control: FitControl
+) -> tuple[Optimum, LinearSolution]:
+    """The Newton method on its own, for what MixedLM cannot hold: batches, ar1() and cs()."""
+
+    def objective(params: Floats, members: Ints) -> Any:
+        return LinearSolution(problem, responses[members], params, reml).evaluation()
+
+    optimum = minimise(objective, problem.space, start, control, problem.basis.covariances.restarts)
+    return optimum, LinearSolution(problem, responses, optimum.params, reml)
+
+
+def _estimates(optimum: Optimum, solution: LinearSolution) -> Estimates:
+    basis, sigma = solution.basis, solution.sigma
+    roots = tuple(root * sigma[:, None, None] for root in basis.term_roots(optimum.params))
+    beta = solution.coefficients @ basis.to_coefficients.T
+    return Estimates(optimum.params, beta, roots, sigma, solution.criterion, optimum.converged)

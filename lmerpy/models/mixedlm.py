@@ -1,0 +1,114 @@
+"""statsmodels' MixedLM on lmerpy's likelihood. `MixedLM.fit` runs the optimisation of a linear fit.
+
+MixedLM's own likelihood loops over groups, takes no weights and cannot hold correlated crossed
+terms, so the subclass supplies `loglike`, `score` and `hessian` from the blocked Cholesky factor.
+Unstructured terms are the diagonal blocks of `cov_re`, and all other variances are `vcomp`.
+"""
+
+import threading
+import warnings
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from statsmodels.base.model import LikelihoodModel
+from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
+
+from lmerpy.arrays import Floats, Ints
+from lmerpy.numerics.charts import lower_triangle, packed_places
+from lmerpy.numerics.linear import LinearProblem, LinearSolution, Responses
+from lmerpy.numerics.newton import Control, Evaluation, Optimum, minimise
+from lmerpy.numerics.structures import Unstructured
+
+_METHOD = "certified_newton"
+_FILTERS_IN_USE = threading.Lock()  # warning filters belong to the whole process
+
+
+class _WithCertifiedNewton(LikelihoodModel):
+    """Offers statsmodels one more optimiser. `MixedLM.fit` passes no such option on, so it is added here."""
+
+    def fit(self, **options: Any) -> Any:
+        return super().fit(extra_fit_funcs={_METHOD: self._optimise}, warn_convergence=False, **options)
+
+
+class BlockedMixedLM(MixedLM, _WithCertifiedNewton):
+    def __init__(self, problem: LinearProblem, responses: Responses, control: Control) -> None:
+        # MixedLM.__init__ would split the rows by group; the likelihood needs only cross-products.
+        self.problem, self.responses, self.control = problem, responses, control
+        self.nobs = self.n_totobs = problem.basis.n
+        self.endog = np.empty((self.nobs, 0))
+        self.exog = problem.fixed_gram if problem.basis.p else np.zeros((1, 1))  # read only for its rank
+        self.data, self.k_constant, self.use_sqrt, self.k_fe = None, 0, False, problem.basis.p
+        blocks = problem.basis.covariances.blocks
+        self.k_re = sum(block.structure.width for block in blocks if isinstance(block.structure, Unstructured))
+        self.k_re2, self.k_vc, row = self.k_re * (self.k_re + 1) // 2, 0, 0
+        places = []
+        for structure in (block.structure for block in blocks):
+            if isinstance(structure, Unstructured):
+                places.append(packed_places(self.k_re)[row:, row:][lower_triangle(structure.width)])
+                row += structure.width
+            else:
+                places.append(self.k_re2 + self.k_vc + np.arange(structure.size))
+                self.k_vc += structure.size
+        self.places: Ints = np.concatenate(places)  # of lmerpy's parameters among statsmodels'
+        self._latest: LinearSolution | None = None
+
+    def packed(self, params: Floats) -> Floats:
+        packed = np.zeros(self.k_re2 + self.k_vc)
+        packed[self.places] = params
+        return packed
+
+    def solution(self, packed: Floats) -> LinearSolution:
+        params = packed[None, self.places]
+        if self._latest is None or (params != self._latest.params).any():
+            self._latest = None  # free one factor before making the next
+            self._latest = LinearSolution(self.problem, self.responses, params, self.reml)
+        return self._latest
+
+    def loglike(self, params: Floats, profile_fe: bool = True) -> float:
+        return -self.solution(params).value[0] / 2
+
+    def score(self, params: Floats, profile_fe: bool = True) -> Floats:
+        return self.packed(-self.solution(params).gradient[0] / 2)
+
+    def hessian(self, params: Floats | MixedLMParams) -> Any:
+        """Minus the average information. For the estimates, it also covers the fixed effects, as in MixedLM."""
+        if not isinstance(params, MixedLMParams):
+            self.information_matrix = np.zeros((len(params), len(params)))
+            self.information_matrix[self.places[:, None], self.places] = self.solution(params).information[0] / 2
+            return -self.information_matrix
+        information = np.eye(self.k_fe + len(self.information_matrix))  # MixedLM inverts it, structural zeros and all
+        information[self.k_fe :, self.k_fe :] += self.information_matrix
+        return -information, False
+
+    def _at(self, cov_re: Floats, vcomp: Floats) -> LinearSolution:
+        return self.solution(np.concatenate([cov_re[lower_triangle(self.k_re)], vcomp]))
+
+    def get_fe_params(self, cov_re: Floats, vcomp: Floats, tol: float = 1e-10) -> tuple[Floats, bool]:
+        return self._at(cov_re, vcomp).coefficients[0], False
+
+    def get_scale(self, fe_params: Floats, cov_re: Floats, vcomp: Floats) -> float:
+        return self._at(cov_re, vcomp).sigma[0] ** 2
+
+    def _optimise(self, loss: Any, score: Any, start: Floats, *_: Any, hess: Any, **__: Any) -> tuple[Floats, Any]:
+        """statsmodels' protocol for an optimiser. Its functions give minus the log-likelihood per row."""
+
+        def deviance(params: Floats, members: Ints) -> Evaluation:
+            at, places, factor = self.packed(params[0]), self.places, 2 * self.nobs
+            value, gradient, information = loss(at), score(at)[places], hess(at)[places[:, None], places]
+            return Evaluation(factor * np.array([value]), factor * gradient[None], factor * information[None])
+
+        restarts = self.problem.basis.covariances.restarts
+        self.optimum = minimise(deviance, self.problem.space, start[None, self.places], self.control, restarts)
+        found = self.packed(self.optimum.params[0])
+        self.solution(found)
+        # What MixedLM says from here on depends on units; users hear lmerpy's own verdict.
+        self._quiet.enter_context(_FILTERS_IN_USE)
+        self._quiet.enter_context(warnings.catch_warnings(action="ignore", category=ConvergenceWarning))
+        return found, {"converged": bool(self.optimum.converged[0]), "iterations": self.optimum.steps}
+
+    def optimised(self, start: Floats, reml: bool) -> tuple[Optimum, LinearSolution]:
+        with ExitStack() as self._quiet:
+            results = self.fit(start_params=self.packed(start[0]), reml=reml, method=_METHOD)
+        return self.optimum, self._at(results.params_object.cov_re, results.params_object.vcomp)

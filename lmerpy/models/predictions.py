@@ -1,0 +1,138 @@
+"""Fitted values, residuals, predictions and simulations."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmerpy import limits
+from lmerpy.arrays import Bools, Floats, Ints, Seed
+from lmerpy.design.replay import Matrices, fitted_matrices, new_matrices, new_weights
+from lmerpy.design.selection import selected_effects
+from lmerpy.errors import ArgumentError, LimitError, choose, flag, whole_number
+from lmerpy.models.fit import Fit, LikelihoodFit, method
+from lmerpy.numerics import kernels
+
+
+def generator(seed: Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise ArgumentError(f"seed must be a whole number of 0 or more, or a NumPy Generator, not {seed!r}.") from None
+
+
+def matrices_for(fit: LikelihoodFit, newdata: Any, terms: Any, allow_new_levels: bool, offset: Any) -> Matrices:
+    if newdata is not None:
+        return new_matrices(fit.design, newdata, list(terms), flag("allow_new_levels", allow_new_levels), offset)
+    if offset is not None:
+        raise ArgumentError("offset= belongs to newdata. Without newdata, the fitted offset is used.")
+    return fitted_matrices(fit.design, list(terms))
+
+
+def _add(eta: Floats, codes: Ints, columns: Floats, effects: Floats) -> None:
+    kernels.add_effects(codes, np.array(columns, order="C"), np.ascontiguousarray(effects), eta)
+
+
+def linear_predictor(fit: LikelihoodFit, rows: Matrices, selected: Mapping[int, Bools], fixed: bool = True) -> Floats:
+    """(n,): the fixed part with its offset, plus the conditional modes of the `selected` effects."""
+    beta = np.zeros(len(rows.columns))
+    beta[fit.basis.kept] = fit.beta
+    eta = beta @ rows.columns + rows.offset if fixed else np.zeros(rows.columns.shape[1])
+    for place, columns in selected.items():
+        modes, codes = fit.effects[place] * columns[:, None], rows.codes[fit.design.terms[place].grouping.name]
+        with_new_groups = np.pad(modes, ((0, 0), (0, max(codes.max(initial=0) + 1 - modes.shape[1], 0))))
+        _add(eta[None], codes, rows.effects[place], with_new_groups[None])
+    return eta
+
+
+def fitted_predictor(fit: LikelihoodFit) -> Floats:
+    everything = selected_effects(fit.design, None)
+    return linear_predictor(fit, fitted_matrices(fit.design, list(everything)), everything)
+
+
+def fitted_mean(fit: LikelihoodFit) -> Floats:
+    return fit.mean(fitted_predictor(fit))
+
+
+def by_row(fit: Fit, values: Floats) -> pd.Series:
+    """Values (n,) with the data's index."""
+    rows = fitted_matrices(fit.design, [])
+    return pd.Series(rows.padded(values), rows.index)
+
+
+@method
+def fitted(fit: LikelihoodFit) -> pd.Series:
+    """The fitted means, conditional on the random effects, with the data's index."""
+    return by_row(fit, fitted_mean(fit))
+
+
+@method
+def residuals(fit: LikelihoodFit, type: str | None = None, scaled: bool = False) -> pd.Series:
+    """Residuals of `type` "response", "pearson", "deviance" or "working"; `scaled` divides by sigma.
+
+    As in lme4, the default is "response" for a linear model and "deviance" otherwise.
+    """
+    kind = None if type is None else choose("type", type, ["response", "pearson", "deviance", "working"])
+    return by_row(fit, fit.residuals_of(fitted_mean(fit), kind) / (fit.estimates.sigma[0] if scaled else 1))
+
+
+class Simulator:
+    """Draws responses for some rows. Effects are new for new groups and for terms not in `kept`."""
+
+    def __init__(self, fit: LikelihoodFit, rows: Matrices, kept: Mapping[int, Bools], weights: Floats) -> None:
+        if not all(columns.all() for columns in kept.values()):
+            raise ArgumentError("A simulation keeps or redraws whole terms. Give re_form terms as the model has them.")
+        self.fit, self.rows, self.kept, self.weights = fit, rows, kept, weights
+        self.known = linear_predictor(fit, rows, kept)
+
+    @classmethod
+    def of_fitted_rows(cls, fit: LikelihoodFit, re_form: object = "~0") -> "Simulator":
+        rows = fitted_matrices(fit.design, range(len(fit.design.terms)))
+        return cls(fit, rows, selected_effects(fit.design, re_form), fit.prior_weights)
+
+    def __call__(self, count: int, rng: np.random.Generator) -> Floats:
+        """(count, n)."""
+        eta = np.tile(self.known, (count, 1))
+        for place, (term, root) in enumerate(zip(self.fit.design.terms, self.fit.estimates.roots, strict=True)):
+            codes, first_new = self.rows.codes[term.grouping.name], term.grouping.size * (place in self.kept)
+            if (groups := codes.max(initial=-1) + 1) > first_new:
+                effects = root[0] @ rng.standard_normal((count, len(term.columns), groups))
+                effects[..., :first_new] = 0
+                _add(eta, codes, self.rows.effects[place], effects)
+        return self.fit.draw(self.fit.mean(eta), self.weights, rng)
+
+
+@method
+def simulate(
+    fit: LikelihoodFit,
+    nsim: int = 1,
+    seed: Seed = None,
+    re_form: object = "~0",
+    *,
+    use_u: bool = False,
+    newdata: Any = None,
+    allow_new_levels: bool = False,
+    weights: Any = None,
+    offset: Any = None,
+) -> pd.DataFrame:
+    """New responses from the fitted model, one column for each draw; `refit` takes such a column.
+
+    By default all random effects are drawn anew. Terms in `re_form` (None or `use_u`: all) keep their
+    conditional modes. With `newdata`, weights or an offset that were arrays must be given again.
+
+    >>> simulate(lmer("Yield ~ (1 | Batch)", load_dataset("Dyestuff")), nsim=3, seed=1).shape
+    (30, 3)
+    """
+    nsim, design = whole_number("nsim", nsim), fit.design
+    kept = selected_effects(design, None if flag("use_u", use_u) else re_form)
+    rows = matrices_for(fit, newdata, range(len(design.terms)), allow_new_levels or not kept, offset)
+    if nsim * len(rows.index) > limits.MATRIX_CELLS:
+        raise LimitError(
+            f"{nsim:,} draws of {len(rows.index):,} rows exceed {limits.MATRIX_CELLS:,} values. Draw fewer."
+        )
+    if newdata is None and weights is not None:
+        raise ArgumentError("weights= belongs to newdata. Without newdata, the fitted weights are used.")
+    precisions = fit.prior_weights if newdata is None else new_weights(design, newdata, weights)[rows.complete]
+    draws = rows.padded(Simulator(fit, rows, kept, precisions)(nsim, generator(seed)))
+    return pd.DataFrame(draws.T, rows.index, [f"sim_{count + 1}" for count in range(nsim)], copy=False)

@@ -1,0 +1,91 @@
+"""The same model again, with another formula, other arguments or another response."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmerpy.design.build import build_design
+from lmerpy.design.design import Design, Options
+from lmerpy.design.rows import check_finite, refuse_rows
+from lmerpy.design.table import Table
+from lmerpy.design.values import Matrix, Value, is_missing
+from lmerpy.errors import ArgumentError, callers_name_for, suggestion
+from lmerpy.formula.model import updated
+from lmerpy.models import checks
+from lmerpy.models.fit import LikelihoodFit, method
+
+
+@method
+def update(fit: LikelihoodFit, formula: str | None = None, data: Any = None, **changes: Any) -> LikelihoodFit:
+    """Fit again with a changed formula, in which '.' is the old side, other data or other arguments.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> update(fit, ". ~ . - Days", REML=False).formula
+    'Reaction ~ (Days | Subject)'
+    """
+    design, option_names = fit.design, [field.name for field in fields(Options)]
+    for name in changes.keys() - {*option_names, *fit.arguments}:
+        raise ArgumentError(
+            f"{fit.fitter}() has no argument {name!r}. {suggestion(name, [*option_names, *fit.arguments])}"
+        )
+    for name in ("weights", "offset", "subset"):
+        if data is not None and name not in changes and not isinstance(getattr(design.options, name), str | None):
+            raise ArgumentError(f"{name} was given as an array for the old data. Pass {name}= again, or {name}=None.")
+    options = replace(design.options, **{name: changes.pop(name) for name in option_names if name in changes})
+    table = design.table if data is None else Table(data, callers_name_for(data))
+    source = fit.formula if formula is None else updated(fit.formula, formula)
+    return checks.announced(fit.fit_design(build_design(source, table, options, inherited=design), **changes))
+
+
+def on_same_rows(fit: LikelihoodFit, formula: str) -> Design:
+    """The design of another right-hand side for the fit's own rows and response."""
+    used = np.zeros(len(fit.design.table), dtype=bool)
+    used[fit.design.positions] = True
+    design = build_design(formula, fit.design.table, replace(fit.design.options, subset=used), inherited=fit.design)
+    return replace(design, response=fit.response_value)
+
+
+@method
+def refit(fit: LikelihoodFit, newresp: Any = None) -> LikelihoodFit:
+    """Fit the same design to a new response: one value for each row used, or for each row of the data.
+
+    >>> fit = lmer("Yield ~ (1 | Batch)", load_dataset("Dyestuff"))
+    >>> round(sigma(refit(fit, 2 * getME(fit, "y"))) / sigma(fit), 6)
+    2.0
+    """
+    response = fit.response_value if newresp is None else response_on_rows(fit.design, newresp, "newresp")
+    return checks.announced(fit.fit_design(replace(fit.design, response=response)))
+
+
+def response_on_rows(design: Design, given: Any, name: str) -> Value:
+    """A response for the design's n rows, from values for those rows or for all of the data's."""
+    table, rows = design.table, design.rows.used
+    if np.ndim(given) == 0:
+        raise ArgumentError(f"{name} must hold a value for each row. For another column, use update(fit, 'z ~ .').")
+    if len(given) != len(table):
+        shown = np.union1d(design.positions, design.rows.incomplete)
+        is_padded = design.options.na_action == "exclude" and len(given) == len(shown)
+        table = table.blank(shown if is_padded else design.positions)
+        rows = np.searchsorted(shown, design.positions) if is_padded else slice(None)
+    value: Value
+    if np.ndim(given) == 2 and np.shape(given)[1] > 1:
+        value = Matrix.numbered(table.per_row_matrix(given, name))
+    else:
+        value = table.per_row(given if isinstance(given, pd.Series | pd.DataFrame) else np.ravel(given), name)
+    used = np.zeros(len(table), dtype=bool)
+    used[rows] = True
+    refuse_rows(table, is_missing(value) & used, f"{name} is missing", "Fit the model to the complete rows instead.")
+    check_finite(table, name, value, used)
+    return value[rows]
+
+
+def by_maximum_likelihood(fit: LikelihoodFit) -> LikelihoodFit:
+    return fit.fit_design(replace(fit.design, response=fit.response_value), REML=False) if fit.reml else fit
+
+
+@method
+def refitML(fit: LikelihoodFit) -> LikelihoodFit:
+    """The same model fitted by maximum likelihood."""
+    return checks.announced(by_maximum_likelihood(fit)) if fit.reml else fit

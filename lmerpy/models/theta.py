@@ -1,0 +1,49 @@
+"""lme4's theta: each term's lower Cholesky factor of its relative covariance, packed by column."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lmerpy.arrays import Floats, Ints
+from lmerpy.errors import ArgumentError
+from lmerpy.numerics.structures import Structure
+
+
+def entries(structure: Structure) -> tuple[Ints, Ints]:
+    """The rows and columns of the factor that theta holds."""
+    if structure.kind == "diag":
+        return np.arange(structure.width), np.arange(structure.width)
+    columns, rows = np.triu_indices(structure.width)
+    return rows, columns
+
+
+def lower_factor(root: Floats) -> Floats:
+    """The lower triangular L with LL' = root root' and no negative diagonal, also when singular."""
+    factor, rest = np.zeros_like(root), root.copy()
+    for column, row in enumerate(rest):
+        length = np.linalg.norm(row)
+        if length > 1e-12 * np.linalg.norm(root[column]):
+            axis = row / length
+            factor[column:, column] = rest[column:] @ axis
+            rest -= np.outer(factor[:, column], axis)
+    return factor
+
+
+def params_from_start(problem: Any, start: Any) -> Floats:
+    """The optimiser's covariance parameters (1, P) for a user's theta, moved clear of the boundary."""
+    basis, covariances = problem.basis, problem.basis.covariances
+    places = [entries(block.structure) for block in covariances.blocks]
+    count = sum(len(rows) for rows, _ in places)
+    try:
+        theta = np.asarray(start.get("theta") if isinstance(start, Mapping) else start, dtype=np.float64).ravel()
+    except (TypeError, ValueError):
+        theta = np.zeros(0)
+    if len(theta) != count or not np.isfinite(theta).all():
+        raise ArgumentError(f"start must hold the {count} finite values of theta, as getME(fit, 'theta') gives them.")
+    matrices = []
+    for block, (rows, columns) in zip(covariances.blocks, places, strict=True):
+        factor = np.zeros((1, block.structure.width, block.structure.width))
+        factor[0, rows, columns], theta = theta[: len(rows)], theta[len(rows) :]
+        matrices.append(factor @ factor.mT)
+    return covariances.inside(covariances.matrices(basis.params_from(matrices)), problem.resolutions)

@@ -1,0 +1,140 @@
+"""The variances and correlations of the random effects, under lme4's names."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from lmerpy import text
+from lmerpy.arrays import Floats
+from lmerpy.design.design import RandomTerm
+from lmerpy.models.effects import ByName
+from lmerpy.models.fit import Estimates, LikelihoodFit, method
+
+
+def sds_and_correlations(covariance: Floats) -> tuple[Floats, Floats]:
+    """(..., k) and (..., k, k). A correlation with an effect that has no variance is NaN."""
+    sds = np.sqrt(np.einsum("...ii->...i", covariance))
+    products = sds[..., None] * sds[..., None, :]
+    return sds, np.clip(covariance / np.where(products > 0, products, np.nan), -1, 1)
+
+
+class VarianceComponents(ByName):
+    """Each term's covariance matrix by name, and the residual SD `sigma` (None if there is none)."""
+
+    def __init__(self, terms: Sequence[RandomTerm], covariances: Sequence[Floats], sigma: float | None) -> None:
+        super().__init__(
+            {t.name: pd.DataFrame(each, t.names, t.names) for t, each in zip(terms, covariances, strict=True)}
+        )
+        self.sigma = sigma
+        self._bars = {term.name: term.bar for term in terms}
+
+    def sd(self, name: str) -> pd.Series:
+        return pd.Series(sds_and_correlations(self[name].to_numpy())[0], self[name].index)
+
+    def corr(self, name: str) -> pd.DataFrame:
+        return pd.DataFrame(sds_and_correlations(self[name].to_numpy())[1], self[name].index, self[name].index)
+
+    def to_frame(self) -> pd.DataFrame:
+        """R's rows: `grp`, `var1`, `var2`, `vcov` (variance or covariance) and `sdcor` (SD or correlation)."""
+        rows: list[tuple[object, ...]] = []
+        for group, frame in self._frames.items():
+            covariance, names = frame.to_numpy(), frame.index
+            sds, correlations = sds_and_correlations(covariance)
+            rows += [(group, name, None, covariance[i, i], sds[i]) for i, name in enumerate(names)]
+            pairs = itertools.combinations(range(len(names)), 2)
+            rows += [(group, names[i], names[j], covariance[i, j], correlations[i, j]) for i, j in pairs]
+        if self.sigma is not None:
+            rows.append(("Residual", None, None, self.sigma**2, self.sigma))
+        return pd.DataFrame(rows, columns=["grp", "var1", "var2", "vcov", "sdcor"], dtype=object).astype(
+            {"vcov": float, "sdcor": float}
+        )
+
+    def format(self, digits: int = 5, variances: bool = False) -> str:
+        """lme4's table. As there, a structured term shows each of its parameters once."""
+        rows: list[tuple[str, str, float, str]] = []
+        decimals = max(2, digits - 2)
+        for group, frame in self._frames.items():
+            bar = self._bars[group]
+            sds, correlations = sds_and_correlations(frame.to_numpy())
+            for i, name in enumerate(frame.index[: 1 if bar.homogeneous else None]):
+                if bar.structure == "us":
+                    shown = " ".join(f"{r:{decimals + 3}.{decimals}f}" for r in correlations[i, :i])
+                else:
+                    has_rho = i == 0 and bar.structure != "diag" and len(sds) > 1
+                    shown = (
+                        f"{_rho(correlations, bar.structure):{decimals + 3}.{decimals}f} ({bar.structure})"
+                        if has_rho
+                        else ""
+                    )
+                rows.append(("" if i else group, name, sds[i], shown.replace("nan", "NaN")))
+        if self.sigma is not None:
+            rows.append(("Residual", "", self.sigma, ""))
+        groups, names, deviations, shown_correlations = zip(*rows, strict=True)
+        columns = {"Groups": groups, "Name": names, "Variance": text.numbers(np.square(deviations), digits)}
+        columns["Std.Dev."] = text.numbers(deviations, digits)
+        if not variances:
+            del columns["Variance"]
+        for name in columns.keys() - {"Groups", "Name"}:
+            columns[name] = [cell.rjust(max(map(len, columns[name]))) for cell in columns[name]]
+        if any(shown_correlations):
+            trim = all(cell[:1] in ("", " ") for cell in shown_correlations)
+            columns["Corr"] = [cell[trim:] for cell in shown_correlations]
+        return text.grid([""] * len(rows), columns.items(), left=list(columns))
+
+    def __repr__(self) -> str:
+        return self.format()
+
+
+def _rho(correlations: Floats, structure: str) -> Floats:
+    """The one correlation of a cs() or ar1() term, from whichever entries (..., k, k) are defined."""
+    lags = np.arange(correlations.shape[-1]) - np.arange(correlations.shape[-1])[:, None]
+    return np.fmax.reduce(correlations[..., lags == 1 if structure == "ar1" else lags > 0], axis=-1)
+
+
+@method
+def VarCorr(fit: LikelihoodFit) -> VarianceComponents:
+    """The covariance matrices of the random effects, and the residual SD.
+
+    >>> VarCorr(lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy")))
+     Groups   Name        Std.Dev. Corr
+     Subject  (Intercept) 24.7405
+              Days         5.9221  0.066
+     Residual             25.5918
+    """
+    covariances = [each[0] for each in fit.estimates.covariances]
+    return VarianceComponents(fit.design.terms, covariances, float(fit.estimates.sigma[0]) if fit.has_sigma else None)
+
+
+def term_parameters(term: RandomTerm) -> dict[str, tuple[int, int]]:
+    """A term's free SDs (i, i) and correlations (i, j), under the names that `confint` gives them."""
+    group, names, bar = term.grouping.name, term.names, term.bar
+    if bar.homogeneous and len(names) > 1:
+        found = {f"sd_*|{group}": (0, 0)}
+    else:
+        found = {f"sd_{name}|{group}": (i, i) for i, name in enumerate(names)}
+    if bar.structure == "us":
+        found |= {f"cor_{names[j]}.{names[i]}|{group}": (i, j) for i, j in itertools.combinations(range(len(names)), 2)}
+    elif bar.structure != "diag" and len(names) > 1:
+        found[f"cor_rho|{group}"] = (0, 1)
+    return found
+
+
+def all_parameters(fit: LikelihoodFit, estimates: Estimates) -> tuple[list[str], Floats]:
+    """The names and values (B, parameters) of the SDs, correlations, sigma and coefficients."""
+    names, values = [], []
+    for term, covariance in zip(fit.design.terms, estimates.covariances, strict=True):
+        sds, correlations = sds_and_correlations(covariance)
+        for name, (i, j) in term_parameters(term).items():
+            names.append(name if name not in names else name.removesuffix(term.grouping.name) + term.name)
+            if i == j:
+                values.append(sds[:, i])
+            else:
+                values.append(
+                    correlations[:, i, j] if term.bar.structure == "us" else _rho(correlations, term.bar.structure)
+                )
+    if fit.has_sigma:
+        names.append("sigma")
+        values.append(estimates.sigma)
+    return [*names, *fit.names], np.column_stack([*values, estimates.beta])

@@ -1,0 +1,1 @@
+"""Arrays only: the blocked Cholesky factor, likelihoods, their gradients and the optimiser."""

@@ -1,0 +1,136 @@
+"""All covariance parameters of a model, and the one matrix for each grouping factor that they make."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lmerpy.arrays import Bools, Floats
+from lmerpy.numerics.charts import Region
+from lmerpy.numerics.newton import Optimum
+from lmerpy.numerics.pattern import Pattern
+from lmerpy.numerics.structures import Structure
+
+_SINGULAR_SD = 1e-4  # lme4's threshold, here free of units
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """A term's place. Terms on one factor are the diagonal blocks of that factor's matrix."""
+
+    structure: Structure
+    factor: int
+    rows: slice
+    params: slice
+
+
+class Covariances:
+    def __init__(self, structures: Sequence[Structure], factors: Sequence[int]) -> None:
+        self.widths = [0] * len(set(factors))
+        self.size, self.blocks = 0, []
+        for structure, factor in zip(structures, factors, strict=True):
+            rows = slice(self.widths[factor], self.widths[factor] + structure.width)
+            params = slice(self.size, self.size + structure.size)
+            self.blocks.append(Block(structure, factor, rows, params))
+            self.widths[factor], self.size = rows.stop, params.stop
+        self.is_linear = all(structure.is_linear for structure in structures)
+        self._constant_directions: list[Floats] | None = None
+
+    def regions(self, resolutions: Sequence[float]) -> list[Region]:
+        return [region for block in self.blocks for region in block.structure.regions(resolutions[block.factor])]
+
+    def matrices(self, params: Floats) -> list[Floats]:
+        """(B, k, k) for each factor."""
+        matrices = [np.zeros((len(params), width, width)) for width in self.widths]
+        for block in self.blocks:
+            matrices[block.factor][:, block.rows, block.rows] = block.structure.matrix(params[:, block.params])
+        return matrices
+
+    def directions(self, params: Floats) -> list[Floats]:
+        """(B or 1, P, k, k) for each factor: the derivatives of its matrix."""
+        if self._constant_directions is not None:
+            return self._constant_directions
+        batch = 1 if self.is_linear else len(params)
+        directions = [np.zeros((batch, self.size, width, width)) for width in self.widths]
+        for block in self.blocks:
+            own = block.structure.directions(params[:, block.params])
+            directions[block.factor][:, block.params, block.rows, block.rows] = own
+        if self.is_linear:
+            self._constant_directions = directions
+        return directions
+
+    def chain(self, params: Floats, gradients: Sequence[Floats]) -> Floats:
+        """Gradients in each factor's matrix to the gradient (B, P) in the parameters."""
+        total = np.zeros((len(params), self.size))
+        for direction, gradient in zip(self.directions(params), gradients, strict=True):
+            total += np.einsum("baij,bij->ba", direction, gradient)
+        return total
+
+    def along_directions(self, params: Floats, pattern: Pattern, vectors: Floats) -> Floats:
+        """Each derivative of the covariance of all q effects, times vectors (B, q): (B, P, q)."""
+        directions, out = self.directions(params), np.empty((len(vectors), self.size, pattern.q))
+        for piece in pattern.pieces:
+            stacked = directions[piece.factor].reshape(-1, self.size * piece.width, piece.width)
+            piece.of(out)[:] = (stacked @ piece.of(vectors)).reshape(len(out), self.size, piece.width, -1)
+        return out
+
+    def nearest(self, matrices: Sequence[Floats]) -> Floats:
+        parts = [each.structure.nearest(matrices[each.factor][:, each.rows, each.rows]) for each in self.blocks]
+        return np.hstack(parts) if parts else np.zeros((1, 0))
+
+    def neutral(self) -> Floats:
+        """(1, P): every factor adds as much variance as the residual does."""
+        return self.nearest([np.eye(width)[None] / width for width in self.widths])
+
+    def restarts(self, params: Floats, converged: Bools) -> Iterator[tuple[Bools, Floats]]:
+        """Which optima to doubt, and where else to start them. `params` may have further columns."""
+        if not converged.all():
+            other = params.copy()
+            other[:, : self.size] = self.neutral()
+            yield ~converged, other
+        for block in self.blocks:
+            if not block.structure.is_linear:
+                # A zero SD hides the correlation from the gradient, and its sign makes two basins.
+                for correlation in (0.8 * block.structure.lowest_correlation, 0.8):  # type: ignore[attr-defined]
+                    other = params.copy()
+                    scales = other[:, block.params][:, :-1]
+                    at_boundary = (scales == 0).any(axis=1)
+                    scales[:] = np.maximum(scales, 0.2)
+                    other[:, block.params.stop - 1] = correlation
+                    yield at_boundary, other
+
+    def singular(self, params: Floats) -> list[Bools]:
+        """For each term, whether (B,) some combination of its effects has no variance."""
+        matrices = [block.structure.matrix(params[:, block.params]) for block in self.blocks]
+        return [np.linalg.eigvalsh(matrix)[:, 0] < _SINGULAR_SD**2 for matrix in matrices]
+
+    def flat(self, optimum: Optimum, resolutions: Sequence[float]) -> tuple[bool, ...]:
+        """For each term of one fit, whether it lies along a direction with neither slope nor information."""
+        params, own = optimum.params[0], slice(self.size)
+        scales = np.empty(self.size)
+        for block in self.blocks:
+            scales[block.params] = np.abs(params[block.params]).max() + resolutions[block.factor] ** 2
+        slopes = optimum.last.gradient[0, own] * scales
+        form = optimum.last.information[0, own, own] * scales * scales[:, None] + slopes * slopes[:, None]
+        strengths, axes = np.linalg.eigh(np.where(np.isfinite(form), form, 0))
+        involved = np.sum(axes[:, strengths < 1e-9] ** 2, axis=1) > 1e-4
+        return tuple(
+            bool(involved[block.params].any() and (block.structure.is_linear or params[block.params].all()))
+            for block in self.blocks
+        )
+
+    def inside(self, matrices: Sequence[Floats], resolutions: Sequence[float]) -> Floats:
+        """Parameters near `matrices` and clear of the boundary, to start from."""
+        lifted = []
+        for matrix, resolution in zip(matrices, resolutions, strict=True):
+            variances, axes = np.linalg.eigh(matrix)
+            lifted.append((axes * np.maximum(variances, 0.05 * resolution**2)[:, None]) @ axes.mT)
+        return self.nearest(lifted)
+
+
+def outer_sums(pattern: Pattern, left: Floats, right: Floats) -> list[Floats]:
+    """For each factor, the sum (B, k, k) over its groups and over c of left right', both (B, c, q)."""
+    sums = [np.zeros((len(left), len(slots), len(slots))) for slots in pattern.slots]
+    for piece in pattern.pieces:
+        sums[piece.factor] += (piece.of(left) @ piece.of(right).mT).sum(axis=1)
+    return sums

@@ -1,0 +1,134 @@
+"""Covariance structures: how a term's parameters (B, size) make its matrix (B, k, k)."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from lmerpy.arrays import Floats
+from lmerpy.numerics.charts import Cone, HalfLine, Interval, Region, lower_triangle, packed_places
+
+
+@dataclass(frozen=True)
+class Structure:
+    kind: str  # us, diag, cs or ar1
+    width: int
+    homogeneous: bool = False
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the matrix is a linear function of the parameters."""
+        return True
+
+    @property
+    def size(self) -> int:
+        return sum(region.size for region in self.regions(1.0))
+
+    def regions(self, resolution: float) -> list[Region]:
+        """Where the parameters may lie, given the smallest SD that the data resolve."""
+        raise NotImplementedError
+
+    def matrix(self, params: Floats) -> Floats:
+        raise NotImplementedError
+
+    def directions(self, params: Floats) -> Floats:
+        """(B or 1, size, k, k): the derivatives of the matrix."""
+        raise NotImplementedError
+
+    def nearest(self, matrix: Floats) -> Floats:
+        """The parameters of `matrix` if it has this structure, else those of a similar one."""
+        raise NotImplementedError
+
+
+class Unstructured(Structure):
+    """Any covariance matrix. The parameters are its lower triangle, row by row."""
+
+    def regions(self, resolution: float) -> list[Region]:
+        return [Cone(self.width, resolution)]
+
+    def matrix(self, params: Floats) -> Floats:
+        return params[:, packed_places(self.width)]
+
+    def directions(self, params: Floats) -> Floats:
+        return self.matrix(np.eye(params.shape[1]))[None]
+
+    def nearest(self, matrix: Floats) -> Floats:
+        return matrix[:, *lower_triangle(self.width)]
+
+
+class Components(Structure):
+    """A variance for each of some orthogonal projections: diag(), and cs() with equal variances."""
+
+    @cached_property
+    def projections(self) -> Floats:
+        identity = np.eye(self.width)
+        if self.kind == "cs":
+            mean = np.full_like(identity, 1 / self.width)
+            return np.array([mean, identity - mean])
+        return identity[None] if self.homogeneous else identity[:, None] * identity[:, :, None]
+
+    def regions(self, resolution: float) -> list[Region]:
+        return [HalfLine(len(self.projections), resolution)]
+
+    def matrix(self, params: Floats) -> Floats:
+        return (params @ self.projections.reshape(params.shape[1], -1)).reshape(-1, self.width, self.width)
+
+    def directions(self, params: Floats) -> Floats:
+        return self.projections[None]
+
+    def nearest(self, matrix: Floats) -> Floats:
+        return np.maximum(np.einsum("bij,aij->ba", matrix, self.projections) / np.einsum("aii->a", self.projections), 0)
+
+
+class Correlated(Structure):
+    """ar1(), and cs() with unequal variances: one variance or k SDs, then a correlation."""
+
+    @property
+    def is_linear(self) -> bool:
+        return False
+
+    @cached_property
+    def lags(self) -> Floats:
+        """(k, k): the power of the correlation in each entry."""
+        lags = np.abs(np.arange(self.width) - np.arange(self.width)[:, None])
+        return (lags if self.kind == "ar1" else np.minimum(lags, 1)).astype(np.float64)
+
+    @property
+    def lowest_correlation(self) -> float:
+        return -1.0 if self.kind == "ar1" else -1 / (self.width - 1)
+
+    def regions(self, resolution: float) -> list[Region]:
+        scales = HalfLine(1, resolution) if self.homogeneous else HalfLine(self.width, resolution**0.5)
+        return [scales, Interval(self.lowest_correlation, 1.0)]
+
+    def _products(self, params: Floats) -> Floats:
+        return params[:, :1, None] if self.homogeneous else params[:, :-1, None] * params[:, None, :-1]
+
+    def matrix(self, params: Floats) -> Floats:
+        return self._products(params) * params[:, -1, None, None] ** self.lags
+
+    def directions(self, params: Floats) -> Floats:
+        rho = params[:, -1, None, None]
+        by_scale = (rho**self.lags)[:, None]
+        if not self.homogeneous:
+            one_row = np.eye(self.width)[:, :, None] * by_scale * params[:, None, None, :-1]
+            by_scale = one_row + one_row.mT
+        by_rho = self._products(params) * self.lags * rho ** np.maximum(self.lags - 1, 0)
+        return np.concatenate([by_scale, by_rho[:, None]], axis=1)
+
+    def nearest(self, matrix: Floats) -> Floats:
+        variances = np.maximum(np.einsum("bii->bi", matrix), 0)
+        sds, next_to = np.sqrt(variances), self.lags == 1
+        total = (sds[:, None] * sds[:, :, None])[:, next_to].sum(axis=1)
+        rho = np.clip(matrix[:, next_to].sum(axis=1) / np.where(total > 0, total, 1), self.lowest_correlation, 1)
+        return np.column_stack([variances.mean(axis=1) if self.homogeneous else sds, rho])
+
+
+@cache
+def structure_for(kind: str, width: int, homogeneous: bool = False) -> Structure:
+    if width == 1:
+        return Components("us", 1)
+    if kind == "us":
+        return Unstructured(kind, width)
+    is_sum = kind == "diag" or (kind == "cs" and homogeneous)
+    return (Components if is_sum else Correlated)(kind, width, homogeneous)

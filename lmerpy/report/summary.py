@@ -1,0 +1,167 @@
+"""`print(fit)` and `summary(fit)`, in lme4's layouts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import fdtrc
+
+from lmerpy import text
+from lmerpy.arrays import Floats
+from lmerpy.errors import counted
+from lmerpy.inference.coefficients import coefficient_table
+from lmerpy.models import checks
+from lmerpy.models.accessors import AIC, BIC, df_residual, logLik, ngrps, sigma, vcov
+from lmerpy.models.effects import coef
+from lmerpy.models.fit import LikelihoodFit, method, specialises
+from lmerpy.models.predictions import fitted_mean, residuals
+from lmerpy.models.variances import VarCorr, VarianceComponents, sds_and_correlations
+from lmerpy.report.abbreviations import abbreviations
+
+_MOST_CORRELATIONS = 12  # coefficients, beyond which their correlations are not printed
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Summary:
+    fit: LikelihoodFit
+    coefficients: pd.DataFrame
+    ddf: str
+    correlation: bool
+
+    @property
+    def varcor(self) -> VarianceComponents:
+        return VarCorr(self.fit)
+
+    @property
+    def sigma(self) -> float:
+        return sigma(self.fit)
+
+    @property
+    def vcov(self) -> pd.DataFrame:
+        return vcov(self.fit)
+
+    @property
+    def residuals(self) -> pd.Series:
+        """Scaled Pearson residuals."""
+        return residuals(self.fit, "pearson", scaled=True)
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.coefficients.copy()
+
+    def __repr__(self) -> str:
+        fit, coefficients = self.fit, self.coefficients
+        together = [name for name in ("Estimate", "Std. Error", "df") if name in coefficients]
+        table = text.starred_table(coefficients, 4, together) if fit.names else "(none)"
+        if fit.fitter == "lm":
+            middle = [_quartiles("Residuals:", self.residuals * self.sigma), f"Coefficients:\n{table}", _explained(fit)]
+        else:
+            middle = [_criteria(fit, 1), _quartiles("Scaled residuals:", self.residuals)]
+            middle += [_random_effects(fit, variances=True), f"Fixed effects:\n{table}"]
+            middle += [_correlations(fit)] * (self.correlation and len(fit.names) > 1)
+        return "\n\n".join(filter(None, [_heading(fit, self.ddf), *middle, "\n".join(notes(fit))]))
+
+
+@method
+def summary(fit: LikelihoodFit, ddf: str = "lme4", correlation: bool | None = None) -> Summary:
+    """The fit in lme4's layout. `.coefficients` is the table of fixed effects.
+
+    correlation: print the correlations of the fixed effects; by default, for up to 12 of them.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> summary(fit).coefficients["t value"].round(2).tolist()
+    [36.84, 6.77]
+    """
+    table, ddf = coefficient_table(fit, ddf)
+    return Summary(fit, table, ddf, len(fit.names) <= _MOST_CORRELATIONS if correlation is None else correlation)
+
+
+@specialises(coef)
+def _coefficients(fit: Summary) -> pd.DataFrame:
+    return fit.to_frame()
+
+
+def describe(fit: LikelihoodFit) -> str:
+    """What `print(fit)` shows."""
+    estimates = (
+        text.named_numbers(dict(zip(fit.names, text.numbers(fit.beta, 4), strict=True)), 2) if fit.names else "(none)"
+    )
+    parts = [_heading(fit), _criteria(fit, 4) if fit.fitter != "lm" else "", _random_effects(fit, variances=False)]
+    parts += ["Fixed Effects:" if fit.design.terms else "Coefficients:", estimates, *notes(fit)]
+    return "\n".join(filter(None, parts))
+
+
+def notes(fit: LikelihoodFit) -> list[str]:
+    rows = fit.design.rows
+    left_out = [
+        f"({counted(len(each), 'observation')} {reason})"
+        for each, reason in (
+            (rows.incomplete, "deleted due to missingness"),
+            (rows.weightless, "with zero weight left out"),
+        )
+        if len(each)
+    ]
+    return [*left_out, *(note for note, _ in checks.findings(fit))]
+
+
+def _heading(fit: LikelihoodFit, ddf: str = "lme4") -> str:
+    design, options = fit.design, fit.design.options
+    tests = f". t-tests use {ddf}'s method" if ddf in ("Satterthwaite", "Kenward-Roger") else ""
+    lines = [
+        fit.title.replace("\n", tests + "\n", 1) if "\n" in fit.title else fit.title + tests,
+        f"Formula: {fit.formula}",
+    ]
+    lines += [f"   Data: {design.table.name}"] * bool(design.table.name)
+    for label, given in (("Weights", options.weights), (" Offset", options.offset), (" Subset", options.subset)):
+        lines += [f"{label}: {given if isinstance(given, str) else '(array)'}"] * (given is not None)
+    return "\n".join(lines)
+
+
+def _criteria(fit: LikelihoodFit, decimals: int) -> str:
+    likelihood = logLik(fit)
+    if fit.reml:
+        return f"REML criterion at convergence: {-2 * likelihood:.{min(decimals, 3)}f}"
+    values = {"AIC": AIC(fit), "BIC": BIC(fit), "logLik": likelihood, "-2*log(L)": -2 * likelihood}
+    shown = {name: f"{value:.{decimals}f}" for name, value in values.items()}
+    return text.named_numbers(shown | {"df.resid": str(df_residual(fit))})
+
+
+def _quartiles(title: str, values: pd.Series) -> str:
+    quartiles = np.nanquantile(values, [0, 0.25, 0.5, 0.75, 1])
+    decimals = max(0, round(5 - np.log10(np.abs(quartiles).max() or 1)))  # R's zapsmall
+    shown = text.numbers(np.round(quartiles, decimals), 4)
+    return f"{title}\n{text.named_numbers(dict(zip(['Min', '1Q', 'Median', '3Q', 'Max'], shown, strict=True)))}"
+
+
+def _random_effects(fit: LikelihoodFit, variances: bool) -> str:
+    if not fit.design.terms:
+        return ""
+    groups = "; ".join(f"{name}, {count}" for name, count in ngrps(fit).items())
+    return f"Random effects:\n{VarCorr(fit).format(4, variances)}\nNumber of obs: {fit.design.n}, groups:  {groups}"
+
+
+def _correlations(fit: LikelihoodFit) -> str:
+    correlations = np.round(sds_and_correlations(fit.beta_root @ fit.beta_root.T)[1], 3) + 0.0
+    count = len(fit.names)
+    columns = [
+        (name, [f"{correlations[i, j]:6.3f}" if i > j else "" for i in range(1, count)])
+        for j, name in enumerate(abbreviations(fit.names, 6)[:-1])
+    ]
+    table = text.grid(abbreviations(fit.names, 11)[1:], columns, left=[name for name, _ in columns])
+    return f"Correlation of Fixed Effects:\n{table}"
+
+
+def _explained(fit: LikelihoodFit) -> str:
+    """The last lines of R's summary of a least-squares fit."""
+    weights, intercept, df = fit.prior_weights, fit.design.fixed.terms.intercept, df_residual(fit)
+    lines = [f"Residual standard error: {text.number(sigma(fit), 4)} on {df} degrees of freedom"]
+    if slopes := len(fit.names) - intercept:
+        fitted: Floats = fitted_mean(fit) - (0 if fit.design.offset is None else fit.design.offset)
+        explained = weights @ (fitted - intercept * np.average(fitted, weights=weights)) ** 2
+        share, statistic = explained / (explained + df * sigma(fit) ** 2), explained / slopes / sigma(fit) ** 2
+        adjusted = 1 - (1 - share) * (fit.design.n - intercept) / df
+        lines += [
+            f"Multiple R-squared: {share:.4g}, Adjusted R-squared: {adjusted:.4g}",
+            f"F-statistic: {statistic:.4g} on {slopes} and {df} DF, "
+            f"p-value: {text.p_values([fdtrc(slopes, df, statistic)], 4)[0]}",
+        ]
+    return "\n".join(lines)

@@ -1,0 +1,106 @@
+"""Numbers and tables as R prints them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+_LINE_WIDTH = 100
+_STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
+LEGEND = "---\nSignif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
+
+
+def numbers(values: Any, digits: int, missing: str = "NA") -> list[str]:
+    """Numbers in one format that gives each up to `digits` significant digits, as R's `format` does."""
+    values = np.asarray(values, dtype=np.float64).ravel() + 0.0
+    parts = [f"{abs(value):.{digits - 1}e}".split("e") for value in values if np.isfinite(value)] or [["0", "0"]]
+    needed = [(len(mantissa.replace(".", "").rstrip("0")) or 1, int(exponent)) for mantissa, exponent in parts]
+    decimals = max(max(count - 1 - exponent, 0) for count, exponent in needed)
+    fixed_width = max(max(exponent for _, exponent in needed), 0) + 1 + decimals + bool(decimals)
+    mantissa = max(count for count, _ in needed) - 1
+    style = f".{decimals}f" if fixed_width <= mantissa + bool(mantissa) + 5 else f".{mantissa}e"
+    return [missing if np.isnan(value) else format(value, style).replace("inf", "Inf") for value in values]
+
+
+def number(value: float, digits: int) -> str:
+    return numbers([value], digits)[0]
+
+
+def p_values(values: Any, digits: int) -> list[str]:
+    values = np.asarray(values, dtype=np.float64)
+    shown = np.full(len(values), "", dtype=object)
+    floor = np.finfo(np.float64).eps
+    for group in (values >= 1e-4, (values >= floor) & (values < 1e-4)):
+        shown[group] = numbers(values[group], digits)
+    widest = max(map(len, shown), default=0)
+    shown[values < floor] = f"< {floor:.1e}" if digits > 3 else f"{'< ' if widest > 6 else '<'}{floor:.0e}"
+    return shown.tolist()
+
+
+def grid(rows: Sequence[object], columns: Iterable[tuple[str, Sequence[str]]], left: Sequence[str] = ()) -> str:
+    """A table of (heading, cells) columns, right-aligned but for those in `left`, wrapped when wide."""
+    labels = ["", *map(str, rows)]
+    margin = max(map(len, labels))
+    blocks = [[label.ljust(margin) for label in labels]]
+    for heading, cells in columns:
+        width = max(map(len, (heading, *cells)))
+        if margin < len(blocks[-1][0]) > _LINE_WIDTH - width - 1 and heading:
+            blocks.append([label.ljust(margin) for label in labels])
+        align = str.ljust if heading in left else str.rjust
+        blocks[-1] = [f"{line} {align(cell, width)}" for line, cell in zip(blocks[-1], (heading, *cells), strict=True)]
+    return "\n".join(line.rstrip() for block in blocks for line in block)
+
+
+def named_numbers(values: Mapping[str, str], gap: int = 1) -> str:
+    """A named vector: names above, values below, all of one width."""
+    width = max(len(text) for pair in values.items() for text in pair)
+    pairs, per_line = list(values.items()), max(80 // (width + gap), 1)
+    lines = [pairs[start : start + per_line] for start in range(0, len(pairs), per_line)]
+    return "\n".join((" " * gap).join(pair[row].rjust(width) for pair in line) for line in lines for row in (0, 1))
+
+
+def starred_table(table: pd.DataFrame, digits: int, together: Sequence[str] = ()) -> str:
+    """Estimates and tests with significance stars. Columns in `together` share their decimals."""
+    cells: dict[str, list[str]] = {}
+    if together:
+        joint = table[list(together)].to_numpy(np.float64)
+        smallest = np.abs(joint[np.isfinite(joint) & (joint != 0)]).min(initial=10.0 ** (digits - 2))
+        shown = numbers(np.round(joint.T, max(1, digits - 1 - int(np.floor(np.log10(smallest))))), digits)
+        cells = {name: shown[i * len(table) : (i + 1) * len(table)] for i, name in enumerate(together)}
+    stars: list[str] = []
+    for name in table.columns.difference(list(together), sort=False):
+        values = table[name].to_numpy()
+        if values.dtype.kind not in "fiu":
+            cells[name] = [str(value) for value in values]
+        elif name.startswith("Pr("):
+            cells[name] = p_values(values, digits - 1)
+            stars = [next((mark for level, mark in _STARS if p < level), "") for p in values]
+        else:
+            is_statistic = name.endswith(" value") or name in ("Chisq", "LRT")
+            cells[name] = numbers(np.round(values, digits - 1) if is_statistic else values, digits, missing="")
+    shown_table = grid(table.index.tolist(), [*cells.items(), ("", stars or [""] * len(table))], left=[""])
+    return f"{shown_table}\n{LEGEND}" if any(stars) else shown_table
+
+
+class Printed(pd.DataFrame):
+    """A data frame that prints as R's tables of tests do. Whatever is derived from it is a plain one."""
+
+    _metadata = ["heading", "notes"]  # noqa: RUF012
+    heading: str = ""
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, heading: str, notes: Sequence[str] = ()) -> "Printed":
+        printed = cls(table)
+        printed.heading, printed.notes = heading, tuple(notes)
+        return printed
+
+    def __repr__(self) -> str:
+        return "\n".join(filter(None, [self.heading, starred_table(self, 5), *self.notes]))
+
+    def _repr_html_(self) -> None:
+        """Notebooks fall back on the text, which has the heading and notes."""
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self, copy=True)
