@@ -1,12 +1,16 @@
 """lmerpy's errors and warnings, and the means to make them point at the caller's line."""
 
 import difflib
+import functools
+import os
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from numbers import Real
 from types import FrameType
 from typing import Any
+
+_INNER_FILES = (os.path.dirname(__file__) + os.sep, functools.wraps.__code__.co_filename)
 
 
 class LmerpyError(Exception):
@@ -56,7 +60,7 @@ class ConvergenceWarning(LmerpyWarning):
 def _caller() -> tuple[FrameType, int]:
     """The nearest frame outside lmerpy, and how many frames up from our own caller it is."""
     frame, depth = sys._getframe(1), 0
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("lmerpy", "functools"):
+    while frame.f_back and frame.f_code.co_filename.startswith(_INNER_FILES):
         frame, depth = frame.f_back, depth + 1
     return frame, depth
 

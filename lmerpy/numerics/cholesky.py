@@ -138,7 +138,7 @@ class Cholesky:
             if pivots.coupling:
                 pivots.coupling.eliminate(pivots.inverse, values)
         self.core = _Core(pattern, values, self.roots) if pattern.m else None
-        parts: list[_Pivots | _Core] = [*self.layers, self.core] if self.core else self.layers
+        parts: list[_Pivots | _Core] = [*self.layers, *filter(None, [self.core])]
         self.log_determinant: Floats = sum((part.log_determinant for part in parts), np.zeros(self.batch))
 
     def solve(self, right: Floats) -> tuple[Floats, Floats]:
