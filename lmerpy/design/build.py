@@ -56,9 +56,9 @@ def build_design(
     for text in predictors | groupers:
         if isinstance(value := used[text], Factor):
             used[text] = value = value.without_unused_levels()
-            check_labels(text, value)
             if text in predictors:
                 check_predictor(text, value)
+            check_labels(text, value)
     values = {text: used[text] for text in predictors}
     fixed = lay_out(formula.fixed, values, _contrasts_by_text(options.contrasts, formula, values))
     _check_names(fixed)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from lmerpy.arrays import Floats
 from lmerpy.design import bases
-from lmerpy.design.values import Factor, label, match_levels
+from lmerpy.design.values import Factor, Matrix, label, match_levels
 from lmerpy.errors import ArgumentError, choose, listing
 
 _NAMES = ("contr.treatment", "contr.sum", "contr.helmert", "contr.poly", "contr.SAS")
@@ -20,15 +20,23 @@ class Contrast:
     suffixes: tuple[str, ...]
 
 
+@dataclass(frozen=True, eq=False)
+class Treatment:
+    """Treatment coding against a chosen level, as in C(f, Treatment("b"))."""
+
+    reference: object = None
+
+
 def contrast_for(name: str, factor: Factor, requested: Any = None) -> Contrast:
     """The contrast `requested` (a name or a matrix), else the one given to C(), else R's default."""
+    in_formula = requested is None
     requested = factor.contrast if requested is None else requested
     if requested is None:
         requested = "contr.poly" if factor.ordered else "contr.treatment"
-    if isinstance(requested, tuple) and isinstance(requested[0], str):  # Treatment(reference)
-        return _treatment(factor, 0 if requested[1] is None else _place(name, factor, requested[1]))
+    if isinstance(requested, Treatment):
+        return _treatment(factor, 0 if requested.reference is None else _place(name, factor, requested.reference))
     if not isinstance(requested, str):
-        return _from_matrix(name, factor, requested)
+        return _from_matrix(name, factor, requested, completed=in_formula)
     kind = choose(f"contrasts[{name!r}]", "contr." + requested.removeprefix("contr."), _NAMES)
     count = len(factor.levels)
     numbered = tuple(str(column) for column in range(1, count))
@@ -55,10 +63,12 @@ def _treatment(factor: Factor, reference: int) -> Contrast:
     return Contrast(np.eye(len(factor.levels))[:, others], tuple(factor.labels[place] for place in others))
 
 
-def _from_matrix(name: str, factor: Factor, given: Any) -> Contrast:
+def _from_matrix(name: str, factor: Factor, given: Any, completed: bool) -> Contrast:
     count = len(factor.levels)
     try:
-        frame = pd.DataFrame(given)
+        frame = (
+            pd.DataFrame(given.columns.T, columns=given.suffixes) if isinstance(given, Matrix) else pd.DataFrame(given)
+        )
         matrix = frame.to_numpy(np.float64)
     except (TypeError, ValueError):
         raise ArgumentError(f"The contrasts of {name} must be a matrix of numbers or one of {_NAMES}.") from None
@@ -68,11 +78,14 @@ def _from_matrix(name: str, factor: Factor, given: Any) -> Contrast:
             f"its {count} levels ({listing(factor.labels)}) and at most {count - 1} columns."
         )
     if not isinstance(frame.index, pd.RangeIndex):
-        matrix = matrix[np.argsort([_place(name, factor, level) for level in frame.index])]
+        places = [_place(name, factor, level) for level in frame.index]
+        if len(set(places)) < count:
+            raise ArgumentError(f"The contrasts of {name} name a level twice. Give one row for each.")
+        matrix = matrix[np.argsort(places)]
     with_constant = np.column_stack([np.ones(count), matrix])
     if np.linalg.matrix_rank(with_constant) < with_constant.shape[1]:
         raise ArgumentError(f"The contrasts of {name} are redundant. Remove the columns that repeat others.")
-    # As in R, too few contrasts are completed with orthogonal ones.
-    matrix = np.column_stack([matrix, np.linalg.qr(with_constant, mode="complete")[0][:, with_constant.shape[1] :]])
-    named = [] if isinstance(frame.columns, pd.RangeIndex) else [label(column) for column in frame.columns]
-    return Contrast(matrix, (*named, *(str(column) for column in range(len(named) + 1, count))))
+    names = frame.columns + 1 if isinstance(frame.columns, pd.RangeIndex) else frame.columns
+    if completed:  # R's C() adds orthogonal contrasts to too few; its contrasts= does not
+        matrix = np.column_stack([matrix, np.linalg.qr(with_constant, mode="complete")[0][:, len(names) + 1 :]])
+    return Contrast(matrix, tuple(map(label, (*names, *range(len(names) + 1, matrix.shape[1] + 1)))))

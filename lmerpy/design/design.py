@@ -52,8 +52,13 @@ class Grouping:
     def levels(self) -> pd.Index:
         if len(self.variables) == 1:
             return pd.Index(self.variable_levels[0], name=self.name).infer_objects()
+        joined = self._joined(label)
+        # Labels that contain ':' can run together, as "a:b" with "c" and "a" with "b:c" do.
+        return joined if joined.is_unique else self._joined(lambda level: repr(label(level)))
+
+    def _joined(self, show: Callable[[object], str]) -> pd.Index:
         labels = [
-            np.array([label(level) for level in levels], dtype=object)[codes]
+            np.array([show(level) for level in levels], dtype=object)[codes]
             for levels, codes in zip(self.variable_levels, self.parts, strict=True)
         ]
         return pd.Index([":".join(cell) for cell in zip(*labels, strict=True)], name=self.name)
@@ -120,9 +125,11 @@ class Design:
         """Some of the n rows, with the same columns. Groups that lose all their rows go."""
         groupings = {name: grouping.take(rows) for name, grouping in self.groupings.items()}
         nothing = np.zeros(0, dtype=np.intp)
+        taken = Rows(self.positions[rows], nothing, nothing)
         return replace(
             self,
-            rows=Rows(self.positions[rows], nothing, nothing),
+            rows=taken,
+            options=replace(self.options, subset=taken),  # so that an update keeps to these rows
             values={text: value[rows] for text, value in self.values.items()},
             response=None if self.response is None else self.response[rows],
             columns=self.columns[:, rows],

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from lmerpy import limits
 from lmerpy.design import functions
@@ -24,10 +25,11 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 _COMPARISONS = {
     "==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
 }  # fmt: skip
+_CONTRASTS = ("treatment", "sum", "helmert", "poly", "SAS")  # C() takes these without their prefix
 # A column of the same name wins over these.
 _CONSTANTS: dict[str, Any] = {
     "pi": np.pi, "np.pi": np.pi, "np.e": np.e, "T": True, "F": False,
-    **{f"contr.{name}": f"contr.{name}" for name in ("treatment", "sum", "helmert", "poly", "SAS")},
+    **{f"contr.{name}": f"contr.{name}" for name in _CONTRASTS},
     **{name: f"contr.{name.lower()}" for name in ("Treatment", "Sum", "Helmert", "Poly")},
 }  # fmt: skip
 _PACKAGE = re.compile(r"^(np\.|numpy\.|math\.|base::|stats::|splines::)")
@@ -47,8 +49,8 @@ class Scope:
         """The value of `node` in every row."""
         with np.errstate(all="ignore"):  # the design reports NaN and infinite results by row
             value = self._value(node)
-        is_column = isinstance(value, Factor | Matrix) or (np.ndim(value) == 1 and value.dtype.kind in "if")
-        if not is_column or len(value) != len(self.table):
+        entries = value.codes if isinstance(value, Factor) else value.columns[0] if isinstance(value, Matrix) else value
+        if not (isinstance(entries, np.ndarray) and entries.dtype.kind in "if" and entries.shape == (len(self.table),)):
             if isinstance(node, Name):
                 self.table.read(node.name)  # a constant's name, meant as a column
             raise node.error(f"{node.text} does not give one value for each row. Use a column in it.")
@@ -103,7 +105,13 @@ class Scope:
 
     def _call(self, call: Call) -> Any:
         function = self._function(call)
-        values = [(keyword, self._value(node)) for keyword, node in call.arguments]
+        if function is functions.cbind:  # it names its columns after its arguments
+            names = [key or (node.name if isinstance(node, Name) else "") for key, node in call.arguments]
+            return function(list(zip(names, map(self._value, call.children), strict=True)))
+        values = [
+            (keyword, node.text if call.function == "C" and place and node.text in _CONTRASTS else self._value(node))
+            for place, (keyword, node) in enumerate(call.arguments)
+        ]
         named = {keyword.replace(".", "_"): value for keyword, value in values if keyword}
         return function(*(value for keyword, value in values if not keyword), **named)
 
@@ -141,8 +149,8 @@ def _binary(symbol: str, left: Any, right: Any) -> Any:
     if symbol in _ARITHMETIC:
         return _ARITHMETIC[symbol](numbers(left), numbers(right))
     if symbol == "%in%":
-        factor = as_factor(left)
-        return logical(np.append(match_levels(factor.levels, np.atleast_1d(plain(right))) >= 0, False)[factor.codes])
+        factor, members = as_factor(left), pd.unique(np.atleast_1d(plain(right)))
+        return logical(np.append(match_levels(factor.levels, members) >= 0, pd.isna(members).any())[factor.codes])
     if symbol == ":":
         if np.ndim(left) or np.ndim(right) or not abs(numbers(left) - numbers(right)) < limits.MATRIX_COLUMNS:
             raise ValueError("inside a function ':' makes a short range, as in 1:5; use interaction() or '*'")

@@ -13,6 +13,7 @@ from scipy import special
 from lmerpy import limits
 from lmerpy.arrays import Floats
 from lmerpy.design import bases
+from lmerpy.design.contrasts import Treatment
 from lmerpy.design.table import read_series
 from lmerpy.design.values import Factor, Matrix, as_factor, crossed, is_missing, label, logical, match_levels
 from lmerpy.formula.nodes import number_text
@@ -61,6 +62,8 @@ def plain(value: Any) -> Any:
 def from_plain(result: Any, name: str) -> Any:
     """The inverse of `plain`, for whatever a function returns."""
     if np.ndim(result) == 2:
+        if not np.shape(result)[1]:
+            raise ValueError("it gave a matrix with no columns")
         matrix = Matrix.numbered(np.asarray(result, dtype=np.float64).T)
         return replace(matrix, suffixes=tuple(map(str, result.columns))) if hasattr(result, "columns") else matrix
     return read_series(pd.Series(result), name) if np.ndim(result) else result
@@ -105,10 +108,15 @@ def _vector(*items: Any) -> np.ndarray:
     return joined if any(isinstance(item, str) for item in joined) else joined.astype(np.float64)
 
 
-def _cbind(*columns: Any) -> Matrix:
-    parts = [each.columns if isinstance(each, Matrix) else np.atleast_2d(numbers(each)) for each in columns]
-    rows = max(part.shape[1] for part in parts)
-    return Matrix.numbered(np.vstack([np.broadcast_to(part, (len(part), rows)) for part in parts]))
+def cbind(columns: list[tuple[str, Any]]) -> Matrix:
+    """Values side by side, each under its name, which may be empty. If names repeat, they are numbered."""
+    parts = [
+        each if isinstance(each, Matrix) else Matrix(np.atleast_2d(numbers(each)), (name,)) for name, each in columns
+    ]
+    rows = max(map(len, parts))
+    stacked = np.vstack([np.broadcast_to(part.columns, (len(part.columns), rows)) for part in parts])
+    names = tuple(name for part in parts for name in part.suffixes)
+    return Matrix(stacked, names) if len(set(names)) == len(names) else Matrix.numbered(stacked)
 
 
 def _interaction(*variables: Any, drop: bool = True, sep: str = ".") -> Factor:
@@ -122,7 +130,9 @@ def _interaction(*variables: Any, drop: bool = True, sep: str = ".") -> Factor:
     return Factor(codes, np.array(labels, dtype=object))
 
 
-def _summary(statistic: Callable[[Floats], Any], memory: Memory, x: Any, na_rm: bool = True) -> float:
+def _summary(statistic: Callable[[Floats], Any], memory: Memory, x: Any, *, na_rm: bool = True) -> float:
+    if not memory.replaying and len(_known(x)) < 2:
+        raise ValueError("it summarises a column, not a single value")
     return memory(lambda: float(statistic(_known(x))))
 
 
@@ -185,7 +195,7 @@ def _remembered_factor(memory: Memory, x: Any) -> Factor:
 def _factor(memory: Memory, x: Any, levels: Any = None, labels: Any = None, ordered: Any = None) -> Factor:
     factor = _remembered_factor(memory, x)
     if levels is not None:
-        levels = pd.unique(np.atleast_1d(levels))
+        levels = replace(memory, key=f"levels of {memory.key}")(lambda: pd.unique(np.atleast_1d(plain(levels))))
         places = match_levels(factor.levels, levels)
         unseen = (places < 0) & (np.arange(len(places)) >= len(memory.learnt[memory.key]))
         places[unseen] = len(levels) + np.arange(unseen.sum())  # left for the design to refuse by name
@@ -233,8 +243,9 @@ def _as_character(x: Any) -> Any:
 
 
 def _cut(
-    memory: Memory, x: Any, breaks: Any, labels: Any = None, include_lowest: bool = False, right: bool = True
-) -> Factor:
+    memory: Memory, x: Any, breaks: Any, labels: Any = None, include_lowest: bool = False, right: bool = True,
+    ordered_result: bool = False,
+) -> Factor | Floats:  # fmt: skip
     def learn() -> Floats:
         if np.size(breaks) > 1:
             return np.unique(numbers(breaks))
@@ -246,15 +257,20 @@ def _cut(
     edges, values = memory(learn), numbers(x)
     codes = np.searchsorted(edges, values, side="left" if right else "right") - 1
     digits = next((d for d in range(3, 15) if len({f"{edge:.{d}g}" for edge in edges}) == len(edges)), 15)
-    shown = [f"{edge:.{digits}g}" if np.isfinite(edge) else number_text(edge).rjust(4) for edge in edges]
+    width = 4 if np.isneginf(edges[0]) else 0  # R pads Inf to the width of -Inf
+    shown = [f"{edge:.{digits}g}" if np.isfinite(edge) else number_text(edge).rjust(width) for edge in edges]
     names = [f"({a},{b}]" if right else f"[{a},{b})" for a, b in pairwise(shown)]
     if include_lowest:
         end = 0 if right else len(names) - 1
         codes[values == edges[0 if right else -1]] = end
         names[end] = f"[{names[end][1:-1]}]"
+    codes[codes >= len(names)] = -1
+    if labels is False:
+        return np.where(codes < 0, np.nan, codes + 1.0)
     if labels is not None and np.size(labels) != len(names):
         raise ValueError(f"it has {len(names)} intervals but {np.size(labels)} labels")
-    return Factor(np.where(codes < len(names), codes, -1), np.array(names if labels is None else labels, dtype=object))
+    merged, levels = pd.factorize(np.array(names if labels is None else labels, dtype=object, ndmin=1))
+    return Factor(np.append(merged, -1)[codes], levels, bool(ordered_result))
 
 
 _ONE_ARGUMENT = (
@@ -265,7 +281,7 @@ _R_SPELLINGS: dict[str, Callable[..., Any]] = {
     "ceiling": np.ceil, "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan,
     "asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh,
     "gamma": special.gamma, "lgamma": special.gammaln, "plogis": special.expit, "qlogis": special.logit,
-    "pnorm": special.ndtr, "qnorm": special.ndtri, "as.integer": np.trunc,
+    "pnorm": special.ndtr, "qnorm": special.ndtri,
 }  # fmt: skip
 _SUMMARIES: dict[str, Callable[[Floats], Any]] = {
     "mean": np.mean, "median": np.median, "min": np.min, "max": np.max, "sum": np.sum,
@@ -287,10 +303,10 @@ STATELESS: dict[str, Callable[..., Any]] = {
     "ifelse": _ifelse,
     "where": _ifelse,
     "c": _vector,
-    "cbind": _cbind,
+    "cbind": cbind,
     "interaction": _interaction,
     "as.character": _as_character,
-    "Treatment": lambda reference=None: ("contr.treatment", reference),
+    "Treatment": Treatment,
 }
 
 # These take a `Memory` first.
@@ -308,5 +324,6 @@ STATEFUL: dict[str, Callable[..., Any]] = {
     "relevel": _relevel,
     "C": _contrasted,
     "as.numeric": _as_numeric,
+    "as.integer": lambda memory, x: np.trunc(_as_numeric(memory, x)),
     "cut": _cut,
 }

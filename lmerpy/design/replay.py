@@ -83,8 +83,13 @@ def new_matrices(
 
 def replay_variable(scope: Scope, node: Node, fitted: Value) -> Value:
     """A predictor in new data, as the same kind of value and with the same levels as it was fitted."""
+    if isinstance(fitted, Matrix):
+        value = scope.variable(node)
+        if not (isinstance(value, Matrix) and value.suffixes == fitted.suffixes):
+            raise DataError(f"{node.text} must give the {len(fitted.suffixes)} columns that it gave for the fit.")
+        return value
     if not isinstance(fitted, Factor):
-        return scope.variable(node) if isinstance(fitted, Matrix) else scope.numeric(node)
+        return scope.numeric(node)
     factor = as_factor(scope.variable(node)).without_unused_levels().on_levels(fitted.levels)
     unseen = factor.labels[len(fitted.levels) :]
     if unseen:

@@ -42,6 +42,10 @@ def subset_mask(scope: Scope, subset: Any) -> Bools:
     table = scope.table
     if subset is None:
         return np.ones(len(table), dtype=bool)
+    if isinstance(subset, Rows):
+        wanted = np.zeros(len(table), dtype=bool)
+        wanted[subset.used] = True
+        return wanted
     if isinstance(subset, str):
         chosen = scope.variable(Name(subset) if subset in table.columns else parse(subset))
     else:

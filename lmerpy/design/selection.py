@@ -15,10 +15,12 @@ def selected_effects(design: Design, re_form: object) -> dict[int, Bools]:
     """
     if re_form is None:
         return {place: np.ones(len(term.columns), dtype=bool) for place, term in enumerate(design.terms)}
-    if re_form is False or (isinstance(re_form, float) and np.isnan(re_form)) or re_form in ("NA", "~0"):
+    if re_form is False or (isinstance(re_form, float) and np.isnan(re_form)):
         return {}
     if not isinstance(re_form, str):
         raise ArgumentError("re_form must be None (all random effects), '~0' (none) or a formula like '~(1 | g)'.")
+    if re_form.replace(" ", "") in ("NA", "~NA", "~0"):
+        return {}
     formula = parse_formula(re_form if "~" in re_form else "~" + re_form, needs_response=False)
     if formula.fixed.terms:
         raise ArgumentError(

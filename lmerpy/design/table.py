@@ -51,10 +51,10 @@ class Table:
 
     def per_row(self, given: Any, argument: str) -> np.ndarray | Factor:
         """One value for each row from an array, or from a Series by its index."""
-        if isinstance(given, pd.DataFrame) and given.shape[1] == 1:
-            given = given.iloc[:, 0]
+        if shape_of(given, argument)[1:] == (1,):
+            given = given.iloc[:, 0] if isinstance(given, pd.DataFrame) else np.asanyarray(given)[:, 0]
         given = self._lined_up(given, argument, 1)
-        return read_series(pd.Series(given if isinstance(given, pd.Series) else np.asarray(given)), argument)
+        return read_series(pd.Series(given if isinstance(given, pd.Series) else np.asanyarray(given)), argument)
 
     def per_row_matrix(self, given: Any, argument: str) -> np.ndarray:
         """(columns, rows) of floats from a matrix, or from a data frame by its index."""
@@ -72,9 +72,9 @@ class Table:
                     f"The index of {argument} does not match the data's. Pass .to_numpy() to pair them by position."
                 )
             given = given.reindex(self.index)
-        if np.ndim(given) != dimensions or len(given) != len(self):
+        if (shape := shape_of(given, argument))[:1] != (len(self),) or len(shape) != dimensions:
             raise ArgumentError(
-                f"{argument} has shape {np.shape(given)}, but there are {len(self):,} rows. "
+                f"{argument} has shape {shape}, but there are {len(self):,} rows. "
                 f"Give one {'value' if dimensions == 1 else 'row'} for each."
             )
         return given
@@ -83,10 +83,19 @@ class Table:
         return self.index[positions].tolist()
 
 
+def shape_of(given: Any, argument: str) -> tuple[int, ...]:
+    try:
+        return np.shape(given)
+    except ValueError:
+        raise ArgumentError(f"{argument} holds lists of different lengths. Give one value for each row.") from None
+
+
 def _snapshot(data: Any) -> Any:
     if isinstance(data, pd.DataFrame):
         return data.copy(deep=not _SHALLOW_COPIES_ARE_SAFE)
     try:
+        if isinstance(data, pd.Series):  # one row of a frame
+            return data.to_frame().T.infer_objects()
         if isinstance(data, Mapping):
             return pd.DataFrame(dict(data), index=[0] if all(map(np.isscalar, data.values())) else None, copy=True)
         frame = nw.from_native(data)

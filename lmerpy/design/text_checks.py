@@ -22,7 +22,7 @@ def conversion_advice(name: str, factor: Factor) -> str:
     if len(words) == len(factor.labels):
         return f"{name!r} holds labels ({listing(words, 3)}), not numbers. Use a numeric column."
     commas = [text for text in factor.labels if "," in text and text not in words]
-    found = [f"commas, as in {commas[0]!r}"] * bool(commas) + [listing(words, 3)] * bool(words)
+    found = [f"commas, as in {text!r}" for text in commas[:1]] + [listing(words, 3)] * bool(words)
     source = f"data[{name!r}]" + (".str.replace(',', '.')" if commas else "")
     remedy = f"pd.to_numeric({source}{', errors=' + repr('coerce') if words else ''})"
     return (

@@ -54,6 +54,8 @@ def parse_formula(source: str, columns: Sequence[str] = (), needs_response: bool
         raise right.error("Put each random-effects term in parentheses, as in y ~ x + (1 | g).")
     used = {node.name for node in response.walk() if isinstance(node, Name)} if response else set()
     has_dot = any(node == Name(".") for node in right.walk())
+    if has_dot and (nameless := {"", "."}.intersection(columns)):
+        raise right.error(f"'.' cannot stand for the column named {min(nameless)!r}. Rename or drop it.")
     everything = expand(right, [Name(column) for column in columns if column not in used] if has_dot else ())
     fixed, offsets, bars = [], [], []
     for term in everything.terms:

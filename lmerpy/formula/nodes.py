@@ -11,6 +11,7 @@ from lmerpy.errors import FormulaError
 
 _PLAIN_NAME = re.compile(r"(?:[^\W\d_]|\.(?!\d))[\w.]*")
 _RESERVED = {"TRUE", "FALSE", "NULL", "NA", "Inf", "NaN", "if", "else", "for", "in", "while", "function"}
+_RESERVED |= {"True", "False", "None"}
 _UNSPACED = {"/", "^", ":", "%%", "%/%"}
 
 

@@ -16,10 +16,13 @@ from lmerpy.design.build import build_design
 from lmerpy.design.design import Options
 from lmerpy.design.table import Table
 from lmerpy.design.values import match_levels
-from lmerpy.errors import callers_name_for, flag, probability
-from lmerpy.formula.model import split_by_group
+from lmerpy.errors import DataError, FormulaError, callers_name_for, flag, probability
+from lmerpy.formula.model import parse_formula, split_by_group, updated
+from lmerpy.formula.nodes import Name
+from lmerpy.formula.parser import parse
 from lmerpy.inference.bootstrap import interval_frame
 from lmerpy.inference.intervals import confint
+from lmerpy.inference.predict import predict
 from lmerpy.models import accessors, checks, effects, predictions
 from lmerpy.models.fit import Fit, specialises
 from lmerpy.models.linear import LinearFit, least_squares
@@ -114,9 +117,13 @@ def lmList(
     """
     within, group = split_by_group(formula)
     options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
-    design = build_design(f"{within} + (1 | {group})", Table(data, callers_name_for(data)), options)
-    plain = replace(design, terms=(), formula=replace(design.formula, text=within, bars=()))
-    checks.check_bars(replace(design, terms=design.terms[1:]), "lmer", "lmList", wanted=False)
+    table = Table(data, callers_name_for(data))
+    groupers = {node.name for node in parse(group).walk() if isinstance(node, Name)}
+    model = parse_formula(within, [column for column in table.columns if column not in groupers])
+    if model.bars:
+        raise FormulaError("lmList() takes no random effects. Write y ~ x | g, or use lmer().")
+    design = build_design(updated(model.text, f". ~ . + (1 | {group})"), table, options)
+    plain = replace(design, terms=(), formula=replace(design.formula, text=model.text, bars=()))
     checks.numeric_response(design)
     grouping = design.terms[0].grouping
     rows = np.split(np.argsort(grouping.codes, kind="stable"), np.cumsum(np.bincount(grouping.codes))[:-1])
@@ -153,6 +160,16 @@ def _fitted(fit: LmList) -> pd.Series:
 @specialises(predictions.residuals)
 def _residuals(fit: LmList) -> pd.Series:
     return _by_row(fit, lambda each: each.y - predictions.fitted_mean(each))
+
+
+@specialises(predict)
+def _predict(fit: LmList, newdata: Any = None, *, offset: Any = None) -> pd.Series:
+    rows = predictions.matrices_for(fit, newdata, [0], True, offset)
+    codes = rows.codes[fit.design.terms[0].grouping.name]
+    if (codes >= len(fit)).any():
+        raise DataError(f"newdata has levels of {fit.levels.name} that were not fitted. Use lmer() for new groups.")
+    coefficients = _coef(fit).fillna(0).to_numpy()[codes]
+    return pd.Series(rows.padded(np.vecdot(coefficients, rows.columns.T) + rows.offset), rows.index)
 
 
 @specialises(confint)

@@ -1,5 +1,6 @@
 """Coefficients, likelihoods and counts of a fit."""
 
+from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -31,7 +32,7 @@ class LogLik(float):
 def fixef(fit: LikelihoodFit, add_dropped: bool = False) -> pd.Series:
     """The fixed effects. With `add_dropped`, aliased ones appear as NaN."""
     estimates = pd.Series(fit.beta.copy(), fit.names)
-    return estimates.reindex(list(fit.design.fixed.names)) if add_dropped else estimates
+    return estimates.reindex(list(fit.design.fixed.names)) if flag("add_dropped", add_dropped) else estimates
 
 
 @method
@@ -95,6 +96,8 @@ def model_names(fits: tuple[Fit, ...]) -> list[str]:
 @method
 def AIC(fit: LikelihoodFit, *others: LikelihoodFit, k: float = 2.0) -> float | pd.DataFrame:
     """Akaike's information criterion; for several fits, a table."""
+    if not isinstance(k, Real):
+        raise ArgumentError(f"k is the penalty for each parameter, a number such as 2, not {k!r}.")
     return _penalised("AIC", (fit, *others), k)
 
 

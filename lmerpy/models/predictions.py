@@ -22,7 +22,7 @@ def generator(seed: Seed) -> np.random.Generator:
         raise ArgumentError(f"seed must be a whole number of 0 or more, or a NumPy Generator, not {seed!r}.") from None
 
 
-def matrices_for(fit: LikelihoodFit, newdata: Any, terms: Any, allow_new_levels: bool, offset: Any) -> Matrices:
+def matrices_for(fit: Fit, newdata: Any, terms: Any, allow_new_levels: bool, offset: Any) -> Matrices:
     if newdata is not None:
         return new_matrices(fit.design, newdata, list(terms), flag("allow_new_levels", allow_new_levels), offset)
     if offset is not None:
@@ -74,7 +74,8 @@ def residuals(fit: LikelihoodFit, type: str | None = None, scaled: bool = False)
     As in lme4, the default is "response" for a linear model and "deviance" otherwise.
     """
     kind = None if type is None else choose("type", type, ["response", "pearson", "deviance", "working"])
-    return by_row(fit, fit.residuals_of(fitted_mean(fit), kind) / (fit.estimates.sigma[0] if scaled else 1))
+    unit = fit.estimates.sigma[0] if flag("scaled", scaled) else 1
+    return by_row(fit, fit.residuals_of(fitted_mean(fit), kind) / unit)
 
 
 class Simulator:

@@ -4,12 +4,11 @@ from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from lmerpy.design.build import build_design
 from lmerpy.design.design import Design, Options
 from lmerpy.design.rows import check_finite, refuse_rows
-from lmerpy.design.table import Table
+from lmerpy.design.table import Table, shape_of
 from lmerpy.design.values import Matrix, Value, is_missing
 from lmerpy.errors import ArgumentError, callers_name_for, suggestion
 from lmerpy.formula.model import updated
@@ -34,6 +33,8 @@ def update(fit: LikelihoodFit, formula: str | None = None, data: Any = None, **c
         if data is not None and name not in changes and not isinstance(getattr(design.options, name), str | None):
             raise ArgumentError(f"{name} was given as an array for the old data. Pass {name}= again, or {name}=None.")
     options = replace(design.options, **{name: changes.pop(name) for name in option_names if name in changes})
+    if fit.fitter == "lm":
+        changes.setdefault("REML", True)  # lmer's default, should the formula gain a bar
     table = design.table if data is None else Table(data, callers_name_for(data))
     source = fit.formula if formula is None else updated(fit.formula, formula)
     return checks.announced(fit.fit_design(build_design(source, table, options, inherited=design), **changes))
@@ -41,9 +42,8 @@ def update(fit: LikelihoodFit, formula: str | None = None, data: Any = None, **c
 
 def on_same_rows(fit: LikelihoodFit, formula: str) -> Design:
     """The design of another right-hand side for the fit's own rows and response."""
-    used = np.zeros(len(fit.design.table), dtype=bool)
-    used[fit.design.positions] = True
-    design = build_design(formula, fit.design.table, replace(fit.design.options, subset=used), inherited=fit.design)
+    options = replace(fit.design.options, subset=fit.design.rows)
+    design = build_design(formula, fit.design.table, options, inherited=fit.design)
     return replace(design, response=fit.response_value)
 
 
@@ -62,7 +62,7 @@ def refit(fit: LikelihoodFit, newresp: Any = None) -> LikelihoodFit:
 def response_on_rows(design: Design, given: Any, name: str) -> Value:
     """A response for the design's n rows, from values for those rows or for all of the data's."""
     table, rows = design.table, design.rows.used
-    if np.ndim(given) == 0:
+    if not shape_of(given, name):
         raise ArgumentError(f"{name} must hold a value for each row. For another column, use update(fit, 'z ~ .').")
     if len(given) != len(table):
         shown = np.union1d(design.positions, design.rows.incomplete)
@@ -73,7 +73,7 @@ def response_on_rows(design: Design, given: Any, name: str) -> Value:
     if np.ndim(given) == 2 and np.shape(given)[1] > 1:
         value = Matrix.numbered(table.per_row_matrix(given, name))
     else:
-        value = table.per_row(given if isinstance(given, pd.Series | pd.DataFrame) else np.ravel(given), name)
+        value = table.per_row(given, name)
     used = np.zeros(len(table), dtype=bool)
     used[rows] = True
     refuse_rows(table, is_missing(value) & used, f"{name} is missing", "Fit the model to the complete rows instead.")

@@ -6,7 +6,7 @@ over groups, so the quantities that need either are read from lmerpy's solution.
 
 import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams, Mi
 
 from lmerpy import limits
 from lmerpy.arrays import Floats
-from lmerpy.errors import LimitError
+from lmerpy.errors import ArgumentError, LimitError
 from lmerpy.inference.predict import predict
 from lmerpy.models import accessors, effects, predictions
 from lmerpy.models.linear import LinearFit
@@ -24,8 +24,17 @@ from lmerpy.numerics.charts import lower_triangle
 from lmerpy.numerics.linear import LinearSolution
 
 
+def _unavailable(instead: str) -> Any:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise ArgumentError(f"This method needs MixedLM's own per-group likelihood. Use {instead}.")
+
+    return refuse
+
+
 class FittedModel(MixedLM):
     """The model behind the results. It evaluates its likelihood and predicts; `fit` gives the results again."""
+
+    score = hessian = fit_regularized = get_distribution = _unavailable("loglike(), or lmerpy.simulate()")
 
     def __init__(self, fit: LinearFit) -> None:
         design = fit.design
@@ -65,11 +74,13 @@ class FittedModel(MixedLM):
 
     def fit(self, *args: Any, **kwargs: Any) -> "Results":
         if args or kwargs:
-            raise TypeError("This model is already fitted. Change it with lmerpy.update().")
+            raise ArgumentError("This model is already fitted. Change it with lmerpy.update().")
         return Results(self.source)
 
 
 class Results(MixedLMResults):
+    profile_re = bootstrap = _unavailable("lmerpy.confint() on the fit")
+
     def __init__(self, fit: LinearFit) -> None:
         width = sum(len(term.columns) for term in fit.design.terms)
         if width > limits.STATSMODELS_EFFECTS:
