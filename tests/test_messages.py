@@ -1,0 +1,171 @@
+"""Bad input is refused with advice, doubtful fits are flagged, and both point at the caller's line."""
+
+import traceback
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import INTERCEPTS, SLOPES, assert_close
+
+import lmerpy as lp
+from lmerpy import limits
+
+
+@pytest.mark.parametrize(
+    ("columns", "arguments", "message"),
+    [
+        ({"Subject": "only"}, {}, r"\(Days \| Subject\).*1 level"),
+        ({"Subject": range(180)}, {}, "180 levels for 180 rows"),
+        ({"Subject": np.arange(180) // 2}, {}, "180 random effects for 180 rows"),
+        ({"Days": [np.inf] * 2 + [1.0] * 178}, {}, "Days is infinite in 2 rows"),
+        ({"Reaction": 5.0}, {}, "Reaction is constant"),
+        ({"Reaction": np.nan}, {}, "180 in Reaction"),
+        ({"Reaction": lambda data: 2 * data["Days"]}, {}, "explain all 180 values"),
+        ({"Reaction": lambda data: data["Subject"].astype(int)}, {}, "groups explain all"),
+        ({}, {"weights": "Days - 1"}, "negative in 18 rows"),
+        ({}, {"weights": "days"}, "Did you mean 'Days'"),
+        ({}, {"subset": "Days > 20"}, "None of the 180 rows"),
+    ],
+)
+def test_unusable_data(sleep, columns, arguments, message):
+    with pytest.raises(lp.DataError, match=message):
+        lp.lmer(SLOPES, sleep.assign(**columns), **arguments)
+
+
+@pytest.mark.parametrize("data", [None, "sleep.csv", [1, 2], np.ones((3, 3)), {"a": [1], "b": [1, 2]}, {}])
+def test_data_that_are_no_table(data):
+    with pytest.raises(lp.DataError):
+        lp.lmer(SLOPES, data)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"REML": "FALSE"},
+        {"weights": [1, 2]},
+        {"weights": 2},
+        {"weights": [[1], [1, 2]]},
+        {"subset": np.arange(180)},
+        {"na_action": "drop"},
+        {"start": [1]},
+        {"control": {"optimizer": "bobyqa"}},
+        {"contrasts": "contr.sum"},
+        {"contrasts": {"Days": "contr.sum"}},
+        {"functions": {"f": 1}},
+    ],
+    ids=lambda arguments: next(iter(arguments)),
+)
+def test_unusable_arguments(sleep, arguments):
+    with pytest.raises(lp.ArgumentError):
+        lp.lmer(SLOPES, sleep, **arguments)
+
+
+@pytest.mark.parametrize(
+    "contrast",
+    ["contr.what", np.eye(3), np.ones((3, 1)), (), [["a"], ["b"], ["c"]], 3, pd.Series([1, -1, 0], list("CAA"))],
+)
+def test_unusable_contrasts(contrast):
+    with pytest.raises(lp.ArgumentError, match="recipe"):
+        lp.lm("angle ~ recipe", lp.load_dataset("cake"), contrasts={"recipe": contrast})
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (lp.predict, {"re_form": "~(1 | Days)"}),
+        (lp.predict, {"re_form": np.zeros(2)}),
+        (lp.simulate, {"nsim": 0}),
+        (lp.simulate, {"seed": -1}),
+        (lp.residuals, {"type": "raw"}),
+        (lp.residuals, {"scaled": "FALSE"}),
+        (lp.refit, {"newresp": [1.0, 2.0]}),
+        (lp.update, {"reml": False}),
+        (lp.getME, {"name": "Q"}),
+        (lp.AIC, {"k": "2"}),
+        (lp.bootMer, {"FUN": 100}),
+        (lp.confint, {"method": "Wald", "level": 95}),
+    ],
+)
+def test_unusable_arguments_with_a_fit(slopes, function, arguments):
+    with pytest.raises(lp.ArgumentError):
+        function(slopes, **arguments)
+
+
+def test_an_errors_traceback_ends_at_the_call(sleep):
+    with pytest.raises(lp.DataError, match="Did you mean 'Subject'") as caught:
+        lp.lmer("Reaction ~ Days + (1 | subjet)", sleep)
+    caller, *inside = traceback.extract_tb(caught.tb)
+    assert "subjet" in caller.line
+    assert len(inside) <= 1
+
+
+@pytest.mark.parametrize(
+    ("right", "category"),
+    [
+        ("Days^2", lp.FormulaWarning),
+        ("sqrt(Days - 1)", lp.DataWarning),
+        ("Days + I(-Days)", lp.RankWarning),
+        ("Days + (1 | I(Days %% 2))", lp.SingularFitWarning),
+    ],
+)
+def test_warnings_point_at_the_call(sleep, slopes, right, category):
+    with pytest.warns(category) as fitting:
+        lp.lmer(f"Reaction ~ {right} + (1 | Subject)", sleep)
+    with pytest.warns(category) as updating:
+        slopes.update(f". ~ {right} + (1 | Subject)")
+    assert [each.filename for each in (*fitting, *updating)] == [__file__] * 2
+
+
+def test_a_zero_variance_gives_least_squares():
+    data = lp.load_dataset("Dyestuff2").drop([0, 7])
+    with pytest.warns(lp.SingularFitWarning, match=r"\(1 \| Batch\) has no variance"):
+        fit = lp.lmer("Yield ~ (1 | Batch)", data)
+    assert_close([fit.fixef().item(), fit.sigma()], [data["Yield"].mean(), data["Yield"].std()])
+    assert "singular" in str(fit.summary(ddf="lme4"))
+
+
+def test_a_failure_to_converge_is_reported(sleep):
+    with pytest.warns(lp.ConvergenceWarning, match="maxiter"):
+        lp.lmer(SLOPES, sleep, start=[50, 0, 50], control=lp.lmerControl(maxiter=1, check_conv_singular="ignore"))
+
+
+@pytest.mark.filterwarnings("ignore::lmerpy.SingularFitWarning")
+def test_a_variance_that_cannot_be_identified_is_reported(sleep):
+    with pytest.warns(lp.RankWarning, match="cannot identify"):
+        lp.lmer(f"{INTERCEPTS} + Subject", sleep)
+
+
+@pytest.mark.parametrize(
+    "right",
+    [
+        " + ".join(["x"] * 30_000),
+        "*".join(f"v{i}" for i in range(40)),
+        f"({' + '.join(f'v{i}' for i in range(60))})^30",
+        "factor(a):factor(b)",
+        "(factor(a) | g)",
+        "(factor(a %% 70) | g)",
+    ],
+    ids=["characters", "product", "power", "columns", "effects", "parameters"],
+)
+def test_limits_of_a_formula(right):
+    rows = np.arange(600)
+    with pytest.raises(lp.LimitError):
+        lp.lmer(f"y ~ (1 | g) + {right}", pd.DataFrame({"y": np.sin(rows), "a": rows, "b": rows, "g": rows % 4}))
+
+
+@pytest.mark.parametrize("right", ["(" * 5000 + "x" + ")" * 5000, "-" * 5000 + "x", "x" + "^x" * 5000], ids=list("(-^"))
+def test_limit_of_nesting(sleep, right):
+    with pytest.raises(lp.FormulaError, match="nests deeper"):
+        lp.lm(f"y ~ {right}", sleep)
+
+
+@pytest.mark.parametrize("name", ["MATRIX_CELLS", "FACTOR_ENTRIES", "STATSMODELS_EFFECTS"])
+def test_limits_of_memory(sleep, monkeypatch, name):
+    monkeypatch.setattr(limits, name, 1)
+    with pytest.raises(lp.LimitError):
+        lp.lmer(SLOPES, sleep).statsmodels.summary()
+
+
+def test_limit_of_simulations(slopes):
+    with pytest.raises(lp.LimitError):
+        slopes.simulate(10**9)
