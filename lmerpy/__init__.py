@@ -12,6 +12,7 @@ from lmerpy.errors import (
     LmerpyError,
     LmerpyWarning,
     RankWarning,
+    SeparationWarning,
     SingularFitWarning,
 )
 from lmerpy.inference.anova import anova
@@ -39,10 +40,13 @@ from lmerpy.models.accessors import (
 from lmerpy.models.components import getME
 from lmerpy.models.control import lmerControl
 from lmerpy.models.effects import coef, ranef
+from lmerpy.models.generalised import glm, glmer, glmer_nb
 from lmerpy.models.linear import lm, lmer
 from lmerpy.models.predictions import fitted, residuals, simulate
 from lmerpy.models.refits import refit, refitML, update
 from lmerpy.models.variances import VarCorr
+from lmerpy.numerics.families import Family, Gamma, binomial, gaussian, inverse_gaussian, negative_binomial, poisson
+from lmerpy.numerics.links import Link
 from lmerpy.report import views  # noqa: F401  (adds printing to fits)
 from lmerpy.report.summary import summary
 
@@ -55,16 +59,21 @@ __all__ = [
     "ConvergenceWarning",
     "DataError",
     "DataWarning",
+    "Family",
     "FormulaError",
     "FormulaWarning",
+    "Gamma",
     "LimitError",
+    "Link",
     "LmerpyError",
     "LmerpyWarning",
     "REMLcrit",
     "RankWarning",
+    "SeparationWarning",
     "SingularFitWarning",
     "VarCorr",
     "anova",
+    "binomial",
     "bootMer",
     "coef",
     "confint",
@@ -72,7 +81,12 @@ __all__ = [
     "df_residual",
     "fitted",
     "fixef",
+    "gaussian",
     "getME",
+    "glm",
+    "glmer",
+    "glmer_nb",
+    "inverse_gaussian",
     "isREML",
     "isSingular",
     "list_datasets",
@@ -83,8 +97,10 @@ __all__ = [
     "load_dataset",
     "logLik",
     "model_matrix",
+    "negative_binomial",
     "ngrps",
     "nobs",
+    "poisson",
     "predict",
     "ranef",
     "refit",

@@ -53,6 +53,10 @@ class SingularFitWarning(LmerpyWarning):
     """A covariance matrix was estimated at its boundary."""
 
 
+class SeparationWarning(LmerpyWarning):
+    """The fixed effects predict some responses perfectly, so their estimates are infinite."""
+
+
 class ConvergenceWarning(LmerpyWarning):
     """An optimum could not be certified."""
 

@@ -15,15 +15,10 @@ from lmerpy.models.predictions import generator
 
 T = TypeVar("T")
 
-_NUMBERS_PER_BATCH = 2_000_000  # keeps a batch's arrays within the processor's cache
-_LARGEST_BATCH = 500
-
 
 def batch_sizes(fit: LikelihoodFit, total: int) -> list[int]:
     """Split `total` fits into batches whose size depends on the model alone."""
-    basis, params = fit.basis, fit.estimates.params.shape[1]
-    each = 3 * basis.n + 3 * basis.pattern.size + 4 * basis.pattern.q * (basis.p + params + 1) + 8 * params**2
-    size = min(max(_NUMBERS_PER_BATCH // each, 1), _LARGEST_BATCH)
+    size = fit.problem.batch_size
     return [min(size, total - start) for start in range(0, total, size)]
 
 

@@ -76,7 +76,7 @@ def _batch(
     simulator: Simulator, statistic: Statistic | None, width: int, size: int, rng: np.random.Generator
 ) -> tuple[Floats, Bools, Bools]:
     fit, responses = simulator.fit, simulator(size, rng)
-    estimates = fit.estimate(responses)
+    estimates, _ = fit.estimate(responses)
     values = np.full((size, width), np.nan)
     if statistic is None:
         values[estimates.converged] = all_parameters(fit, estimates)[1][estimates.converged]

@@ -82,7 +82,7 @@ def check_variation(design: Design, y: Floats) -> None:
         )
 
 
-def conditioned(design: Design, root_weights: Floats | None = None) -> Basis:
+def conditioned(design: Design, root_weights: Floats | None = None, unit: float = 1.0) -> Basis:
     """The design as the numerics take it."""
     factors = list(design.groupings)
     structures = [structure_for(t.bar.structure, len(t.columns), t.bar.homogeneous) for t in design.terms]
@@ -95,7 +95,7 @@ def conditioned(design: Design, root_weights: Floats | None = None) -> Basis:
         TermColumns(factors.index(term.grouping.name), term.grouping.codes, term.grouping.size, term.columns, each)
         for term, each in zip(design.terms, structures, strict=True)
     ]
-    return Basis(design.columns, terms, root_weights)
+    return Basis(design.columns, terms, root_weights, unit)
 
 
 def aliasing_note(fit: LikelihoodFit) -> str | None:
@@ -154,7 +154,7 @@ def findings(fit: LikelihoodFit) -> list[tuple[str, type[LmerpyWarning]]]:
         (identifiability_note(fit), RankWarning),
         (singularity_note(fit), SingularFitWarning),
     )
-    return [(note, category) for note, category in notes if note]
+    return [(note, category) for note, category in (*fit.diagnoses, *notes) if note]
 
 
 def announced(fit: AnyFit) -> AnyFit:

@@ -13,9 +13,11 @@ from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.boundary import public
 from lmerpy.design.design import Design
 from lmerpy.design.values import Value
-from lmerpy.errors import ArgumentError
+from lmerpy.errors import ArgumentError, LmerpyWarning
 from lmerpy.models.control import FitControl
+from lmerpy.numerics.charts import Space
 from lmerpy.numerics.conditioning import Basis
+from lmerpy.numerics.newton import Objective
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -80,6 +82,18 @@ class Estimates:
     @property
     def covariances(self) -> list[Floats]:
         return [root @ root.mT for root in self.roots]
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """The deviance over covariance parameters, conditioned coefficients and any log dispersion, none profiled out."""
+
+    objective: Callable[[int], Objective]  # for a batch of the given size
+    space: Space
+    optimum: Floats  # (1, P)
+    origin: Floats  # (p,): the conditioned coefficients are origin + scale * their parameters
+    scale: float  # of the response, and so of sigma
+    relative: bool  # whether covariances are in units of sigma^2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -167,8 +181,15 @@ class LikelihoodFit(Fit):
         """The same kind of model on another design, with some `arguments` changed. Gives no warnings."""
         raise NotImplementedError
 
-    def estimate(self, responses: Floats) -> Estimates:
-        """Fit responses (B, n) that resemble this fit's, together."""
+    def estimate(self, responses: Floats, similar: bool = True) -> tuple[Estimates, Any]:
+        """Fit responses (B, n) together, starting from this fit if they are `similar`. Also gives their solution."""
+        raise NotImplementedError
+
+    def stated(self, design: Design, beta: Floats, roots: tuple[Floats, ...], dispersion: float) -> "LikelihoodFit":
+        """The same kind of model with given parameters, to simulate from. `beta` covers all of the design's columns."""
+        raise NotImplementedError
+
+    def surface(self) -> Surface:
         raise NotImplementedError
 
     def mean(self, linear_predictor: Floats) -> Floats:
@@ -180,6 +201,20 @@ class LikelihoodFit(Fit):
 
     def residuals_of(self, mean: Floats, kind: str | None) -> Floats:
         raise NotImplementedError
+
+    @property
+    def dispersion(self) -> float:
+        return float(self.estimates.sigma[0]) ** 2
+
+    @property
+    def trials(self) -> Floats | None:
+        """(n,), for a response given by cbind()."""
+        return None
+
+    @cached_property
+    def diagnoses(self) -> list[tuple[str, type[LmerpyWarning]]]:
+        """What the user must know, beyond what `checks` finds in any fit."""
+        return []
 
     @property
     def response_value(self) -> Value:

@@ -15,10 +15,12 @@ from lmerpy.design.table import Table
 from lmerpy.errors import DataError, callers_name_for, flag
 from lmerpy.models import checks
 from lmerpy.models.control import FitControl, as_control
-from lmerpy.models.fit import Estimates, LikelihoodFit
+from lmerpy.models.fit import Estimates, LikelihoodFit, Surface
 from lmerpy.models.theta import params_from_start
-from lmerpy.numerics.linear import EXACT_FIT, LinearProblem, LinearSolution, Responses, moment_start
-from lmerpy.numerics.newton import Optimum, covariance_at_optimum, minimise
+from lmerpy.numerics.charts import Line, Space
+from lmerpy.numerics.curvature import Curvature
+from lmerpy.numerics.linear import EXACT_FIT, LinearProblem, LinearSolution, Responses, moment_start, unprofiled
+from lmerpy.numerics.newton import Optimum, minimise
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,10 +56,14 @@ class LinearFit(LikelihoodFit):
         return LinearSolution(self.problem, self.reduced(self.y[None]), self.estimates.params, self.reml)
 
     @cached_property
+    def curvature(self) -> Curvature:
+        return Curvature(self.solution)
+
+    @cached_property
     def parameter_covariance(self) -> Floats:
         """(P, P): of the covariance parameters, from the observed information with sigma profiled out."""
-        solution = self.solution
-        return covariance_at_optimum(solution.gradient_at, self.problem.space, solution.params, solution.gradient)[0]
+        root = self.curvature.directions[0].T @ self.curvature.observed_root[0]
+        return root @ root.T
 
     def reduced(self, responses: Floats) -> Responses:
         return _reduced(self.design, self.problem, responses)
@@ -66,14 +72,29 @@ class LinearFit(LikelihoodFit):
         problem = self.problem if design.columns is self.design.columns and design.terms == self.design.terms else None
         return fit_linear(design, **(self.arguments | changes), problem=problem)
 
-    def estimate(self, responses: Floats) -> Estimates:
-        covariances = self.basis.covariances
-        start = covariances.inside(covariances.matrices(self.estimates.params), self.problem.resolutions)
-        return self.estimate_from(self.reduced(responses), np.tile(start, (len(responses), 1)))[0]
-
-    def estimate_from(self, responses: Responses, start: Floats) -> tuple[Estimates, LinearSolution]:
-        optimum, solution = _optimise_together(self.problem, responses, start, self.reml, self.control)
+    def estimate(self, responses: Floats, similar: bool = True) -> tuple[Estimates, LinearSolution]:
+        problem, covariances, reduced = self.problem, self.basis.covariances, self.reduced(responses)
+        if similar:
+            own = covariances.inside(covariances.matrices(self.estimates.params), problem.resolutions)
+            start = np.tile(own, (len(responses), 1))
+        else:
+            start = moment_start(problem, reduced, self.reml)
+        optimum, solution = _optimise_together(problem, reduced, start, self.reml, self.control)
         return _estimates(optimum, solution), solution
+
+    def stated(self, design: Design, beta: Floats, roots: tuple[Floats, ...], dispersion: float) -> "LinearFit":
+        return stated_linear(design, self.reml, beta, roots, dispersion)
+
+    def surface(self) -> Surface:
+        solution, response = self.solution, self.solution.responses
+        origin, scale = response.least_squares[0], float(response.scale[0])
+        params = np.hstack(
+            [solution.params, (solution.coefficients - origin) / scale, np.log(solution.rss / solution.dof)[None]]
+        )
+        space = Space([*self.problem.space.regions, Line(self.basis.p + 1)])
+        return Surface(
+            lambda size: lambda at, members: unprofiled(self.problem, response, at), space, params, origin, scale, True
+        )
 
     def mean(self, linear_predictor: Floats) -> Floats:
         return linear_predictor
@@ -182,6 +203,15 @@ def least_squares(design: Design) -> LinearFit:
     return LinearFit(design, problem, y, _estimates(optimum, solution), control, False, ())
 
 
+def stated_linear(design: Design, reml: bool, beta: Floats, roots: tuple[Floats, ...], dispersion: float) -> LinearFit:
+    """A model with given parameters, to simulate from. `beta` covers all of the design's columns."""
+    problem = linear_problem(design)
+    params = problem.basis.params_from([root @ root.mT / dispersion for root in roots])
+    kept = (problem.basis.aliases @ beta)[None]
+    estimates = Estimates(params, kept, roots, np.sqrt([dispersion]), np.array([np.nan]), np.array([True]))
+    return LinearFit(design, problem, beta @ design.columns, estimates, FitControl(), reml, (False,) * len(roots))
+
+
 def linear_problem(design: Design) -> LinearProblem:
     return LinearProblem(checks.conditioned(design, None if design.weights is None else np.sqrt(design.weights)))
 
@@ -214,4 +244,12 @@ def _estimates(optimum: Optimum, solution: LinearSolution) -> Estimates:
     basis, sigma = solution.basis, solution.sigma
     roots = tuple(root * sigma[:, None, None] for root in basis.term_roots(optimum.params))
     beta = solution.coefficients @ basis.to_coefficients.T
-    return Estimates(optimum.params, beta, roots, sigma, solution.criterion, optimum.converged)
+    has_residual = (solution.rss > 100 * EXACT_FIT * basis.n) & (solution.responses.scale > 0)
+    return Estimates(
+        optimum.params,
+        beta,
+        roots,
+        sigma,
+        solution.criterion,
+        optimum.converged & (has_residual | (basis.pattern.q == 0)),
+    )

@@ -30,6 +30,9 @@ class Region(Protocol):
 
     def chart(self, params: Floats, gradient: Floats) -> Chart: ...
 
+    def inward(self, params: Floats) -> Floats:
+        """(B, size, size): independent directions, one to a row, that are long steps and stay inside."""
+
 
 def _diagonal(values: Floats) -> Floats:
     return values[..., None] * np.eye(values.shape[-1])
@@ -52,14 +55,17 @@ def packed_places(width: int) -> Ints:
 
 @dataclass(frozen=True, eq=False)
 class Line:
-    """Free parameters."""
+    """Free parameters. A long step is 1, plus `growth` times the distance already come."""
 
     size: int
-    scale: float | Floats = 1.0
+    growth: float = 0.0
 
     def chart(self, params: Floats, gradient: Floats) -> Chart:
-        jacobian = _diagonal(np.ones_like(params) * self.scale)
-        return Chart(jacobian, np.zeros_like(jacobian), lambda step, snap: params + self.scale * step)
+        scale = 1 + self.growth * np.abs(params)
+        return Chart(_diagonal(scale), _diagonal(0 * scale), lambda step, snap: params + scale * step)
+
+    def inward(self, params: Floats) -> Floats:
+        return _diagonal(np.ones_like(params))
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +84,9 @@ class HalfLine:
             return moved * (moved > (_NEGLIGIBLE * self.resolution) ** 2) if snap else moved
 
         return Chart(_diagonal(2 * root * scale), _diagonal(2 * gradient * scale**2), move)
+
+    def inward(self, params: Floats) -> Floats:
+        return _diagonal(params + self.resolution**2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +107,9 @@ class Interval:
             return middle + half * np.where(snap & (np.abs(moved) > 1 - 1e-9), np.sign(moved), moved)
 
         return Chart(_diagonal(half * np.cos(angle) / 2), _diagonal(-gradient * half * sine / 4), move)
+
+    def inward(self, params: Floats) -> Floats:
+        return _diagonal(np.copysign(0.5, (self.high + self.low) / 2 - params))
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +144,13 @@ class Cone:
 
         return Chart(jacobian, curvature, move)
 
+    def inward(self, params: Floats) -> Floats:
+        rows, columns = lower_triangle(self.width)
+        variances, axes = np.linalg.eigh(params[:, packed_places(self.width)])
+        scaled = axes * np.sqrt(np.abs(variances) + self.resolution**2)[:, None]
+        vectors = (scaled[:, :, rows] + scaled[:, :, columns]) / 2
+        return (vectors[:, rows] * vectors[:, columns]).mT
+
 
 class Space:
     """Regions side by side."""
@@ -155,3 +174,9 @@ class Space:
             return np.hstack([chart.move(step[:, at], snap) for chart, at in zip(charts, self.parts, strict=True)])
 
         return Chart(jacobian, curvature, move)
+
+    def inward(self, params: Floats) -> Floats:
+        directions = np.zeros((len(params), self.size, self.size))
+        for region, at in zip(self.regions, self.parts, strict=True):
+            directions[:, at, at] = region.inward(params[:, at])
+        return directions

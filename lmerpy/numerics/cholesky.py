@@ -128,7 +128,7 @@ class Cholesky:
         """`crossproduct` (B or 1, stored) holds Z'Z; `covariances` has one (B, k, k) for each factor."""
         self.pattern, self.crossproduct = pattern, crossproduct
         self.roots = [Root(covariance) for covariance in covariances]
-        self.batch = len(covariances[0]) if covariances else 1
+        self.batch = len(covariances[0] if covariances else crossproduct)
         values = crossproduct
         if len(pattern.pieces) > 1:
             values = np.repeat(crossproduct, self.batch // len(crossproduct), axis=0)

@@ -68,16 +68,18 @@ def _whitening(columns: Floats, structure: Structure) -> Floats:
 
 
 class Basis:
-    """A design in the conditioned basis. Rows are multiplied by `root_weights`, if any."""
+    """A design in the conditioned basis. Rows are multiplied by any `root_weights`, and columns are of size `unit`."""
 
-    def __init__(self, fixed: Floats, terms: Sequence[TermColumns], root_weights: Floats | None = None) -> None:
-        self.n, self.root_weights = fixed.shape[1], root_weights
+    def __init__(
+        self, fixed: Floats, terms: Sequence[TermColumns], root_weights: Floats | None = None, unit: float = 1.0
+    ) -> None:
+        self.n, self.root_weights, self.unit = fixed.shape[1], root_weights, unit
         fixed = self.weighted(fixed)
         self.kept, factor = triangular_factor(fixed) if len(fixed) else (np.zeros(0, np.intp), np.zeros((0, 0)))
         self.p = len(self.kept)
         inverse = _inverse(factor[:, self.kept])
         self.aliases = inverse @ factor  # (kept, all): every column in terms of the kept ones
-        self.to_coefficients = inverse * np.sqrt(self.n)
+        self.to_coefficients = inverse * (unit * np.sqrt(self.n))
         self.fixed = self.to_coefficients.T @ (fixed if self.p == len(fixed) else fixed[self.kept])
 
         self.covariances = Covariances([term.structure for term in terms], [term.factor for term in terms])
@@ -85,7 +87,7 @@ class Basis:
         stacked = [np.empty((width, self.n)) for width in self.covariances.widths]
         for term, block in zip(terms, self.covariances.blocks, strict=True):
             columns = self.weighted(term.columns)
-            self.whitenings.append(whitening := _whitening(columns, term.structure))
+            self.whitenings.append(whitening := unit * _whitening(columns, term.structure))
             product = np.multiply if len(columns) == 1 else np.matmul
             product(whitening.T, columns, out=stacked[term.factor][block.rows])
         factors = {term.factor: FactorColumns(term.codes, term.levels, stacked[term.factor]) for term in terms}
@@ -94,6 +96,12 @@ class Basis:
 
     def weighted(self, rows: Floats) -> Floats:
         return rows if self.root_weights is None else rows * self.root_weights
+
+    def batch_size(self, row_numbers: int) -> int:
+        """How many fits, each with so many numbers for its rows, keep their arrays in the processor's cache."""
+        count = self.covariances.size + self.p + 1
+        each = row_numbers + 3 * self.pattern.size + 4 * self.pattern.q * count + 8 * count**2
+        return min(max(2_000_000 // each, 1), 500)
 
     def term_roots(self, params: Floats) -> list[Floats]:
         """For each term, a square root (B, k, k) of its relative covariance on the user's scale."""
@@ -110,7 +118,7 @@ class Basis:
         for block, whitening, matrix in zip(self.covariances.blocks, self.whitenings, covariances, strict=True):
             inverse = _inverse(whitening)
             parts.append(block.structure.nearest(inverse @ matrix @ inverse.T))
-        return np.hstack(parts)
+        return np.hstack(parts) if parts else np.zeros((1, 0))
 
     def term_effects(self, effects: Floats) -> list[Floats]:
         """Effects (B, q) to each term's (B, k, G) on the user's scale."""

@@ -134,3 +134,12 @@ def outer_sums(pattern: Pattern, left: Floats, right: Floats) -> list[Floats]:
     for piece in pattern.pieces:
         sums[piece.factor] += (piece.of(left) @ piece.of(right).mT).sum(axis=1)
     return sums
+
+
+def scoring_step(pattern: Pattern, traces: Sequence[Floats], gradients: Sequence[Floats]) -> list[Floats]:
+    """The change in each factor's matrix by Fisher scoring, as if all of its groups were alike."""
+    changes = []
+    for slots, trace, gradient in zip(pattern.slots, traces, gradients, strict=True):
+        inverse = np.linalg.inv(trace + (1e-3 * trace + 1e-100) * np.eye(len(slots)))
+        changes.append(-slots.shape[1] * inverse @ gradient @ inverse)
+    return changes

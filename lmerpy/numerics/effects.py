@@ -82,6 +82,12 @@ class Effects:
             out[..., slots] = sums
         return out
 
+    def group_sums(self, vectors: Floats) -> Floats:
+        """(B, c, n) summed within the first factor's groups, (B, c, G)."""
+        sums = np.zeros((*vectors.shape[:2], 1, self.factors[0].levels))
+        kernels.sum_products(self.factors[0].codes, np.ones((1, 1, self.n)), vectors, sums)
+        return sums[:, :, 0]
+
     def times(self, effects: Floats) -> Floats:
         """Z effects: (B, q) to (B, n)."""
         out = np.zeros((len(effects), self.n))

@@ -14,7 +14,8 @@ from lmerpy.arrays import Floats, Ints
 from lmerpy.numerics.charts import Space
 from lmerpy.numerics.cholesky import Cholesky
 from lmerpy.numerics.conditioning import Basis
-from lmerpy.numerics.covariances import outer_sums
+from lmerpy.numerics.covariances import outer_sums, scoring_step
+from lmerpy.numerics.information import joint_information
 from lmerpy.numerics.newton import Evaluation
 
 EXACT_FIT = 1e-13  # the share of the least-squares residual below which only rounding is left
@@ -44,6 +45,7 @@ class LinearProblem:
         self.fixed_by_effects = basis.effects.transposed(basis.fixed[None])
         self.resolutions = [(factor.levels / basis.n) ** 0.5 for factor in basis.effects.factors]
         self.space = Space(basis.covariances.regions(self.resolutions))
+        self.batch_size = basis.batch_size(3 * basis.n)
 
     def responses(self, y: Floats) -> Responses:
         """Reduce responses (B, n), less any offset, to their cross-products."""
@@ -81,8 +83,8 @@ class LinearSolution:
         self.dof = basis.n - basis.p * reml
         self.cholesky = Cholesky(basis.pattern, problem.crossproduct, basis.covariances.matrices(params))
         self.column_effects, self.column_scores = self.cholesky.solve(responses.by_effects)
-        remainder = responses.gram - responses.by_effects @ self.column_effects.mT  # [X y]'V^-1 [X y]
-        factor = _cholesky_of_semidefinite(remainder, 1e-14 * basis.n)
+        self.remainder = responses.gram - responses.by_effects @ self.column_effects.mT  # [X y]'V^-1 [X y]
+        factor = _cholesky_of_semidefinite(self.remainder, 1e-14 * basis.n)
         # Its rows make [X y] orthonormal under V^-1; the last gives the residual over its length.
         self.whitener = np.linalg.inv(factor)
         pivots = factor.diagonal(axis1=1, axis2=2)
@@ -122,9 +124,6 @@ class LinearSolution:
         explained = working @ self.scores.mT
         return self.dof * (working @ projected.mT - explained @ explained.mT)
 
-    def gradient_at(self, params: Floats, members: Ints) -> Floats:
-        return LinearSolution(self.problem, self.responses[members], params, self.reml).gradient
-
     def evaluation(self) -> Evaluation:
         return Evaluation(self.value, self.gradient, self.information)
 
@@ -149,7 +148,17 @@ class LinearSolution:
     @property
     def coefficient_root(self) -> Floats:
         """(B, p, p): R, such that RR' is the covariance of the coefficients."""
-        return self.whitener[:, :-1, :-1].mT * self.sigma[:, None, None]
+        return self.conditional_root * self.sigma[:, None, None]
+
+    @property
+    def conditional_root(self) -> Floats:
+        """The same over sigma."""
+        return self.whitener[:, :-1, :-1].mT
+
+    @property
+    def fixed_shrinkage(self) -> Floats:
+        """(B, p, q): how the modes fall as each coefficient rises."""
+        return self.column_effects[:, :-1]
 
     @property
     def criterion(self) -> Floats:
@@ -161,13 +170,32 @@ class LinearSolution:
         return self.log_determinant - 2 * (units + weights) + self.dof * (1 + np.log(2 * np.pi * variance))
 
 
+def unprofiled(problem: LinearProblem, response: Responses, params: Floats) -> Evaluation:
+    """One response's deviance at rows of covariance parameters, coefficients and log(sigma^2)."""
+    basis, count = problem.basis, problem.basis.covariances.size
+    solution = LinearSolution(problem, response, params[:, :count], reml=False)
+    columns = np.tile(np.eye(basis.p + 1), (len(params), 1, 1))  # [X y] to X and the residual, over sigma
+    columns[:, -1, :-1] = -params[:, count:-1]
+    columns *= np.exp(-params[:, -1, None, None] / 2)
+    scores, gram = columns @ solution.column_scores, columns @ solution.remainder @ columns.mT
+    explained = outer_sums(basis.pattern, scores[:, -1:], scores[:, -1:])
+    by_matrix = [trace - each for trace, each in zip(solution.cholesky.determinant_gradients, explained, strict=True)]
+    gradient = [basis.covariances.chain(params, by_matrix), -2 * gram[:, -1, :-1], basis.n - gram[:, -1, -1:]]
+    directions = basis.covariances.along_directions(params, basis.pattern, scores[:, -1])
+    return Evaluation(
+        solution.log_determinant + basis.n * params[:, -1] + gram[:, -1, -1],
+        np.hstack(gradient),
+        joint_information(solution.cholesky, directions, scores, gram, basis.p),
+    )
+
+
 def moment_start(problem: LinearProblem, responses: Responses, reml: bool) -> Floats:
     """Starting parameters (B, P), by scoring steps that treat all groups of a factor as alike.
 
     For one balanced factor a step gives the analysis-of-variance estimate, from any point.
     """
-    covariances, levels = problem.basis.covariances, [factor.levels for factor in problem.basis.effects.factors]
-    if not levels:
+    covariances, pattern = problem.basis.covariances, problem.basis.pattern
+    if not pattern.q:
         return np.zeros((len(responses), 0))
     params = np.tile(covariances.neutral(), (len(responses), 1))
     best, best_value, active = params.copy(), np.full(len(params), np.inf), np.arange(len(params))
@@ -175,13 +203,10 @@ def moment_start(problem: LinearProblem, responses: Responses, reml: bool) -> Fl
         solution = LinearSolution(problem, responses[active], params, reml)
         better = solution.value < best_value[active]
         best[active[better]], best_value[active[better]] = params[better], solution.value[better]
-        proposed, far = [], np.zeros(len(active), dtype=bool)
-        for factor, matrix in enumerate(covariances.matrices(params)):
-            trace = solution.cholesky.determinant_gradients[factor]
-            inverse = np.linalg.inv(trace + (1e-3 * trace + 1e-100) * np.eye(trace.shape[1]))
-            change = -levels[factor] * inverse @ solution.matrix_gradients[factor] @ inverse
-            proposed.append(matrix + np.where(better[:, None, None], change, 0))
-            far |= np.einsum("bii->b", change) > np.einsum("bii->b", matrix)
+        changes = scoring_step(pattern, solution.cholesky.determinant_gradients, solution.matrix_gradients)
+        pairs = list(zip(covariances.matrices(params), changes, strict=True))
+        proposed = [matrix + np.where(better[:, None, None], change, 0) for matrix, change in pairs]
+        far = np.any([np.einsum("bii->b", change - matrix) > 0 for matrix, change in pairs], axis=0)
         params = covariances.inside(proposed, problem.resolutions)
         best[active[better & ~far]] = params[better & ~far]
         active, params = active[better & far], params[better & far]

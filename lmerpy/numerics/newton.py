@@ -65,13 +65,19 @@ def _descend(objective: Objective, space: Space, start: Floats, members: Ints, c
     active, params = np.arange(len(start)), start
     here = objective(params, members)
     last = Evaluation(*map(np.empty_like, here))
+
+    def gradient_at(points: Floats, owners: Ints) -> Floats:
+        """In batches no larger than the objective's own."""
+        starts = range(0, len(points), len(start))
+        return np.vstack([objective(points[i : i + len(start)], owners[i : i + len(start)]).gradient for i in starts])
+
     correction, shrink = np.zeros_like(here.information), np.ones(len(start))
     for count in range(1, control.maxiter + 1):
         chart = space.chart(params, here.gradient)
         if count <= _PATIENCE:
             hessian = chart.jacobian.mT @ (here.information + correction) @ chart.jacobian + chart.curvature
         else:
-            hessian = chart_hessian(lambda *at: objective(*at).gradient, chart, here.gradient, members[active])
+            hessian = chart_hessian(gradient_at, chart, here.gradient, members[active])
         step, gain, slope_gain = _step(np.vecmat(here.gradient, chart.jacobian), hessian, shrink)
         trial = chart.move(step, False)
         if (done := ~(gain > control.tolerance)).any():
@@ -131,21 +137,10 @@ def _secant_correction(correction: Floats, moved: Floats, here: Evaluation, ther
     return np.where(near[:, None, None], correction + half + half.mT, 0)
 
 
-def chart_hessian(gradient_at: Gradient, chart: Chart, gradient: Floats, members: Ints, step: float = 1e-6) -> Floats:
+def chart_hessian(gradient_at: Gradient, chart: Chart, gradient: Floats, members: Ints) -> Floats:
     """(B, P, P): the Hessian in the chart's coordinates, from differences of the exact gradient."""
-    units = np.eye(gradient.shape[1])
-    changes = [
-        gradient_at(chart.move(np.tile(step * unit, (len(members), 1)), False), members) - gradient for unit in units
-    ]
-    hessian = np.stack(changes, axis=1) @ chart.jacobian / step
+    count, step = gradient.shape[1], 1e-6
+    moved = [chart.move(np.tile(step * unit, (len(members), 1)), False) for unit in np.eye(count)]
+    changes = gradient_at(np.vstack(moved), np.tile(members, count)).reshape(count, *gradient.shape) - gradient
+    hessian = changes.swapaxes(0, 1) @ chart.jacobian / step
     return (hessian + hessian.mT) / 2 + chart.curvature
-
-
-def covariance_at_optimum(gradient_at: Gradient, space: Space, params: Floats, gradient: Floats) -> Floats:
-    """(B, P, P): the inverse observed information. Directions that are flat or leave the space get no variance."""
-    if space.size == 0:
-        return np.zeros((len(params), 0, 0))
-    chart = space.chart(params, gradient)
-    curvatures, axes = np.linalg.eigh(chart_hessian(gradient_at, chart, gradient, np.arange(len(params))))
-    root = chart.jacobian @ axes * np.sqrt(2 / np.where(curvatures > 1e-5, curvatures, np.inf))[:, None]
-    return root @ root.mT

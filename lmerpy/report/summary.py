@@ -57,7 +57,7 @@ class Summary:
         else:
             middle = [_criteria(fit, 1), _quartiles("Scaled residuals:", self.residuals)]
             middle += [_random_effects(fit, variances=True), f"Fixed effects:\n{table}"]
-            middle += [_correlations(fit)] * (self.correlation and len(fit.names) > 1)
+            middle += [_correlations(fit)] if self.correlation and len(fit.names) > 1 else []
         return "\n\n".join(filter(None, [_heading(fit, self.ddf), *middle, "\n".join(notes(fit))]))
 
 

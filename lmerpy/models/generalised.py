@@ -1,0 +1,375 @@
+"""`glmer`, `glmer_nb` and `glm`: design, conditioning, optimisation, fit."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lmerpy import limits
+from lmerpy.arrays import Floats
+from lmerpy.boundary import public
+from lmerpy.design.build import build_design
+from lmerpy.design.design import Design, Options
+from lmerpy.design.table import Table
+from lmerpy.design.values import Matrix, Value
+from lmerpy.errors import (
+    ArgumentError,
+    ConvergenceWarning,
+    DataError,
+    LmerpyWarning,
+    SeparationWarning,
+    callers_name_for,
+    counted,
+    listing,
+    whole_number,
+)
+from lmerpy.models import checks
+from lmerpy.models.control import FitControl, as_control
+from lmerpy.models.fit import Estimates, LikelihoodFit, Surface
+from lmerpy.models.linear import fit_linear
+from lmerpy.models.responses import Response, read_response
+from lmerpy.models.theta import params_from_start
+from lmerpy.numerics.families import Family, as_family, binomial, gaussian, negative_binomial
+from lmerpy.numerics.laplace import LaplaceObjective, LaplaceProblem, LaplaceSolution
+from lmerpy.numerics.modes import Linearisation, Rows
+from lmerpy.numerics.newton import Optimum, minimise
+from lmerpy.numerics.separation import separating_columns
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GeneralisedFit(LikelihoodFit):
+    """A generalised linear model, from `glmer`, `glmer_nb` or, with no random effects, `glm`."""
+
+    problem: LaplaceProblem
+    response: Response
+    nAGQ: int
+
+    @property
+    def family(self) -> Family:
+        return self.problem.rows.family
+
+    @property
+    def fitter(self) -> str:
+        return "glmer" if self.design.terms else "glm"
+
+    @property
+    def title(self) -> str:
+        method = "Laplace Approximation" if self.nAGQ == 1 else f"Adaptive Gauss-Hermite Quadrature, nAGQ = {self.nAGQ}"
+        model = (
+            f"mixed model fit by maximum likelihood ({method})"
+            if self.design.terms
+            else "model fit by maximum likelihood"
+        )
+        name = (
+            f"Negative Binomial({self.shape:.4f})" if isinstance(self.family, negative_binomial) else self.family.name
+        )
+        success = f", success is {self.response.success!r}" if self.response.success else ""
+        return f"Generalized linear {model}\n Family: {name}  ( {self.family.link.name} ){success}"
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {"family": self.family, "nAGQ": self.nAGQ, "control": self.control, "start": None}
+
+    @property
+    def has_sigma(self) -> bool:
+        return self.family.has_sigma
+
+    @property
+    def npar(self) -> int:
+        return self.basis.p + self.basis.covariances.size + self.family.has_dispersion
+
+    @property
+    def effects_unit(self) -> float:
+        return 1.0
+
+    @property
+    def prior_weights(self) -> Floats:
+        return self.response.weights
+
+    @property
+    def trials(self) -> Floats | None:
+        return self.response.trials
+
+    @property
+    def dispersion(self) -> float:
+        return float(self.problem.dispersion(self.estimates.params)[0, 0])
+
+    @property
+    def shape(self) -> float:
+        """Of the negative binomial family; NaN for others."""
+        return float(self.family.shape(self.dispersion)) if isinstance(self.family, negative_binomial) else np.nan
+
+    @cached_property
+    def solution(self) -> LaplaceSolution:
+        y = self.y[None]
+        return LaplaceSolution(self.problem, y, self.estimates.params, self.problem.first_guess(y)[0])
+
+    @property
+    def response_value(self) -> Value:
+        return self.y if self.trials is None else Matrix.numbered(np.array([self.y, 1 - self.y]) * self.trials)
+
+    def fit_design(self, design: Design, **changes: Any) -> LikelihoodFit:
+        if (
+            self.trials is not None
+            and design.columns is self.design.columns
+            and isinstance(design.response, np.ndarray)
+        ):
+            successes = design.response  # as `simulate` gives them
+            design = replace(design, response=Matrix.numbered(np.array([successes, self.trials - successes])))
+        return fit_generalised(design, **(self.arguments | changes))
+
+    def estimate(self, responses: Floats, similar: bool = True) -> tuple[Estimates, LaplaceSolution]:
+        problem, covariances = self.problem, self.basis.covariances
+        if similar:
+            start = np.tile(self.estimates.params, (len(responses), 1))
+            start[:, : covariances.size] = covariances.inside(covariances.matrices(start[:1]), problem.resolutions)
+            mu = np.broadcast_to(
+                self.mean(self.beta @ self.design.columns[self.basis.kept] + self._offset), responses.shape
+            )
+            linearisation = problem.rows.linearised_at(responses, mu, problem.dispersion(start))
+        else:
+            start, modes = problem.start(responses)
+            linearisation = modes.linearisation
+        optimum, solution = _optimise(problem, responses, start, linearisation, self.control)
+        return _estimates(optimum, solution, self.response), solution
+
+    @property
+    def _offset(self) -> Floats | float:
+        return 0.0 if self.design.offset is None else self.design.offset
+
+    def stated(self, design: Design, beta: Floats, roots: tuple[Floats, ...], dispersion: float) -> "GeneralisedFit":
+        return stated_generalised(design, self.family, self.nAGQ, beta, roots, dispersion)
+
+    def surface(self) -> Surface:
+        if self.design.terms and not self.nAGQ:
+            raise ArgumentError("With nAGQ=0 the coefficients do not maximise a likelihood. Use update(fit, nAGQ=1).")
+        problem = LaplaceProblem(self.problem.rows, self.nAGQ or 1, self.y)
+        start = self.solution.modes.linearisation
+        covariance_params = self.estimates.params[:, : self.basis.covariances.size]
+        params = problem.joined(
+            covariance_params, self.solution.coefficients, problem.dispersion(self.estimates.params)
+        )
+
+        def objective(size: int) -> LaplaceObjective:
+            return LaplaceObjective(problem, np.broadcast_to(self.y, (size, len(self.y))), start)
+
+        return Surface(objective, problem.space, params, np.zeros(self.basis.p), 1.0, False)
+
+    def mean(self, linear_predictor: Floats) -> Floats:
+        return self.family.link.mean(linear_predictor)
+
+    def draw(self, mean: Floats, weights: Floats, rng: np.random.Generator) -> Floats:
+        return self.family.draw(mean, weights, self.dispersion, rng)
+
+    def residuals_of(self, mean: Floats, kind: str | None) -> Floats:
+        family, gap, dispersion = self.family, self.y - mean, np.array(self.dispersion)
+        if kind == "response":
+            return gap
+        if kind == "working":
+            return gap / family.link.slopes(family.link.link(mean))[0]
+        if kind == "pearson":
+            variance = family.variance(mean, dispersion)[0] / (dispersion if family.has_sigma else 1)
+            return np.where(gap == 0, 0, gap * np.sqrt(self.prior_weights / variance))
+        return np.sign(gap) * np.sqrt(family.deviance(self.y, mean, self.prior_weights, dispersion))
+
+    @cached_property
+    def diagnoses(self) -> list[tuple[str, type[LmerpyWarning]]]:
+        notes = [
+            (self._separation(), SeparationWarning),
+            (self._edge(), ConvergenceWarning),
+            (self._no_excess(), LmerpyWarning),
+        ]
+        return [(note, category) for note, category in notes if note]
+
+    def _separation(self) -> str | None:
+        limits_of_eta = self.family.link.link(self.y)
+        sides = np.where(np.isinf(limits_of_eta), np.sign(limits_of_eta), 0)
+        working = self.solution.modes.working
+        # The optimiser follows a separating direction until its rows have no information left.
+        if not self.basis.p or np.all(np.abs(working.score[0, sides != 0]) > 1e-6):
+            return None
+        involved, rows = separating_columns(self.design.columns[self.basis.kept], sides)
+        if not rows:
+            return None
+        names = [name for name, each in zip(self.names, involved, strict=True) if each]
+        return (
+            f"Separation: {listing(names, 10)} can predict the response perfectly in {counted(rows, 'row')}, so no "
+            "finite estimate exists and the standard errors and z tests there mean nothing. Merge levels, use a "
+            "likelihood-ratio test, or use stan_glmer(), whose priors keep estimates finite."
+        )
+
+    def _edge(self) -> str | None:
+        if self.estimates.converged[0] or self.family.link.name in ("logit", "probit", "cloglog", "cauchit"):
+            return None
+        if self.family.link.name == "log" and not isinstance(self.family, binomial):
+            return None
+        return (
+            f"The {self.family.link.name} link lets the mean leave the {self.family.name} family's range, and the "
+            f"optimum probably lies on that edge. Use the {_safe_link(self.family)} link."
+        )
+
+    def _no_excess(self) -> str | None:
+        if not (isinstance(self.family, negative_binomial) and self.family.has_dispersion):
+            return None
+        if self.dispersion * self.y.mean() > 1e-5:
+            return None
+        return "The counts are not overdispersed, so the shape has no finite estimate. Use the poisson family."
+
+
+def _safe_link(family: Family) -> str:
+    return "logit" if isinstance(family, binomial) else "log"
+
+
+@public
+def glmer(
+    formula: str,
+    data: Any,
+    family: Any = "gaussian",
+    *,
+    nAGQ: int = 1,
+    weights: Any = None,
+    offset: Any = None,
+    contrasts: Mapping[str, Any] | None = None,
+    subset: Any = None,
+    na_action: str = "omit",
+    start: Any = None,
+    control: FitControl | Mapping[str, Any] | None = None,
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+) -> LikelihoodFit:
+    """Fit a generalised linear mixed model by maximum likelihood.
+
+    family: a name such as "binomial", or a family with its link, such as `binomial(link="probit")`.
+    nAGQ: 1 for the Laplace approximation; more for adaptive quadrature with one scalar term; 0 to find
+        the coefficients with the modes, which is rougher.
+    weights: the trials behind a binomial proportion, precisions for a family with a sigma, else counts of rows.
+
+    The other arguments are `lmer`'s.
+
+    >>> fit = glmer("cbind(incidence, size - incidence) ~ period + (1 | herd)", load_dataset("cbpp"), "binomial")
+    >>> fixef(fit).round(2).tolist()
+    [-1.4, -0.99, -1.13, -1.58]
+    """
+    options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
+    family, design = as_family(family), build_design(formula, Table(data, callers_name_for(data)), options)
+    checks.check_bars(design, "glmer", "glm", wanted=True)
+    return checks.announced(fit_generalised(design, family, nAGQ, control, start))
+
+
+@public
+def glmer_nb(formula: str, data: Any, *, link: Any = "log", **arguments: Any) -> LikelihoodFit:
+    """`glmer` for negative binomial counts, with the shape estimated: `getME(fit, "glmer.nb.theta")`.
+
+    >>> fit = glmer_nb("TICKS ~ YEAR + (1 | LOCATION)", load_dataset("grouseticks"))
+    >>> round(getME(fit, "glmer.nb.theta"), 1)
+    1.7
+    """
+    return glmer(formula, data, negative_binomial(link=link), **arguments)
+
+
+@public
+def glm(
+    formula: str,
+    data: Any,
+    family: Any = "gaussian",
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    contrasts: Mapping[str, Any] | None = None,
+    subset: Any = None,
+    na_action: str = "omit",
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+) -> LikelihoodFit:
+    """Fit a generalised linear model with no random effects. The arguments are `glmer`'s.
+
+    >>> round(AIC(glm("cbind(incidence, size - incidence) ~ period", load_dataset("cbpp"), "binomial")), 2)
+    206.06
+    """
+    options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
+    family, design = as_family(family), build_design(formula, Table(data, callers_name_for(data)), options)
+    checks.check_bars(design, "glmer", "glm", wanted=False)
+    return checks.announced(fit_generalised(design, family))
+
+
+def is_linear(family: Family) -> bool:
+    return type(family) is gaussian and family.link.name == "identity"
+
+
+def fit_generalised(
+    design: Design, family: Any, nAGQ: int = 1, control: Any = None, start: Any = None
+) -> LikelihoodFit:
+    family, control = as_family(family), as_control(control)
+    if is_linear(family):
+        return fit_linear(design, False, control, start)
+    design, response = read_response(design, family)
+    checks.check_variation(design, response.y)
+    checks.check_levels(design, control, family.has_sigma)
+    problem, y = _problem(design, family, nAGQ, response), response.y[None]
+    params, modes = problem.start(y)
+    if start is not None:
+        params[:, : problem.basis.covariances.size] = params_from_start(problem, start)
+    if np.isfinite(params).all():
+        optimum, solution = _optimise(problem, y, params, modes.linearisation, control)
+    if not (
+        np.isfinite(params).all() and np.isfinite(solution.modes.penalised[0] + solution.cholesky.log_determinant[0])
+    ):
+        raise DataError(
+            f"No coefficients were found that keep the mean of all {design.n:,} rows inside the {family.name} family's "
+            f"range under the {family.link.name} link. Use the {_safe_link(family)} link, and check the offset."
+        )
+    flat = problem.basis.covariances.flat(optimum, problem.resolutions)
+    estimates = _estimates(optimum, solution, response)
+    fit = GeneralisedFit(design, problem, response.y, estimates, control, False, flat, response, nAGQ)
+    vars(fit)["solution"] = solution
+    return fit
+
+
+def _problem(design: Design, family: Family, nAGQ: int, response: Response) -> LaplaceProblem:
+    points = whole_number("nAGQ", nAGQ, 0) if design.terms else 0
+    if points > limits.QUADRATURE_POINTS:
+        raise ArgumentError(
+            f"nAGQ is {points}; the limit is {limits.QUADRATURE_POINTS}, and 25 is nearly always exact."
+        )
+    if points > 1 and [len(term.columns) for term in design.terms] != [1]:
+        raise ArgumentError(f"nAGQ={points} needs a single scalar term such as (1 | g). Use nAGQ=1 for this model.")
+    # A link such as the identity carries the response's units.
+    spread = (
+        1.0 if isinstance(family, binomial) else np.std(family.link.link(family.start(response.y, response.weights)))
+    )
+    basis = checks.conditioned(design, unit=float(spread) if spread > 0 else 1.0)
+    return LaplaceProblem(Rows(basis, family, response.weights, design.offset), points, response.y)
+
+
+def stated_generalised(
+    design: Design, family: Family, nAGQ: int, beta: Floats, roots: tuple[Floats, ...], dispersion: float
+) -> GeneralisedFit:
+    """A model with given parameters, to simulate from. `beta` covers all of the design's columns."""
+    weights = np.ones(design.n) if design.weights is None else design.weights
+    eta = beta @ design.columns + (0 if design.offset is None else design.offset)
+    y = family.draw(family.link.mean(eta)[None], weights, dispersion, np.random.default_rng(0))[0]  # sets the scale
+    response = Response(y, weights)
+    problem = _problem(design, family, nAGQ, response)
+    basis, kept = problem.basis, problem.basis.aliases @ beta
+    conditioned_beta = np.linalg.solve(basis.to_coefficients, kept)[None]
+    params = problem.joined(
+        basis.params_from([root @ root.mT for root in roots]), conditioned_beta, np.array([[dispersion]])
+    )
+    sigma = np.sqrt([dispersion if family.has_sigma else 1.0])
+    estimates = Estimates(params, kept[None], roots, sigma, np.array([np.nan]), np.array([True]))
+    return GeneralisedFit(design, problem, y, estimates, FitControl(), False, (False,) * len(roots), response, nAGQ)
+
+
+def _optimise(
+    problem: LaplaceProblem, y: Floats, start: Floats, linearisation: Linearisation, control: FitControl
+) -> tuple[Optimum, LaplaceSolution]:
+    objective = LaplaceObjective(problem, y, linearisation)
+    optimum = minimise(objective, problem.space, start, control, problem.basis.covariances.restarts)
+    return optimum, LaplaceSolution(problem, y, optimum.params, objective.start)
+
+
+def _estimates(optimum: Optimum, solution: LaplaceSolution, response: Response) -> Estimates:
+    basis = solution.basis
+    criterion = solution.value - 2 * response.constant(solution.problem.rows.family, solution.y)
+    beta, roots = solution.coefficients @ basis.to_coefficients.T, tuple(basis.term_roots(optimum.params))
+    return Estimates(optimum.params, beta, roots, solution.sigma, criterion, optimum.converged & np.isfinite(criterion))

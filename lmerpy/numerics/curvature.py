@@ -1,0 +1,114 @@
+"""Second derivatives of a linear model's deviance, for degrees of freedom.
+
+With G_a the derivative of V along direction a, all terms are analytic but tr(V^-1 G_a V^-1 G_b), which
+would need the whole inverse. It is a difference of the exact gradient of log|V|, good to 7 digits.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from lmerpy.arrays import Floats
+from lmerpy.numerics.cholesky import Cholesky
+from lmerpy.numerics.linear import LinearSolution
+
+_STEP = 1e-7
+
+
+class Curvature:
+    """Derivatives along P well-scaled directions that stay inside the parameter space."""
+
+    def __init__(self, solution: LinearSolution) -> None:
+        self.solution, self.basis = solution, solution.basis
+        self.directions = solution.problem.space.inward(solution.params)  # (B, P, P), one to a row
+
+    def _moved(self, direction: int) -> Floats:
+        return self.solution.params + _STEP * self.directions[:, direction]
+
+    def along(self, gradient: Floats) -> Floats:
+        return np.matvec(self.directions, gradient)
+
+    @cached_property
+    def _fixed_terms(self) -> tuple[Floats, Floats]:
+        """With X whitened: X'V^-1 G_a V^-1 X (B, P, p, p), and D_a Z'V^-1 X (B, P, p, q) behind it."""
+        solution, basis = self.solution, self.basis
+        scores = solution.scores[:, :-1]
+        moved = np.empty((len(scores), self.directions.shape[1], *scores.shape[1:]))
+        for piece, matrices in (
+            (each, basis.covariances.directions(solution.params)[each.factor]) for each in basis.pattern.pieces
+        ):
+            own = (self.directions @ matrices.reshape(*matrices.shape[:2], -1)).reshape(
+                *moved.shape[:2], 1, *matrices.shape[2:]
+            )
+            piece.of(moved)[:] = own @ piece.of(scores)[:, None]
+        return moved @ scores[:, None].mT, moved
+
+    @property
+    def variance_slopes(self) -> Floats:
+        """(B, P, p, p): the derivatives of the whitened coefficients' covariance, at fixed sigma."""
+        return self._fixed_terms[0]
+
+    @cached_property
+    def _absorbed(self) -> Floats:
+        """Z'V^-1 Z D_a Z'V^-1 X, (B, P, p, q)."""
+        moved, cholesky = self._fixed_terms[1], self.solution.cholesky
+        flat = moved.reshape(len(moved), moved.shape[1] * moved.shape[2], moved.shape[3])
+        return cholesky.solve(cholesky.times_crossproduct(flat))[1].reshape(moved.shape)
+
+    def traces(self, reml: bool) -> Floats:
+        """(B, P, P): tr(P G_a P G_b), or the same with V^-1 for P."""
+        solution, covariances = self.solution, self.basis.covariances
+        here, changes = solution.cholesky.determinant_gradients, []
+        for direction in range(self.directions.shape[1]):
+            matrices = covariances.matrices(self._moved(direction))
+            there = Cholesky(self.basis.pattern, solution.problem.crossproduct, matrices).determinant_gradients
+            changes.append(
+                self.along(covariances.chain(solution.params, [a - b for a, b in zip(here, there, strict=True)]))
+            )
+        traces = np.stack(changes, axis=1) / _STEP
+        if reml:
+            slopes, moved, absorbed = (
+                each.reshape(*each.shape[:2], -1) for each in (*self._fixed_terms, self._absorbed)
+            )
+            traces += slopes @ slopes.mT - 2 * moved @ absorbed.mT
+        return (traces + traces.mT) / 2
+
+    @cached_property
+    def observed_root(self) -> Floats:
+        """(B, P, P): R, where RR' is the covariance along the directions, with sigma profiled out.
+
+        It comes from the observed information. Directions that are flat, or blocked by a boundary, get none.
+        """
+        solution, covariances = self.solution, self.basis.covariances
+        by_rss = self.along(solution.log_rss_gradient)
+        hessian = 2 * self.directions @ solution.information @ self.directions.mT - self.traces(solution.reml)
+        hessian += solution.dof * by_rss[:, :, None] * by_rss[:, None]
+        if not covariances.is_linear:
+            bends = [covariances.chain(self._moved(a), solution.matrix_gradients) for a in range(by_rss.shape[1])]
+            hessian += (np.stack(bends, axis=1) - solution.gradient[:, None]) @ self.directions.mT / _STEP
+        chart = solution.problem.space.chart(solution.params, solution.gradient)
+        jacobian = np.linalg.solve(self.directions.mT, chart.jacobian)
+        curvatures, axes = np.linalg.eigh(np.nan_to_num(jacobian.mT @ hessian @ jacobian + chart.curvature))
+        return jacobian @ axes * np.sqrt(2 / np.where(curvatures > 1e-5, curvatures, np.inf))[:, None]
+
+    @cached_property
+    def kenward_roger(self) -> tuple[Floats, Floats]:
+        """The adjusted covariance (B, p, p) of the whitened coefficients, and `variance_slopes` (B, P + 1, p, p)
+        along directions whose estimates are uncorrelated with unit variance (Kenward and Roger 1997).
+
+        The further direction is V itself, which spans the residual variance with the others.
+        """
+        solution, identity = self.solution, np.eye(self.basis.p)
+        slopes, moved = self._fixed_terms
+        count = slopes.shape[1]
+        information = np.full((len(slopes), count + 1, count + 1), float(self.basis.n - self.basis.p))
+        information[:, :count, :count] = self.traces(reml=True)
+        by_determinant = self.along(solution.gradient - solution.dof * solution.log_rss_gradient)
+        information[:, count, :count] = information[:, :count, count] = by_determinant
+        values, axes = np.linalg.eigh(np.nan_to_num(information) / 2)
+        root = (axes / np.sqrt(np.where(values > 1e-6, values, np.inf))[:, None]).mT
+        slopes, moved, absorbed = (
+            np.einsum("bca,ba...->bc...", root[..., :count], each) for each in (slopes, moved, self._absorbed)
+        )
+        adjusted = identity + 2 * (moved @ absorbed.mT - slopes @ slopes).sum(axis=1)
+        return adjusted, slopes + root[..., count, None, None] * identity
