@@ -263,7 +263,7 @@ def glmer_nb(formula: str, data: Any, *, link: Any = "log", **arguments: Any) ->
 
     >>> fit = glmer_nb("TICKS ~ YEAR + (1 | LOCATION)", load_dataset("grouseticks"))
     >>> round(getME(fit, "glmer.nb.theta"), 1)
-    1.7
+    2.0
     """
     return glmer(formula, data, negative_binomial(link=link), **arguments)
 

@@ -62,9 +62,10 @@ class Summary:
 
 
 @method
-def summary(fit: LikelihoodFit, ddf: str = "lme4", correlation: bool | None = None) -> Summary:
+def summary(fit: LikelihoodFit, ddf: str = "Satterthwaite", correlation: bool | None = None) -> Summary:
     """The fit in lme4's layout. `.coefficients` is the table of fixed effects.
 
+    ddf: for a linear mixed model, "Satterthwaite" or "Kenward-Roger" df and p-values, or "lme4" for none.
     correlation: print the correlations of the fixed effects; by default, for up to 12 of them.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
