@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,17 +16,13 @@ from lmerpy.design.table import Table
 from lmerpy.design.values import Matrix, Value
 from lmerpy.errors import (
     ArgumentError,
-    ConvergenceWarning,
-    DataError,
     LmerpyWarning,
-    SeparationWarning,
     callers_name_for,
-    counted,
-    listing,
     whole_number,
 )
 from lmerpy.models import checks
 from lmerpy.models.control import FitControl, as_control
+from lmerpy.models.diagnoses import diagnose, no_start
 from lmerpy.models.fit import Estimates, LikelihoodFit, Surface
 from lmerpy.models.linear import fit_linear
 from lmerpy.models.responses import Response, read_response
@@ -35,7 +31,6 @@ from lmerpy.numerics.families import Family, as_family, binomial, gaussian, nega
 from lmerpy.numerics.laplace import LaplaceObjective, LaplaceProblem, LaplaceSolution
 from lmerpy.numerics.modes import Linearisation, Rows
 from lmerpy.numerics.newton import Optimum, minimise
-from lmerpy.numerics.separation import separating_columns
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,6 +105,9 @@ class GeneralisedFit(LikelihoodFit):
     def response_value(self) -> Value:
         return self.y if self.trials is None else Matrix.numbered(np.array([self.y, 1 - self.y]) * self.trials)
 
+    def with_estimates(self, y: Floats, estimates: Estimates) -> Self:
+        return replace(self, y=y, estimates=estimates, response=replace(self.response, y=y))
+
     def fit_design(self, design: Design, **changes: Any) -> LikelihoodFit:
         if (
             self.trials is not None
@@ -176,50 +174,7 @@ class GeneralisedFit(LikelihoodFit):
 
     @cached_property
     def diagnoses(self) -> list[tuple[str, type[LmerpyWarning]]]:
-        notes = [
-            (self._separation(), SeparationWarning),
-            (self._edge(), ConvergenceWarning),
-            (self._no_excess(), LmerpyWarning),
-        ]
-        return [(note, category) for note, category in notes if note]
-
-    def _separation(self) -> str | None:
-        limits_of_eta = self.family.link.link(self.y)
-        sides = np.where(np.isinf(limits_of_eta), np.sign(limits_of_eta), 0)
-        working = self.solution.modes.working
-        # The optimiser follows a separating direction until its rows have no information left.
-        if not self.basis.p or np.all(np.abs(working.score[0, sides != 0]) > 1e-6):
-            return None
-        involved, rows = separating_columns(self.design.columns[self.basis.kept], sides)
-        if not rows:
-            return None
-        names = [name for name, each in zip(self.names, involved, strict=True) if each]
-        return (
-            f"Separation: {listing(names, 10)} can predict the response perfectly in {counted(rows, 'row')}, so no "
-            "finite estimate exists and the standard errors and z tests there mean nothing. Merge levels, use a "
-            "likelihood-ratio test, or use stan_glmer(), whose priors keep estimates finite."
-        )
-
-    def _edge(self) -> str | None:
-        if self.estimates.converged[0] or self.family.link.name in ("logit", "probit", "cloglog", "cauchit"):
-            return None
-        if self.family.link.name == "log" and not isinstance(self.family, binomial):
-            return None
-        return (
-            f"The {self.family.link.name} link lets the mean leave the {self.family.name} family's range, and the "
-            f"optimum probably lies on that edge. Use the {_safe_link(self.family)} link."
-        )
-
-    def _no_excess(self) -> str | None:
-        if not (isinstance(self.family, negative_binomial) and self.family.has_dispersion):
-            return None
-        if self.dispersion * self.y.mean() > 1e-5:
-            return None
-        return "The counts are not overdispersed, so the shape has no finite estimate. Use the poisson family."
-
-
-def _safe_link(family: Family) -> str:
-    return "logit" if isinstance(family, binomial) else "log"
+        return diagnose(self.solution, self.design, self.names, bool(self.estimates.converged[0]))
 
 
 @public
@@ -314,10 +269,7 @@ def fit_generalised(
     if not (
         np.isfinite(params).all() and np.isfinite(solution.modes.penalised[0] + solution.cholesky.log_determinant[0])
     ):
-        raise DataError(
-            f"No coefficients were found that keep the mean of all {design.n:,} rows inside the {family.name} family's "
-            f"range under the {family.link.name} link. Use the {_safe_link(family)} link, and check the offset."
-        )
+        raise no_start(design, family)
     flat = problem.basis.covariances.flat(optimum, problem.resolutions)
     estimates = _estimates(optimum, solution, response)
     fit = GeneralisedFit(design, problem, response.y, estimates, control, False, flat, response, nAGQ)
@@ -346,9 +298,11 @@ def stated_generalised(
 ) -> GeneralisedFit:
     """A model with given parameters, to simulate from. `beta` covers all of the design's columns."""
     weights = np.ones(design.n) if design.weights is None else design.weights
+    trials = np.round(design.response.columns.sum(axis=0)) if isinstance(design.response, Matrix) else None
     eta = beta @ design.columns + (0 if design.offset is None else design.offset)
-    y = family.draw(family.link.mean(eta)[None], weights, dispersion, np.random.default_rng(0))[0]  # sets the scale
-    response = Response(y, weights)
+    mean, rng = family.link.mean(eta)[None], np.random.default_rng(0)
+    y = family.draw(mean, weights if trials is None else trials, dispersion, rng)[0]  # sets the scale
+    response = Response(y, weights if trials is None else weights * trials, trials)
     problem = _problem(design, family, nAGQ, response)
     basis, kept = problem.basis, problem.basis.aliases @ beta
     conditioned_beta = np.linalg.solve(basis.to_coefficients, kept)[None]

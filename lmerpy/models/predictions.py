@@ -8,9 +8,21 @@ import pandas as pd
 
 from lmerpy import limits
 from lmerpy.arrays import Bools, Floats, Ints, Seed
-from lmerpy.design.replay import Matrices, fitted_matrices, new_matrices, new_weights
+from lmerpy.design.replay import Matrices, fitted_matrices, new_matrices, new_weights, replay_scope
+from lmerpy.design.rows import refuse_rows
 from lmerpy.design.selection import selected_effects
-from lmerpy.errors import ArgumentError, LimitError, choose, flag, whole_number
+from lmerpy.design.values import Matrix
+from lmerpy.errors import (
+    ArgumentError,
+    DataError,
+    DataWarning,
+    FormulaError,
+    LimitError,
+    choose,
+    flag,
+    warn,
+    whole_number,
+)
 from lmerpy.models.fit import Fit, LikelihoodFit, method
 from lmerpy.numerics import kernels
 
@@ -78,8 +90,33 @@ def residuals(fit: LikelihoodFit, type: str | None = None, scaled: bool = False)
     return by_row(fit, fit.residuals_of(fitted_mean(fit), kind) / unit)
 
 
+def drawing_weights(fit: LikelihoodFit) -> Floats:
+    """The weights that `fit.draw` takes. Beside cbind(), weights count rows and add no trials."""
+    return fit.prior_weights if fit.trials is None else fit.trials
+
+
+def _new_drawing_weights(fit: LikelihoodFit, newdata: Any, weights: Any) -> Floats:
+    design = fit.design
+    if fit.trials is None or weights is not None:
+        return new_weights(design, newdata, weights)
+    assert design.formula.response is not None
+    scope, name = replay_scope(design, newdata), design.formula.response.text
+    try:
+        counts = scope.variable(design.formula.response)
+    except (FormulaError, DataError):
+        counts = None
+    if not isinstance(counts, Matrix):
+        raise DataError(f"newdata needs its numbers of trials. Give it the columns of {name}, or pass weights=.")
+    trials = counts.columns.sum(axis=0)
+    refuse_rows(scope.table, trials < 0, f"The total of {name} is negative", "Trials must be 0 or more.")
+    return np.where(trials > 0, trials, np.nan)
+
+
 class Simulator:
-    """Draws responses for some rows. Effects are new for new groups and for terms not in `kept`."""
+    """Draws responses for some rows, as `fit.estimate` takes them: binomial ones are proportions.
+
+    Effects are new for new groups and for terms not in `kept`.
+    """
 
     def __init__(self, fit: LikelihoodFit, rows: Matrices, kept: Mapping[int, Bools], weights: Floats) -> None:
         if not all(columns.all() for columns in kept.values()):
@@ -90,7 +127,7 @@ class Simulator:
     @classmethod
     def of_fitted_rows(cls, fit: LikelihoodFit, re_form: object = "~0") -> "Simulator":
         rows = fitted_matrices(fit.design, range(len(fit.design.terms)))
-        return cls(fit, rows, selected_effects(fit.design, re_form), fit.prior_weights)
+        return cls(fit, rows, selected_effects(fit.design, re_form), drawing_weights(fit))
 
     def __call__(self, count: int, rng: np.random.Generator) -> Floats:
         """(count, n)."""
@@ -121,6 +158,7 @@ def simulate(
 
     By default all random effects are drawn anew. Terms in `re_form` (None or `use_u`: all) keep their
     conditional modes. With `newdata`, weights or an offset that were arrays must be given again.
+    A cbind() response gives counts of successes; new rows take their trials from its columns or from `weights`.
 
     >>> simulate(lmer("Yield ~ (1 | Batch)", load_dataset("Dyestuff")), nsim=3, seed=1).shape
     (30, 3)
@@ -134,6 +172,9 @@ def simulate(
         )
     if newdata is None and weights is not None:
         raise ArgumentError("weights= belongs to newdata. Without newdata, the fitted weights are used.")
-    precisions = fit.prior_weights if newdata is None else new_weights(design, newdata, weights)[rows.complete]
-    draws = rows.padded(Simulator(fit, rows, kept, precisions)(nsim, generator(seed)))
+    sizes = drawing_weights(fit) if newdata is None else _new_drawing_weights(fit, newdata, weights)[rows.complete]
+    draws = Simulator(fit, rows, kept, sizes)(nsim, generator(seed))
+    if lost := np.sum(np.isnan(draws) & ~np.isnan(sizes)):
+        warn(f"{lost:,} of the draws are NaN, since the link took their mean outside the family's range.", DataWarning)
+    draws = rows.padded(draws if fit.trials is None else np.round(draws * sizes))
     return pd.DataFrame(draws.T, rows.index, [f"sim_{count + 1}" for count in range(nsim)], copy=False)

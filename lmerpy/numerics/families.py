@@ -123,9 +123,10 @@ class binomial(Family):
         return mu * (1 - mu), 1 - 2 * mu
 
     def draw(self, mu: Floats, weights: Floats, dispersion: float, rng: np.random.Generator) -> Floats:
-        if not _is_whole(weights).all():
+        trials = np.nan_to_num(weights)  # a row without trials has no proportion
+        if not _is_whole(trials).all():
             raise ArgumentError("Simulating a binomial response needs whole numbers of trials as weights.")
-        return rng.binomial(np.round(weights).astype(np.int64), np.minimum(mu, 1)) / np.round(weights)
+        return rng.binomial(np.round(trials).astype(np.int64), np.clip(mu, 0, 1)) / np.round(weights)
 
     def working(self, y: Floats, eta: Floats, weights: Floats, dispersion: Floats) -> Working:
         if self.link.name == "logit":  # one exponential serves for everything
@@ -143,10 +144,8 @@ class binomial(Family):
         return Working(value, score, -curvature, -weights * hit[1] * miss[1], expected_slope)
 
 
-class poisson(Family):
-    """Counts. Links: log, sqrt, identity."""
-
-    name, links, discrete = "poisson", ("log", "sqrt", "identity"), True
+class _Counts(Family):
+    links, discrete = ("log", "sqrt", "identity"), True
     support = "a count: a whole number of 0 or more"
 
     def in_range(self, y: Floats, weights: Floats) -> Bools:
@@ -155,17 +154,28 @@ class poisson(Family):
     def start(self, y: Floats, weights: Floats) -> Floats:
         return y + np.minimum(0.5, np.mean(y, axis=-1, keepdims=True) + 1e-3)
 
-    def log_density(self, y: Floats, mu: Floats, weights: Floats, dispersion: Floats) -> Floats:
-        return weights * np.where(mu >= 0, special.xlogy(y, mu) - mu, np.nan)
-
     def constant(self, y: Floats, weights: Floats) -> Floats:
         return -weights * special.gammaln(y + 1)
+
+
+def _poisson_draws(mu: Floats, rng: np.random.Generator) -> Floats:
+    """A mean that a link has taken below the range counts as 0."""
+    return rng.poisson(np.clip(np.nan_to_num(mu), 0, 1e18)).astype(np.float64)
+
+
+class poisson(_Counts):
+    """Counts. Links: log, sqrt, identity."""
+
+    name = "poisson"
+
+    def log_density(self, y: Floats, mu: Floats, weights: Floats, dispersion: Floats) -> Floats:
+        return weights * np.where(mu >= 0, special.xlogy(y, mu) - mu, np.nan)
 
     def variance(self, mu: Floats, dispersion: Floats) -> tuple[Floats, Floats]:
         return mu, np.ones_like(mu)
 
     def draw(self, mu: Floats, weights: Floats, dispersion: float, rng: np.random.Generator) -> Floats:
-        return rng.poisson(np.clip(np.nan_to_num(mu), 0, 1e18)).astype(np.float64)
+        return _poisson_draws(mu, rng)
 
     def working(self, y: Floats, eta: Floats, weights: Floats, dispersion: Floats) -> Working:
         if self.link.name != "log":
@@ -174,7 +184,7 @@ class poisson(Family):
         return Working(counts * eta - expected, counts - expected, expected, expected, expected)
 
 
-class negative_binomial(poisson):
+class negative_binomial(_Counts):
     """Counts with variance mu + mu^2 / theta. The shape `theta` is estimated unless it is given."""
 
     name = "negative_binomial"
@@ -200,7 +210,7 @@ class negative_binomial(poisson):
 
     def draw(self, mu: Floats, weights: Floats, dispersion: float, rng: np.random.Generator) -> Floats:
         shape = self.shape(dispersion)
-        return super().draw(mu * rng.gamma(shape, 1 / shape, mu.shape), weights, dispersion, rng)
+        return _poisson_draws(mu * rng.gamma(shape, 1 / shape, mu.shape), rng)
 
     def log_density_slope(self, y: Floats, mu: Floats, weights: Floats, dispersion: Floats) -> Floats:
         shape, gap = 1 / dispersion, (y - mu) / (1 / dispersion + mu)
@@ -215,9 +225,6 @@ class negative_binomial(poisson):
         )
         return np.maximum(excess, 0.3 / (1 + np.mean(mu, axis=-1, keepdims=True)))
 
-    def working(self, y: Floats, eta: Floats, weights: Floats, dispersion: Floats) -> Working:
-        return Family.working(self, y, eta, weights, dispersion)
-
 
 def _stirling_error(x: Any) -> Floats:
     """log(gamma(x)) less Stirling's formula."""
@@ -230,18 +237,17 @@ def _digamma_less_log(x: Floats) -> Floats:
     return np.where(x > 50, series, special.digamma(x) - np.log(x))
 
 
-class gaussian(Family):
-    """Normal errors around the mean. Links: identity, log, inverse, sqrt."""
+class _PowerVariance(Family):
+    """Continuous, with variance sigma^2 mu^power."""
 
-    name, has_dispersion = "gaussian", True
-    links: ClassVar[tuple[str, ...]] = ("identity", "log", "inverse", "sqrt")
-    power: ClassVar[int] = 0  # of mu in the variance
+    has_dispersion = True
+    power: ClassVar[int]
 
     def start(self, y: Floats, weights: Floats) -> Floats:
         return np.where(np.isfinite(self.link.link(y)), y, np.mean(np.abs(y), axis=-1, keepdims=True) / 2)
 
     def unit_deviance(self, y: Floats, mu: Floats) -> Floats:
-        return (y - mu) ** 2
+        raise NotImplementedError
 
     def log_density(self, y: Floats, mu: Floats, weights: Floats, dispersion: Floats) -> Floats:
         spread = dispersion / weights
@@ -250,14 +256,23 @@ class gaussian(Family):
     def variance(self, mu: Floats, dispersion: Floats) -> tuple[Floats, Floats]:
         return dispersion * mu**self.power, dispersion * self.power * mu ** max(self.power - 1, 0)
 
-    def draw(self, mu: Floats, weights: Floats, dispersion: float, rng: np.random.Generator) -> Floats:
-        return rng.normal(mu, np.sqrt(dispersion / weights))
-
     def log_density_slope(self, y: Floats, mu: Floats, weights: Floats, dispersion: Floats) -> Floats:
         return (weights * self.unit_deviance(y, mu) / dispersion - 1) / 2
 
 
-class inverse_gaussian(gaussian):
+class gaussian(_PowerVariance):
+    """Normal errors around the mean. Links: identity, log, inverse, sqrt."""
+
+    name, links, power = "gaussian", ("identity", "log", "inverse", "sqrt"), 0
+
+    def unit_deviance(self, y: Floats, mu: Floats) -> Floats:
+        return (y - mu) ** 2
+
+    def draw(self, mu: Floats, weights: Floats, dispersion: float, rng: np.random.Generator) -> Floats:
+        return rng.normal(mu, np.sqrt(dispersion / weights))
+
+
+class inverse_gaussian(_PowerVariance):
     """Positive values with variance sigma^2 mu^3. Links: 1/mu^2, inverse, log, identity."""
 
     name, links, power = "inverse_gaussian", ("1/mu^2", "inverse", "log", "identity"), 3
@@ -276,10 +291,14 @@ class inverse_gaussian(gaussian):
         return rng.wald(np.where(mu > 0, mu, np.nan), weights / dispersion)
 
 
-class Gamma(inverse_gaussian):
+class Gamma(_PowerVariance):
     """Positive values with coefficient of variation sigma. Links: inverse, log, identity."""
 
     name, links, power = "Gamma", ("inverse", "log", "identity"), 2
+    support = "greater than 0"
+
+    def in_range(self, y: Floats, weights: Floats) -> Bools:
+        return y > 0
 
     def unit_deviance(self, y: Floats, mu: Floats) -> Floats:
         return 2 * (y / mu - 1 - np.log(y / mu))
