@@ -73,7 +73,7 @@ def starred_table(table: pd.DataFrame, digits: int, together: Sequence[str] = ()
         values = table[name].to_numpy()
         if values.dtype.kind not in "fiu":
             cells[name] = [str(value) for value in values]
-        elif name.startswith("Pr("):
+        elif name.startswith("Pr(") or name == "p.value":
             cells[name] = p_values(values, digits - 1)
             stars = [next((mark for level, mark in _STARS if p < level), "") for p in values]
         else:

@@ -50,9 +50,9 @@ class Layout:
 
     def build(self, values: Mapping[str, Value], rows: int) -> Floats:
         """(columns, rows), from complete values whose factors have the fitted levels."""
-        if len(self.names) * rows > limits.MATRIX_CELLS:
+        if (width := len(self.term_of_column)) * rows > limits.MATRIX_CELLS:
             raise LimitError(
-                f"{rows:,} rows of {len(self.names):,} columns exceed the limit of {limits.MATRIX_CELLS:,} "
+                f"{rows:,} rows of {width:,} columns exceed the limit of {limits.MATRIX_CELLS:,} "
                 "cells. A factor with many levels is better a random effect, as in (1 | g)."
             )
         # formulaic sees placeholders, so that no name of the user's is ever evaluated.

@@ -48,15 +48,23 @@ def fitted_matrices(design: Design, terms: Sequence[int]) -> Matrices:
 
 
 def new_matrices(
-    design: Design, data: Any, terms: Sequence[int], allow_new_levels: bool = False, offset: Any = None
+    design: Design,
+    data: Any,
+    terms: Sequence[int],
+    allow_new_levels: bool = False,
+    offset: Any = None,
+    ungrouped: Sequence[int] = (),
 ) -> Matrices:
-    """Replay the fixed part and the random `terms`, reading only the columns that they need."""
+    """Replay the fixed part and the random `terms`, reading only the columns that they need.
+
+    Of the `ungrouped` terms, only the effects' columns are made.
+    """
     scope = replay_scope(design, data)
     table = scope.table
-    chosen = [design.terms[place] for place in terms]
+    chosen = [design.terms[place] for place in (*terms, *ungrouped)]
     nodes = design.fixed.terms.variables | {k: v for term in chosen for k, v in term.layout.terms.variables.items()}
     values = {text: replay_variable(scope, node, design.values[text]) for text, node in nodes.items()}
-    groupings = {term.grouping.name: term.grouping for term in chosen}
+    groupings = {term.grouping.name: term.grouping for term in chosen[: len(terms)]}
     members = {name: [as_factor(scope.variable(node)) for node in each.variables] for name, each in groupings.items()}
     total_offset = sum(map(scope.numeric, design.formula.offsets), _argument(design, scope, "offset", offset, 0.0))
 
@@ -72,7 +80,7 @@ def new_matrices(
         table.index,
         complete,
         design.fixed.build(values, n),
-        {place: built[term.layout][term.part] for place, term in zip(terms, chosen, strict=True)},
+        {place: built[term.layout][term.part] for place, term in zip((*terms, *ungrouped), chosen, strict=True)},
         {
             name: _group_codes(groupings[name], [factor[complete] for factor in factors], allow_new_levels)
             for name, factors in members.items()

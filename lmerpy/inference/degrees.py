@@ -100,10 +100,7 @@ class Satterthwaite(WaldTests):
         self.curvature = curvature
 
     def df(self, whitened: Floats) -> Floats:
-        curvature, solution = self.curvature, self.curvature.solution
-        # The log of a variance moves with the covariance parameters, and with the sigma that they imply.
-        slopes = _forms(whitened, curvature.variance_slopes) + curvature.along(solution.log_rss_gradient)[:, None]
-        return 1 / (1 / solution.dof + np.sum((slopes @ curvature.observed_root) ** 2, axis=2) / 2)
+        return self.curvature.satterthwaite_df(_forms(whitened, self.curvature.variance_slopes))
 
     def joint_df(self, whitened: Floats) -> tuple[Floats, float]:
         """Fai and Cornelius (1996, J. Stat. Comput. Simul. 54, 363-378): match the mean of a sum of squared t's."""

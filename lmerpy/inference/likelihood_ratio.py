@@ -10,10 +10,11 @@ from lmerpy.arrays import Floats
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.values import Factor, Matrix
 from lmerpy.errors import ArgumentError, DataError
+from lmerpy.formula.model import updated
 from lmerpy.models import checks
 from lmerpy.models.accessors import deviance, df_residual
 from lmerpy.models.fit import LikelihoodFit
-from lmerpy.models.refits import by_maximum_likelihood
+from lmerpy.models.refits import by_maximum_likelihood, on_same_rows
 from lmerpy.text import Printed
 
 BOUNDARY_NOTE = "Note: a test of a variance at its boundary (zero) is conservative, so its p-value is too large."
@@ -51,6 +52,11 @@ def _other_rows_of_same_data(first: LikelihoodFit, second: LikelihoodFit) -> boo
     if np.array_equal(first.design.positions, second.design.positions):
         return False
     return np.array_equal(whole_response(first), whole_response(second), equal_nan=True)
+
+
+def smaller_model(large: LikelihoodFit, small: LikelihoodFit | str) -> LikelihoodFit:
+    """`small` itself, or `large` with that change of formula, on the same rows."""
+    return large.fit_design(on_same_rows(large, updated(large.formula, small))) if isinstance(small, str) else small
 
 
 def chi_square_tail(statistic: Floats, df: Floats) -> Floats:

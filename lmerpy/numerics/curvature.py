@@ -91,6 +91,11 @@ class Curvature:
         curvatures, axes = np.linalg.eigh(np.nan_to_num(jacobian.mT @ hessian @ jacobian + chart.curvature))
         return jacobian @ axes * np.sqrt(2 / np.where(curvatures > 1e-5, curvatures, np.inf))[:, None]
 
+    def satterthwaite_df(self, slopes: Floats) -> Floats:
+        """(B, m), for variances whose logs have `slopes` (B, m, P) along the directions, at fixed sigma."""
+        slopes = slopes + self.along(self.solution.log_rss_gradient)[:, None]  # sigma moves with them
+        return 1 / (1 / self.solution.dof + np.sum((slopes @ self.observed_root) ** 2, axis=2) / 2)
+
     @cached_property
     def kenward_roger(self) -> tuple[Floats, Floats]:
         """The adjusted covariance (B, p, p) of the whitened coefficients, and `variance_slopes` (B, P + 1, p, p)

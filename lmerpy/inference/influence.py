@@ -1,0 +1,108 @@
+"""How much single rows and whole groups bear on a fit."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from lmerpy.arrays import Floats, Ints
+from lmerpy.errors import ArgumentError, ConvergenceWarning, DataError, listing, suggestion, warn
+from lmerpy.inference.batches import spread
+from lmerpy.models.components import getME
+from lmerpy.models.fit import LikelihoodFit, method, specialises
+from lmerpy.models.linear import LinearFit
+from lmerpy.models.predictions import by_row, residuals
+from lmerpy.models.variances import all_parameters
+
+
+def _leverage(fit: LikelihoodFit) -> Floats:
+    basis, solution = fit.basis, fit.solution
+    adjusted = basis.fixed - basis.effects.times(solution.fixed_shrinkage[0])
+    leverage = np.sum((solution.conditional_root[0].T @ adjusted) ** 2, axis=0)
+    leverage += basis.effects.quadratic_forms(solution.cholesky.selected_inverse)[0]
+    return leverage if isinstance(fit, LinearFit) else leverage * solution.modes.working.expected[0]
+
+
+@method
+def hatvalues(fit: LikelihoodFit) -> pd.Series:
+    """Each row's leverage: how its fitted value moves with its response, through fixed and random effects.
+
+    >>> hatvalues(lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))).head(2).round(4).tolist()
+    [0.2293, 0.1697]
+    """
+    return by_row(fit, _leverage(fit))
+
+
+@method
+def cooks_distance(fit: LikelihoodFit) -> pd.Series:
+    """Cook's distance of each row, as lme4 approximates it, or of each group in the result of `influence`.
+
+    >>> round(float(cooks_distance(lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy")))[2]), 3)
+    0.226
+    """
+    leverage = hatvalues(fit)
+    return (residuals(fit, "pearson", scaled=True) / (1 - leverage)) ** 2 * leverage / fit.basis.p
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Influence:
+    """Each frame has a row for each level that was left out; NaN where the model could not be fitted without it."""
+
+    estimates: pd.DataFrame  # of all parameters
+    dfbeta: pd.DataFrame  # the coefficients without the level, less those with it
+    dfbetas: pd.DataFrame  # the same over the standard errors without it
+    cooks: pd.Series
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.estimates.assign(cooks_distance=self.cooks)
+
+    def __repr__(self) -> str:
+        return f"Estimates without each {self.estimates.index.name or 'row'}\n{self.to_frame()!r}"
+
+
+@specialises(cooks_distance)
+def _of_groups(fit: Influence) -> pd.Series:
+    return fit.cooks.copy()
+
+
+def _without(fit: LikelihoodFit, codes: Ints, level: int) -> tuple[pd.Series, pd.Series]:
+    design = replace(fit.design, response=fit.response_value).take(np.flatnonzero(codes != level))
+    try:
+        refitted = fit.fit_design(design, start=getME(fit, "theta") if design.terms else None)
+    except DataError:  # too few groups or rows are left
+        return pd.Series(dtype=float), pd.Series(dtype=float)
+    names, values = all_parameters(refitted, refitted.estimates)
+    if not refitted.estimates.converged[0] or refitted.names != fit.names:
+        values = values * np.nan
+    return pd.Series(values[0], names), pd.Series(np.linalg.norm(refitted.beta_root, axis=1), refitted.names)
+
+
+@method
+def influence(fit: LikelihoodFit, groups: str | None = None, *, n_jobs: int | None = None) -> Influence:
+    """Refit without each level of the grouping `groups` in turn, or else without each row.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> cooks_distance(influence(fit, "Subject")).head(2).round(3).tolist()
+    [0.082, 0.132]
+    """
+    groupings = fit.design.groupings
+    if groups is not None and not (isinstance(groups, str) and groups in groupings):
+        raise ArgumentError(f"The model has no grouping {groups!r}. {suggestion(groups, groupings)}")
+    codes, levels = (
+        (groupings[groups].codes, groupings[groups].levels) if groups else (np.arange(fit.design.n), fit.design.index)
+    )
+    count, p = len(levels), fit.basis.p
+    results = list(spread(_without, ((fit, codes, level) for level in range(count)), [1] * count, "influence", n_jobs))
+    estimates = pd.DataFrame([each for each, _ in results], levels).reindex(
+        columns=all_parameters(fit, fit.estimates)[0]
+    )
+    errors = pd.DataFrame([each for _, each in results], levels).reindex(columns=fit.names)
+    dfbeta = estimates.iloc[:, estimates.shape[1] - p :] - fit.beta
+    if (failed := estimates.isna().all(axis=1)).any():
+        warn(
+            f"The same model cannot be fitted without {listing(levels[failed])}, so NaN stands there.",
+            ConvergenceWarning,
+        )
+    distances = np.sum(np.linalg.solve(fit.beta_root, dfbeta.to_numpy().T) ** 2, axis=0) / p
+    shrink = 1 - p / count if count > p else 1  # lme4's factor, where it is positive
+    return Influence(estimates, dfbeta, dfbeta / errors.to_numpy(), pd.Series(distances * shrink, levels))

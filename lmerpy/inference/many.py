@@ -1,0 +1,107 @@
+"""`refit_many`: one design fitted to many responses."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmerpy.arrays import Bools, Floats
+from lmerpy.design.table import Table
+from lmerpy.errors import ArgumentError, ConvergenceWarning, DataError, listing, warn
+from lmerpy.inference.batches import batch_sizes, spread
+from lmerpy.inference.coefficients import named_columns
+from lmerpy.inference.degrees import wald_tests
+from lmerpy.models import checks
+from lmerpy.models.fit import LikelihoodFit, method
+from lmerpy.models.linear import LinearFit
+from lmerpy.models.stated import parameters_of
+
+
+def _responses(fit: LikelihoodFit, Y: Any) -> tuple[Floats, pd.Index]:
+    """(responses, n) on the fit's rows, and their names."""
+    design, names = fit.design, getattr(Y, "columns", None)
+    if not isinstance(Y, np.ndarray | list | pd.DataFrame):
+        table = Table(Y)
+        names, Y = table.columns, table.frame.to_numpy()
+    if np.ndim(Y) != 2 or len(Y) not in (design.n, len(design.table)) or not np.shape(Y)[1]:
+        raise ArgumentError(
+            f"Y has shape {np.shape(Y)}. Give it the model's {design.n:,} rows and a column for each response."
+        )
+    if len(Y) == len(design.table):
+        values = design.table.per_row_matrix(Y, "Y")[:, design.rows.used]
+    else:
+        values = design.table.blank(design.positions).per_row_matrix(Y, "Y")
+    names = pd.RangeIndex(len(values)) if names is None else pd.Index(names)
+    values = values if fit.trials is None else values / fit.trials
+    valid = np.isfinite(values) if isinstance(fit, LinearFit) else fit.family.in_range(values, fit.prior_weights)
+    if (bad := np.any(~(valid & np.isfinite(values)) & ~np.isnan(values), axis=1)).any():
+        raise DataError(f"Y is infinite or outside the family's range in {listing(names[bad])}. Remove those columns.")
+    return values, names
+
+
+def _on_rows(fit: LikelihoodFit, present: Bools) -> LikelihoodFit | None:
+    """The model for a response that lacks some rows; None if those left cannot support it."""
+    if present.all():
+        return fit
+    design = replace(fit.design, weights=fit.prior_weights).take(np.flatnonzero(present))
+    try:
+        checks.check_levels(design, fit.control, fit.has_sigma)
+    except DataError:
+        return None
+    smaller = fit.stated(design, *parameters_of(fit))
+    return smaller if smaller.names == fit.names and design.n > fit.basis.p + 1 else None
+
+
+def _batch(fit: LikelihoodFit, present: Bools, responses: Floats, ddf: str) -> dict[str, Floats]:
+    """Arrays (B, p) and (B, 1), which are empty if the rows cannot support the model."""
+    model = _on_rows(fit, present) if present.any() else None
+    if model is None:
+        return {}
+    estimates, solution = model.estimate(np.ascontiguousarray(responses[:, present]), similar=False)
+    tests = wald_tests(model, ddf, solution)
+    columns = named_columns(model, tests, tests.each(np.eye(fit.basis.p))) | {"sigma": estimates.sigma[:, None]}
+    converged = (estimates.converged & (np.ptp(responses[:, present], axis=1) > 0))[:, None]
+    singular = np.any([np.zeros(len(responses), bool), *model.basis.covariances.singular(estimates.params)], axis=0)
+    columns = {name: np.where(converged, values, np.nan) for name, values in columns.items()}
+    return columns | {"singular": singular[:, None] & converged, "converged": converged}
+
+
+@method
+def refit_many(fit: LikelihoodFit, Y: Any, ddf: str = "Satterthwaite", *, n_jobs: int | None = None) -> pd.DataFrame:
+    """Fit the model's design to each column of `Y`, such as genes or voxels, and test every coefficient.
+
+    Y: a table or matrix with the data's rows, or those that the fit used. A response with missing values
+        is fitted to its other rows. For a cbind() model, columns are counts of successes.
+
+    The result has a row for each response and coefficient: `response`, `term`, the columns of
+    `summary(fit).coefficients`, `sigma`, `nobs`, `singular` and `converged`. P-values are not adjusted.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> refit_many(fit, simulate(fit, 100, seed=1)).query("term == 'Days'")["Pr(>|t|)"].max() < 0.01
+    np.True_
+    """
+    if not fit.basis.p:
+        raise ArgumentError("The model has no fixed effects to report. Add an intercept.")
+    (responses, names), tests = _responses(fit, Y), wald_tests(fit, ddf)
+    present, shape = ~np.isnan(responses), (len(responses), fit.basis.p)
+    patterns = pd.factorize(np.array([row.tobytes() for row in np.packbits(present, axis=1)], dtype=object))[0]
+    alike = np.split(np.argsort(patterns, kind="stable"), np.cumsum(np.bincount(patterns))[:-1])
+    batches = [batch for each in alike for batch in np.split(each, np.cumsum(batch_sizes(fit, len(each)))[:-1])]
+    headings = [*named_columns(fit, tests, tests.each(np.eye(fit.basis.p))), "sigma"]
+    table = {name: np.full(shape, np.nan) for name in headings} | {"nobs": present.sum(axis=1, keepdims=True)}
+    table |= {name: np.zeros(shape, dtype=bool) for name in ("singular", "converged")}
+    arguments = ((fit, present[batch[0]], responses[batch], ddf) for batch in batches)
+    for batch, columns in zip(
+        batches, spread(_batch, arguments, [*map(len, batches)], "responses", n_jobs), strict=True
+    ):
+        for name, values in columns.items():
+            table[name][batch] = values
+    if not (converged := table["converged"][:, 0]).all():
+        warn(
+            f"{np.sum(~converged):,} of {len(names):,} responses could not be fitted ({listing(names[~converged])}), "
+            "being constant, too often missing or unconverged. Their rows hold NaN.",
+            ConvergenceWarning,
+        )
+    labels = {"response": names.repeat(shape[1]), "term": np.tile(np.array(fit.names, dtype=object), shape[0])}
+    return pd.DataFrame(labels | {name: np.broadcast_to(values, shape).ravel() for name, values in table.items()})

@@ -1,0 +1,154 @@
+"""Power by simulation (Green and MacLeod 2016, Methods Ecol. Evol. 7, 493-498), over sample sizes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import betaincinv
+
+from lmerpy import limits
+from lmerpy.arrays import Floats, Seed
+from lmerpy.design import resizing
+from lmerpy.design.design import Design, Options
+from lmerpy.errors import ArgumentError, ConvergenceWarning, LimitError, probability, suggestion, warn, whole_number
+from lmerpy.inference.batches import batch_sizes, replicate
+from lmerpy.inference.degrees import wald_tests
+from lmerpy.inference.hypotheses import term_hypotheses
+from lmerpy.models import checks, stated
+from lmerpy.models.fit import LikelihoodFit, method, specialises
+from lmerpy.models.predictions import Simulator, generator
+from lmerpy.text import Printed
+
+
+@dataclass(frozen=True, eq=False)
+class _Study:
+    """One design with its true parameters, and the tests to run on what it yields."""
+
+    simulator: Simulator
+    hypotheses: Mapping[str, Floats]
+    ddf: str
+
+    def __call__(self, size: int, rng: np.random.Generator) -> tuple[Floats, np.ndarray]:
+        """P-values (size, tests), NaN where the fit failed, and which fits are singular."""
+        model = self.simulator.fit
+        estimates, solution = model.estimate(self.simulator(size, rng))
+        tests = wald_tests(model, self.ddf, solution)
+        p_values = np.column_stack([tests.jointly(rows).p for rows in self.hypotheses.values()])
+        singular = np.any([np.zeros(size, dtype=bool), *model.basis.covariances.singular(estimates.params)], axis=0)
+        return np.where(estimates.converged[:, None], p_values, np.nan), singular
+
+
+def _hypotheses(model: LikelihoodFit, test: str | Sequence[str] | None) -> dict[str, Floats]:
+    terms = term_hypotheses(model, 3)
+    known = {name: row[None] for name, row in zip(model.names, np.eye(model.basis.p), strict=True)} | terms
+    wanted = (list(terms) or model.names) if test is None else [test] if isinstance(test, str) else list(test)
+    if not wanted:
+        raise ArgumentError("There is nothing to test. Give the model a fixed effect.")
+    for name in wanted:
+        if name not in known or not len(known[name]):
+            raise ArgumentError(f"The design cannot estimate a term or coefficient {name!r}. {suggestion(name, known)}")
+    return {name: known[name] for name in wanted}
+
+
+def _designs(design: Design, along: str | None, within: str | None, sizes: Any) -> dict[int, Design]:
+    name = along or within
+    if name is None and sizes is None:
+        return {design.n: design}
+    if name is None or sizes is None or (along and within):
+        raise ArgumentError(
+            "Give sizes with either along= (to vary a grouping's levels) or within= (its rows in each)."
+        )
+    if name not in design.groupings:
+        raise ArgumentError(f"The model has no grouping {name!r}. {suggestion(name, design.groupings)}")
+    grouping, counts = (
+        design.groupings[name],
+        [whole_number("sizes", each, 1 + bool(along)) for each in np.ravel(sizes).tolist()],
+    )
+    rows = max(counts, default=0) * (design.n / grouping.size if along else grouping.size)
+    if not 0 < rows * (len(design.columns) + 10) <= limits.MATRIX_CELLS:
+        raise LimitError(f"sizes must give between 1 row and {limits.MATRIX_CELLS:,} cells, not {rows:,.0f} rows.")
+    return {size: (resizing.with_levels if along else resizing.with_rows)(design, grouping, size) for size in counts}
+
+
+@method
+def power(
+    fit: LikelihoodFit,
+    test: str | Sequence[str] | None = None,
+    *,
+    nsim: int = 1000,
+    alpha: float = 0.05,
+    along: str | None = None,
+    within: str | None = None,
+    sizes: Sequence[int] | None = None,
+    fixef: Any = None,
+    VarCorr: Mapping[str, Any] | None = None,
+    sigma: float | None = None,
+    ddf: str = "Satterthwaite",
+    seed: Seed = None,
+    n_jobs: int | None = None,
+) -> Printed:
+    """The share of simulated studies in which a test is significant, with its exact 95% Monte Carlo interval.
+
+    Call `power(fit, ...)`, or `power(formula, data, fixef=, VarCorr=, sigma=, ...)` for a planned design
+    with no response, which also takes `family`, `weights`, `offset`, `contrasts` and `functions`.
+
+    test: fixed terms (type 3 tests) or coefficients; by default every term. A generalised model gets Wald tests.
+    along, within, sizes: vary the number of levels of a grouping, or the rows within each of its levels.
+    fixef, VarCorr, sigma: true values, in place of the fit's: coefficients by name, and for each term
+        its SDs or its covariance matrix.
+
+    The result has `test`, `size`, `nobs`, `power`, `lower`, `upper`, and counts of `singular` and `failed` fits.
+    A failed fit counts as not significant.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> power(fit, "Days", fixef={"Days": 3}, along="Subject", sizes=[18, 60], seed=1)["power"].round(1).tolist()
+    [0.5, 0.9]
+    """
+    nsim, alpha, rng = whole_number("nsim", nsim), probability("alpha", alpha), generator(seed)
+    truth, studies = stated.parameters_of(fit, fixef, VarCorr, sigma), {}
+    for size, design in _designs(stated.weighted_design(fit), along, within, sizes).items():
+        checks.check_levels(design, fit.control, fit.has_sigma)
+        model = fit.stated(design, *truth)
+        studies[size] = _Study(Simulator.of_fitted_rows(model), _hypotheses(model, test), ddf)
+    rows = []
+    for size, study in studies.items():
+        model = study.simulator.fit
+        batches = replicate(study, batch_sizes(model, nsim), rng, "power", n_jobs)
+        p_values, singular = (np.concatenate(parts) for parts in zip(*batches, strict=True))
+        for name, column in zip(study.hypotheses, p_values.T, strict=True):
+            hits = int(np.sum(column < alpha))
+            lower = betaincinv(hits, nsim - hits + 1, 0.025) if hits else 0.0  # Clopper and Pearson's interval
+            upper = betaincinv(hits + 1, nsim - hits, 0.975) if hits < nsim else 1.0
+            rows.append((name, size, model.design.n, hits / nsim, lower, upper, singular.sum(), np.isnan(column).sum()))
+    table = pd.DataFrame(rows, columns=["test", "size", "nobs", "power", "lower", "upper", "singular", "failed"])
+    if table["failed"].any():
+        warn(
+            f"Up to {table['failed'].max():,} of {nsim:,} fits failed, and count as not significant.",
+            ConvergenceWarning,
+        )
+    varied = (
+        f"; size is the number of {f'levels of {along}' if along else f'rows in each {within}'}"
+        if sizes is not None
+        else ""
+    )
+    return Printed.of(table, f"Power at alpha = {alpha:g} from {nsim:,} simulations of {fit.formula}{varied}")
+
+
+@specialises(power)
+def _of_planned_design(
+    formula: str,
+    data: Any = None,
+    test: Any = None,
+    *,
+    family: Any = "gaussian",
+    fixef: Any = None,
+    VarCorr: Any = None,
+    sigma: float | None = None,
+    **arguments: Any,
+) -> Printed:
+    options = Options(
+        **{name: arguments.pop(name) for name in ("weights", "offset", "contrasts", "functions") if name in arguments}
+    )
+    return power(stated.model_from(formula, data, family, options, fixef, VarCorr, sigma), test, **arguments)

@@ -1,0 +1,228 @@
+"""Likelihood profiles on the ML deviance, and the intervals that they give (Bates and Watts 1988, chapter 6).
+
+A point of a profile is found by adding a stiff quadratic penalty on the parameter to the deviance. The
+minimum lies exactly on the profile, wherever it lands, and the penalty's pull there is the profile's
+slope. So the usual optimiser serves, boundaries and all, and every parameter is searched in one batch.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from lmerpy.arrays import Floats, Ints
+from lmerpy.errors import ConvergenceWarning, listing, probability, warn
+from lmerpy.inference.batches import batch_sizes, spread
+from lmerpy.inference.parameters import chosen_parameters
+from lmerpy.inference.profile_targets import Target, targets_of
+from lmerpy.models.fit import LikelihoodFit, method
+from lmerpy.models.refits import by_maximum_likelihood
+from lmerpy.models.variances import all_parameters
+from lmerpy.numerics.newton import Control, Evaluation, minimise
+
+_STIFFNESS = 10  # of the penalty, over the profile's own curvature
+_MOST_ROUNDS = 40
+
+
+@dataclass
+class _Search:
+    """The search for where one parameter's signed root deviance, zeta, reaches `goal`.
+
+    Values are multiplied by the sign of `goal`, so that the search always goes up.
+    """
+
+    target: Target
+    goal: float
+    point: Floats
+    state: str = "searching"  # then "found", "bound", "infinite" or "failed"
+    zeta: float = 0.0
+    outside: float = np.inf
+    pushes: int = 0
+    value: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.sign, self.level = np.sign(self.goal), abs(self.goal)
+        self.bound = self.sign * self.target.bounds[int(self.goal > 0)]
+        self._measure(self.point)
+        self.origin = self.inside = self.value
+        self.first_error, self.slope, self.safe_point = self.error, 1 / self.error, self.point
+        if self._at_bound():
+            self.state = "bound"
+
+    def _measure(self, point: Floats) -> None:
+        value, _, error = self.target.measure(point[None])
+        self.point, self.value, self.error = point, self.sign * value[0], error[0]
+
+    def _at_bound(self) -> bool:
+        here, bound = self.target.reported(self.sign * np.array([self.value, self.bound]))
+        return bool(np.isfinite(self.bound) and abs(here - bound) < 1e-3 * self.error)
+
+    def penalty(self) -> tuple[float, float]:
+        """The centre and weight of the next penalty."""
+        reach = max(4 * self.error, 2 * (self.inside - self.origin))
+        wanted = (
+            self.value + min((self.level - self.zeta) / self.slope, reach) if self.slope > 0 else self.inside + reach
+        )
+        if not self.inside < wanted < self.outside:
+            wanted = (self.inside + self.outside) / 2 if np.isfinite(self.outside) else self.inside + reach
+        self.weight = _STIFFNESS / self.error**2
+        expected_zeta = np.clip(self.zeta + self.slope * (min(wanted, self.bound) - self.value), 0, self.level)
+        self.centre = min(wanted, self.bound) + expected_zeta * max(self.slope, 0) / self.weight
+        if wanted >= self.bound:
+            self.centre += self.error * 0.1 * 10**self.pushes
+            self.pushes += 1
+        return self.sign * self.centre, self.weight
+
+    def record(self, point: Floats, rise: float, converged: bool) -> None:
+        """`rise` is the penalised minimum over the fit's deviance."""
+        if not converged:  # perhaps the step was too long: come half as far
+            self.outside = min(self.outside, self.centre)
+            self._measure(self.safe_point)
+            self.slope = 0.0
+            return
+        self._measure(point)
+        pull = self.weight * (self.centre - self.value)
+        self.zeta = np.sqrt(max(rise - pull**2 / self.weight, 1e-12))
+        self.slope = pull / self.zeta
+        if self.zeta < self.level:
+            self.inside, self.safe_point = max(self.inside, self.value), point
+        else:
+            self.outside = min(self.outside, self.value)
+        if abs(self.zeta - self.level) < 1e-3 and self.slope > 0:
+            self.state, self.value = "found", min(self.value + (self.level - self.zeta) / self.slope, self.bound)
+        elif self.zeta < self.level and self._at_bound():
+            self.state = "bound"
+        elif self.zeta < self.level and self.value - self.origin > 1e4 * self.first_error and np.isinf(self.bound):
+            self.state = "infinite"
+
+    @property
+    def end(self) -> float:
+        value = {"found": self.value, "bound": self.bound, "infinite": np.inf}.get(self.state, np.nan)
+        return float(self.target.reported(np.array(self.sign * value)))
+
+
+def _run(fit: LikelihoodFit, jobs: Sequence[tuple[int, float]]) -> tuple[list[_Search], float]:
+    """Finish a search for each (parameter, zeta). Also gives how far any deviance fell below the fit's."""
+    surface = fit.surface()
+    targets, deviance = targets_of(fit, surface), surface.objective(len(jobs))
+    lowest = deviance(surface.optimum, np.zeros(1, dtype=np.intp)).value[0]
+    searches = [_Search(targets[place], goal, surface.optimum[0]) for place, goal in jobs]
+    owners, (centres, weights), fall = np.array([place for place, _ in jobs]), np.zeros((2, len(jobs))), 0.0
+
+    def penalised(points: Floats, members: Ints) -> Evaluation:
+        members = active[members]
+        values, gradients = np.empty(len(points)), np.empty_like(points)
+        for place in set(owners[members].tolist()):
+            own = owners[members] == place
+            values[own], gradients[own], _ = targets[place].measure(points[own])
+        (value, gradient, information), gap, weight = (
+            deviance(points, members),
+            values - centres[members],
+            weights[members],
+        )
+        stiffness = 2 * weight[:, None, None] * gradients[:, :, None] * gradients[:, None]
+        return Evaluation(
+            value + weight * gap**2, gradient + (2 * weight * gap)[:, None] * gradients, information + stiffness
+        )
+
+    for _ in range(_MOST_ROUNDS):
+        if not len(active := np.flatnonzero([each.state == "searching" for each in searches])):
+            break
+        centres[active], weights[active] = np.transpose([searches[each].penalty() for each in active])
+        start = np.array([searches[each].point for each in active])
+        optimum = minimise(penalised, surface.space, start, Control(1e-9, 60), lambda *_: ())
+        for place, point, value, converged in zip(
+            active, optimum.params, optimum.last.value, optimum.converged, strict=True
+        ):
+            searches[place].record(point, value - lowest, converged)
+            fall = max(fall, lowest - value)
+    return searches, fall
+
+
+def search_profiles(fit: LikelihoodFit, jobs: Sequence[tuple[int, float]], n_jobs: int | None) -> list[_Search]:
+    """Where each (parameter, zeta) is reached, for a fit by maximum likelihood."""
+    surface, names = fit.surface(), all_parameters(fit, fit.estimates)[0]
+    targets, done = targets_of(fit, surface), dict[tuple[int, float], _Search]()
+
+    def finish(wanted: list[tuple[int, float]]) -> None:
+        sizes = batch_sizes(fit, len(wanted))
+        batches = [wanted[end - size : end] for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
+        for batch, (searches, fall) in zip(
+            batches, spread(_run, [(fit, each) for each in batches], sizes, "profile", n_jobs), strict=True
+        ):
+            done.update(zip(batch, searches, strict=True))
+            if fall > 1e-3:
+                warn(
+                    f"The profile found a deviance {fall:.3g} below the fit's, which is only a local optimum. Simplify the model.",
+                    ConvergenceWarning,
+                )
+
+    # Where an SD can reach zero, its correlations can take any value, so SDs go first.
+    needs = {job: [(place, -abs(job[1])) for place in targets[job[0]].freed_by] for job in jobs}
+    finish(list(dict.fromkeys(each for job in jobs for each in needs[job] or [job])))
+    for job in jobs:
+        if any(done[each].state == "bound" for each in needs[job]):
+            done[job] = _Search(targets[job[0]], job[1], surface.optimum[0])
+            done[job].state = "bound"
+    finish([job for job in needs if job not in done])
+    if failed := sorted({names[job[0]] for job in jobs if done[job].state == "searching"}):
+        warn(
+            f"The profile of {listing(failed)} could not be followed, so NaN stands there. Use method='boot'.",
+            ConvergenceWarning,
+        )
+    return [done[job] for job in jobs]
+
+
+def profile_intervals(fit: LikelihoodFit, places: Sequence[int], level: float, n_jobs: int | None) -> Floats:
+    """(2, parameters): the lower and upper ends."""
+    zeta = float(ndtri((1 + level) / 2))
+    searches = search_profiles(
+        by_maximum_likelihood(fit), [(place, end) for end in (-zeta, zeta) for place in places], n_jobs
+    )
+    return np.reshape([each.end for each in searches], (2, len(places)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Profile:
+    fit: LikelihoodFit  # by maximum likelihood
+    places: list[int]
+    points: pd.DataFrame
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each point: `.par`, its value `.focal`, the signed root `.zeta`, and every parameter there."""
+        return self.points.copy()
+
+    def __repr__(self) -> str:
+        return f"Likelihood profiles of {self.fit.formula}\n{self.points[['.par', '.focal', '.zeta']]!r}"
+
+
+@method
+def profile(fit: LikelihoodFit, which: Any = None, alphamax: float = 0.01, *, n_jobs: int | None = None) -> Profile:
+    """The profile of each parameter in `which` (as `confint`'s `parm`), out to the level 1 - `alphamax`.
+
+    `confint` takes the result too. A profile stops early where it meets a boundary.
+
+    >>> points = profile(lmer("Yield ~ (1 | Batch)", load_dataset("Dyestuff")), "sigma").to_frame()
+    >>> points[".zeta"].round(2).agg(["min", "max"]).tolist()
+    [-2.58, 2.58]
+    """
+    places, widest = chosen_parameters(fit, which), float(ndtri(1 - probability("alphamax", alphamax) / 2))
+    fit = by_maximum_likelihood(fit)
+    jobs = [(place, widest * step / 8) for place in places for step in range(-8, 9) if step]
+    names, surface = all_parameters(fit, fit.estimates)[0], fit.surface()
+    found = [(place, 0.0, surface.optimum[0]) for place in places]
+    for (place, _), search in zip(jobs, search_profiles(fit, jobs, n_jobs), strict=True):
+        if search.state in ("found", "bound") and search.zeta > 0:
+            found.append((place, search.sign * search.zeta, search.point))
+    owners, zetas, points = map(np.array, zip(*sorted(found, key=lambda each: each[:2]), strict=True))
+    values = np.transpose([each.reported(each.measure(points)[0]) for each in targets_of(fit, surface)])
+    head = pd.DataFrame(
+        {".par": np.array(names)[owners], ".focal": values[np.arange(len(owners)), owners], ".zeta": zetas}
+    )
+    is_new = (np.diff(zetas, prepend=np.inf) ** 2 > 1e-4) | (
+        np.diff(owners, prepend=-1) != 0
+    )  # a bound is met repeatedly
+    return Profile(fit, places, head.join(pd.DataFrame(values, columns=names))[is_new].reset_index(drop=True))

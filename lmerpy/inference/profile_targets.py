@@ -1,0 +1,133 @@
+"""Each reported parameter as a smooth function of the point (B, P) on a fit's likelihood surface."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lmerpy.arrays import Floats
+from lmerpy.models.fit import LikelihoodFit, Surface
+from lmerpy.models.variances import term_parameters
+from lmerpy.numerics.covariances import Block
+
+Measure = tuple[Floats, Floats, Floats]  # the value (B,), its gradient (B, P), and about one standard error (B,)
+
+
+class Target:
+    bounds = (-np.inf, np.inf)
+    freed_by: tuple[int, ...] = ()  # SDs, by their place, whose vanishing lets this take any value
+
+    def measure(self, points: Floats) -> Measure:
+        raise NotImplementedError
+
+    def reported(self, value: Floats) -> Floats:
+        return value
+
+
+@dataclass
+class Linear(Target):
+    constant: float
+    weights: Floats
+    error: float
+
+    def measure(self, points: Floats) -> Measure:
+        return (
+            self.constant + points @ self.weights,
+            np.broadcast_to(self.weights, points.shape),
+            np.full(len(points), self.error),
+        )
+
+
+class LogVariance(Linear):
+    def reported(self, value: Floats) -> Floats:
+        return np.exp(value / 2)
+
+
+@dataclass
+class _Entries:
+    """A term's relative covariance on the user's scale."""
+
+    block: Block
+    whitening: Floats
+    resolution: float
+    groups: int
+
+    def entry(self, points: Floats, i: int, j: int) -> tuple[Floats, Floats]:
+        structure, own, gradient = self.block.structure, points[:, self.block.params], np.zeros_like(points)
+        gradient[:, self.block.params] = structure.directions(own) @ self.whitening[j] @ self.whitening[i]
+        return structure.matrix(own) @ self.whitening[j] @ self.whitening[i], gradient
+
+    def noise(self, i: int, j: int) -> float:
+        """The same entry for one group's estimation error."""
+        return self.resolution**2 * float(self.whitening[i] @ self.whitening[j])
+
+
+class Deviation(Target):
+    """sqrt(variance + floor^2): the SD, but smooth where it vanishes."""
+
+    def __init__(self, entries: _Entries, place: int, surface: Surface) -> None:
+        self.entries, self.place, self.surface = entries, place, surface
+        self.noise = np.sqrt(entries.noise(place, place) * self._unit(surface.optimum)[0])
+        self.floor = 0.1 * self.noise / np.sqrt(2 * entries.groups)
+        self.bounds = (self.floor, np.inf)
+
+    def _unit(self, points: Floats) -> Floats:
+        return self.surface.scale**2 * np.exp(points[:, -1] * self.surface.relative)
+
+    def measure(self, points: Floats) -> Measure:
+        (variance, gradient), unit = self.entries.entry(points, self.place, self.place), self._unit(points)
+        gradient[:, -1] += variance * self.surface.relative
+        value = np.sqrt(np.maximum(variance, 0) * unit + self.floor**2)
+        return value, gradient * (unit / (2 * value))[:, None], (value + self.noise) / np.sqrt(2 * self.entries.groups)
+
+    def reported(self, value: Floats) -> Floats:
+        return np.sqrt(np.maximum(value**2 - self.floor**2, 0))
+
+
+class Correlation(Target):
+    def __init__(self, entries: _Entries, i: int, j: int, lowest: float, freed_by: tuple[int, ...]) -> None:
+        self.entries, self.pairs, self.bounds, self.freed_by = (
+            entries,
+            ((i, i), (j, j), (i, j)),
+            (lowest, 1.0),
+            freed_by,
+        )
+
+    def measure(self, points: Floats) -> Measure:
+        (a, by_a), (b, by_b), (c, by_c) = (self.entries.entry(points, *pair) for pair in self.pairs)
+        wide_a, wide_b, wide_c = (
+            each + self.entries.noise(*pair) for each, pair in zip((a, b, c), self.pairs, strict=True)
+        )
+        error = (1 - wide_c**2 / (wide_a * wide_b)) / np.sqrt(self.entries.groups)
+        if not self.entries.block.structure.is_linear:  # it is a parameter itself
+            gradient = np.zeros_like(points)
+            gradient[:, self.entries.block.params.stop - 1] = 1
+            return np.vecdot(gradient, points), gradient, error
+        value = np.clip(c / np.sqrt(a * b), *self.bounds)
+        gradient = by_c / np.sqrt(a * b)[:, None] - value[:, None] * (by_a / a[:, None] + by_b / b[:, None]) / 2
+        return value, gradient, error
+
+
+def targets_of(fit: LikelihoodFit, surface: Surface) -> list[Target]:
+    """In the order of `all_parameters`."""
+    basis, targets = fit.basis, list[Target]()
+    for term, block, whitening in zip(fit.design.terms, basis.covariances.blocks, basis.whitenings, strict=True):
+        entries = _Entries(block, whitening, fit.problem.resolutions[block.factor], term.grouping.size)
+        first, width = len(targets), len(whitening)
+        for i, j in term_parameters(term).values():
+            if i == j:
+                targets.append(Deviation(entries, i, surface))
+                continue
+            by_pair = (first + i, first + j) if term.bar.structure == "us" or width == 2 else ()
+            lowest = -1 / (width - 1) if term.bar.structure == "cs" else -1.0
+            targets.append(Correlation(entries, i, j, lowest, (first,) if term.bar.homogeneous else by_pair))
+    units, count = np.eye(surface.space.size), basis.covariances.size
+    if fit.has_sigma:
+        targets.append(LogVariance(2 * np.log(surface.scale), units[-1], np.sqrt(2 / basis.n)))
+    errors = np.linalg.norm(basis.to_coefficients @ fit.solution.conditional_root[0], axis=1) * fit.effects_unit
+    for row, error in zip(basis.to_coefficients, errors, strict=True):
+        weights = surface.scale * row @ units[count : count + basis.p]
+        # Under separation the error is vast, and says nothing of the finite end.
+        targets.append(
+            Linear(row @ surface.origin, weights, min(error, 1e3**surface.relative * np.linalg.norm(weights)))
+        )
+    return targets

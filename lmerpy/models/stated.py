@@ -1,0 +1,119 @@
+"""Models with stated parameters in place of estimated ones, to simulate from."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmerpy.arrays import Floats
+from lmerpy.design.build import build_design
+from lmerpy.design.design import Design, Options, RandomTerm
+from lmerpy.design.table import Table
+from lmerpy.errors import ArgumentError, listing, suggestion
+from lmerpy.formula.model import without_response
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generalised import is_linear, stated_generalised
+from lmerpy.models.linear import stated_linear
+from lmerpy.numerics.families import as_family
+from lmerpy.numerics.structures import structure_for
+
+Parameters = tuple[Floats, tuple[Floats, ...], float]  # coefficients of all columns, each term's root, the dispersion
+
+
+def _finite(given: Any, what: str) -> Floats:
+    try:
+        values = np.asarray(given, dtype=np.float64)
+    except (TypeError, ValueError):
+        values = np.array(np.nan)
+    if not np.isfinite(values).all():
+        raise ArgumentError(f"{what} must be finite numbers, not {given!r}.")
+    return values
+
+
+def _coefficients(design: Design, given: Any, known: Floats) -> Floats:
+    names, beta = list(design.fixed.names), known.copy()
+    if isinstance(given, Mapping | pd.Series):
+        for name, value in given.items():
+            if name not in names:
+                raise ArgumentError(f"fixef names {name!r}, which is no coefficient. {suggestion(name, names)}")
+            beta[names.index(name)] = _finite(value, "fixef")
+    elif given is not None and np.size(given) == len(names):
+        beta[:] = _finite(given, "fixef")
+    elif given is not None or np.isnan(beta).any():
+        raise ArgumentError(f"fixef must give the {len(names)} coefficients {listing(names, 12)}, in order or by name.")
+    if np.isnan(beta).any():
+        raise ArgumentError(
+            f"fixef lacks {listing(np.array(names, dtype=object)[np.isnan(beta)], 12)}. State every coefficient."
+        )
+    return beta
+
+
+def _root(term: RandomTerm, given: Any) -> Floats:
+    """(1, k, k), from SDs or from a covariance matrix."""
+    width, values = len(term.names), _finite(given, f"The variation of {term.name}")
+    is_sds = values.ndim < 2 and values.size == width and (values >= 0).all()
+    matrix = np.diag(values.ravel() ** 2) if is_sds else values
+    structure = structure_for(term.bar.structure, width, term.bar.homogeneous)
+    if matrix.shape == (width, width) and np.allclose(
+        structure.matrix(structure.nearest(matrix[None]))[0], matrix, atol=1e-9 * matrix.max()
+    ):
+        variances, axes = np.linalg.eigh(matrix)
+        if variances[0] >= -1e-9 * variances[-1]:
+            return (axes * np.sqrt(np.maximum(variances, 0)))[None]
+    raise ArgumentError(
+        f"{term.text} needs the SDs of {listing(term.names, 12)}, or their {width} by {width} covariance matrix, "
+        "which must be symmetric, positive semidefinite and of the term's structure."
+    )
+
+
+def _roots(design: Design, given: Any, known: tuple[Floats, ...] | None) -> tuple[Floats, ...]:
+    names, given = [term.name for term in design.terms], {} if given is None else given
+    if not isinstance(given, Mapping) or set(given) - set(names) or (known is None and set(given) != set(names)):
+        raise ArgumentError(f"VarCorr must map the terms {listing(names, 12)} to their SDs or covariance matrices.")
+    roots = known or (np.zeros(0),) * len(names)
+    return tuple(
+        _root(term, given[term.name]) if term.name in given else root
+        for term, root in zip(design.terms, roots, strict=True)
+    )
+
+
+def _dispersion(sigma: Any, has_sigma: bool, known: float | None) -> float:
+    if not has_sigma and sigma is not None:
+        raise ArgumentError("This family has no sigma. Leave it out.")
+    if sigma is None and known is not None:
+        return known
+    if np.ndim(sigma) or not _finite(sigma, "sigma") > 0:
+        raise ArgumentError(f"sigma must be one positive number, not {sigma!r}.")
+    return float(sigma) ** 2
+
+
+def parameters_of(fit: LikelihoodFit, fixef: Any = None, VarCorr: Any = None, sigma: Any = None) -> Parameters:
+    """A fit's parameters, with those that are stated in their place."""
+    beta = np.zeros(len(fit.design.columns))
+    beta[fit.basis.kept] = fit.beta
+    roots = _roots(fit.design, VarCorr, fit.estimates.roots)
+    return _coefficients(fit.design, fixef, beta), roots, _dispersion(sigma, fit.has_sigma, fit.dispersion)
+
+
+def weighted_design(fit: LikelihoodFit) -> Design:
+    """The fit's design, with a binomial response's trials as its weights."""
+    return fit.design if fit.trials is None else replace(fit.design, weights=fit.trials)
+
+
+def model_from(
+    formula: str, data: Any, family: Any, options: Options, fixef: Any, VarCorr: Any, sigma: Any
+) -> LikelihoodFit:
+    """A model whose response, if the formula names one, need not be in the data."""
+    family, design = (
+        as_family(family),
+        build_design(without_response(formula), Table(data), options, needs_response=False),
+    )
+    if family.has_dispersion and not family.has_sigma:
+        raise ArgumentError("State the shape too, as in family=negative_binomial(theta=2).")
+    beta, roots = _coefficients(design, fixef, np.full(len(design.columns), np.nan)), _roots(design, VarCorr, None)
+    dispersion = _dispersion(sigma, family.has_sigma, None if family.has_sigma else 1.0)
+    if is_linear(family):
+        return stated_linear(design, bool(design.terms), beta, roots, dispersion)
+    return stated_generalised(design, family, 1, beta, roots, dispersion)
