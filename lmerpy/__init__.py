@@ -17,9 +17,13 @@ from lmerpy.errors import (
 )
 from lmerpy.inference.anova import anova
 from lmerpy.inference.bootstrap import bootMer
+from lmerpy.inference.explained import icc, r2, rePCA
 from lmerpy.inference.intervals import confint
 from lmerpy.inference.lm_list import lmList
+from lmerpy.inference.marginal_means import emmeans, emtrends
 from lmerpy.inference.predict import predict
+from lmerpy.inference.psychometric import jnd, pse
+from lmerpy.inference.residual_checks import check_overdispersion, quantile_residuals
 from lmerpy.models.accessors import (
     AIC,
     BIC,
@@ -75,10 +79,13 @@ __all__ = [
     "anova",
     "binomial",
     "bootMer",
+    "check_overdispersion",
     "coef",
     "confint",
     "deviance",
     "df_residual",
+    "emmeans",
+    "emtrends",
     "fitted",
     "fixef",
     "gaussian",
@@ -86,9 +93,11 @@ __all__ = [
     "glm",
     "glmer",
     "glmer_nb",
+    "icc",
     "inverse_gaussian",
     "isREML",
     "isSingular",
+    "jnd",
     "list_datasets",
     "lm",
     "lmList",
@@ -102,7 +111,11 @@ __all__ = [
     "nobs",
     "poisson",
     "predict",
+    "pse",
+    "quantile_residuals",
+    "r2",
     "ranef",
+    "rePCA",
     "refit",
     "refitML",
     "residuals",

@@ -1,0 +1,206 @@
+"""Families of contrasts among the cells of a table, and tables that print as emmeans' do."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmerpy import text
+from lmerpy.arrays import Floats, Ints
+from lmerpy.design.values import label, match_levels
+from lmerpy.errors import ArgumentError, LimitError, choose, listing, suggestion
+from lmerpy.inference.multiplicity import adjustment_name, for_intervals, means_compared
+from lmerpy.inference.reference_grid import name_list, regrouped
+
+CONTRASTS = 20_000
+# Each family, with the adjustment that it gets by default.
+METHODS = {
+    "pairwise": "tukey", "revpairwise": "tukey", "consec": "sidak", "trt.vs.ctrl": "dunnettx", "eff": "fdr",
+    "poly": "none",
+}  # fmt: skip
+_DEGREES = ("linear", "quadratic", "cubic", "quartic", "degree 5", "degree 6")
+
+
+class GroupedTable(text.Printed):
+    """A data frame that prints one block for each `by` group, then notes."""
+
+    _metadata = ["heading", "notes", "by", "keys_shown"]  # noqa: RUF012
+    by: tuple[str, ...] = ()
+    keys_shown: int = 0  # how many leading columns name the rows
+
+    @classmethod
+    def join(
+        cls, labels: pd.DataFrame, numbers: Mapping[str, Any], by: Sequence[str], notes: Sequence[str]
+    ) -> "GroupedTable":
+        # A predictor may have the name of a column of results.
+        renamed = {name: f"{name}.1" for name in labels.columns if name in numbers}
+        table = cls(labels.rename(columns=renamed).assign(**{name: np.ravel(each) for name, each in numbers.items()}))
+        table.by, table.notes = tuple(renamed.get(name, name) for name in by), tuple(notes)
+        table.keys_shown = labels.shape[1]
+        return table
+
+    def _cells(self, name: str, place: int) -> list[str]:
+        values = self[name].to_numpy()
+        if place < self.keys_shown:
+            return [f"{each:.6g}" if isinstance(each, float) else label(each) for each in values]
+        if name == "p.value":
+            return ["NA" if np.isnan(p) else "<0.0001" if p < 1e-4 else f"{p:.4f}" for p in values]
+        if name in ("t.ratio", "z.ratio"):
+            return ["NA" if np.isnan(each) else f"{each:.3f}" for each in values]
+        if name == "df":
+            return text.numbers(values.round(1), 7)
+        largest = np.abs(values[np.isfinite(values)]).max(initial=0)
+        visible = np.where(np.abs(values) < 1e-8 * largest, 0, values)
+        return text.numbers(visible, 3 if name == "SE" else 4, "nonEst" if place == self.keys_shown else "NA")
+
+    def __repr__(self) -> str:
+        cells = {name: self._cells(name, place) for place, name in enumerate(self.columns)}
+        groups: dict[str, list[int]] = {}
+        for row in range(len(self)):
+            groups.setdefault(", ".join(f"{name} = {cells[name][row]}" for name in self.by), []).append(row)
+        lines = [""] * (len(self) + 1)
+        for place, (name, column) in enumerate(cells.items()):
+            if name not in self.by:
+                width, align = max(map(len, (name, *column))), str.ljust if place < self.keys_shown else str.rjust
+                lines = [f"{line} {align(cell, width)}" for line, cell in zip(lines, (name, *column), strict=True)]
+        blocks = [
+            "\n".join([*([f"{heading}:"] if heading else []), lines[0], *(lines[row + 1] for row in rows)])
+            for heading, rows in groups.items()
+        ]
+        return "\n\n".join(filter(None, [*blocks, "\n".join(self.notes)]))
+
+
+@dataclass(frozen=True, eq=False)
+class Comparisons:
+    """The same contrasts within each `by` group of a table's cells."""
+
+    names: list[str]
+    coefficients: Floats  # (contrasts, cells of a group)
+    places: Ints  # (groups, cells of a group)
+    groups: pd.DataFrame
+    adjust: str
+    notes: tuple[str, ...]
+
+    @classmethod
+    def among(cls, cells: pd.DataFrame, method: Any, by: Any, adjust: str | None, ref: Any = None) -> "Comparisons":
+        """`cells` has a row for each combination of its columns, the first varying fastest."""
+        by = name_list("by", by)
+        for name in by:
+            if name not in cells:
+                raise ArgumentError(f"by={name!r} is not a variable of this table. {suggestion(name, cells.columns)}")
+        compared = [name for name in cells.columns if name not in by]
+        places = regrouped({name: cells[name].nunique() for name in [*cells.columns]}, by).T
+        if isinstance(method, Mapping):
+            (names, coefficients), default = _custom(method, places.shape[1]), "none"
+        else:
+            method = choose("method", str(method).replace("_", "."), list(METHODS))
+            _check_count(method, *places.shape)
+            names, coefficients = _family(method, cells.iloc[places[0]][compared], ref)
+            default = METHODS[method]
+        if ref is not None and method != "trt.vs.ctrl":
+            raise ArgumentError("ref= names the control level of method='trt.vs.ctrl'. Leave it out for other methods.")
+        adjust, notes = adjustment_name(default if adjust is None else adjust), []
+        if adjust == "tukey" and default != "tukey":
+            adjust, notes = "sidak", ["Note: Tukey's method suits only all pairwise comparisons; Sidak's was used."]
+        groups = cells.iloc[places[:, 0]][by].reset_index(drop=True)
+        return cls(names, coefficients, places, groups, adjust, tuple(notes))
+
+    def of(self, values: Floats) -> Floats:
+        """(groups, contrasts, k), from (cells, k). A cell that is NaN spoils only the contrasts that use it."""
+        grouped = values[self.places]
+        spoilt = (self.coefficients != 0) @ np.isnan(grouped).any(axis=2, keepdims=True)
+        return np.where(spoilt, np.nan, self.coefficients @ np.nan_to_num(grouped))
+
+    def table(self, numbers: Mapping[str, Any], notes: Sequence[str], ratios: bool = False) -> GroupedTable:
+        names = [name.replace(" - ", " / ") for name in self.names] if ratios else self.names
+        labels = self.groups.loc[self.groups.index.repeat(len(names))].reset_index(drop=True)
+        labels = labels.rename(columns={"contrast": "contrast.1"})
+        by = list(labels.columns)
+        labels.insert(0, "contrast", names * len(self.groups))
+        return GroupedTable.join(labels, numbers, by, [*notes, *self.notes])
+
+    def adjustment_notes(self, df: Floats, has_p: bool = True) -> list[str]:
+        counts = set(np.sum(~np.isnan(df), axis=1).tolist()) - {0}
+        if self.adjust == "none" or counts <= {1}:
+            return []
+        if len(counts) > 1:
+            family = "varying family sizes"
+        elif self.adjust == "tukey":
+            family = f"comparing a family of {means_compared(max(counts)):.4g} estimates"
+        else:
+            family = f"{max(counts)} tests"
+        notes = [f"Conf-level adjustment: {for_intervals(self.adjust)} method for {family}"]
+        return [*notes, f"P value adjustment: {self.adjust} method for {family}"] if has_p else notes
+
+
+def _check_count(method: str, groups: int, size: int) -> None:
+    if size < 2:
+        raise ArgumentError(
+            "There is only 1 estimate in each group, so nothing to compare. Name a factor, give a covariate "
+            "several values with at=, or pass by=[] to compare across groups."
+        )
+    count = groups * (size * (size - 1) // 2 if method.endswith("pairwise") else size)
+    if count > CONTRASTS:
+        raise LimitError(
+            f"That makes {count:,} contrasts; the limit is {CONTRASTS:,}. Use by=, or at= for fewer levels."
+        )
+
+
+def _custom(given: Mapping[Any, Any], size: int) -> tuple[list[str], Floats]:
+    if not given:
+        raise ArgumentError("There are no contrasts. Give them by name, as in {'A - B': [1, -1, 0]}.")
+    rows = [pd.to_numeric(np.array(each, dtype=object).ravel(), errors="coerce") for each in given.values()]
+    for name, row in zip(given, rows, strict=True):
+        if len(row) != size or not np.isfinite(row).all():
+            raise ArgumentError(f"The contrast {name!r} needs {size} finite numbers, one for each estimate in a group.")
+    return [str(name) for name in given], np.array(rows, dtype=np.float64)
+
+
+def _cell_names(cells: pd.DataFrame) -> list[str]:
+    """As R labels them: numbers follow their variable's name, and labels with operators are bracketed."""
+    parts = []
+    for name in cells.columns:
+        labels = [label(each) for each in cells[name]]
+        is_numeric = pd.to_numeric(pd.Series(labels), errors="coerce").notna().all()
+        parts.append([name + each for each in labels] if is_numeric else labels)
+    return [f"({each})" if re.search(r"[-+*/]", each) else each for each in map(" ".join, zip(*parts, strict=True))]
+
+
+def _family(method: str, cells: pd.DataFrame, ref: Any) -> tuple[list[str], Floats]:
+    names, size = _cell_names(cells), len(cells)
+    if method == "poly":
+        rows = _whole_polynomials(size)
+        return list(_DEGREES[: len(rows)]), rows
+    if method == "eff":
+        return [f"{name} effect" for name in names], np.eye(size) - 1 / size
+    if method == "trt.vs.ctrl":
+        control = 0 if ref is None else _control(cells, ref)
+        first, second = np.delete(np.arange(size), control), np.full(size - 1, control)
+    elif method == "consec":
+        first, second = np.arange(1, size), np.arange(size - 1)
+    else:
+        first, second = np.triu_indices(size, 1) if method == "pairwise" else np.tril_indices(size, -1)
+    unit = np.eye(size)
+    return [f"{names[i]} - {names[j]}" for i, j in zip(first, second, strict=True)], unit[first] - unit[second]
+
+
+def _control(cells: pd.DataFrame, ref: Any) -> int:
+    levels = [" ".join(map(label, row)) for row in cells.itertuples(index=False)]
+    place = match_levels(np.array([label(ref)], dtype=object), np.array(levels, dtype=object))[0]
+    if place < 0:
+        raise ArgumentError(f"ref={ref!r} is not a level. Name the control, one of {listing(levels, 12)}.")
+    return int(place)
+
+
+def _whole_polynomials(size: int) -> Floats:
+    """Orthogonal polynomials on equally spaced points, in the smallest whole numbers, by exact Gram-Schmidt."""
+    points, rows = np.arange(size).astype(object), [np.ones(size, dtype=object)]
+    for _ in _DEGREES[: size - 1]:
+        row = points * rows[-1]
+        for earlier in rows[-2:]:
+            row = row * (earlier @ earlier) - earlier * (row @ earlier)
+        rows.append(row // np.gcd.reduce(row))
+    return np.array(rows[1:], dtype=np.float64)

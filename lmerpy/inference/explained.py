@@ -1,0 +1,186 @@
+"""How much variance the parts of a model explain.
+
+Nakagawa and Schielzeth (2013, Methods Ecol. Evol. 4, 133-142); Johnson (2014, ibid. 5, 944-946) for
+random slopes; Nakagawa, Johnson and Schielzeth (2017, J. R. Soc. Interface 14, 20170213) for other families.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, special
+
+from lmerpy import text
+from lmerpy.errors import ArgumentError, ConvergenceWarning, flag, warn
+from lmerpy.models.effects import ByName
+from lmerpy.models.fit import LikelihoodFit, method
+from lmerpy.numerics.families import negative_binomial
+
+_LATENT_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
+
+
+def _group_variances(fit: LikelihoodFit) -> tuple[dict[str, float], float]:
+    """The variance that each grouping's effects add to a row, averaged over the rows.
+
+    Groupings with a level for each row model overdispersion, so their total comes apart from the others.
+    """
+    found = dict.fromkeys(fit.design.groupings, 0.0)
+    for term, root in zip(fit.design.terms, fit.estimates.roots, strict=True):
+        found[term.grouping.name] += float(np.sum((root[0].T @ term.columns) ** 2)) / fit.design.n
+    per_row = sum(found.pop(name) for name, each in fit.design.groupings.items() if each.size == fit.design.n)
+    return found, per_row
+
+
+def _typical_mean(fit: LikelihoodFit) -> float:
+    """Under a log link, the response's mean by the model with no fixed effect but the intercept."""
+    design = fit.design
+    layout = replace(design.fixed, coded=((),), names=("(Intercept)",))
+    family = negative_binomial(fit.shape, fit.family.link) if fit.family.name == "negative_binomial" else fit.family
+    constant = replace(design, fixed=layout, columns=np.ones((1, design.n)), response=fit.response_value)
+    null = fit.fit_design(constant, family=family)
+    if not null.estimates.converged[0]:
+        warn("The intercept-only model, which sets the residual variance, did not converge.", ConvergenceWarning)
+    exposure = 0.0 if design.offset is None else special.logsumexp(design.offset) - np.log(design.n)
+    return float(np.exp(null.beta[0] + exposure + sum(_group_variances(null)[0].values()) / 2))
+
+
+def _distribution_variance(fit: LikelihoodFit) -> float:
+    """The variance of a row about its mean, on the link's scale."""
+    family, weights = getattr(fit, "family", None), fit.prior_weights
+    unit = float(np.mean(1 / weights)) if fit.has_sigma else 1.0
+    if family is None:
+        return fit.dispersion * unit
+    link, dispersion = family.link, np.array(fit.dispersion)
+    if family.name == "binomial":
+        is_binary = fit.trials is None and np.all((fit.y == 0) | (fit.y == 1))
+        unit = 1.0 if is_binary else 1 / float(np.mean(weights if fit.trials is None else fit.trials))
+        if link.name in _LATENT_VARIANCES:
+            return _LATENT_VARIANCES[link.name] * unit
+    elif link.name == "log":  # the lognormal approximation; a Gamma's does not depend on the mean
+        mean = np.array(1.0 if family.name == "Gamma" else _typical_mean(fit))
+        return float(np.log1p(unit * family.variance(mean, dispersion)[0] / mean**2))
+    mean = np.array(np.average(fit.y, weights=weights))  # the delta method
+    return float(unit * family.variance(mean, dispersion)[0] / link.slopes(link.link(mean))[0] ** 2)
+
+
+def _partition(fit: LikelihoodFit) -> tuple[pd.Series, dict[str, float]]:
+    """The fixed, random and residual variances, and the random one by grouping."""
+    groups, per_row = _group_variances(fit)
+    fixed = np.var(fit.beta @ fit.design.columns[fit.basis.kept], ddof=1)
+    parts = {"fixed": fixed, "random": sum(groups.values()), "residual": _distribution_variance(fit) + per_row}
+    return pd.Series(parts, dtype=float), groups
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RSquared:
+    marginal: float
+    conditional: float
+    variances: pd.Series  # fixed, random and residual
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame({"R2_conditional": [self.conditional], "R2_marginal": [self.marginal]})
+
+    def __repr__(self) -> str:
+        return f"Conditional R2: {self.conditional:.3f}\n   Marginal R2: {self.marginal:.3f}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class IntraclassCorrelation:
+    adjusted: float
+    unadjusted: float
+    by_group: pd.Series  # each grouping's part of `adjusted`
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame({"ICC_adjusted": [self.adjusted], "ICC_unadjusted": [self.unadjusted]})
+
+    def __repr__(self) -> str:
+        return f"  Adjusted ICC: {self.adjusted:.3f}\nUnadjusted ICC: {self.unadjusted:.3f}"
+
+
+@method
+def r2(fit: LikelihoodFit) -> RSquared:
+    """Nakagawa's R2: the share of variance of the fixed effects (`.marginal`), and of all effects (`.conditional`).
+
+    For `lm`, both are the ordinary R2.
+
+    >>> r2(lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy")))
+    Conditional R2: 0.799
+       Marginal R2: 0.279
+    """
+    parts = _ordinary_partition(fit) if fit.fitter == "lm" else _partition(fit)[0]
+    fixed, random, _ = parts / parts.sum()
+    return RSquared(fixed, fixed + random, parts)
+
+
+def _ordinary_partition(fit: LikelihoodFit) -> pd.Series:
+    """Sums of squares over n - 1. As in R, they are about zero if there is no intercept."""
+    design, weights = fit.design, fit.prior_weights
+    fixed = fit.beta @ design.columns[fit.basis.kept]
+    residual = fit.y - fixed - (0 if design.offset is None else design.offset)
+    centre = np.average(fixed, weights=weights) if design.fixed.terms.intercept else 0
+    squares = {"fixed": weights @ (fixed - centre) ** 2, "random": 0.0, "residual": weights @ residual**2}
+    return pd.Series(squares) / (design.n - 1)
+
+
+def _check_mixed(fit: LikelihoodFit, name: str) -> None:
+    if not fit.design.terms:
+        raise ArgumentError(f"{name}() needs random effects, and {fit.fitter}() has none. Add a term such as (1 | g).")
+
+
+@method
+def icc(fit: LikelihoodFit, by_group: bool = False) -> Any:
+    """The random effects' share of the variance that the fixed effects leave (`.adjusted`), or of all (`.unadjusted`).
+
+    by_group: return only each grouping's part of the adjusted value, as a Series.
+
+    >>> icc(lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy")))
+      Adjusted ICC: 0.722
+    Unadjusted ICC: 0.521
+    """
+    _check_mixed(fit, "icc")
+    by_group, (parts, groups) = flag("by_group", by_group), _partition(fit)
+    shares = pd.Series(groups, name="ICC", dtype=float).rename_axis("Group") / (parts["random"] + parts["residual"])
+    return shares if by_group else IntraclassCorrelation(shares.sum(), parts["random"] / parts.sum(), shares)
+
+
+class PrincipalComponents(ByName):
+    """For each grouping, the importance of its components; `rotation` has their loadings."""
+
+    def __init__(self, importance: dict[str, pd.DataFrame], rotation: dict[str, pd.DataFrame]) -> None:
+        super().__init__(importance)
+        self.rotation = rotation
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.concat({name: frame.T for name, frame in self._frames.items()}, names=["grp", "component"])
+
+    def __repr__(self) -> str:
+        blocks = []
+        for name, frame in self._frames.items():
+            table = text.grid(frame.index.tolist(), [(pc, [f"{each:.5f}" for each in frame[pc]]) for pc in frame])
+            blocks.append(f"${name}\nImportance of components:\n{table}")
+        return "\n\n".join(blocks)
+
+
+@method
+def rePCA(fit: LikelihoodFit) -> PrincipalComponents:
+    """The principal components of each grouping's random effects (Bates et al. 2015, arXiv:1506.04967).
+
+    A component with no variance is a dimension that the data do not support. As in lme4, the SDs of a
+    linear model are in units of sigma.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> rePCA(fit)["Subject"].loc["Standard deviation"].round(3).tolist()
+    [0.967, 0.231]
+    """
+    _check_mixed(fit, "rePCA")
+    importance, rotation = {}, {}
+    for name in fit.design.groupings:
+        own = [(t, r[0]) for t, r in zip(fit.design.terms, fit.estimates.roots, strict=True) if t.grouping.name == name]
+        axes, sds, _ = np.linalg.svd(linalg.block_diag(*(root for _, root in own)) / fit.effects_unit)
+        shares, components = sds**2 / np.sum(sds**2), [f"PC{place + 1}" for place in range(len(sds))]
+        rows = ["Standard deviation", "Proportion of Variance", "Cumulative Proportion"]
+        importance[name] = pd.DataFrame([sds, shares, shares.cumsum()], rows, components)
+        signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(sds))])  # the largest loading is positive
+        rotation[name] = pd.DataFrame(axes * signs, [each for term, _ in own for each in term.names], components)
+    return PrincipalComponents(importance, rotation)

@@ -1,0 +1,207 @@
+"""Thresholds of psychometric functions (Moscatelli, Mezzetti and Lacquaniti 2012, J. Vis. 12(11):26)."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from lmerpy.arrays import Floats, Seed
+from lmerpy.boundary import public
+from lmerpy.errors import ArgumentError, LmerpyWarning, choose, counted, flag, probability, warn
+from lmerpy.inference.bootstrap import bootMer
+from lmerpy.inference.comparisons import Comparisons, GroupedTable
+from lmerpy.inference.marginal_means import estimable_part
+from lmerpy.inference.multiplicity import adjusted_p, critical_values
+from lmerpy.inference.reference_grid import Grid, columns_in, name_list
+from lmerpy.models.fit import LikelihoodFit, method
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Thresholds:
+    """A threshold for each row of `cells`."""
+
+    column: str
+    cells: pd.DataFrame
+    values: Floats  # (cells, 1 + k): the estimate, then a root of the covariance, or else k replicates
+    is_bootstrap: bool
+    level: float
+    notes: tuple[str, ...]
+
+    def _columns(self, values: Floats, name: str, adjust: str) -> dict[str, Floats]:
+        """Each (groups, m), from values (groups, m, 1 + k)."""
+        estimate, rest = values[..., 0], values[..., 1:]
+        critical = critical_values(np.where(np.isnan(estimate), np.nan, np.inf), self.level, adjust)
+        if not self.is_bootstrap:
+            error = np.linalg.norm(rest, axis=2)
+            reach = critical * error
+            return {name: estimate, "SE": error, "asymp.LCL": estimate - reach, "asymp.UCL": estimate + reach}
+        ends = np.full((*estimate.shape, 2), np.nan)
+        for place in zip(*np.nonzero(~np.isnan(estimate)), strict=True):
+            ends[place] = np.quantile(rest[place], special.ndtr([-critical[place], critical[place]]), method="weibull")
+        return {name: estimate, "SE": rest.std(axis=2, ddof=1), "lower.CL": ends[..., 0], "upper.CL": ends[..., 1]}
+
+    @cached_property
+    @public
+    def _table(self) -> GroupedTable:
+        return GroupedTable.join(self.cells, self._columns(self.values[None], self.column, "none"), [], self.notes)
+
+    def to_frame(self) -> pd.DataFrame:
+        return self._table.to_frame()
+
+    def __getitem__(self, column: str) -> pd.Series:
+        return self.to_frame()[column]
+
+    def __repr__(self) -> str:
+        return repr(self._table)
+
+    @public
+    def pairs(
+        self, adjust: str = "tukey", by: str | Sequence[str] | None = None, reverse: bool = False
+    ) -> GroupedTable:
+        """Differences between conditions, adjusted within each `by` group. The delta method also gives z tests."""
+        family = Comparisons.among(self.cells, "revpairwise" if flag("reverse", reverse) else "pairwise", by, adjust)
+        columns = self._columns(family.of(self.values), "estimate", family.adjust)
+        df = np.where(np.isnan(columns["estimate"]), np.nan, np.inf)
+        if not self.is_bootstrap:
+            # Conditions that the model gives one threshold differ by rounding error alone.
+            differs = columns["SE"] > 1e-9 * np.nanmax(np.abs(self.values[:, 1:]), initial=0)
+            columns["z.ratio"] = np.where(differs, columns["estimate"] / columns["SE"], np.nan)
+            columns["p.value"] = adjusted_p(columns["z.ratio"], df, family.adjust)
+        return family.table(columns, [*self.notes, *family.adjustment_notes(df, not self.is_bootstrap)])
+
+
+@dataclass(frozen=True, eq=False)
+class _Lines:
+    """In each condition, the linear predictor is height + slope * (x - centre)."""
+
+    cells: pd.DataFrame
+    centre: float
+    heights: Floats  # (cells, p + 1): rows that multiply the coefficients, then the offset
+    slopes: Floats
+    averaged: list[str]
+
+    @classmethod
+    def of(cls, fit: LikelihoodFit, var: str, by: Any, at: Mapping[str, Any] | None) -> "_Lines":
+        if not hasattr(fit, "family") or fit.family.name != "binomial":
+            raise ArgumentError("A psychometric function needs a binomial fit, such as glmer(..., binomial('probit')).")
+        names = name_list("by", by)
+        grid = Grid.of(fit, at, names)
+        values = grid.covariate(var)
+        if var in names or var in (at or {}):
+            raise ArgumentError(
+                f"{var!r} is the stimulus, which the threshold is a value of. Take it out of by and at."
+            )
+        if var not in grid.axes:
+            _check_sole_use(fit, var)
+        grid, low, high = grid.at_mean(var), np.nanmin(values), np.nanmax(values)
+
+        def rows_at(share: float) -> Floats:
+            return grid.average(grid.rows(var, lambda x: np.full(len(x), low + share * (high - low))), names)
+
+        first, last = rows_at(0), rows_at(1)
+        slack = 1e-9 * np.abs([first, last]).max(axis=(0, 1)) + 1e-12
+        if any(np.any(np.abs(rows_at(t) - (1 - t) * first - t * last) > slack) for t in (0.13, 0.5, 0.79)):
+            raise ArgumentError(
+                f"The linear predictor is not a straight line in {var}. If the model has one transformation of it, "
+                f"name that, as in var='log({var})'."
+            )
+        heights, slopes = (first + last) / 2, (last - first) / (high - low)
+        cells = grid.labels(names) if names else pd.DataFrame({"1": ["overall"]})
+        heights, slopes = estimable_part(fit, heights, heights), estimable_part(fit, slopes, slopes)
+        return cls(cells, (low + high) / 2, heights, slopes, grid.averaged_over(names))
+
+    def thresholds(self, beta: Floats, target: float, is_distance: bool) -> Floats:
+        """(cells, B), for coefficients (B, p): where the line reaches `target`, or how far it runs to rise by it."""
+        height, slope = (rows[:, :-1] @ beta.T + rows[:, -1:] for rows in (self.heights, self.slopes))
+        return np.abs(target / slope) if is_distance else self.centre + (target - height) / slope
+
+
+def _check_sole_use(fit: LikelihoodFit, var: str) -> None:
+    """A term such as log(x) can be the stimulus only if nothing else moves with x."""
+    design, nodes = fit.design, fit.design.fixed.terms.variables
+    others = columns_in(design, [*(node for text, node in nodes.items() if text != var), *design.formula.offsets])
+    for name in set(columns_in(design, [nodes[var]])).intersection(others):
+        raise ArgumentError(f"{name} is in other terms than {var}, so the function is not a straight line in either.")
+
+
+def _thresholds(
+    fit: LikelihoodFit, lines: _Lines, column: str, p: float, level: float, method: str, **bootstrap: Any
+) -> Thresholds:
+    level, is_bootstrap = probability("level", level), choose("method", method, ["delta", "boot"]) == "boot"
+    at_p, at_half = fit.family.link.link(np.array([probability("p", p), 0.5]))
+    is_distance = column == "jnd"
+    target = at_p - at_half if is_distance else at_p
+    estimate = lines.thresholds(fit.beta[None], target, is_distance)
+    slope, slope_root = lines.slopes @ np.append(fit.beta, 1), lines.slopes[:, :-1] @ fit.beta_root
+    if flat := np.sum(np.abs(slope) < special.ndtri((1 + level) / 2) * np.linalg.norm(slope_root, axis=1)):
+        warn(
+            f"In {counted(int(flat), 'condition')} the slope cannot be told from zero, so the {column} has no bounded "
+            "interval and the one shown is too narrow. Use a wider range of stimuli, or pool conditions.",
+            LmerpyWarning,
+        )
+    if is_bootstrap:
+        beta = bootMer(fit, None, **bootstrap).t.to_numpy()[:, -fit.basis.p :]
+        rest = lines.thresholds(beta[~np.isnan(beta).any(axis=1)], target, is_distance)
+        how = f"Percentile intervals from {rest.shape[1]:,} parametric bootstrap replicates"
+    else:
+        height_root = lines.heights[:, :-1] @ fit.beta_root
+        moved = estimate * slope_root if is_distance else height_root + (estimate - lines.centre) * slope_root
+        rest, how = -moved / slope[:, None], "Standard errors by the delta method"
+    notes = [f"Results are averaged over the levels of: {', '.join(lines.averaged)}"] if lines.averaged else []
+    notes += [how, f"Confidence level used: {level:g}"]
+    return Thresholds(column, lines.cells, np.hstack([estimate, rest]), is_bootstrap, level, tuple(notes))
+
+
+@method
+def pse(
+    fit: LikelihoodFit,
+    var: str,
+    by: str | Sequence[str] | None = None,
+    *,
+    p: float = 0.5,
+    at: Mapping[str, Any] | None = None,
+    level: float = 0.95,
+    method: str = "delta",
+    nsim: int = 500,
+    seed: Seed = None,
+    n_jobs: int | None = None,
+) -> Thresholds:
+    """The point of subjective equality: the value of the stimulus `var` at which a success has probability `p`.
+
+    It is that of a typical group, in each condition of `by`. Other predictors are treated as in `emmeans`.
+    method: "delta", or "boot" for `nsim` parametric bootstrap replicates.
+
+    >>> trials = {"x": [1, 2, 3, 4, 5], "yes": [1, 5, 10, 15, 19]}
+    >>> pse(glm("cbind(yes, 20 - yes) ~ x", trials, binomial("probit")), "x")["pse"].round(3).tolist()
+    [3.0]
+    """
+    return _thresholds(fit, _Lines.of(fit, var, by, at), "pse", p, level, method, nsim=nsim, seed=seed, n_jobs=n_jobs)
+
+
+@method
+def jnd(
+    fit: LikelihoodFit,
+    var: str,
+    by: str | Sequence[str] | None = None,
+    *,
+    p: float = 0.75,
+    at: Mapping[str, Any] | None = None,
+    level: float = 0.95,
+    method: str = "delta",
+    nsim: int = 500,
+    seed: Seed = None,
+    n_jobs: int | None = None,
+) -> Thresholds:
+    """The just-noticeable difference: the distance in `var` between probabilities 0.5 and `p`. See `pse`.
+
+    >>> trials = {"x": [0, 2], "yes": [10, 15]}
+    >>> jnd(glm("cbind(10 * yes, 200 - 10 * yes) ~ x", trials, "binomial"), "x")["jnd"].round(3).tolist()
+    [2.0]
+    """
+    if p == 0.5:
+        raise ArgumentError("The jnd is the distance from probability 0.5 to p, so p must be another, such as 0.75.")
+    return _thresholds(fit, _Lines.of(fit, var, by, at), "jnd", p, level, method, nsim=nsim, seed=seed, n_jobs=n_jobs)

@@ -1,0 +1,202 @@
+"""The reference grid (Searle, Speed and Milliken 1980, Am. Stat. 34, 216-221), and averages over it.
+
+The grid crosses values of the raw variables, which the formula then transforms. As in R, the first
+variable varies fastest.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmerpy.arrays import Floats, Ints
+from lmerpy.design.design import Design
+from lmerpy.design.evaluate import Scope
+from lmerpy.design.replay import replay_variable
+from lmerpy.design.table import Table
+from lmerpy.design.values import Factor, Value, as_factor, is_missing, label, match_levels
+from lmerpy.errors import ArgumentError, DataError, LimitError, choose, listing, suggestion
+from lmerpy.formula.nodes import Name, Node
+from lmerpy.models.fit import LikelihoodFit
+
+GRID_CELLS = 100_000
+GRID_ENTRIES = 100_000_000  # cells times coefficients
+
+Axis = Factor | Floats  # the values that one variable takes
+
+
+def columns_in(design: Design, nodes: Iterable[Node]) -> list[str]:
+    """The data's columns that `nodes` read, in order."""
+    names = (each.name for node in nodes for each in node.walk() if isinstance(each, Name))
+    return [name for name in dict.fromkeys(names) if name in design.table.columns]
+
+
+def name_list(argument: str, given: Any) -> list[str]:
+    names = [] if given is None else [given] if isinstance(given, str) else given
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise ArgumentError(f"{argument} must be a variable's name or a list of names, not {given!r}.")
+    return list(dict.fromkeys(names))
+
+
+def positions(sizes: Sequence[int]) -> Ints:
+    """(variables, cells): every combination, with the first variable varying fastest."""
+    return np.indices(sizes[::-1]).reshape(len(sizes), math.prod(sizes))[::-1]
+
+
+def regrouped(sizes: Mapping[str, int], first: Sequence[str]) -> Ints:
+    """(other combinations, combinations of `first`): the places of cells that cross variables of these `sizes`."""
+    names = list(sizes)
+    order = [names.index(name) for name in (*first, *(name for name in names if name not in first))]
+    places = np.arange(math.prod(sizes.values())).reshape(tuple(sizes.values()), order="F")
+    return places.transpose(order).reshape((math.prod(sizes[name] for name in first), -1), order="F").T
+
+
+def _levels(axis: Axis) -> np.ndarray:
+    return axis.levels[axis.codes] if isinstance(axis, Factor) else axis
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    design: Design
+    weights: Floats  # (n,)
+    axes: dict[str, Axis]
+    observed: dict[str, Axis]  # in the rows used
+    discrete: frozenset[str]  # factors, and numbers that the formula makes factors of
+
+    @classmethod
+    def of(cls, fit: LikelihoodFit, at: Mapping[str, Any] | None, named: Sequence[str] = ()) -> "Grid":
+        """Factors at all their levels and covariates at their means, unless `at` has values for them."""
+        if not isinstance(at, Mapping | None):
+            raise ArgumentError(f"at must map variables to values, as in at={{'x': [1, 2]}}, not {at!r}.")
+        design = fit.design
+        at, nodes = at or {}, design.fixed.terms.variables
+        names = columns_in(design, [*nodes.values(), *design.formula.offsets])
+        for name in (*named, *at):
+            if name not in names:
+                raise ArgumentError(f"{name!r} is not a column that the fixed effects use. {suggestion(name, names)}")
+        observed = {name: design.table.read(name)[design.rows.used] for name in names}
+        discrete = {name for name in names if isinstance(observed[name], Factor)}
+        for text, node in nodes.items():
+            if isinstance(value := design.values[text], Factor) and value.origin != "logical":
+                discrete.update(columns_in(design, [node]))
+        axes = {
+            name: _chosen(name, values, at[name]) if name in at else _default(values, name in discrete)
+            for name, values in observed.items()
+        }
+        cells = math.prod(map(len, axes.values()))
+        if cells > (most := min(GRID_CELLS, GRID_ENTRIES // max(len(design.columns), 1))):
+            widest = max(axes, key=lambda name: len(axes[name]))
+            raise LimitError(
+                f"The reference grid has {cells:,} cells; the limit is {most:,}. Choose fewer values with at=, "
+                f"starting with {widest!r}, which has {len(axes[widest]):,}."
+            )
+        return cls(design, fit.prior_weights, axes, observed, frozenset(discrete))
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: len(axis) for name, axis in self.axes.items()}
+
+    def labels(self, names: Sequence[str]) -> pd.DataFrame:
+        """A row for each combination of `names`."""
+        places = positions([self.sizes[name] for name in names])
+        columns = {name: _levels(self.axes[name])[each] for name, each in zip(names, places, strict=True)}
+        return pd.DataFrame(columns, pd.RangeIndex(places.shape[1])).infer_objects()
+
+    def averaged_over(self, names: Sequence[str]) -> list[str]:
+        return [name for name, size in self.sizes.items() if size > 1 and name not in names]
+
+    def covariate(self, var: object) -> Floats:
+        """The values, in the rows used, of a numeric column or of a numeric term such as log(x)."""
+        terms = {text: value for text, value in self.design.values.items() if text in self.design.fixed.terms.variables}
+        known: dict[str, Value] = terms | self.observed
+        numeric = [name for name, each in known.items() if isinstance(each, np.ndarray) and name not in self.discrete]
+        if not isinstance(var, str) or var not in numeric:
+            raise ArgumentError(f"var={var!r} is not a numeric predictor of the model. {suggestion(var, numeric)}")
+        return np.asarray(known[var], dtype=np.float64)
+
+    def rows(self, var: str | None = None, change: Callable[[Any], Floats] = np.asarray) -> Floats:
+        """(cells, p + 1): X with its aliased columns, then the offset, after a `change` to the covariate `var`."""
+        design, places = self.design, positions(list(self.sizes.values()))
+        cells = places.shape[1]
+        columns: dict[str, Value] = {name: self.axes[name][each] for name, each in zip(self.axes, places, strict=True)}
+        if var in columns:
+            columns[var] = change(columns[var])
+        # The scope is given its columns ready made, so the table supplies only their names and length.
+        table = Table(pd.DataFrame(0, pd.RangeIndex(cells), list(columns)))
+        scope = Scope(table, design.options.functions, design.learnt, True, columns)
+        nodes = design.fixed.terms.variables
+        values = {text: replay_variable(scope, node, design.values[text]) for text, node in nodes.items()}
+        if var in values and var not in self.axes:
+            values[var] = change(values[var])
+        offsets = {node.text: scope.numeric(node) for node in design.formula.offsets}
+        for text, value in (values | offsets).items():
+            if is_missing(value).any() or (isinstance(value, np.ndarray) and np.isinf(value).any()):
+                raise DataError(f"{text} is undefined in part of the reference grid. Choose other values with at=.")
+        offset = sum(offsets.values(), np.full(cells, self._argument_offset()))
+        return np.vstack([design.fixed.build(values, cells), offset]).T
+
+    def _argument_offset(self) -> float:
+        """The mean of an offset that was given beside the formula."""
+        design = self.design
+        if design.options.offset is None or design.offset is None:
+            return 0.0
+        scope = Scope(design.table, design.options.functions, design.learnt, replaying=True)
+        return float(np.mean(design.offset - sum(scope.numeric(n)[design.rows.used] for n in design.formula.offsets)))
+
+    def average(self, rows: Floats, names: Sequence[str], weights: str = "equal") -> Floats:
+        """`rows` (cells, k) averaged over the other variables, for each combination of `names`."""
+        places = regrouped(self.sizes, names)
+        if choose("weights", weights, ["equal", "proportional", "cells"]) == "equal":
+            return rows[places].mean(axis=0)
+        shares = self._frequencies()[places]
+        if weights.casefold() == "proportional":
+            shares = shares.sum(axis=1, keepdims=True)
+        return np.sum(rows[places] * (shares / shares.sum(axis=0))[..., None], axis=0)
+
+    def _frequencies(self) -> Floats:
+        """(cells,): the total weight of the rows with each cell's levels. Continuous covariates do not count."""
+        design, places = self.design, positions(list(self.sizes.values()))
+        of_row, of_cell, size = np.zeros(design.n, np.intp), np.zeros(places.shape[1], np.intp), 1
+        inside = np.ones(design.n, dtype=bool)
+        for (name, axis), own in zip(self.axes.items(), places, strict=True):
+            values = self.observed[name]
+            if name in self.discrete or (len(axis) > 1 and np.isin(np.asarray(values), _levels(axis)).all()):
+                factor = as_factor(values)
+                codes = np.append(match_levels(factor.levels, _levels(axis)), -1)[factor.codes]
+                inside &= codes >= 0
+                of_row, of_cell, size = of_row + size * codes, of_cell + size * own, size * len(axis)
+        return np.bincount(of_row[inside], self.weights[inside], size)[of_cell].astype(np.float64)
+
+    def at_mean(self, var: str) -> "Grid":
+        """With one value of a covariate, even if it has only two."""
+        return (
+            replace(self, axes=self.axes | {var: self.covariate(var).mean(keepdims=True)}) if var in self.axes else self
+        )
+
+
+def _default(values: Axis, is_discrete: bool) -> Axis:
+    if isinstance(values, Factor):
+        return replace(values, codes=np.unique(values.codes[values.codes >= 0]))
+    values = values[~np.isnan(values)]
+    has_two = np.all((values == values.min()) | (values == values.max()))
+    return np.unique(values) if is_discrete or has_two else values.mean(keepdims=True)
+
+
+def _chosen(name: str, values: Axis, given: Any) -> Axis:
+    wanted = pd.unique(np.array(list(given) if pd.api.types.is_list_like(given) else [given], dtype=object).ravel())
+    if not len(wanted):
+        raise ArgumentError(f"at has no values for {name!r}. Give at least one, or leave it out.")
+    if isinstance(values, Factor):
+        used = np.unique(values.codes[values.codes >= 0])
+        found = match_levels(wanted, values.levels[used])
+        if (found < 0).any():
+            advice = suggestion(wanted[found < 0][0], map(label, values.levels[used]))
+            raise ArgumentError(f"{name} has no level {listing(wanted[found < 0])} in the rows used. {advice}")
+        return replace(values, codes=used[pd.unique(found)])
+    numbers = pd.to_numeric(wanted, errors="coerce")
+    if not np.isfinite(numbers).all():
+        raise ArgumentError(f"{name} is numeric, so at needs finite numbers for it, not {listing(wanted)}.")
+    return numbers
