@@ -141,6 +141,7 @@ def test_a_predictor_may_be_named_like_a_result():
         (lambda fit: emmeans(fit, "temp").pairs(), ArgumentError, "nothing to compare"),
         (lambda fit: emmeans(fit, "recipe").pairs("scheffe"), ArgumentError, "Choose from 'tukey'"),
         (lambda fit: emmeans(fit, "recipe").contrast({"a": [1, -1]}), ArgumentError, "needs 3 finite numbers"),
+        (lambda fit: emmeans(fit, "recipe").contrast([1, -1, 0]), ArgumentError, "coefficients by name"),
         (lambda fit: emmeans(fit, "recipe", level=95), ArgumentError, "between 0 and 1"),
         (lambda fit: emtrends(fit, "temp", "recipe"), ArgumentError, "not a numeric predictor"),
         (lambda fit: emmeans(fit.update("angle^2 ~ ."), "recipe", type="response"), ArgumentError, "type='link'"),
@@ -156,3 +157,9 @@ def test_the_manuals_examples_run(page, expected, capsys):
     source = (Path(__file__).parent.parent / "docs" / f"{page}.md").read_text("utf-8")
     exec("\n".join(re.findall(r"```python\n(.*?)```", source, re.DOTALL)), {})
     assert expected in capsys.readouterr().out
+
+
+def test_a_number_inside_factor_must_be_a_level():
+    assert emmeans(fitted("empty"), "temp", at={"temp": 175.0})["temp"].tolist() == [175]
+    with pytest.raises(ArgumentError, match=r"factor\(temp\) has no level 176"):
+        emmeans(fitted("empty"), "recipe", at={"temp": 176})

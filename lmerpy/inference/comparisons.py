@@ -95,8 +95,10 @@ class Comparisons:
         places = regrouped({name: cells[name].nunique() for name in [*cells.columns]}, by).T
         if isinstance(method, Mapping):
             (names, coefficients), default = _custom(method, places.shape[1]), "none"
+        elif not isinstance(method, str):
+            raise ArgumentError("Give a method's name, or coefficients by name, as in {'A - B': [1, -1, 0]}.")
         else:
-            method = choose("method", str(method).replace("_", "."), list(METHODS))
+            method = choose("method", method.replace("_", "."), list(METHODS))
             _check_count(method, *places.shape)
             names, coefficients = _family(method, cells.iloc[places[0]][compared], ref)
             default = METHODS[method]

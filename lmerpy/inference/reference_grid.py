@@ -19,7 +19,7 @@ from lmerpy.design.replay import replay_variable
 from lmerpy.design.table import Table
 from lmerpy.design.values import Factor, Value, as_factor, is_missing, label, match_levels
 from lmerpy.errors import ArgumentError, DataError, LimitError, choose, listing, suggestion
-from lmerpy.formula.nodes import Name, Node
+from lmerpy.formula.nodes import Call, Name, Node
 from lmerpy.models.fit import LikelihoodFit
 
 GRID_CELLS = 100_000
@@ -86,6 +86,10 @@ class Grid:
             name: _chosen(name, values, at[name]) if name in at else _default(values, name in discrete)
             for name, values in observed.items()
         }
+        for text, node in nodes.items():
+            if isinstance(node, Call) and node.function in ("factor", "as.factor", "C", "ordered"):
+                for name in at.keys() & {each.name for each in node.children[:1] if isinstance(each, Name)}:
+                    _chosen(text, as_factor(observed[name]), at[name])  # refuses a number that is not a level
         cells = math.prod(map(len, axes.values()))
         if cells > (most := min(GRID_CELLS, GRID_ENTRIES // max(len(design.columns), 1))):
             widest = max(axes, key=lambda name: len(axes[name]))
