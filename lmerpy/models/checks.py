@@ -17,6 +17,7 @@ from lmerpy.errors import (
     LimitError,
     LmerpyWarning,
     RankWarning,
+    SeparationWarning,
     SingularFitWarning,
     counted,
     listing,
@@ -128,7 +129,7 @@ def _singular_advice(term: RandomTerm, root: Floats) -> str:
 
 
 def convergence_note(fit: LikelihoodFit) -> str | None:
-    if fit.estimates.converged[0]:
+    if fit.estimates.converged[0] or fit.diagnoses:  # a diagnosis names the cause instead
         return None
     return (
         "The optimiser stopped before it could certify an optimum, so the estimates are not reliable. "
@@ -138,7 +139,7 @@ def convergence_note(fit: LikelihoodFit) -> str | None:
 
 def identifiability_note(fit: LikelihoodFit) -> str | None:
     flat = [term.text for term, is_flat in zip(fit.design.terms, fit.flat_terms, strict=True) if is_flat]
-    if not flat:
+    if not flat or any(category is SeparationWarning for _, category in fit.diagnoses):  # which is then the cause
         return None
     return (
         f"These data cannot identify the variances of {' and '.join(flat)}: other values fit equally well. "

@@ -4,27 +4,33 @@ import numpy as np
 
 from lmerpy.design.design import Design
 from lmerpy.errors import ConvergenceWarning, DataError, LmerpyWarning, SeparationWarning, counted, listing
-from lmerpy.numerics.families import Family, binomial, negative_binomial
+from lmerpy.numerics.families import binomial, negative_binomial
 from lmerpy.numerics.laplace import LaplaceSolution
 from lmerpy.numerics.separation import separating_columns
+
+_VAST_SD = 20  # on a log or logit scale
+_UNCERTIFIED = " The optimiser could not certify an optimum."
 
 
 def diagnose(
     solution: LaplaceSolution, design: Design, names: list[str], converged: bool
 ) -> list[tuple[str, type[LmerpyWarning]]]:
-    notes = [
-        (_separation(solution, design, names), SeparationWarning),
-        (None if converged else _edge(solution), ConvergenceWarning),
-        (_no_excess(solution), LmerpyWarning),
+    """If the fit did not converge, there are notes only when one of them is the cause, and it says so."""
+    causes = [
+        (None if converged else _exact_fit(solution) or _edge(solution, design), ConvergenceWarning),
+        (_separation(solution, design, names) or _separating_groups(solution, design), SeparationWarning),
     ]
-    return [(note, category) for note, category in notes if note]
+    notes: list[tuple[str, type[LmerpyWarning]]] = [(note, category) for note, category in causes if note]
+    if not converged:
+        return [(note + _UNCERTIFIED, category) for note, category in notes]
+    return [*notes, (note, LmerpyWarning)] if (note := _no_excess(solution)) else notes
 
 
-def no_start(design: Design, family: Family) -> DataError:
-    return DataError(
-        f"No coefficients were found that keep the mean of all {design.n:,} rows inside the {family.name} family's "
-        f"range under the {family.link.name} link. Use the {_safe_link(family)} link, and check the offset."
-    )
+def no_estimate(solution: LaplaceSolution, design: Design) -> DataError:
+    """For a search that found no point at which the likelihood can be evaluated."""
+    names = [design.fixed.names[place] for place in solution.basis.kept]
+    cause = _exact_fit(solution) or _edge(solution, design) or _separation(solution, design, names)
+    return DataError(cause or "The likelihood is not finite at any start. Check the offset and the weights.")
 
 
 def _separation(solution: LaplaceSolution, design: Design, names: list[str]) -> str | None:
@@ -44,13 +50,39 @@ def _separation(solution: LaplaceSolution, design: Design, names: list[str]) -> 
     )
 
 
-def _edge(solution: LaplaceSolution) -> str | None:
-    family = solution.problem.rows.family
-    if family.link.name in ("logit", "probit", "cloglog", "cauchit", _safe_link(family)):
+def _separating_groups(solution: LaplaceSolution, design: Design) -> str | None:
+    family, basis = solution.problem.rows.family, solution.basis
+    if not family.discrete or family.link.name in ("identity", "sqrt"):
         return None
+    for term, block in zip(design.terms, basis.covariances.blocks, strict=True):
+        sd = basis.unit * np.sqrt(np.trace(block.structure.matrix(solution.params[:, block.params])[0]))
+        if sd > _VAST_SD:
+            return (
+                f"Separation: the effects of {term.text} predict responses almost perfectly, with an SD of {sd:,.0f} "
+                f"on the {family.link.name} scale, so the estimates are not reliable. Simplify the term, or use "
+                "stan_glmer(), whose priors keep estimates finite."
+            )
+    return None
+
+
+def _exact_fit(solution: LaplaceSolution) -> str | None:
+    rows = solution.problem.rows
+    gaps = solution.y - rows.mean(solution.modes.point.eta)
+    if not (rows.family.has_sigma and np.abs(gaps).max() < 1e-6 * np.ptp(solution.y)):
+        return None
+    return "The model fits every row exactly, so sigma has no estimate. Remove some terms."
+
+
+def _edge(solution: LaplaceSolution, design: Design) -> str | None:
+    family = solution.problem.rows.family
+    safe = "logit" if isinstance(family, binomial) else "log"
+    if family.link.name == safe or not (at_edge := solution.rows_at_edge[0]).any():
+        return None
+    labels = design.table.row_labels(design.positions[at_edge])
+    nodes = ", or a quadrature node," if solution.problem.points > 1 else ""
     return (
-        f"The {family.link.name} link lets the mean leave the {family.name} family's range, and the "
-        f"optimum probably lies on that edge. Use the {_safe_link(family)} link."
+        f"Under the {family.link.name} link, the mean{nodes} reaches the edge of the {family.name} family's range in "
+        f"{counted(len(labels), 'row')} ({listing(labels)}). Use the {safe} link, which has no edge."
     )
 
 
@@ -61,7 +93,3 @@ def _no_excess(solution: LaplaceSolution) -> str | None:
     if solution.modes.dispersion[0, 0] * solution.y.mean() > 1e-5:
         return None
     return "The counts are not overdispersed, so the shape has no finite estimate. Use the poisson family."
-
-
-def _safe_link(family: Family) -> str:
-    return "logit" if isinstance(family, binomial) else "log"

@@ -1,6 +1,6 @@
 """`glmer`, `glmer_nb` and `glm`: design, conditioning, optimisation, fit."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from lmerpy import limits
-from lmerpy.arrays import Floats
+from lmerpy.arrays import Bools, Floats
 from lmerpy.boundary import public
 from lmerpy.design.build import build_design
 from lmerpy.design.design import Design, Options
@@ -22,7 +22,7 @@ from lmerpy.errors import (
 )
 from lmerpy.models import checks
 from lmerpy.models.control import FitControl, as_control
-from lmerpy.models.diagnoses import diagnose, no_start
+from lmerpy.models.diagnoses import diagnose, no_estimate
 from lmerpy.models.fit import Estimates, LikelihoodFit, Surface
 from lmerpy.models.linear import fit_linear
 from lmerpy.models.responses import Response, read_response
@@ -264,12 +264,9 @@ def fit_generalised(
     params, modes = problem.start(y)
     if start is not None:
         params[:, : problem.basis.covariances.size] = params_from_start(problem, start)
-    if np.isfinite(params).all():
-        optimum, solution = _optimise(problem, y, params, modes.linearisation, control)
-    if not (
-        np.isfinite(params).all() and np.isfinite(solution.modes.penalised[0] + solution.cholesky.log_determinant[0])
-    ):
-        raise no_start(design, family)
+    optimum, solution = _optimise(problem, y, params, modes.linearisation, control)
+    if not np.isfinite(solution.value[0]):
+        raise no_estimate(solution, design)
     flat = problem.basis.covariances.flat(optimum, problem.resolutions)
     estimates = _estimates(optimum, solution, response)
     fit = GeneralisedFit(design, problem, response.y, estimates, control, False, flat, response, nAGQ)
@@ -286,9 +283,8 @@ def _problem(design: Design, family: Family, nAGQ: int, response: Response) -> L
     if points > 1 and [len(term.columns) for term in design.terms] != [1]:
         raise ArgumentError(f"nAGQ={points} needs a single scalar term such as (1 | g). Use nAGQ=1 for this model.")
     # A link such as the identity carries the response's units.
-    spread = (
-        1.0 if isinstance(family, binomial) else np.std(family.link.link(family.start(response.y, response.weights)))
-    )
+    near = family.start(response.y, response.weights)
+    spread = 1.0 if isinstance(family, binomial) else np.std(family.link.link((near + near.mean()) / 2))
     basis = checks.conditioned(design, unit=float(spread) if spread > 0 else 1.0)
     return LaplaceProblem(Rows(basis, family, response.weights, design.offset), points, response.y)
 
@@ -317,9 +313,18 @@ def stated_generalised(
 def _optimise(
     problem: LaplaceProblem, y: Floats, start: Floats, linearisation: Linearisation, control: FitControl
 ) -> tuple[Optimum, LaplaceSolution]:
-    objective = LaplaceObjective(problem, y, linearisation)
-    optimum = minimise(objective, problem.space, start, control, problem.basis.covariances.restarts)
-    return optimum, LaplaceSolution(problem, y, optimum.params, objective.start)
+    objective, covariances = LaplaceObjective(problem, y, linearisation), problem.basis.covariances
+
+    def restarts(params: Floats, converged: Bools) -> Iterator[tuple[Bools, Floats]]:
+        if not converged.all():
+            other, near = problem.cautious_start(y)
+            lost = np.flatnonzero(np.isinf(objective.lowest))
+            objective.start[lost] = near[lost]
+            yield ~converged, other
+        yield from covariances.restarts(params, np.ones_like(converged))
+
+    optimum = minimise(objective, problem.space, np.nan_to_num(start), control, restarts)
+    return optimum, LaplaceSolution(problem, y, optimum.params, objective.at_lowest)
 
 
 def _estimates(optimum: Optimum, solution: LaplaceSolution, response: Response) -> Estimates:

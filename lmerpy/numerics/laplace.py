@@ -9,13 +9,13 @@ from functools import cached_property
 
 import numpy as np
 
-from lmerpy.arrays import Floats, Ints
+from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.numerics import quadrature
 from lmerpy.numerics.charts import Line, Space
 from lmerpy.numerics.covariances import outer_sums, scoring_step
 from lmerpy.numerics.information import joint_information
 from lmerpy.numerics.modes import Linearisation, Modes, Rows, WeightedSystem
-from lmerpy.numerics.newton import Evaluation, chart_hessian
+from lmerpy.numerics.newton import PATIENCE, Evaluation, chart_hessian
 
 # Root mean square changes in eta, in its standard errors, at which the modes count as found.
 _ROUGH, _SEARCHING, _TIGHT = 3e-2, 1e-5, 1e-10
@@ -63,9 +63,19 @@ class LaplaceProblem:
         traces, scores = modes.system.cholesky.determinant_gradients, modes.refined.scores[:, None]
         gradients = [a - b for a, b in zip(traces, outer_sums(self.basis.pattern, scores, scores), strict=True)]
         changes = scoring_step(self.basis.pattern, traces, gradients)
-        moved = [np.nan_to_num(matrix + change) for matrix, change in zip(matrices, changes, strict=True)]
+        moved = [
+            np.nan_to_num(matrix + change, posinf=0, neginf=0) for matrix, change in zip(matrices, changes, strict=True)
+        ]
         params = covariances.inside(moved, self.resolutions) if moved else np.zeros((len(y), 0))
         return self.joined(params, modes.point.beta, dispersion), modes
+
+    def cautious_start(self, y: Floats) -> tuple[Floats, Linearisation]:
+        """A constant mean and little variance: inside the family's range when other starts are not."""
+        covariances, beta, dispersion = self.basis.covariances, self.rows.level(y), self.first_guess(y)[1]
+        small = covariances.inside(covariances.matrices(0 * covariances.neutral()), self.resolutions)
+        mean = self.rows.mean(beta @ self.basis.fixed)
+        params = self.joined(np.tile(small, (len(y), 1)), beta, dispersion)
+        return params, self.rows.linearised_at(y, mean, dispersion)
 
 
 class LaplaceSolution:
@@ -163,6 +173,16 @@ class LaplaceSolution:
         )
 
     @property
+    def rows_at_edge(self) -> Bools:
+        """(B, n): whose mean is all but outside the family's range, at the modes or at a quadrature node."""
+        modes, reach = self.modes, 0.01 * self.basis.unit
+        if self.problem.points > 1:
+            variances = self.basis.effects.quadratic_forms(self.cholesky.selected_inverse)
+            reach = reach + quadrature.outermost_node(self.problem.points) * np.sqrt(variances)
+        near = [modes.rows.working(self.y, modes.point.eta + shift, modes.dispersion) for shift in (-reach, reach)]
+        return np.isnan(near[0].log_likelihood + near[1].log_likelihood)
+
+    @property
     def fixed_shrinkage(self) -> Floats:
         """(B, p, q): how the modes fall as each coefficient rises."""
         return self.system.fixed[0]
@@ -210,11 +230,15 @@ class LaplaceObjective:
     def __init__(self, problem: LaplaceProblem, y: Floats, start: Linearisation) -> None:
         self.problem, self.y = problem, y
         self.start = Linearisation(*(np.broadcast_to(each, y.shape).copy() for each in (start.weights, start.target)))
-        self.best = np.full(len(y), np.inf)
+        self.latest, self.calls = np.full(len(y), np.inf), 0
+        self.lowest, self.at_lowest = self.latest.copy(), self.start[np.arange(len(y))]
 
     def __call__(self, params: Floats, members: Ints) -> Evaluation:
-        solution = LaplaceSolution(self.problem, self.y[members], params, self.start[members], _SEARCHING)
-        good, latest = solution.value < self.best[members] + 30, solution.modes.linearisation
-        self.start.weights[members[good]], self.start.target[members[good]] = latest.weights[good], latest.target[good]
-        self.best[members[good]] = solution.value[good]
+        self.calls += 1
+        tolerance = _SEARCHING if self.calls < PATIENCE else _TIGHT  # from then on, gradients are differenced
+        solution = LaplaceSolution(self.problem, self.y[members], params, self.start[members], tolerance)
+        value, found = solution.value, solution.modes.linearisation
+        good, lower = value < self.latest[members] + 30, value < self.lowest[members]
+        self.start[members[good]], self.latest[members[good]] = found[good], value[good]
+        self.at_lowest[members[lower]], self.lowest[members[lower]] = found[lower], value[lower]
         return solution.evaluation()

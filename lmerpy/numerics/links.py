@@ -160,7 +160,7 @@ class Power(Link):
         return mu**self.exponent
 
     def mean(self, eta: Floats) -> Floats:
-        return np.where((eta > 0) | (self.exponent == -1), eta, np.nan) ** (1 / self.exponent)
+        return eta ** (1 / self.exponent)  # as in R, sqrt and inverse take a negative eta too
 
     def slopes(self, eta: Floats) -> tuple[Floats, Floats]:
         first = self.mean(eta) / (self.exponent * eta)

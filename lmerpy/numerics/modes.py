@@ -32,6 +32,9 @@ class Linearisation:
     def __getitem__(self, members: Ints | slice) -> "Linearisation":
         return Linearisation(self.weights[members], self.target[members])
 
+    def __setitem__(self, members: Ints, other: "Linearisation") -> None:
+        self.weights[members], self.target[members] = other.weights, other.target
+
 
 class WeightedSystem:
     """The mixed-model equations with weights (B, n). Below, V is the covariance of the working response."""
@@ -84,6 +87,13 @@ class Rows:
     def mean(self, eta: Floats) -> Floats:
         return self.family.link.mean(eta if self.offset is None else eta + self.offset)
 
+    def level(self, y: Floats) -> Floats:
+        """(B, p): the coefficients that come nearest to giving every row the average response."""
+        fixed, family = self.basis.fixed, self.family
+        level = family.link.link(family.start(y, self.weights).mean(axis=1, keepdims=True))
+        level = level - (0 if self.offset is None else self.offset.mean())
+        return level * fixed.sum(axis=1) / np.vecdot(fixed, fixed)
+
     def linearised_at(self, y: Floats, mu: Floats, dispersion: Floats) -> Linearisation:
         eta = self.family.link.link(mu) - (0 if self.offset is None else self.offset)
         working = self.working(y, eta, dispersion)
@@ -116,10 +126,12 @@ class Modes:
             change, expected = self.refined.eta - self.point.eta, self.working.expected
             # In the units of a deviance. The second term is what rounding leaves.
             enough = tolerance**2 * rows.basis.n + 1e-26 * np.vecdot(expected, self.point.eta**2 + 1)
-            self.converged: Bools = (np.vecdot(expected, change**2) < enough) & ~self.failed
-            if (self.converged | self.failed).all():
+            left = np.vecdot(expected, change**2)
+            if ((left < enough) | self.failed).all():
                 break
             previous = self.point
+        # Under separation the steps never end, but what they could still gain is negligible.
+        self.converged: Bools = (left < np.maximum(enough, 1e-7)) & np.isfinite(self.penalised)
 
     def _penalised(self, point: Point) -> tuple[Working, Floats]:
         working = self.rows.working(self.y, point.eta, self.dispersion)
@@ -127,13 +139,9 @@ class Modes:
 
     def _no_effects(self) -> Point:
         """A point to fall back on, where the mean is in range if it is anywhere."""
-        basis, family, beta = self.rows.basis, self.rows.family, self.beta
-        if beta is None:
-            level = family.link.link(family.start(self.y, self.rows.weights).mean(axis=1, keepdims=True))
-            level = level - (0 if self.rows.offset is None else self.rows.offset.mean())
-            beta = level * basis.fixed.sum(axis=1) / np.vecdot(basis.fixed, basis.fixed)
+        beta = self.rows.level(self.y) if self.beta is None else self.beta
         nothing = np.zeros_like(self.refined.effects)
-        return Point(beta, nothing, nothing, beta @ basis.fixed)
+        return Point(beta, nothing, nothing, beta @ self.rows.basis.fixed)
 
     def _move(self, previous: Point | None) -> None:
         """Go to `refined`, or as far towards it as lowers the penalised deviance."""

@@ -14,7 +14,7 @@ import numpy as np
 from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.numerics.charts import Chart, Space
 
-_PATIENCE = 20  # steps, after which the approximate information gives way to the Hessian
+PATIENCE = 20  # steps, after which the approximate information gives way to the Hessian
 
 
 class Evaluation(NamedTuple):
@@ -71,23 +71,26 @@ def _descend(objective: Objective, space: Space, start: Floats, members: Ints, c
         starts = range(0, len(points), len(start))
         return np.vstack([objective(points[i : i + len(start)], owners[i : i + len(start)]).gradient for i in starts])
 
-    correction, shrink = np.zeros_like(here.information), np.ones(len(start))
+    correction, radius = np.zeros_like(here.information), np.ones(len(start))
     for count in range(1, control.maxiter + 1):
         chart = space.chart(params, here.gradient)
-        if count <= _PATIENCE:
+        if count <= PATIENCE:
             hessian = chart.jacobian.mT @ (here.information + correction) @ chart.jacobian + chart.curvature
         else:
             hessian = chart_hessian(gradient_at, chart, here.gradient, members[active])
-        step, gain, slope_gain = _step(np.vecmat(here.gradient, chart.jacobian), hessian, shrink)
+        slopes = np.vecmat(here.gradient, chart.jacobian)
+        if not (usable := np.isfinite(here.value + slopes.sum(axis=1))).all():  # such a start can only be given up
+            slopes[~usable], hessian[~usable] = 0, 0
+        step, longest, gain, slope_gain = _step(slopes, hessian, radius)
         trial = chart.move(step, False)
         if (done := ~(gain > control.tolerance)).any():
             for kept, new in zip((found, *last), (chart.move(step, True), *here), strict=True):
                 kept[active[done]] = new[done]
-            converged[active[done]] = (slope_gain[done] < 1e3 * control.tolerance) & np.isfinite(here.value[done])
+            converged[active[done]] = (slope_gain[done] < 1e3 * control.tolerance) & usable[done]
             if done.all():
                 return Optimum(found, converged, last, count)
-            state: tuple[Any, ...] = (active, params, trial, gain, shrink, correction, *here)
-            active, params, trial, gain, shrink, correction, *rest = (each[~done] for each in state)
+            state: tuple[Any, ...] = (active, params, trial, longest, gain, radius, correction, *here)
+            active, params, trial, longest, gain, radius, correction, *rest = (each[~done] for each in state)
             here = Evaluation(*rest)
 
         there, moved = objective(trial, members[active]), trial - params
@@ -95,7 +98,7 @@ def _descend(objective: Objective, space: Space, start: Floats, members: Ints, c
         change = np.where(gain < 1e-4, np.vecdot(here.gradient + there.gradient, moved) / 2, there.value - here.value)
         better = (change < 0) & (there.value < here.value + 1e-2)
         correction = _secant_correction(correction, moved, here, there, (gain < 2) & np.isfinite(there.value))
-        shrink = np.where(better, np.minimum(4 * shrink, 1), shrink / 4)
+        radius = np.where(better, np.minimum(3 * radius, 1), longest / 3)
         if better.all():
             params, here = trial, there
         else:
@@ -110,17 +113,21 @@ def _either(mask: Bools, chosen: Floats, otherwise: Floats) -> Floats:
     return np.where(mask.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, otherwise)
 
 
-def _step(gradient: Floats, hessian: Floats, shrink: Floats) -> tuple[Floats, Floats, Floats]:
-    """The step, the fall in deviance that it promises, and the fall that an undamped one would."""
+def _step(gradient: Floats, hessian: Floats, radius: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """The step, its longest part, the fall in deviance that it promises, and the fall that an undamped one would.
+
+    Each axis is cut to `radius` on its own: the stiff ones keep their full step, and so follow a curved valley.
+    """
     if not np.isfinite(hessian).all():
         hessian = np.where(np.isfinite(hessian), hessian, 0)
     curvatures, axes = np.linalg.eigh(hessian)
     slopes = np.vecmat(gradient, axes)
     newton = np.abs(slopes) / np.maximum(np.abs(curvatures), 1e-7)
     lengths = np.where(curvatures < -1e-6, np.maximum(newton, 0.5), newton)
-    lengths = np.minimum(lengths, 1) * shrink[:, None]
+    lengths = np.minimum(lengths, radius[:, None])
     gain = np.vecdot(lengths, np.abs(slopes) - curvatures * lengths / 2)
-    return np.matvec(axes, -np.copysign(lengths, slopes)), gain, np.vecdot(np.minimum(newton, 1), np.abs(slopes)) / 2
+    step = np.matvec(axes, -np.copysign(lengths, slopes))
+    return step, lengths.max(axis=1), gain, np.vecdot(np.minimum(newton, 1), np.abs(slopes)) / 2
 
 
 def _secant_correction(correction: Floats, moved: Floats, here: Evaluation, there: Evaluation, near: Bools) -> Floats:

@@ -35,6 +35,10 @@ def _rule(points: int) -> tuple[Floats, Floats]:
     return nodes[:, None], np.log(weights / weights.sum())[:, None]
 
 
+def outermost_node(points: int) -> float:
+    return float(_rule(points)[0].max())
+
+
 def correction(modes: Modes, cholesky: Cholesky, points: int) -> Correction:
     rows, working, (nodes, log_weights) = modes.rows, modes.working, _rule(points)
     effects = rows.basis.effects
