@@ -1,9 +1,9 @@
 # lme4's tightly converged deviances for the designs of glmm_designs.py, which runs this script.
 suppressMessages(library(lme4))
 paths <- commandArgs(trailingOnly = TRUE)
-tight <- glmerControl("bobyqa", optCtrl = list(rhoend = 1e-8, maxfun = 2e4), tolPwrss = 1e-13, calc.derivs = FALSE)
 
-lme4_deviance <- function(job) {
+lme4_deviance <- function(job, tolerance) {
+  tight <- glmerControl("bobyqa", optCtrl = list(rhoend = 1e-8, maxfun = 2e4), tolPwrss = tolerance, calc.derivs = FALSE)
   data <- transform(as.data.frame(job$data), g = factor(g), h = factor(h), f = factor(f))
   family <- if (is.null(job$shape)) get(job$family)(job$link) else MASS::negative.binomial(job$shape, job$link)
   fit <- glmer(as.formula(job$formula), data, family, nAGQ = job$nAGQ, control = tight)
@@ -14,5 +14,7 @@ lme4_deviance <- function(job) {
 }
 
 jobs <- jsonlite::read_json(paths[1], simplifyVector = TRUE, simplifyDataFrame = FALSE)
-found <- sapply(jobs, function(job) tryCatch(suppressWarnings(suppressMessages(lme4_deviance(job))), error = function(e) NA))
+attempt <- function(...) tryCatch(suppressWarnings(suppressMessages(lme4_deviance(...))), error = function(e) NA)
+# At the tighter tolerance, rounding can make lme4's step halving give up.
+found <- sapply(jobs, function(job) if (is.na(first <- attempt(job, 1e-13))) attempt(job, 1e-11) else first)
 jsonlite::write_json(as.numeric(found), paths[2], digits = NA, na = "null")

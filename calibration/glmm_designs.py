@@ -97,7 +97,7 @@ def random_case(seed: int) -> Case:
     is_bounded = link in ("sqrt", "identity", "inverse", "1/mu^2") or (name, link) == ("binomial", "log")
     mean = family.link.mean(centre + spread * (np.clip(signal, -8, 8) if is_bounded else signal))
     trials = rng.integers(1, 30, n) if name == "binomial" and rng.random() < 0.4 else np.ones(n, dtype=int)
-    y = family.draw(mean, trials, float(rng.choice([0.02, 0.2, 1])), rng) * trials
+    y = family.draw(mean, trials.astype(np.float64), float(rng.choice([0.02, 0.2, 1])), rng) * trials
 
     tame = pd.DataFrame({"y": np.round(y) if family.discrete else y, "n": trials, "x": x, "z": z, "g": g, "h": h})
     tame["f"] = np.array(list("abc"))[f]

@@ -149,7 +149,7 @@ def identifiability_note(fit: LikelihoodFit) -> str | None:
 
 def findings(fit: LikelihoodFit) -> list[tuple[str, type[LmerpyWarning]]]:
     """Whatever the user must know about a fit, each with its class of warning."""
-    notes = (
+    notes: tuple[tuple[str | None, type[LmerpyWarning]], ...] = (
         (aliasing_note(fit), RankWarning),
         (convergence_note(fit), ConvergenceWarning),
         (identifiability_note(fit), RankWarning),

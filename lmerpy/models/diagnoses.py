@@ -6,9 +6,9 @@ from lmerpy.design.design import Design
 from lmerpy.errors import ConvergenceWarning, DataError, LmerpyWarning, SeparationWarning, counted, listing
 from lmerpy.numerics.families import binomial, negative_binomial
 from lmerpy.numerics.laplace import LaplaceSolution
-from lmerpy.numerics.separation import separating_columns
+from lmerpy.numerics.separation import separating_directions
 
-_VAST_SD = 20  # on a log or logit scale
+_LARGE_SD, _VAST_SD = 3, 20  # on a log or logit scale
 _UNCERTIFIED = " The optimiser could not certify an optimum."
 
 
@@ -34,14 +34,19 @@ def no_estimate(solution: LaplaceSolution, design: Design) -> DataError:
 
 
 def _separation(solution: LaplaceSolution, design: Design, names: list[str]) -> str | None:
-    limits_of_eta = solution.problem.rows.family.link.link(solution.y[0])
+    link, y = solution.problem.rows.family.link, solution.y[0]
+    limits_of_eta = link.link(np.maximum(y, 0) if link.name == "log" else y)  # a Gaussian y can be negative
     sides = np.where(np.isinf(limits_of_eta), np.sign(limits_of_eta), 0)
     # The optimiser follows a separating direction until its rows have no information left.
     if not names or np.all(np.abs(solution.modes.working.score[0, sides != 0]) > 1e-6):
         return None
-    involved, rows = separating_columns(design.columns[solution.basis.kept], sides)
+    basis = solution.basis
+    directions, rows = separating_directions(basis.fixed / basis.unit, sides)
     if not rows:
         return None
+    columns = design.columns[basis.kept]
+    spreads = np.where(np.ptp(columns, axis=1) > 0, np.ptp(columns, axis=1), np.abs(columns[:, 0]))
+    involved = np.any(np.abs(directions @ basis.to_coefficients.T) * spreads > 1e-5 * basis.unit, axis=0)
     names = [name for name, each in zip(names, involved, strict=True) if each]
     return (
         f"Separation: {listing(names, 10)} can predict the response perfectly in {counted(rows, 'row')}, so no "
@@ -56,7 +61,10 @@ def _separating_groups(solution: LaplaceSolution, design: Design) -> str | None:
         return None
     for term, block in zip(design.terms, basis.covariances.blocks, strict=True):
         sd = basis.unit * np.sqrt(np.trace(block.structure.matrix(solution.params[:, block.params])[0]))
-        if sd > _VAST_SD:
+        # With one outcome in each group the SD is infinite, though the Laplace approximation stops short of that.
+        codes, y = term.grouping.codes, solution.y[0]
+        is_split = isinstance(family, binomial) and np.isin(np.bincount(codes, y) / np.bincount(codes), (0, 1)).all()
+        if sd > (_LARGE_SD if is_split else _VAST_SD):
             return (
                 f"Separation: the effects of {term.text} predict responses almost perfectly, with an SD of {sd:,.0f} "
                 f"on the {family.link.name} scale, so the estimates are not reliable. Simplify the term, or use "

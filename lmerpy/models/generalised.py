@@ -162,6 +162,8 @@ class GeneralisedFit(LikelihoodFit):
         return self.family.draw(mean, weights, self.dispersion, rng)
 
     def residuals_of(self, mean: Floats, kind: str | None) -> Floats:
+        if self.family.discrete:  # a mean that has been rounded to the end of its range has no variance
+            mean = np.clip(mean, 1e-300, 1 - 2**-52 if isinstance(self.family, binomial) else np.inf)
         family, gap, dispersion = self.family, self.y - mean, np.array(self.dispersion)
         if kind == "response":
             return gap
@@ -169,7 +171,7 @@ class GeneralisedFit(LikelihoodFit):
             return gap / family.link.slopes(family.link.link(mean))[0]
         if kind == "pearson":
             variance = family.variance(mean, dispersion)[0] / (dispersion if family.has_sigma else 1)
-            return np.where(gap == 0, 0, gap * np.sqrt(self.prior_weights / variance))
+            return gap * np.sqrt(self.prior_weights / variance)
         return np.sign(gap) * np.sqrt(family.deviance(self.y, mean, self.prior_weights, dispersion))
 
     @cached_property

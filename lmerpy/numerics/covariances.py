@@ -114,8 +114,9 @@ class Covariances:
         form = optimum.last.information[0, own, own] * scales * scales[:, None] + slopes * slopes[:, None]
         strengths, axes = np.linalg.eigh(np.where(np.isfinite(form), form, 0))
         involved = np.sum(axes[:, strengths < 1e-9] ** 2, axis=1) > 1e-4
+        is_clear = np.abs(params) > _SINGULAR_SD  # a zero SD hides a correlation, and is reported as singular
         return tuple(
-            bool(involved[block.params].any() and (block.structure.is_linear or params[block.params].all()))
+            bool(involved[block.params].any() and (block.structure.is_linear or is_clear[block.params].all()))
             for block in self.blocks
         )
 

@@ -88,8 +88,11 @@ class Family:
         ratio = first / variance
         ratio_slope = second / variance - ratio**2 * variance_slope
         residual, expected = weights * (y - mu), weights * first * ratio
+        value = self.log_density(y, mu, weights, dispersion)
+        if self.link.name == "sqrt":  # a positive response would have a second, false mode at -eta
+            value = np.where((eta < 0) & (y > 0), np.nan, value)
         return Working(
-            self.log_density(y, mu, weights, dispersion),
+            value,
             residual * ratio,
             expected - residual * ratio_slope,
             expected,

@@ -175,10 +175,10 @@ class LaplaceSolution:
     @property
     def rows_at_edge(self) -> Bools:
         """(B, n): whose mean is all but outside the family's range, at the modes or at a quadrature node."""
-        modes, reach = self.modes, 0.01 * self.basis.unit
+        modes, reach = self.modes, np.full_like(self.y, 0.01 * self.basis.unit)
         if self.problem.points > 1:
             variances = self.basis.effects.quadratic_forms(self.cholesky.selected_inverse)
-            reach = reach + quadrature.outermost_node(self.problem.points) * np.sqrt(variances)
+            reach += quadrature.outermost_node(self.problem.points) * np.sqrt(variances)
         near = [modes.rows.working(self.y, modes.point.eta + shift, modes.dispersion) for shift in (-reach, reach)]
         return np.isnan(near[0].log_likelihood + near[1].log_likelihood)
 
@@ -198,7 +198,10 @@ class LaplaceSolution:
         if not self.problem.points:
             return self.conditional_root * np.sqrt(self._pearson_share)[:, None, None]
         chart, own = self.problem.space.chart(self.params, self.gradient), self.problem.beta
-        hessian = np.nan_to_num(chart_hessian(self.gradient_at, chart, self.gradient, np.arange(len(self.y)))) / 2
+        # Rounding in the gradient grows with the information, as with counts in the millions.
+        information = self.modes.working.expected.sum(axis=1).max() * self.basis.unit**2
+        step, members = float(np.clip(1e-9 * np.sqrt(information), 1e-6, 1e-3)), np.arange(len(self.y))
+        hessian = np.nan_to_num(chart_hessian(self.gradient_at, chart, self.gradient, members, step)) / 2
         others = np.delete(np.arange(hessian.shape[1]), own)
         curvatures, axes = np.linalg.eigh(hessian[:, others][:, :, others])
         shared = hessian[:, own, others] @ axes / np.sqrt(np.where(curvatures > 1e-5, curvatures, np.inf))[:, None]

@@ -29,7 +29,7 @@ class Linearisation:
     weights: Floats  # (B, n)
     target: Floats  # (B, n): the weights times the working response
 
-    def __getitem__(self, members: Ints | slice) -> "Linearisation":
+    def __getitem__(self, members: Ints | Bools | slice) -> "Linearisation":
         return Linearisation(self.weights[members], self.target[members])
 
     def __setitem__(self, members: Ints, other: "Linearisation") -> None:

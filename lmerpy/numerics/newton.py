@@ -144,9 +144,9 @@ def _secant_correction(correction: Floats, moved: Floats, here: Evaluation, ther
     return np.where(near[:, None, None], correction + half + half.mT, 0)
 
 
-def chart_hessian(gradient_at: Gradient, chart: Chart, gradient: Floats, members: Ints) -> Floats:
+def chart_hessian(gradient_at: Gradient, chart: Chart, gradient: Floats, members: Ints, step: float = 1e-6) -> Floats:
     """(B, P, P): the Hessian in the chart's coordinates, from differences of the exact gradient."""
-    count, step = gradient.shape[1], 1e-6
+    count = gradient.shape[1]
     moved = [chart.move(np.tile(step * unit, (len(members), 1)), False) for unit in np.eye(count)]
     changes = gradient_at(np.vstack(moved), np.tile(members, count)).reshape(count, *gradient.shape) - gradient
     hessian = changes.swapaxes(0, 1) @ chart.jacobian / step

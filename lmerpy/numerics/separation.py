@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from lmerpy.arrays import Bools, Floats
+from lmerpy.arrays import Floats
 
 
-def separating_columns(columns: Floats, sides: Floats) -> tuple[Bools, int]:
-    """Which of X's columns (p, n) the likelihood drives to infinity, and how many rows they fit exactly.
+def separating_directions(columns: Floats, sides: Floats) -> tuple[Floats, int]:
+    """Coefficients (d, p) of well-conditioned columns (p, n) that run to infinity, and how many rows they fit exactly.
 
     `sides` (n,) is 1 or -1 where a row's likelihood rises for ever with eta, or against it, and else 0.
     """
     from scipy.optimize import linprog  # slow to import
 
     cells, counts = np.unique(np.column_stack([sides, columns.T]), axis=0, return_counts=True)
-    side, rows = cells[:, 0], cells[:, 1:] / np.maximum(np.abs(cells[:, 1:]).max(axis=0), 1e-300)
+    side, rows = cells[:, 0], cells[:, 1:]
     signed, pinned = rows[side != 0] * side[side != 0, None], rows[side == 0]
-    separated, involved = np.zeros(len(signed), dtype=bool), np.zeros(len(columns), dtype=bool)
+    separated, directions = np.zeros(len(signed), dtype=bool), np.zeros((0, len(columns)))
     while not separated.all():
         # Any direction that harms no row, and helps one that no earlier direction did.
         cost = -signed[~separated].sum(axis=0)
@@ -23,5 +23,5 @@ def separating_columns(columns: Floats, sides: Floats) -> tuple[Bools, int]:
         if found.x is None or not np.any((helped := signed @ found.x > 1e-6) & ~separated):
             break
         separated |= helped
-        involved |= np.abs(found.x) > 1e-6
-    return involved, int(counts[side != 0][separated].sum())
+        directions = np.vstack([directions, found.x])
+    return directions, int(counts[side != 0][separated].sum())
