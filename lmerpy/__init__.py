@@ -15,13 +15,18 @@ from lmerpy.errors import (
     SeparationWarning,
     SingularFitWarning,
 )
-from lmerpy.inference.anova import anova
+from lmerpy.inference.anova import KRmodcomp, anova, contest
 from lmerpy.inference.bootstrap import bootMer
+from lmerpy.inference.deletions import PBmodcomp, drop1, ranova
 from lmerpy.inference.explained import icc, r2, rePCA
+from lmerpy.inference.influence import cooks_distance, hatvalues, influence
 from lmerpy.inference.intervals import confint
 from lmerpy.inference.lm_list import lmList
+from lmerpy.inference.many import refit_many
 from lmerpy.inference.marginal_means import emmeans, emtrends
+from lmerpy.inference.power import power
 from lmerpy.inference.predict import predict
+from lmerpy.inference.profile import profile
 from lmerpy.inference.psychometric import jnd, pse
 from lmerpy.inference.residual_checks import check_overdispersion, quantile_residuals
 from lmerpy.models.accessors import (
@@ -67,10 +72,12 @@ __all__ = [
     "FormulaError",
     "FormulaWarning",
     "Gamma",
+    "KRmodcomp",
     "LimitError",
     "Link",
     "LmerpyError",
     "LmerpyWarning",
+    "PBmodcomp",
     "REMLcrit",
     "RankWarning",
     "SeparationWarning",
@@ -82,8 +89,11 @@ __all__ = [
     "check_overdispersion",
     "coef",
     "confint",
+    "contest",
+    "cooks_distance",
     "deviance",
     "df_residual",
+    "drop1",
     "emmeans",
     "emtrends",
     "fitted",
@@ -93,7 +103,9 @@ __all__ = [
     "glm",
     "glmer",
     "glmer_nb",
+    "hatvalues",
     "icc",
+    "influence",
     "inverse_gaussian",
     "isREML",
     "isSingular",
@@ -110,14 +122,18 @@ __all__ = [
     "ngrps",
     "nobs",
     "poisson",
+    "power",
     "predict",
+    "profile",
     "pse",
     "quantile_residuals",
     "r2",
     "ranef",
+    "ranova",
     "rePCA",
     "refit",
     "refitML",
+    "refit_many",
     "residuals",
     "sigma",
     "simulate",

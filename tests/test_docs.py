@@ -16,7 +16,7 @@ def test_the_vignette_prints_the_analysis(capsys):
         assert expected in printed
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/lmer.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/lmer.md", "docs/inference.md"])
 def test_examples_run(page, capsys):
     exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)), {})
     assert "7.072e-10" in capsys.readouterr().out

@@ -33,5 +33,23 @@ def profile(job: Job, data: pd.DataFrame) -> float:
     return _finish(fit)
 
 
+def summary(job: Job, data: pd.DataFrame) -> float:
+    fit = lmerpy.lmer(job["formula"], data)
+    str(lmerpy.summary(fit))
+    return _finish(fit)
+
+
+def kenward_roger(job: Job, data: pd.DataFrame) -> float:
+    fit = lmerpy.lmer(job["formula"], data)
+    lmerpy.anova(fit, ddf="Kenward-Roger")
+    return _finish(fit)
+
+
+def refit_many(job: Job, data: pd.DataFrame) -> float:
+    fit = lmerpy.lmer(job["formula"], data)
+    lmerpy.refit_many(fit, lmerpy.simulate(fit, job["nsim"], seed=1))
+    return _finish(fit)
+
+
 if __name__ == "__main__":
-    main("lmerpy", {"lmer": lmer, "glmer": glmer, "boot": boot, "profile": profile})
+    main("lmerpy", {task.__name__: task for task in (lmer, glmer, boot, profile, summary, kenward_roger, refit_many)})

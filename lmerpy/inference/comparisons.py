@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lmerpy import text
+from lmerpy import limits, text
 from lmerpy.arrays import Floats, Ints
 from lmerpy.design.values import label, match_levels
 from lmerpy.errors import ArgumentError, LimitError, choose, listing, suggestion
 from lmerpy.inference.multiplicity import adjustment_name, for_intervals, means_compared
 from lmerpy.inference.reference_grid import name_list, regrouped
 
-CONTRASTS = 20_000
 # Each family, with the adjustment that it gets by default.
 METHODS = {
     "pairwise": "tukey", "revpairwise": "tukey", "consec": "sidak", "trt.vs.ctrl": "dunnettx", "eff": "fdr",
@@ -145,9 +144,9 @@ def _check_count(method: str, groups: int, size: int) -> None:
             "several values with at=, or pass by=[] to compare across groups."
         )
     count = groups * (size * (size - 1) // 2 if method.endswith("pairwise") else size)
-    if count > CONTRASTS:
+    if count > limits.CONTRASTS:
         raise LimitError(
-            f"That makes {count:,} contrasts; the limit is {CONTRASTS:,}. Use by=, or at= for fewer levels."
+            f"That makes {count:,} contrasts; the limit is {limits.CONTRASTS:,}. Use by=, or at= for fewer levels."
         )
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lmerpy import limits
 from lmerpy.arrays import Floats, Ints
 from lmerpy.design.design import Design
 from lmerpy.design.evaluate import Scope
@@ -21,9 +22,6 @@ from lmerpy.design.values import Factor, Value, as_factor, is_missing, label, ma
 from lmerpy.errors import ArgumentError, DataError, LimitError, choose, listing, suggestion
 from lmerpy.formula.nodes import Call, Name, Node
 from lmerpy.models.fit import LikelihoodFit
-
-GRID_CELLS = 100_000
-GRID_ENTRIES = 100_000_000  # cells times coefficients
 
 Axis = Factor | Floats  # the values that one variable takes
 
@@ -91,7 +89,7 @@ class Grid:
                 for name in at.keys() & {each.name for each in node.children[:1] if isinstance(each, Name)}:
                     _chosen(text, as_factor(observed[name]), at[name])  # refuses a number that is not a level
         cells = math.prod(map(len, axes.values()))
-        if cells > (most := min(GRID_CELLS, GRID_ENTRIES // max(len(design.columns), 1))):
+        if cells > (most := min(limits.GRID_CELLS, limits.GRID_ENTRIES // max(len(design.columns), 1))):
             widest = max(axes, key=lambda name: len(axes[name]))
             raise LimitError(
                 f"The reference grid has {cells:,} cells; the limit is {most:,}. Choose fewer values with at=, "

@@ -221,7 +221,7 @@ def _reduced(design: Design, problem: LinearProblem, responses: Floats) -> Respo
 
 
 def _check_residual(design: Design, problem: LinearProblem, responses: Responses) -> None:
-    if not responses.scale[0] > 1e-14 * np.linalg.norm(responses.least_squares[0]) or problem.basis.p >= design.n:
+    if not responses.vary[0] or problem.basis.p >= design.n:
         raise DataError(
             f"The {problem.basis.p:,} fixed effects explain all {design.n:,} values of the response exactly, "
             "which leaves no variance to estimate. Remove a predictor that is computed from the response, or add rows."
@@ -244,7 +244,7 @@ def _estimates(optimum: Optimum, solution: LinearSolution) -> Estimates:
     basis, sigma = solution.basis, solution.sigma
     roots = tuple(root * sigma[:, None, None] for root in basis.term_roots(optimum.params))
     beta = solution.coefficients @ basis.to_coefficients.T
-    has_residual = (solution.rss > 100 * EXACT_FIT * basis.n) & (solution.responses.scale > 0)
+    has_residual = (solution.rss > 100 * EXACT_FIT * basis.n) & solution.responses.vary
     return Estimates(
         optimum.params,
         beta,

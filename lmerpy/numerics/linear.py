@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lmerpy.arrays import Floats, Ints
+from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.numerics.charts import Space
 from lmerpy.numerics.cholesky import Cholesky
 from lmerpy.numerics.conditioning import Basis
@@ -32,6 +32,11 @@ class Responses:
 
     def __len__(self) -> int:
         return len(self.scale)
+
+    @property
+    def vary(self) -> Bools:
+        """Whether least squares leaves more than rounding."""
+        return self.scale > 1e-14 * np.linalg.norm(self.least_squares, axis=1)
 
     def __getitem__(self, members: Ints | slice) -> "Responses":
         return Responses(*(part[members] for part in vars(self).values()))

@@ -1,11 +1,13 @@
 """Covariance structures: how a term's parameters (B, size) make its matrix (B, k, k)."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
 
-from lmerpy.arrays import Floats
+from lmerpy.arrays import Bools, Floats
 from lmerpy.numerics.charts import Cone, HalfLine, Interval, Region, lower_triangle, packed_places
 
 
@@ -34,6 +36,10 @@ class Structure:
     def directions(self, params: Floats) -> Floats:
         """(B or 1, size, k, k): the derivatives of the matrix."""
         raise NotImplementedError
+
+    def other_starts(self, params: Floats) -> Iterator[tuple[Bools, Floats]]:
+        """Which of the optima (B, size) may be only local, and where else to start them."""
+        return iter(())
 
     def nearest(self, matrix: Floats) -> Floats:
         """The parameters of `matrix` if it has this structure, else those of a similar one."""
@@ -100,6 +106,18 @@ class Correlated(Structure):
     def regions(self, resolution: float) -> list[Region]:
         scales = HalfLine(1, resolution) if self.homogeneous else HalfLine(self.width, resolution**0.5)
         return [scales, Interval(self.lowest_correlation, 1.0)]
+
+    def other_starts(self, params: Floats) -> Iterator[tuple[Bools, Floats]]:
+        # A zero SD hides the correlation from the gradient. With unequal SDs, each sign of the correlation
+        # and each SD that gives way to the others can make a basin of its own.
+        doubtful = (params[:, 0] == 0) | (not self.homogeneous)
+        muted = [None] if self.homogeneous or self.width > 6 else [None, *range(self.width)]
+        for correlation, place in itertools.product((0.8 * self.lowest_correlation, 0.8), muted):
+            start = np.maximum(params, 0.2)
+            start[:, -1] = correlation
+            if place is not None:
+                start[:, place] = 0.01
+            yield doubtful, start
 
     def _products(self, params: Floats) -> Floats:
         return params[:, :1, None] if self.homogeneous else params[:, :-1, None] * params[:, None, :-1]
