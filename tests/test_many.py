@@ -34,6 +34,17 @@ def test_binomial_responses_are_counts_of_successes():
     table = lp.refit_many(fit, pl.DataFrame({"a": cbpp["incidence"], "b": cbpp["size"] - cbpp["incidence"]}))
     expected = lp.summary(fit).coefficients["z value"]
     assert_close(table["z value"], [*expected, *-expected], 1e-4)
+    gappy = cbpp[["incidence"]].mask(cbpp.index.to_series() % 9 == 0, axis=0)
+    own = lp.summary(lp.update(fit, data=cbpp.assign(incidence=gappy))).coefficients
+    assert_close(lp.refit_many(fit, gappy)["z value"], own["z value"], 1e-4)
+
+
+def test_binomial_power_uses_the_trials():
+    fit = lp.glm("cbind(incidence, size - incidence) ~ I(period == '1')", lp.load_dataset("cbpp"), "binomial")
+    table = lp.power(fit, fixef=[0, 0.3], nsim=2000, seed=1)
+    trials = lp.weights(fit).groupby(lp.model_matrix(fit).iloc[:, 1]).sum()
+    error = np.sqrt(np.sum(1 / (trials * stats.logistic.pdf([0, 0.3]))))
+    assert table["power"].item() == pytest.approx(stats.norm.sf(1.96 - 0.3 / error), abs=0.04)
 
 
 def test_responses_that_cannot_be_fitted_are_named_and_spoil_no_others(slopes, sleep):

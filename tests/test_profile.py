@@ -63,7 +63,8 @@ def test_each_end_raises_the_dense_deviance_by_the_cutoff(kind):
     for place in (0, len(start) - 4, len(start) - 3, len(start) - 1):
         for end in intervals.iloc[place]:
             held = [(end, end) if i == place else each for i, each in enumerate(bounds)]
-            starts = [start, np.where(np.arange(len(start)) == len(start) - 4, 0.3, np.where(sds, 1.0, start))]
+            is_rho = np.arange(len(start)) == len(start) - 4
+            starts = [start, *(np.where(is_rho, rho, np.where(sds, 1.0, start)) for rho in (-0.45, 0.1, 0.8))]
             lowest = min(optimize.minimize(deviance, x, bounds=held, method="SLSQP", tol=1e-10).fun for x in starts)
             rise = lowest - lp.deviance(fit)
             at_boundary = end in (0, 1, -1, -0.5)

@@ -114,3 +114,9 @@ def test_a_batch_gives_each_response_its_own_fit(path):
         criterion, beta, *_ = model.solve(relative, True, y)
         assert [batch.criterion[member], fit.refit(y).REMLcrit()] == pytest.approx([criterion] * 2, abs=1e-6)
         assert_close(batch.beta[member], beta)
+
+
+def test_heterogeneous_cs_finds_the_lower_of_two_optima():
+    model = random_model(116, "crossed", ["intercept", "cs"], True, False, 50)
+    fit = lmer(model.formula, model.data, weights="w", control=QUIET)
+    assert fit.REMLcrit() < model.lowest_criterion(reml=True) + 1e-5

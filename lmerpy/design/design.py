@@ -121,6 +121,15 @@ class Design:
         """(n,): where the rows used are in the table."""
         return np.arange(len(self.table))[self.rows.used]
 
+    def lined_up_with(self, count: int) -> tuple[Table, Ints | slice]:
+        """The rows that `count` values stand for (all, those of results, or those used), and the used ones."""
+        if count == len(self.table):
+            return self.table, self.rows.used
+        shown = np.union1d(self.positions, self.rows.incomplete)
+        if self.options.na_action == "exclude" and count == len(shown):
+            return self.table.blank(shown), np.searchsorted(shown, self.positions)
+        return self.table.blank(self.positions), slice(None)
+
     def take(self, rows: Ints) -> "Design":
         """Some of the n rows, with the same columns. Groups that lose all their rows go."""
         groupings = {name: grouping.take(rows) for name, grouping in self.groupings.items()}

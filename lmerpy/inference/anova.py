@@ -13,7 +13,7 @@ from lmerpy.errors import ArgumentError, choose, flag, probability, suggestion
 from lmerpy.inference.coefficients import named_columns
 from lmerpy.inference.degrees import WaldTests, ddf_name, wald_tests
 from lmerpy.inference.hypotheses import term_hypotheses
-from lmerpy.inference.likelihood_ratio import check_comparable, compare_models, smaller_model
+from lmerpy.inference.likelihood_ratio import compare_models, smaller_model
 from lmerpy.models import checks
 from lmerpy.models.accessors import model_names
 from lmerpy.models.fit import LikelihoodFit, method
@@ -30,6 +30,7 @@ def anova(
     ddf: str = "Satterthwaite",
     names: Sequence[str] | None = None,
     refit: bool = True,
+    test: str = "Chisq",
 ) -> Printed:
     """For one fit, a test of each fixed term. For several, likelihood-ratio tests, smallest model first.
 
@@ -38,6 +39,7 @@ def anova(
     ddf: "Satterthwaite", "Kenward-Roger", or "lme4" for sequential sums of squares without p-values.
         A generalised model gets Wald chi-square tests.
     names, refit: for several fits, the rows' labels, and whether REML fits are refitted by ML.
+    test: R's name for the test between models, which is always "Chisq" (or "LRT") but "F" for `lm` fits.
 
     >>> sleep = load_dataset("sleepstudy")
     >>> small = lmer("Reaction ~ Days + (1 | Subject)", sleep)
@@ -48,6 +50,10 @@ def anova(
     [17.0, 45.85]
     """
     fits = (fit, *others)
+    if choose("test", test, ["Chisq", "LRT", "F"]) == "F" and others and fit.fitter != "lm":
+        raise ArgumentError("For an F test between two mixed models, use KRmodcomp().")
+    if not others and ddf_name(ddf) == "lme4" and type not in (None, 1):
+        raise ArgumentError("ddf='lme4' gives sequential sums of squares only. Leave out type, or ddf.")
     if not others:
         return _sums_of_squares(fit) if ddf_name(ddf) == "lme4" else _term_tests(fit, type, ddf)
     if type is not None or ddf_name(ddf) != "Satterthwaite":
@@ -64,9 +70,9 @@ def joint_table(
     statistic, df, p = (np.array([getattr(each, name)[0] for each in results]) for name in ("statistic", "df", "p"))
     rank = np.array([each.rank for each in results], dtype=int)
     if tests.name == "asymptotic" and np.isinf(tests.fixed_df):
-        columns = {"Chisq": statistic * rank, "Df": rank, "Pr(>Chisq)": p}
+        columns: dict[str, Any] = {"Chisq": statistic * rank, "Df": rank, "Pr(>Chisq)": p}
     else:
-        mean_square = statistic * fit.estimates.sigma[0] ** 2
+        mean_square = np.array([(each.statistic / each.scaling)[0] for each in results]) * fit.estimates.sigma[0] ** 2
         columns = {"Sum Sq": mean_square * rank, "Mean Sq": mean_square, "NumDF": rank, "DenDF": df}
         columns |= {"F value": statistic, "Pr(>F)": p}
     return pd.DataFrame(columns, list(hypotheses))
@@ -93,8 +99,14 @@ def _sums_of_squares(fit: LikelihoodFit) -> Printed:
     squares = (np.asarray(np.linalg.qr(whitener, mode="r")) @ fit.beta) ** 2
     labels, owner = fit.design.fixed.terms.labels, fit.design.fixed.term_of_column[fit.basis.kept] + 1
     counts, sums = (np.bincount(owner, each, len(labels) + 1)[1:] for each in (None, squares))
-    table = {"npar": counts, "Sum Sq": sums * (1 if fit.fitter[0] == "l" else fit.dispersion**fit.has_sigma)}
-    table |= {"Mean Sq": table["Sum Sq"] / counts, "F value": table["Sum Sq"] / counts / fit.estimates.sigma[0] ** 2}
+    variance = fit.estimates.sigma[0] ** 2
+    statistic = sums / counts / fit.effects_unit**2
+    table = {
+        "npar": counts,
+        "Sum Sq": statistic * counts * variance,
+        "Mean Sq": statistic * variance,
+        "F value": statistic,
+    }
     return Printed.of(pd.DataFrame(table, labels), "Analysis of Variance Table")
 
 
@@ -169,7 +181,9 @@ def KRmodcomp(large: LikelihoodFit, small: LikelihoodFit | str) -> Printed:
     [45.85, 17.0]
     """
     small = smaller_model(large, small)
-    check_comparable([large, small], ["large", "small"])
+    for name in ("offset", "weights"):
+        if not np.array_equal(getattr(large.design, name), getattr(small.design, name)):
+            raise ArgumentError(f"The two models differ in their {name}. To test a stated value, use contest(rhs=).")
     outer, inner = (
         large.basis.fixed,
         large.basis.weighted(small.basis.to_coefficients.T @ small.design.columns[small.basis.kept]),
@@ -184,6 +198,6 @@ def KRmodcomp(large: LikelihoodFit, small: LikelihoodFit | str) -> Printed:
     rows = (linalg.null_space(shared).T if len(shared) else np.eye(large.basis.p)) @ np.linalg.inv(
         large.basis.to_coefficients
     )
-    test, scaling = tests.jointly(rows), np.ravel(tests.joint_df(rows @ tests.root)[1])
-    table = {"stat": test.statistic, "ndf": test.rank, "ddf": test.df, "F.scaling": scaling, "p.value": test.p}
+    test = tests.jointly(rows)
+    table = {"stat": test.statistic, "ndf": test.rank, "ddf": test.df, "F.scaling": test.scaling, "p.value": test.p}
     return Printed.of(pd.DataFrame(table, ["Ftest"]), f"large : {large.formula}\nsmall : {small.formula}")

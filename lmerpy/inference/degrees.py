@@ -32,6 +32,15 @@ class JointTest(NamedTuple):
     rank: int
     df: Floats
     p: Floats
+    scaling: Floats | float  # which `statistic` includes
+
+
+def _independent_combinations(rows: Floats) -> Floats:
+    """Orthonormal combinations (rank, m) of the rows, which are the rows themselves if none repeats others."""
+    balanced = rows[rows.any(axis=1)]
+    balanced = balanced / np.linalg.norm(balanced, axis=1, keepdims=True)
+    rank = np.linalg.matrix_rank(balanced, rtol=1e-13) if balanced.size else 0
+    return np.eye(rank) if rank == len(rows) else np.linalg.svd(rows, full_matrices=False)[0][:, :rank].T
 
 
 class WaldTests:
@@ -67,22 +76,21 @@ class WaldTests:
 
     def jointly(self, rows: Floats, null: Floats | float = 0.0) -> JointTest:
         """The test that all rows hold. Rows that repeat others do not count."""
-        whitened, gaps = rows @ self.root, self.beta @ rows.T - null
-        lengths = np.linalg.norm(whitened, axis=2)
-        sizes = np.linalg.svd(np.nan_to_num(whitened / lengths[..., None]), compute_uv=False)
-        rank = int(np.sum(sizes > 1e-7, axis=1).max(initial=0))
-        if rank == 0:
-            return JointTest(*(np.full(len(gaps), np.nan), 0), *np.full((2, len(gaps)), np.nan))
-        if rank < len(rows):
-            axes = np.linalg.svd(np.nan_to_num(whitened), full_matrices=False)[0][..., :rank].mT
-            whitened, gaps = axes @ whitened, np.matvec(axes, gaps)
+        null = np.broadcast_to(null, len(rows))
+        axes = _independent_combinations(rows)
+        if not np.allclose(axes.T @ (axes @ null), null, rtol=0, atol=1e-8 * np.abs(null).max(initial=0)):
+            raise ArgumentError("Some rows of L repeat others but their rhs does not. Remove the contradiction.")
+        if not (rank := len(axes)):
+            nothing = np.full(len(self.beta), np.nan)
+            return JointTest(nothing, 0, nothing, nothing, 1.0)
+        whitened, gaps = axes @ rows @ self.root, (self.beta @ rows.T - null) @ axes.T
         orthonormal, triangle = np.linalg.qr(whitened.mT)
         gaps = np.linalg.solve(triangle.mT, gaps[..., None])
         wald = np.sum(gaps * np.linalg.solve(self.covariance(orthonormal.mT), gaps), axis=(1, 2))
         df, scale = self.joint_df(whitened)
         statistic = scale * wald / rank
         p = np.where(np.isinf(df), special.chdtrc(rank, wald), special.fdtrc(rank, df, statistic))
-        return JointTest(statistic, rank, df, p)
+        return JointTest(statistic, rank, df, p, scale)
 
 
 def _forms(rows: Floats, matrices: Floats) -> Floats:

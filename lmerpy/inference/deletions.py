@@ -17,7 +17,7 @@ from lmerpy.inference.anova import joint_table
 from lmerpy.inference.batches import batch_sizes, replicate
 from lmerpy.inference.degrees import wald_tests
 from lmerpy.inference.hypotheses import term_hypotheses
-from lmerpy.inference.likelihood_ratio import BOUNDARY_NOTE, check_comparable, chi_square_tail, smaller_model
+from lmerpy.inference.likelihood_ratio import BOUNDARY_NOTE, chi_square_tail, smaller_model
 from lmerpy.models.accessors import logLik
 from lmerpy.models.fit import LikelihoodFit, method
 from lmerpy.models.predictions import Simulator
@@ -139,9 +139,6 @@ def _null_ratios(large: LikelihoodFit, simulator: Simulator, size: int, rng: np.
 def _nested_pair(large: LikelihoodFit, small: LikelihoodFit | str) -> tuple[LikelihoodFit, LikelihoodFit]:
     """Both models by maximum likelihood, checked to take the same simulated responses."""
     small = smaller_model(large, small)
-    check_comparable([large, small], ["large", "small"])
-    if not np.array_equal(large.y, small.y):
-        raise ArgumentError("The two models have their rows in different orders. Fit both to the same data frame.")
     if small.npar >= large.npar:
         raise ArgumentError(
             f"The large model has {large.npar} parameters and the small one {small.npar}. Give the large one first."
@@ -171,5 +168,5 @@ def PBmodcomp(
     extremes = int(np.sum(reference >= observed - 1e-6))  # at a boundary, many are zero to within rounding
     p_values = [float(chi_square_tail(np.array(observed), np.array(df))), (1 + extremes) / (1 + nsim - failed)]
     table = pd.DataFrame({"stat": observed, "df": [df, np.nan], "p.value": p_values}, ["LRT", "PBtest"])
-    heading = f"Bootstrap test; samples: {nsim - failed}; extremes: {extremes}\nlarge : {large.formula}\nsmall : {small.formula}"
-    return Printed.of(table, heading)
+    heading = f"Bootstrap test; samples: {nsim - failed}; extremes: {extremes}"
+    return Printed.of(table, f"{heading}\nlarge : {large.formula}\nsmall : {small.formula}")

@@ -13,19 +13,19 @@ from scipy.linalg import solve_triangular
 from lmerpy.arrays import Floats, Ints
 from lmerpy.design.columns import Coded, Layout, lay_out
 from lmerpy.design.design import Design
-from lmerpy.design.values import Factor
+from lmerpy.design.values import Factor, Matrix
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.numerics.conditioning import triangular_factor
 
 
 def containing_terms(design: Design) -> list[list[int]]:
-    """For each term, those with the same numeric variables and further factors."""
+    """For each term, those with the same covariates and further factors. As in lmerTest, a basis counts as one."""
     members = [{variable.text for variable in term} for term in design.fixed.terms.terms]
     return [
         [
             place
             for place, other in enumerate(members)
-            if own < other and all(isinstance(design.values[name], Factor) for name in other - own)
+            if own < other and all(isinstance(design.values[name], Factor | Matrix) for name in other - own)
         ]
         for own in members
     ]
@@ -39,12 +39,14 @@ def term_hypotheses(fit: LikelihoodFit, kind: int, weighted: bool = False) -> di
     if kind == 3 and len(labels) > 1:
         return dict(zip(labels, _type_3(fit), strict=True))
     columns, owner = design.columns[fit.basis.kept], design.fixed.term_of_column[fit.basis.kept]
-    factor = np.linalg.inv(fit.basis.to_coefficients) if weighted else np.linalg.qr(columns.T, mode="r")
+    factor = np.linalg.inv(fit.basis.to_coefficients) if weighted else np.asarray(np.linalg.qr(columns.T, mode="r"))
     hypotheses = {}
     for place, (label, containing) in enumerate(zip(labels, containing_terms(design), strict=True)):
         # Type 1 adjusts for earlier terms; type 2 for all that do not contain this one.
         rank = owner if kind == 1 else (owner == place) + 2 * np.isin(owner, containing)
-        hypotheses[label] = _sequential(factor, np.argsort(rank, kind="stable"))[owner == place]
+        is_last = kind == 2 and not containing and len(labels) > 1  # so its own coefficients are the hypothesis
+        rows = np.eye(len(owner)) if is_last else _sequential(factor, np.argsort(rank, kind="stable"))
+        hypotheses[label] = rows[owner == place]
     return hypotheses
 
 

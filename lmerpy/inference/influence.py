@@ -1,5 +1,6 @@
 """How much single rows and whole groups bear on a fit."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -65,16 +66,15 @@ def _of_groups(fit: Influence) -> pd.Series:
     return fit.cooks.copy()
 
 
-def _without(fit: LikelihoodFit, codes: Ints, level: int) -> tuple[pd.Series, pd.Series]:
+def _without(fit: LikelihoodFit, codes: Ints, level: int) -> Floats:
+    """All parameters, then the coefficients' standard errors; NaN unless the same model can be fitted."""
     design = replace(fit.design, response=fit.response_value).take(np.flatnonzero(codes != level))
-    try:
+    with suppress(DataError):  # too few groups or rows are left
         refitted = fit.fit_design(design, start=getME(fit, "theta") if design.terms else None)
-    except DataError:  # too few groups or rows are left
-        return pd.Series(dtype=float), pd.Series(dtype=float)
-    names, values = all_parameters(refitted, refitted.estimates)
-    if not refitted.estimates.converged[0] or refitted.names != fit.names:
-        values = values * np.nan
-    return pd.Series(values[0], names), pd.Series(np.linalg.norm(refitted.beta_root, axis=1), refitted.names)
+        if refitted.estimates.converged[0] and refitted.names == fit.names:
+            values = all_parameters(refitted, refitted.estimates)[1][0]
+            return np.concatenate([values, np.linalg.norm(refitted.beta_root, axis=1)])
+    return np.full(len(all_parameters(fit, fit.estimates)[0]) + fit.basis.p, np.nan)
 
 
 @method
@@ -92,11 +92,9 @@ def influence(fit: LikelihoodFit, groups: str | None = None, *, n_jobs: int | No
         (groupings[groups].codes, groupings[groups].levels) if groups else (np.arange(fit.design.n), fit.design.index)
     )
     count, p = len(levels), fit.basis.p
-    results = list(spread(_without, ((fit, codes, level) for level in range(count)), [1] * count, "influence", n_jobs))
-    estimates = pd.DataFrame([each for each, _ in results], levels).reindex(
-        columns=all_parameters(fit, fit.estimates)[0]
-    )
-    errors = pd.DataFrame([each for _, each in results], levels).reindex(columns=fit.names)
+    names, arguments = all_parameters(fit, fit.estimates)[0], ((fit, codes, level) for level in range(count))
+    results = np.array(list(spread(_without, arguments, [1] * count, "influence", n_jobs)))
+    estimates, errors = pd.DataFrame(results[:, : len(names)], levels, names), results[:, len(names) :]
     dfbeta = estimates.iloc[:, estimates.shape[1] - p :] - fit.beta
     if (failed := estimates.isna().all(axis=1)).any():
         warn(
@@ -105,4 +103,4 @@ def influence(fit: LikelihoodFit, groups: str | None = None, *, n_jobs: int | No
         )
     distances = np.sum(np.linalg.solve(fit.beta_root, dfbeta.to_numpy().T) ** 2, axis=0) / p
     shrink = 1 - p / count if count > p else 1  # lme4's factor, where it is positive
-    return Influence(estimates, dfbeta, dfbeta / errors.to_numpy(), pd.Series(distances * shrink, levels))
+    return Influence(estimates, dfbeta, dfbeta / errors, pd.Series(distances * shrink, levels))

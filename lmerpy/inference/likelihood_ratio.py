@@ -55,8 +55,15 @@ def _other_rows_of_same_data(first: LikelihoodFit, second: LikelihoodFit) -> boo
 
 
 def smaller_model(large: LikelihoodFit, small: LikelihoodFit | str) -> LikelihoodFit:
-    """`small` itself, or `large` with that change of formula, on the same rows."""
-    return large.fit_design(on_same_rows(large, updated(large.formula, small))) if isinstance(small, str) else small
+    """`small` itself, or `large` with that change of formula, on the same rows in the same order."""
+    if isinstance(small, str):
+        return large.fit_design(on_same_rows(large, updated(large.formula, small)))
+    if not isinstance(small, LikelihoodFit):
+        raise ArgumentError("small must be a fit or a change of formula. To test rows of a matrix, use contest().")
+    check_comparable([large, small], ["large", "small"])
+    if not np.array_equal(large.y, small.y):
+        raise ArgumentError("The two models have their rows in different orders. Fit both to the same data frame.")
+    return small
 
 
 def chi_square_tail(statistic: Floats, df: Floats) -> Floats:

@@ -1,6 +1,5 @@
 """`refit_many`: one design fitted to many responses."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,17 +20,13 @@ from lmerpy.models.stated import parameters_of
 def _responses(fit: LikelihoodFit, Y: Any) -> tuple[Floats, pd.Index]:
     """(responses, n) on the fit's rows, and their names."""
     design, names = fit.design, getattr(Y, "columns", None)
-    if not isinstance(Y, np.ndarray | list | pd.DataFrame):
+    if not isinstance(Y, np.ndarray | list | pd.DataFrame | pd.Series):
         table = Table(Y)
         names, Y = table.columns, table.frame.to_numpy()
-    if np.ndim(Y) != 2 or len(Y) not in (design.n, len(design.table)) or not np.shape(Y)[1]:
-        raise ArgumentError(
-            f"Y has shape {np.shape(Y)}. Give it the model's {design.n:,} rows and a column for each response."
-        )
-    if len(Y) == len(design.table):
-        values = design.table.per_row_matrix(Y, "Y")[:, design.rows.used]
-    else:
-        values = design.table.blank(design.positions).per_row_matrix(Y, "Y")
+    if np.ndim(Y) != 2 or not np.shape(Y)[1]:
+        raise ArgumentError(f"Y has shape {np.shape(Y)}. Give it a column for each response; for one, use refit().")
+    table, rows = design.lined_up_with(len(Y))
+    values = table.per_row_matrix(Y, "Y")[:, rows]
     names = pd.RangeIndex(len(values)) if names is None else pd.Index(names)
     values = values if fit.trials is None else values / fit.trials
     valid = np.isfinite(values) if isinstance(fit, LinearFit) else fit.family.in_range(values, fit.prior_weights)
@@ -44,7 +39,7 @@ def _on_rows(fit: LikelihoodFit, present: Bools) -> LikelihoodFit | None:
     """The model for a response that lacks some rows; None if those left cannot support it."""
     if present.all():
         return fit
-    design = replace(fit.design, weights=fit.prior_weights).take(np.flatnonzero(present))
+    design = fit.design.take(np.flatnonzero(present))
     try:
         checks.check_levels(design, fit.control, fit.has_sigma)
     except DataError:

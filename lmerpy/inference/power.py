@@ -41,13 +41,13 @@ class _Study:
 
 
 def _hypotheses(model: LikelihoodFit, test: str | Sequence[str] | None) -> dict[str, Floats]:
-    terms = term_hypotheses(model, 3)
+    terms = {label: rows for label, rows in term_hypotheses(model, 3).items() if len(rows)}
     known = {name: row[None] for name, row in zip(model.names, np.eye(model.basis.p), strict=True)} | terms
     wanted = (list(terms) or model.names) if test is None else [test] if isinstance(test, str) else list(test)
     if not wanted:
         raise ArgumentError("There is nothing to test. Give the model a fixed effect.")
     for name in wanted:
-        if name not in known or not len(known[name]):
+        if name not in known:
             raise ArgumentError(f"The design cannot estimate a term or coefficient {name!r}. {suggestion(name, known)}")
     return {name: known[name] for name in wanted}
 
@@ -108,7 +108,7 @@ def power(
     """
     nsim, alpha, rng = whole_number("nsim", nsim), probability("alpha", alpha), generator(seed)
     truth, studies = stated.parameters_of(fit, fixef, VarCorr, sigma), {}
-    for size, design in _designs(stated.weighted_design(fit), along, within, sizes).items():
+    for size, design in _designs(fit.design, along, within, sizes).items():
         checks.check_levels(design, fit.control, fit.has_sigma)
         model = fit.stated(design, *truth)
         studies[size] = _Study(Simulator.of_fitted_rows(model), _hypotheses(model, test), ddf)

@@ -39,8 +39,10 @@ class _Search:
     point: Floats
     state: str = "searching"  # then "found", "bound", "infinite" or "failed"
     zeta: float = 0.0
+    safe_zeta: float = 0.0  # at `safe_point`, the last that fell short
     outside: float = np.inf
     pushes: int = 0
+    stiffness: float = _STIFFNESS
     value: float = field(init=False)
 
     def __post_init__(self) -> None:
@@ -53,48 +55,56 @@ class _Search:
             self.state = "bound"
 
     def _measure(self, point: Floats) -> None:
-        value, _, error = self.target.measure(point[None])
-        self.point, self.value, self.error = point, self.sign * value[0], error[0]
+        measured, _, error = self.target.measure(point[None])
+        self.point, self.value, self.error = point, self.sign * self.target.plain(measured[0]), error[0]
 
     def _at_bound(self) -> bool:
-        here, bound = self.target.reported(self.sign * np.array([self.value, self.bound]))
-        return bool(np.isfinite(self.bound) and abs(here - bound) < 1e-3 * self.error)
+        return bool(self.bound - self.value < 1e-3 * self.error)
 
     def penalty(self) -> tuple[float, float]:
-        """The centre and weight of the next penalty."""
+        """The centre and weight of the next penalty, on the scale that the target measures."""
         reach = max(4 * self.error, 2 * (self.inside - self.origin))
-        wanted = (
-            self.value + min((self.level - self.zeta) / self.slope, reach) if self.slope > 0 else self.inside + reach
-        )
+        wanted = self.value + min((self.level - self.zeta) / self.slope, reach) if self.slope > 0 else np.inf
         if not self.inside < wanted < self.outside:
             wanted = (self.inside + self.outside) / 2 if np.isfinite(self.outside) else self.inside + reach
-        self.weight = _STIFFNESS / self.error**2
-        expected_zeta = np.clip(self.zeta + self.slope * (min(wanted, self.bound) - self.value), 0, self.level)
-        self.centre = min(wanted, self.bound) + expected_zeta * max(self.slope, 0) / self.weight
-        if wanted >= self.bound:
-            self.centre += self.error * 0.1 * 10**self.pushes
-            self.pushes += 1
-        return self.sign * self.centre, self.weight
+        self.wanted = wanted = min(wanted, self.bound)
+        self.weight = self.stiffness * np.clip(self.slope, 1 / self.error, 10 / self.error) ** 2
+        centre, stretch = self.target.smoothed(self.sign * wanted)
+        if wanted == self.bound:
+            ahead, self.pushes = self.error * 0.5 * 10**self.pushes, self.pushes + 1
+        else:  # by as much as the deviance is expected to pull back
+            zeta = np.clip(self.zeta + self.slope * (wanted - self.value), 0, self.level)
+            ahead = zeta * max(self.slope, 0) / (stretch * self.weight)
+        self.centre = centre + self.sign * ahead
+        return self.centre, self.weight
 
     def record(self, point: Floats, rise: float, converged: bool) -> None:
         """`rise` is the penalised minimum over the fit's deviance."""
         if not converged:  # perhaps the step was too long: come half as far
-            self.outside = min(self.outside, self.centre)
             self._measure(self.safe_point)
-            self.slope = 0.0
+            self.zeta, self.slope = self.safe_zeta, 2 * (self.level - self.safe_zeta) / (self.wanted - self.value)
             return
         self._measure(point)
-        pull = self.weight * (self.centre - self.value)
+        measured, stretch = self.target.smoothed(self.sign * self.value)
+        pull = self.weight * self.sign * (self.centre - measured)
         self.zeta = np.sqrt(max(rise - pull**2 / self.weight, 1e-12))
-        self.slope = pull / self.zeta
+        self.slope = pull * stretch / self.zeta
+        if self.zeta < 1e-3:  # a boundary holds the parameter, or its profile is flat
+            self.slope, self.stiffness = 1 / self.error, 4 * self.stiffness
+        bracket = self.outside - self.inside
         if self.zeta < self.level:
-            self.inside, self.safe_point = max(self.inside, self.value), point
+            self.inside, self.safe_point, self.safe_zeta = max(self.inside, self.value), point, self.zeta
         else:
             self.outside = min(self.outside, self.value)
-        if abs(self.zeta - self.level) < 1e-3 and self.slope > 0:
-            self.state, self.value = "found", min(self.value + (self.level - self.zeta) / self.slope, self.bound)
-        elif self.zeta < self.level and self._at_bound():
+        if self.outside - self.inside > bracket / 2:  # the penalty is too soft to land between the two
+            self.stiffness *= 4
+        shortfall = self.level - self.zeta
+        if self.zeta < self.level and self._at_bound():
             self.state = "bound"
+        elif abs(shortfall) < min(1e-3, 1e-2 * self.slope * self.error) and not self._at_bound():
+            self.state, self.value = "found", min(self.value + shortfall / self.slope, self.bound)
+        elif self.outside - self.inside < 1e-3 * self.error:  # the profile jumps, from one basin to another
+            self.state, self.value = "found", self.outside
         elif self.zeta < self.level and self.value - self.origin > 1e4 * self.first_error and np.isinf(self.bound):
             self.state = "infinite"
 
@@ -133,7 +143,7 @@ def _run(fit: LikelihoodFit, jobs: Sequence[tuple[int, float]]) -> tuple[list[_S
             break
         centres[active], weights[active] = np.transpose([searches[each].penalty() for each in active])
         start = np.array([searches[each].point for each in active])
-        optimum = minimise(penalised, surface.space, start, Control(1e-9, 60), lambda *_: ())
+        optimum = minimise(penalised, surface.space, start, Control(1e-9, 60), fit.basis.covariances.restarts)
         for place, point, value, converged in zip(
             active, optimum.params, optimum.last.value, optimum.converged, strict=True
         ):
@@ -156,7 +166,8 @@ def search_profiles(fit: LikelihoodFit, jobs: Sequence[tuple[int, float]], n_job
             done.update(zip(batch, searches, strict=True))
             if fall > 1e-3:
                 warn(
-                    f"The profile found a deviance {fall:.3g} below the fit's, which is only a local optimum. Simplify the model.",
+                    f"The profile found a deviance {fall:.3g} below the fit's, which is only a local optimum. "
+                    "Simplify the model.",
                     ConvergenceWarning,
                 )
 
@@ -218,7 +229,7 @@ def profile(fit: LikelihoodFit, which: Any = None, alphamax: float = 0.01, *, n_
         if search.state in ("found", "bound") and search.zeta > 0:
             found.append((place, search.sign * search.zeta, search.point))
     owners, zetas, points = map(np.array, zip(*sorted(found, key=lambda each: each[:2]), strict=True))
-    values = np.transpose([each.reported(each.measure(points)[0]) for each in targets_of(fit, surface)])
+    values = np.transpose([each.reported(each.plain(each.measure(points)[0])) for each in targets_of(fit, surface)])
     head = pd.DataFrame(
         {".par": np.array(names)[owners], ".focal": values[np.arange(len(owners)), owners], ".zeta": zetas}
     )

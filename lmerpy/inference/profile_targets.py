@@ -1,6 +1,7 @@
 """Each reported parameter as a smooth function of the point (B, P) on a fit's likelihood surface."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,14 @@ class Target:
 
     def measure(self, points: Floats) -> Measure:
         raise NotImplementedError
+
+    def plain(self, measured: Any) -> Any:
+        """The parameter, from the smooth function of it that is measured. `bounds` are on this scale."""
+        return measured
+
+    def smoothed(self, plain: float) -> tuple[float, float]:
+        """The inverse of `plain`, and its derivative."""
+        return plain, 1.0
 
     def reported(self, value: Floats) -> Floats:
         return value
@@ -68,7 +77,7 @@ class Deviation(Target):
         self.entries, self.place, self.surface = entries, place, surface
         self.noise = np.sqrt(entries.noise(place, place) * self._unit(surface.optimum)[0])
         self.floor = 0.1 * self.noise / np.sqrt(2 * entries.groups)
-        self.bounds = (self.floor, np.inf)
+        self.bounds = (0.0, np.inf)
 
     def _unit(self, points: Floats) -> Floats:
         return self.surface.scale**2 * np.exp(points[:, -1] * self.surface.relative)
@@ -79,8 +88,12 @@ class Deviation(Target):
         value = np.sqrt(np.maximum(variance, 0) * unit + self.floor**2)
         return value, gradient * (unit / (2 * value))[:, None], (value + self.noise) / np.sqrt(2 * self.entries.groups)
 
-    def reported(self, value: Floats) -> Floats:
-        return np.sqrt(np.maximum(value**2 - self.floor**2, 0))
+    def plain(self, measured: Any) -> Any:
+        return np.sqrt(np.maximum(measured**2 - self.floor**2, 0))
+
+    def smoothed(self, plain: float) -> tuple[float, float]:
+        measured = np.hypot(plain, self.floor)
+        return measured, plain / measured
 
 
 class Correlation(Target):

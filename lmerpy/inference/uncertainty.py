@@ -44,9 +44,7 @@ class PredictionRows:
             shrinkage = np.take(-solution.fixed_shrinkage[0], basis.pattern.slots[factor], axis=1)
             kernels.add_effects(codes, columns, shrinkage, adjusted)
             blocks = cholesky.selected_inverse[0, basis.effects.cells[factor].places]
-            variance += sum(
-                np.vecdot(row[:, codes], columns, axis=0) * each for row, each in zip(blocks, columns, strict=True)
-            )
+            variance += np.einsum("ijn,in,jn->n", blocks[..., codes], columns, columns)
         for pair in itertools.combinations(used, 2):
             variance += 2 * self._covariance(
                 cholesky, *sorted(pair, key=lambda factor: basis.pattern.slots[factor].size)
@@ -73,4 +71,4 @@ class PredictionRows:
     def unknown_variance(self, params: Floats) -> Floats:
         """(n,), relative as the parameters are: from effects that are not estimated, such as a new group's."""
         pairs = zip(self.basis.covariances.matrices(params), self.unknown, strict=True)
-        return sum((np.vecdot(matrix[0] @ z, z, axis=0) for matrix, z in pairs), np.zeros(self.fixed.shape[1]))
+        return sum((np.sum(matrix[0] @ z * z, axis=0) for matrix, z in pairs), np.zeros(self.fixed.shape[1]))

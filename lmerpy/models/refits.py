@@ -61,14 +61,9 @@ def refit(fit: LikelihoodFit, newresp: Any = None) -> LikelihoodFit:
 
 def response_on_rows(design: Design, given: Any, name: str) -> Value:
     """A response for the design's n rows, from values for those rows or for all of the data's."""
-    table, rows = design.table, design.rows.used
     if not shape_of(given, name):
         raise ArgumentError(f"{name} must hold a value for each row. For another column, use update(fit, 'z ~ .').")
-    if len(given) != len(table):
-        shown = np.union1d(design.positions, design.rows.incomplete)
-        is_padded = design.options.na_action == "exclude" and len(given) == len(shown)
-        table = table.blank(shown if is_padded else design.positions)
-        rows = np.searchsorted(shown, design.positions) if is_padded else slice(None)
+    table, rows = design.lined_up_with(len(given))
     value: Value
     if np.ndim(given) == 2 and np.shape(given)[1] > 1:
         value = Matrix.numbered(table.per_row_matrix(given, name))

@@ -1,7 +1,6 @@
 """Models with stated parameters in place of estimated ones, to simulate from."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -95,11 +94,6 @@ def parameters_of(fit: LikelihoodFit, fixef: Any = None, VarCorr: Any = None, si
     beta[fit.basis.kept] = fit.beta
     roots = _roots(fit.design, VarCorr, fit.estimates.roots)
     return _coefficients(fit.design, fixef, beta), roots, _dispersion(sigma, fit.has_sigma, fit.dispersion)
-
-
-def weighted_design(fit: LikelihoodFit) -> Design:
-    """The fit's design, with a binomial response's trials as its weights."""
-    return fit.design if fit.trials is None else replace(fit.design, weights=fit.trials)
 
 
 def model_from(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lmerpy.arrays import Bools, Floats
-from lmerpy.numerics.charts import Region
+from lmerpy.numerics.charts import Region, Space
 from lmerpy.numerics.newton import Optimum
 from lmerpy.numerics.pattern import Pattern
 from lmerpy.numerics.structures import Structure
@@ -89,15 +89,10 @@ class Covariances:
             other[:, : self.size] = self.neutral()
             yield ~converged, other
         for block in self.blocks:
-            if not block.structure.is_linear:
-                # A zero SD hides the correlation from the gradient, and its sign makes two basins.
-                for correlation in (0.8 * block.structure.lowest_correlation, 0.8):  # type: ignore[attr-defined]
-                    other = params.copy()
-                    scales = other[:, block.params][:, :-1]
-                    at_boundary = (scales == 0).any(axis=1)
-                    scales[:] = np.maximum(scales, 0.2)
-                    other[:, block.params.stop - 1] = correlation
-                    yield at_boundary, other
+            for doubtful, own in block.structure.other_starts(params[:, block.params]):
+                other = params.copy()
+                other[:, block.params] = own
+                yield doubtful, other
 
     def singular(self, params: Floats) -> list[Bools]:
         """For each term, whether (B,) some combination of its effects has no variance."""
@@ -107,11 +102,9 @@ class Covariances:
     def flat(self, optimum: Optimum, resolutions: Sequence[float]) -> tuple[bool, ...]:
         """For each term of one fit, whether it lies along a direction with neither slope nor information."""
         params, own = optimum.params[0], slice(self.size)
-        scales = np.empty(self.size)
-        for block in self.blocks:
-            scales[block.params] = np.abs(params[block.params]).max() + resolutions[block.factor] ** 2
-        slopes = optimum.last.gradient[0, own] * scales
-        form = optimum.last.information[0, own, own] * scales * scales[:, None] + slopes * slopes[:, None]
+        directions = Space(self.regions(resolutions)).inward(params[None, own])[0]
+        slopes = directions @ optimum.last.gradient[0, own]
+        form = directions @ optimum.last.information[0, own, own] @ directions.T + slopes * slopes[:, None]
         strengths, axes = np.linalg.eigh(np.where(np.isfinite(form), form, 0))
         involved = np.sum(axes[:, strengths < 1e-9] ** 2, axis=1) > 1e-4
         is_clear = np.abs(params) > _SINGULAR_SD  # a zero SD hides a correlation, and is reported as singular
