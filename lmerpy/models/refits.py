@@ -13,7 +13,7 @@ from lmerpy.design.values import Matrix, Value, is_missing
 from lmerpy.errors import ArgumentError, callers_name_for, suggestion
 from lmerpy.formula.model import updated
 from lmerpy.models import checks
-from lmerpy.models.fit import LikelihoodFit, method
+from lmerpy.models.fit import Fit, LikelihoodFit, method
 
 
 @method
@@ -24,6 +24,14 @@ def update(fit: LikelihoodFit, formula: str | None = None, data: Any = None, **c
     >>> update(fit, ". ~ . - Days", REML=False).formula
     'Reaction ~ (Days | Subject)'
     """
+    design, changes = updated_design(fit, formula, data, changes)
+    if fit.fitter == "lm":
+        changes.setdefault("REML", True)  # lmer's default, should the formula gain a bar
+    return checks.announced(fit.fit_design(design, **changes))
+
+
+def updated_design(fit: Fit, formula: str | None, data: Any, changes: dict[str, Any]) -> tuple[Design, dict[str, Any]]:
+    """The design that `update` fits, and those of the `changes` that concern the fitter instead."""
     design, option_names = fit.design, [field.name for field in fields(Options)]
     for name in changes.keys() - {*option_names, *fit.arguments}:
         raise ArgumentError(
@@ -33,11 +41,9 @@ def update(fit: LikelihoodFit, formula: str | None = None, data: Any = None, **c
         if data is not None and name not in changes and not isinstance(getattr(design.options, name), str | None):
             raise ArgumentError(f"{name} was given as an array for the old data. Pass {name}= again, or {name}=None.")
     options = replace(design.options, **{name: changes.pop(name) for name in option_names if name in changes})
-    if fit.fitter == "lm":
-        changes.setdefault("REML", True)  # lmer's default, should the formula gain a bar
     table = design.table if data is None else Table(data, callers_name_for(data))
     source = fit.formula if formula is None else updated(fit.formula, formula)
-    return checks.announced(fit.fit_design(build_design(source, table, options, inherited=design), **changes))
+    return build_design(source, table, options, inherited=design), changes
 
 
 def on_same_rows(fit: LikelihoodFit, formula: str) -> Design:

@@ -1,0 +1,1 @@
+"""Bayesian fits: priors, the Bambi model, sampling, and what is read from the draws."""

@@ -1,0 +1,105 @@
+"""Point estimates and intervals from the draws. As in rstanarm, an estimate is a median, and a variance a mean."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmerpy.arrays import Floats
+from lmerpy.bayes.diagnostics import arviz
+from lmerpy.bayes.fit import BayesFit
+from lmerpy.errors import ArgumentError, probability
+from lmerpy.models.accessors import fixef, model_matrix, sigma, vcov, weights
+from lmerpy.models.effects import RandomEffects, frames_by_grouping, ranef
+from lmerpy.models.fit import method, specialises
+from lmerpy.models.variances import VarCorr, VarianceComponents
+
+
+def percentages(probs: Any) -> list[str]:
+    return [f"{100 * prob:.6g}%" for prob in probs]
+
+
+def _sigmas(fit: BayesFit) -> Floats | None:
+    return fit.draws.auxiliary if fit.family.name == "gaussian" else None
+
+
+@specialises(fixef)
+def _fixef(fit: BayesFit) -> pd.Series:
+    return pd.Series(np.median(fit.draws.beta, axis=0), list(fit.design.fixed.names))
+
+
+@specialises(vcov)
+def _vcov(fit: BayesFit) -> pd.DataFrame:
+    return pd.DataFrame(fit.draws.beta, columns=list(fit.design.fixed.names)).cov()
+
+
+@specialises(sigma)
+def _sigma(fit: BayesFit) -> float:
+    return 1.0 if (draws := _sigmas(fit)) is None else float(np.median(draws))
+
+
+@specialises(ranef)
+def _ranef(fit: BayesFit, condVar: bool = True) -> RandomEffects:
+    medians = [np.median(effects, axis=0) for effects in fit.draws.effects]
+    return RandomEffects(frames_by_grouping(fit.design, medians), _PosteriorCovariances(fit))
+
+
+class _PosteriorCovariances:
+    def __init__(self, fit: BayesFit) -> None:
+        self.fit = fit
+
+    def __call__(self, name: str) -> Floats:
+        pairs = zip(self.fit.design.terms, self.fit.draws.effects, strict=True)
+        effects = np.concatenate([each for term, each in pairs if term.grouping.name == name], axis=1)
+        effects -= effects.mean(axis=0)
+        return np.einsum("sig,sjg->gij", effects, effects) / (len(effects) - 1)
+
+
+@specialises(VarCorr)
+def _variances(fit: BayesFit) -> VarianceComponents:
+    residual = None if (draws := _sigmas(fit)) is None else float(draws.mean())
+    return VarianceComponents(fit.design.terms, [each.mean(axis=0) for each in fit.draws.covariances], residual)
+
+
+@specialises(weights)
+def _weights(fit: BayesFit) -> pd.Series:
+    return pd.Series(fit.specification.response.weights.copy(), fit.design.index)
+
+
+@specialises(model_matrix)
+def _model_matrix(fit: BayesFit) -> pd.DataFrame:
+    return pd.DataFrame(fit.design.columns.T.copy(), fit.design.index, list(fit.design.fixed.names))
+
+
+@method
+def posterior_interval(fit: BayesFit, prob: float = 0.9, pars: Any = None, regex_pars: Any = None) -> pd.DataFrame:
+    """Central intervals, one row for each parameter. `summary` explains `pars` and `regex_pars`."""
+    tail, chosen = (1 - probability("prob", prob)) / 2, fit.selected(pars, regex_pars)
+    ends = [np.quantile(values, [tail, 1 - tail]) for values in chosen.values()]
+    return pd.DataFrame(ends, list(chosen), percentages([tail, 1 - tail]))
+
+
+@method
+def hpd_interval(fit: BayesFit, prob: float = 0.95, pars: Any = None, regex_pars: Any = None) -> Any:
+    """The shortest intervals that hold `prob` of the draws, with columns `lower` and `upper`.
+
+    In place of a fit it takes draws of anything derived from one: a vector, or a table with a column for each.
+
+    >>> hpd_interval([1, 2, 3, 4, 50], prob=0.6).tolist()
+    [1.0, 4.0]
+    """
+    return _hpd_of_draws(fit.to_frame(pars, regex_pars), prob)
+
+
+def _hpd_of_draws(draws: Any, prob: float = 0.95) -> pd.DataFrame | pd.Series:
+    prob, values = probability("prob", prob), np.asarray(draws)
+    if values.dtype.kind not in "fiu" or values.ndim not in (1, 2) or len(values) < 2 or not np.isfinite(values).all():
+        raise ArgumentError("hpd_interval() needs a fit, or finite numbers with a row for each of at least 2 draws.")
+    ends = arviz().hdi(values.astype(np.float64), prob, axis=0)
+    if values.ndim == 1:
+        return pd.Series(ends, ["lower", "upper"])
+    return pd.DataFrame(ends, getattr(draws, "columns", None), ["lower", "upper"])
+
+
+for _kind in (pd.DataFrame, pd.Series, np.ndarray, list):
+    vars(hpd_interval)["register"](_kind, _hpd_of_draws)

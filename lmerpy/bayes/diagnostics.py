@@ -1,0 +1,105 @@
+"""Whether the draws can be trusted, by the checks of Vehtari et al. (2021, Bayesian Analysis 16, 667-718)."""
+
+import warnings
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmerpy.arrays import Floats
+from lmerpy.bayes.fit import BayesFit
+from lmerpy.errors import counted, listing
+
+_RHAT = 1.01
+_RHAT_OF_EFFECTS = 1.05  # among hundreds, some pass the stricter bound by chance
+_ESS_PER_CHAIN = 100
+
+
+@cache
+def arviz() -> Any:
+    """ArviZ's statistics on plain arrays, which are the same in all its versions."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        from arviz_stats.base import array_stats  # slow to import
+
+    return array_stats
+
+
+def convergence(chains: int, draws: Mapping[str, Floats], columns: tuple[str, ...]) -> pd.DataFrame:
+    """For each named quantity (S,), some of: the mean's `mcse`, rank-normalised `Rhat`, bulk `n_eff`, `n_tail`."""
+    stats = arviz()
+    functions = {
+        "mcse": stats.mcse,
+        # ArviZ wants two chains, and a lone chain's halves show as much.
+        "Rhat": lambda x: stats.rhat(x if chains > 1 else x[0, : x.size // 2 * 2].reshape(2, -1)),
+        "n_eff": stats.ess,
+        "n_tail": lambda x: stats.ess(x, method="tail", prob=(0.05, 0.95)),
+    }
+    rows = [[float(functions[name](values.reshape(chains, -1))) for name in columns] for values in draws.values()]
+    return pd.DataFrame(rows, list(draws), list(columns))
+
+
+def findings(fit: BayesFit) -> list[str]:
+    """Each sign of trouble, with the parameters concerned and what to try."""
+    if "findings" not in vars(fit):
+        population = fit.population
+        # Effects that were integrated out are exact draws given the others.
+        effects = {} if fit.specification.parameterization == "marginal" else fit.parameters["varying"]
+        table = convergence(fit.sampling.chains, population | effects, ("Rhat", "n_eff", "n_tail"))
+        bounds = np.repeat([_RHAT, _RHAT_OF_EFFECTS], [len(population), len(effects)])
+        notes = (_divergences(fit, population), _rhat(fit, table, bounds), _ess(fit, table), _depth(fit, table))
+        vars(fit)["findings"] = [note for note in notes if note]
+    return vars(fit)["findings"]
+
+
+def _other_form(fit: BayesFit) -> str:
+    is_chosen = fit.design.terms and fit.specification.parameterization in ("centered", "noncentered")
+    return "the default parameterization, " if is_chosen and fit.arguments["parameterization"] else ""
+
+
+def _divergences(fit: BayesFit, population: Mapping[str, Floats]) -> str | None:
+    diverged = fit.sample_stats["diverging"].ravel()
+    if not diverged.any():
+        return None
+    shifts = (pd.DataFrame(population).rank(pct=True)[diverged] - 0.5).mean()
+    most = shifts.abs().nlargest(2).index
+    where = " and ".join(f"{name!r} is {'high' if shifts[name] > 0 else 'low'}" for name in most)
+    higher = 1 - (1 - fit.sampling.adapt_delta) / 10
+    return (
+        f"{counted(int(diverged.sum()), 'transition')} of {len(diverged):,} diverged, mostly where {where}, so the "
+        f"draws may miss that region. Try {_other_form(fit)}adapt_delta={higher:.6g}, or more informative priors."
+    )
+
+
+def _rhat(fit: BayesFit, table: pd.DataFrame, bounds: Floats) -> str | None:
+    high = table["Rhat"][~(table["Rhat"] <= bounds)].fillna(np.inf).sort_values(ascending=False)
+    if high.empty:
+        return None
+    return (
+        f"The chains disagree about {listing(high.index)}: Rhat is up to {high.iloc[0]:.3f}, and should be below "
+        f"{_RHAT}. Try {_other_form(fit)}a larger iter, or priors that identify these parameters."
+    )
+
+
+def _ess(fit: BayesFit, table: pd.DataFrame) -> str | None:
+    needed, sizes = _ESS_PER_CHAIN * fit.sampling.chains, table[["n_eff", "n_tail"]].min(axis=1)
+    low = sizes[sizes < needed].sort_values()
+    if low.empty:
+        return None
+    return (
+        f"The effective sample size of {listing(low.index)} is as low as {low.iloc[0]:.0f}; medians and intervals "
+        f"need {needed}. Try {_other_form(fit)}a larger iter, or more informative priors."
+    )
+
+
+def _depth(fit: BayesFit, table: pd.DataFrame) -> str | None:
+    if not (count := int(fit.sample_stats["reached_max_treedepth"].sum())):
+        return None
+    depth = fit.sampling.max_treedepth
+    return (
+        f"{counted(count, 'transition')} stopped at the maximum tree depth of {depth}, which slows the exploration, "
+        f"most of all of {listing(table['n_eff'].nsmallest(2).index)}. Try {_other_form(fit)}"
+        f"max_treedepth={depth + 2}, or more informative priors."
+    )

@@ -1,0 +1,225 @@
+"""A Bayesian fit: what was asked for, and the draws. It is plain data; the Bambi model is rebuilt on demand."""
+
+import itertools
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmerpy.arrays import Floats
+from lmerpy.bayes.prior_choice import Priors
+from lmerpy.boundary import public
+from lmerpy.design.design import Design, RandomTerm
+from lmerpy.design.values import label
+from lmerpy.errors import ArgumentError, listing, suggestion
+from lmerpy.models.fit import Fit
+from lmerpy.models.responses import Response
+from lmerpy.models.variances import sds_and_correlations, term_parameters
+from lmerpy.numerics.families import Family
+
+
+@dataclass(frozen=True, eq=False)
+class Specification:
+    """A model, with every default settled."""
+
+    design: Design
+    family: Family
+    response: Response
+    priors: Priors
+    parameterization: str
+    prior_only: bool
+
+    @property
+    def centred_columns(self) -> Floats:
+        """(p, n): X', less the centres at which the intercept has its prior."""
+        return self.design.columns - self.priors.centres[:, None]
+
+    def constants(self, response: Response) -> Floats:
+        """(n,): the part of each row's log-likelihood that has no parameter in it."""
+        if response.trials is None:
+            return self.family.constant(response.y, response.weights)
+        return self.family.constant(response.y, response.trials) * response.weights / response.trials
+
+
+@dataclass(frozen=True)
+class Sampling:
+    chains: int
+    warmup: int
+    draws: int  # of each chain, after the warm-up
+    cores: int
+    adapt_delta: float
+    max_treedepth: int
+    progress: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """S draws, chain after chain, in the user's units."""
+
+    beta: Floats  # (S, p)
+    auxiliary: Floats | None  # (S,): sigma, or whatever the family has in its place
+    roots: tuple[Floats, ...]  # for each term (S, k, k): L, where LL' is the covariance of its effects
+    effects: tuple[Floats, ...]  # for each term (S, k, G)
+
+    def __post_init__(self) -> None:
+        for array in (self.beta, self.auxiliary, *self.roots, *self.effects):
+            if array is not None:
+                array.flags.writeable = False
+
+    def __len__(self) -> int:
+        return len(self.beta)
+
+    def __getitem__(self, chosen: Any) -> "Draws":
+        auxiliary = None if self.auxiliary is None else self.auxiliary[chosen]
+        roots, effects = (tuple(each[chosen] for each in arrays) for arrays in (self.roots, self.effects))
+        return Draws(self.beta[chosen], auxiliary, roots, effects)
+
+    @property
+    def covariances(self) -> list[Floats]:
+        return [root @ root.mT for root in self.roots]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BayesFit(Fit):
+    """A fit by `stan_lmer`, `stan_glmer`, `stan_glmer_nb` or `stan_glm`."""
+
+    fitter: str
+    arguments: Mapping[str, Any]  # the fitter's, other than the formula, the data and the design's options
+    specification: Specification
+    sampling: Sampling
+    draws: Draws
+    sample_stats: Mapping[str, np.ndarray]  # each (chains, draws), under ArviZ's names
+
+    @property
+    def family(self) -> Family:
+        return self.specification.family
+
+    @property
+    def priors(self) -> Priors:
+        return self.specification.priors
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """(n,): the trials behind a binomial row, the precision of a continuous one, and 1 for a count."""
+        response = self.specification.response
+        if self.family.discrete and self.family.name != "binomial":
+            return np.ones(self.design.n)
+        return response.weights if response.trials is None else response.trials
+
+    @property
+    def observed(self) -> Floats:
+        """(n,): the response as `posterior_predict` draws it, so for the binomial family the successes."""
+        y = self.specification.response.y
+        return np.round(y * self.sizes) if self.family.name == "binomial" else y.copy()
+
+    @cached_property
+    @public
+    def bambi(self) -> Any:
+        """The built `bambi.Model` that was sampled."""
+        from lmerpy.bayes.backend.model import Model
+
+        return Model(self.specification).bambi
+
+    @property
+    def pymc(self) -> Any:
+        """The Bambi model's `pymc.Model`."""
+        return self.bambi.backend.model
+
+    @cached_property
+    @public
+    def idata(self) -> Any:
+        """The draws and the sampler's statistics as ArviZ holds them."""
+        from lmerpy.bayes.arviz_data import inference_data
+
+        return inference_data(self)
+
+    @cached_property
+    def parameters(self) -> dict[str, dict[str, Floats]]:
+        """Views (S,) of the draws under rstanarm's names, in its order, by its kinds of parameter."""
+        draws, has_intercept = self.draws, int(self.design.fixed.terms.intercept)
+        coefficients = list(zip(self.design.fixed.names, draws.beta.T, strict=True))
+        varying: dict[str, Floats] = {}
+        covariances: dict[str, Floats] = {}
+        for term, effects, covariance in zip(self.design.terms, draws.effects, draws.covariances, strict=True):
+            group, names = self._group_label(term), term.names
+            for g, level in enumerate(label(each).replace(" ", "_") for each in term.grouping.levels):
+                for i, name in enumerate(names):
+                    key = f"b[{name} {group}:{level}]"
+                    varying[f"{key}.{g}" if key in varying else key] = effects[:, i, g]
+            for j, i in itertools.combinations_with_replacement(range(len(names)), 2):
+                if i == j or term.bar.structure != "diag":
+                    covariances[f"Sigma[{group}:{names[i]},{names[j]}]"] = covariance[:, i, j]
+        auxiliary = {}
+        if self.priors.auxiliary and draws.auxiliary is not None:
+            name = self.priors.auxiliary.name  # which a predictor may have too
+            auxiliary[f"{name}.aux" if name in self.design.fixed.names else name] = draws.auxiliary
+        return {
+            "alpha": dict(coefficients[:has_intercept]),
+            "beta": dict(coefficients[has_intercept:]),
+            "varying": varying,
+            "aux": auxiliary,
+            "Sigma": covariances,
+        }
+
+    @cached_property
+    def derived(self) -> dict[str, dict[str, Floats]]:
+        """The terms' SDs and correlations (S,), under the names that `confint` gives them."""
+        found: dict[str, dict[str, Floats]] = {"sd": {}, "cor": {}}
+        for term, covariance in zip(self.design.terms, self.draws.covariances, strict=True):
+            sds, correlations = sds_and_correlations(covariance)
+            for name, (i, j) in term_parameters(term).items():
+                kind, values = (found["sd"], sds[:, i]) if i == j else (found["cor"], correlations[:, i, j])
+                kind[name.removesuffix(term.grouping.name) + term.name if name in kind else name] = values
+        return found
+
+    def _group_label(self, term: RandomTerm) -> str:
+        """The grouping's name, numbered only if two of its terms have the same effect."""
+        others = [other for other in self.design.terms if other.grouping is term.grouping and other is not term]
+        return term.name if any(set(other.names) & set(term.names) for other in others) else term.grouping.name
+
+    def selected(self, pars: Any = None, regex_pars: Any = None) -> dict[str, Floats]:
+        """The parameters that have one of these names or kinds, or match one of these patterns; else all."""
+        is_all = pars is None and regex_pars is None
+        kinds = self.parameters if is_all else self.parameters | self.derived
+        everything = {name: values for kind in kinds.values() for name, values in kind.items()}
+        if is_all:
+            return everything
+        names: list[str] = []
+        for name in _strings("pars", pars):
+            if name not in everything and name not in kinds:
+                raise ArgumentError(f"There is no parameter {name!r}. {suggestion(name, everything)}")
+            names += [name] if name in everything else kinds[name]
+        for pattern in _strings("regex_pars", regex_pars):
+            try:
+                names += filter(re.compile(pattern).search, everything)
+            except re.error as error:
+                raise ArgumentError(f"regex_pars={pattern!r} is no regular expression: {error}.") from None
+        if not names:
+            raise ArgumentError(f"No parameter was selected. Choose from {listing(everything)}.")
+        return {name: everything[name] for name in names}
+
+    @property
+    def population(self) -> dict[str, Floats]:
+        """All parameters but the groups' own effects."""
+        return {name: x for kind, named in self.parameters.items() if kind != "varying" for name, x in named.items()}
+
+    def by_chain(self, values: Floats) -> Floats:
+        """(S, ...) to (chains, draws, ...)."""
+        return values.reshape(self.sampling.chains, self.sampling.draws, *values.shape[1:])
+
+    @public
+    def to_frame(self, pars: Any = None, regex_pars: Any = None) -> pd.DataFrame:
+        """The draws, chain after chain, under rstanarm's names. `summary` explains the arguments."""
+        chosen = self.selected(pars, regex_pars)
+        return pd.DataFrame(np.array(list(chosen.values())).T, columns=list(chosen), copy=False)
+
+
+def _strings(argument: str, given: Any) -> list[str]:
+    items = [] if given is None else [given] if isinstance(given, str) or not isinstance(given, Iterable) else [*given]
+    if not all(isinstance(item, str) for item in items):
+        raise ArgumentError(f"{argument} must be a string or a list of strings, not {given!r}.")
+    return items

@@ -1,0 +1,59 @@
+"""The responses, trials and weights of new data, read as the fitted ones were."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lmerpy.arrays import Floats
+from lmerpy.bayes.fit import BayesFit
+from lmerpy.design.design import Options
+from lmerpy.design.replay import Matrices, new_weights, replay_scope, replay_variable
+from lmerpy.design.rows import Rows
+from lmerpy.design.values import Factor, Value, is_missing
+from lmerpy.errors import DataError, LmerpyError
+from lmerpy.models.responses import Response, read_response
+
+
+def _response_value(fit: BayesFit, newdata: Any) -> Value:
+    design, fitted = fit.design, fit.design.response
+    assert design.formula.response is not None
+    assert fitted is not None
+    if isinstance(fitted, Factor) and len(fitted.levels) > 2:
+        fitted = fitted.without_unused_levels()
+    return replay_variable(replay_scope(design, newdata), design.formula.response, fitted)
+
+
+def new_sizes(fit: BayesFit, newdata: Any, weights: Any) -> Floats:
+    """For all rows of `newdata`, what `BayesFit.sizes` is for the fitted ones."""
+    design = fit.design
+    if fit.family.discrete and fit.family.name != "binomial":
+        return new_weights(replace(design, options=Options()), newdata, None)
+    if fit.specification.response.trials is None or weights is not None:
+        return new_weights(design, newdata, weights)
+    try:
+        return _response_value(fit, newdata).columns.sum(axis=0)  # type: ignore[union-attr]
+    except LmerpyError as error:
+        raise DataError(f"The numbers of trials come from the response's columns, or from weights=. {error}") from None
+
+
+def new_response(fit: BayesFit, newdata: Any, weights: Any, rows: Matrices) -> Response:
+    """For the complete `rows`. It is NaN where the response is missing, or has no weight or no trials."""
+    design, table = fit.design, replay_scope(fit.design, newdata).table
+    value, given = _response_value(fit, newdata), new_weights(design, newdata, weights)
+    known, nothing = np.flatnonzero(~is_missing(value) & (given > 0)), np.zeros(0, dtype=np.intp)
+    changes: dict[str, Any] = {
+        "table": table,
+        "rows": Rows(known, nothing, nothing),
+        "columns": np.zeros((0, len(known))),
+    }
+    bare = replace(design, values={}, terms=(), response=value[known], weights=given[known], offset=None, **changes)
+    used, response = read_response(bare, fit.family)
+
+    def padded(values: Floats) -> Floats:
+        full = np.full(len(table), np.nan)
+        full[used.positions] = values
+        return full[rows.complete]
+
+    trials = None if response.trials is None else padded(response.trials)
+    return Response(padded(response.y), padded(response.weights), trials)

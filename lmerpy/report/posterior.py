@@ -1,0 +1,177 @@
+"""`print(fit)`, `summary` and `precis` for a Bayesian fit, in the layouts of rstanarm and rethinking."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from lmerpy import text
+from lmerpy.arrays import Floats
+from lmerpy.bayes.accessors import hpd_interval, percentages
+from lmerpy.bayes.diagnostics import convergence, findings
+from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.predictions import mean_ppd
+from lmerpy.boundary import public
+from lmerpy.errors import ArgumentError, counted, probability, whole_number
+from lmerpy.models.accessors import ngrps
+from lmerpy.models.fit import method, specialises
+from lmerpy.models.variances import VarCorr
+from lmerpy.report.summary import summary
+
+_DIAGNOSTICS = ("mcse", "Rhat", "n_eff")
+_LEGEND = (
+    "mcse is the Monte Carlo standard error of the mean, n_eff the bulk effective sample size, and Rhat\n"
+    "the rank-normalised potential scale reduction on split chains, which is 1 at convergence."
+)
+
+
+def _rounded(table: pd.DataFrame, digits: int) -> str:
+    decimals = dict.fromkeys(table, digits) | {"n_eff": 0, "Rhat": max(digits, 2)}
+    columns = [(name, [f"{round(x, decimals[name]) + 0.0:.{decimals[name]}f}" for x in table[name]]) for name in table]
+    return text.grid(list(table.index), columns)
+
+
+def _enough_digits(spreads: Any) -> int:
+    """One decimal as in R, or more if the smallest of `spreads` would otherwise print as zero."""
+    smallest = min((spread for spread in spreads if spread > 0), default=1)
+    return int(max(1, -np.floor(np.log10(smallest))))
+
+
+def _fields(fields: Mapping[str, object]) -> str:
+    return "\n".join(f" {name + ':':<13} {value}" for name, value in fields.items() if value)
+
+
+def _model(fit: BayesFit) -> dict[str, str]:
+    success = fit.specification.response.success
+    family = f"{fit.family.name} [{fit.family.link.name}]" + (f", success is {success!r}" if success else "")
+    return {"family": family, "formula": fit.formula}
+
+
+def _notes(fit: BayesFit) -> list[str]:
+    rows = fit.design.rows
+    reasons = ((rows.incomplete, "deleted due to missingness"), (rows.weightless, "with zero weight left out"))
+    left_out = [f"({counted(len(each), 'observation')} {reason})" for each, reason in reasons if len(each)]
+    prior_only = ["These are draws from the prior (prior_PD=True)."] * fit.specification.prior_only
+    return [*left_out, *prior_only, *findings(fit)]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PosteriorSummary:
+    fit: BayesFit
+    estimates: pd.DataFrame  # mean, sd, the quantiles, mcse, Rhat and n_eff
+    overall: pd.DataFrame  # the same for mean_PPD and the log-posterior, unless parameters were chosen
+    digits: int
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        return self.estimates[self.estimates.index.isin(self.fit.design.fixed.names)]
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.concat([self.estimates, self.overall])
+
+    def __repr__(self) -> str:
+        fit, diagnostics = self.fit, list(_DIAGNOSTICS)
+        kind = "prior" if fit.specification.prior_only else "posterior"
+        info = {
+            "function": fit.fitter,
+            **_model(fit),
+            "algorithm": "sampling",
+            "sample": f"{len(fit.draws)} ({kind} sample size)",
+            "priors": "see prior_summary(fit)",
+            "observations": fit.design.n,
+            "groups": ", ".join(f"{name} ({count})" for name, count in ngrps(fit).items()),
+        }
+        tables = {"Estimates:": self.estimates.drop(columns=diagnostics)}
+        if "mean_PPD" in self.overall.index:
+            tables["Fit Diagnostics:"] = self.overall.loc[["mean_PPD"]].drop(columns=diagnostics)
+        tables["MCMC diagnostics"] = self.to_frame()[diagnostics]
+        shown = [f"{title}\n{_rounded(table, self.digits)}" for title, table in tables.items()]
+        return "\n\n".join(filter(None, [f"Model Info:\n{_fields(info)}", *shown, _LEGEND, "\n".join(_notes(fit))]))
+
+
+def _table(fit: BayesFit, draws: Mapping[str, Floats], probs: Sequence[float]) -> pd.DataFrame:
+    rows = [[values.mean(), values.std(ddof=1), *np.quantile(values, probs)] for values in draws.values()]
+    table = pd.DataFrame(rows, list(draws), ["mean", "sd", *percentages(probs)], dtype=float)
+    return table.join(convergence(fit.sampling.chains, draws, _DIAGNOSTICS).astype(float))
+
+
+@specialises(summary)
+def _summary(
+    fit: BayesFit, pars: Any = None, regex_pars: Any = None, probs: Any = (0.1, 0.5, 0.9), digits: int | None = None
+) -> PosteriorSummary:
+    """pars: names of parameters, or their kinds "alpha", "beta", "varying", "aux", "Sigma", "sd" and "cor".
+
+    regex_pars: patterns that further names match. digits: decimals to print.
+    """
+    probs = list(dict.fromkeys(probability("probs", prob) for prob in np.ravel(probs).tolist()))
+    digits = None if digits is None else whole_number("digits", digits, 0)
+    estimates, overall = _table(fit, fit.selected(pars, regex_pars), probs), {}
+    if pars is None and regex_pars is None:
+        overall = {} if fit.specification.prior_only else {"mean_PPD": mean_ppd(fit)}
+        overall["log-posterior"] = fit.sample_stats["lp"].ravel()
+    digits = _enough_digits(_table_spreads(estimates)) if digits is None else digits
+    return PosteriorSummary(fit, estimates, _table(fit, overall, probs), digits)
+
+
+def _table_spreads(estimates: pd.DataFrame) -> Floats:
+    """The SDs of all but the variances, which are on another scale."""
+    return estimates.loc[~estimates.index.str.startswith("Sigma["), "sd"].to_numpy()
+
+
+def _medians(draws: Mapping[str, Floats]) -> pd.DataFrame:
+    rows = [(np.median(x), np.median(np.abs(x - np.median(x))) / ndtri(0.75)) for x in draws.values()]
+    return pd.DataFrame(rows, list(draws), ["Median", "MAD_SD"], dtype=float)
+
+
+def describe(fit: BayesFit) -> str:
+    """What `print(fit)` shows."""
+    coefficients = _medians(fit.parameters["alpha"] | fit.parameters["beta"])
+    auxiliary = _medians(fit.parameters["aux"])
+    digits = _enough_digits([*coefficients["MAD_SD"], *auxiliary["MAD_SD"]])
+    parts = [_rounded(coefficients, digits)] * len(coefficients[:1])
+    parts += [f"Auxiliary parameter(s):\n{_rounded(auxiliary, digits)}"] * len(auxiliary)
+    if fit.design.terms:
+        levels = ", ".join(f"{name} {count}" for name, count in ngrps(fit).items())
+        parts.append(f"Error terms:\n{VarCorr(fit).format(digits + 1)}\nNum. levels: {levels}")  # type: ignore[arg-type]
+    heading = _fields(_model(fit) | {"observations": fit.design.n})
+    return "\n".join([fit.fitter, heading, "------", "\n\n".join(parts), *_notes(fit)])
+
+
+BayesFit.__repr__ = public(describe)  # type: ignore[method-assign, arg-type]
+
+
+class Precis(pd.DataFrame):
+    """A data frame that prints with fixed decimals. Whatever is derived from it is a plain one."""
+
+    _metadata = ["digits", "notes"]  # noqa: RUF012
+    digits: int = 2
+    notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return "\n".join([_rounded(self, self.digits), *self.notes])
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self, copy=True)
+
+
+@method
+def precis(fit: BayesFit, depth: int = 1, pars: Any = None, prob: float = 0.89, digits: int | None = None) -> Precis:
+    """The short table of McElreath's `rethinking`, with HPD intervals, and SDs and correlations for the covariances.
+
+    depth: 2 adds each group's effects. `summary` explains `pars`.
+    """
+    if depth not in (1, 2):
+        raise ArgumentError(f"depth must be 1, or 2 to show each group's effects, not {depth!r}.")
+    kinds = ["alpha", "beta", "sd", "cor", "aux", *["varying"] * (depth == 2)]
+    draws = fit.to_frame(kinds if pars is None else pars)
+    ends = hpd_interval(draws, prob).add_suffix(f" {prob:g}")
+    diagnostics = convergence(fit.sampling.chains, {name: draws[name].to_numpy() for name in draws}, ("n_eff", "Rhat"))
+    table = Precis(pd.concat([pd.DataFrame({"Mean": draws.mean(), "StdDev": draws.std()}), ends, diagnostics], axis=1))
+    table.digits = _enough_digits(table["StdDev"]) + 1 if digits is None else whole_number("digits", digits, 0)
+    hidden = len(fit.parameters["varying"]) * (pars is None and depth == 1)
+    omitted = [f"{counted(hidden, 'group effect')} omitted. Use depth=2 to show them."] * bool(hidden)
+    table.notes = (*omitted, *findings(fit))
+    return table

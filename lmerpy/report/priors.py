@@ -1,0 +1,78 @@
+"""`prior_summary`, in rstanarm's layout."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.prior_choice import INTERCEPT, Choice, Priors, TermPrior
+from lmerpy.bayes.priors import described
+from lmerpy.design.design import RandomTerm
+from lmerpy.models.fit import method
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PriorSummary:
+    priors: Priors
+    terms: Sequence[RandomTerm]
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each parameter or term: its `distribution`, and a column for each of the values used."""
+        rows = [(each.name, each.used.distribution, each.used.parameters) for each in self.priors.choices]
+        for term, prior in zip(self.terms, self.priors.terms, strict=True):
+            if prior.decov:
+                rows.append((term.text, "decov", vars(prior.decov)))
+            elif _has_correlations(term):
+                rows.append((term.text, "lkj", {"regularization": prior.regularization}))
+        return pd.DataFrame([{"distribution": kind, **values} for _, kind, values in rows], [row[0] for row in rows])
+
+    def __repr__(self) -> str:
+        priors = self.priors
+        intercept = [each for each in priors.coefficients if each.name == INTERCEPT]
+        slopes = priors.coefficients[len(intercept) :]
+        blocks = []
+        if intercept:
+            blocks.append(
+                ["Intercept" + " (after predictors centered)" * bool(priors.centres.any()), _line(*intercept)]
+            )
+        if slopes:
+            blocks.append(["Coefficients", *_named_lines(slopes)])
+        if priors.auxiliary:
+            blocks.append([f"Auxiliary ({priors.auxiliary.name})", _line(priors.auxiliary)])
+        blocks += [_covariance(term, prior) for term, prior in zip(self.terms, priors.terms, strict=True)]
+        return "Priors\n------\n" + "\n\n".join("\n".join(block) for block in blocks)
+
+
+def _has_correlations(term: RandomTerm) -> bool:
+    return len(term.names) > 1 and term.bar.structure != "diag"
+
+
+def _line(choice: Choice) -> str:
+    if choice.used.parameters == choice.specified.parameters:
+        return f" ~ {choice.used}"
+    lines = ["  Specified prior:", f"    ~ {choice.specified}", "  Adjusted prior:", f"    ~ {choice.used}"]
+    return "\n".join(lines)
+
+
+def _named_lines(choices: Sequence[Choice]) -> list[str]:
+    width = max(len(choice.name) for choice in choices)
+    lines = []
+    for choice in choices:
+        is_adjusted = choice.used.parameters != choice.specified.parameters
+        lines.append(f"  {choice.name:<{width}} ~ {choice.used}" + f", adjusted from {choice.specified}" * is_adjusted)
+    return lines
+
+
+def _covariance(term: RandomTerm, prior: TermPrior) -> list[str]:
+    heading = f"Covariance of {term.text}"
+    if prior.decov:
+        return [heading, f" ~ {prior.decov}"]
+    correlations = [f"  correlations ~ {described('lkj', {'reg.': prior.regularization})}"] * _has_correlations(term)
+    return [heading, *correlations, *_named_lines(prior.sds)]
+
+
+@method
+def prior_summary(fit: BayesFit) -> PriorSummary:
+    """The priors that were used, beside those specified where autoscaling changed them."""
+    return PriorSummary(fit.priors, fit.design.terms)
