@@ -1,0 +1,68 @@
+"""What the Bayesian tests share. Every tolerance is a number of Monte Carlo standard errors."""
+
+import warnings
+from functools import cache
+
+import numpy as np
+from support import SLOPES, reference
+
+import lmerpy as lp
+from lmerpy.bayes.diagnostics import arviz
+from lmerpy.bayes.stan import _DEFAULTS, specified
+from lmerpy.design.build import build_design
+from lmerpy.design.design import Options
+from lmerpy.design.table import Table
+
+ERRORS = 4.5  # exceeded by chance once in 150,000 comparisons
+HERDS = "cbind(incidence, size - incidence) ~ period + (1 | herd)"
+CASES = {case["id"]: case for case in reference("bayes")["cases"]}
+
+assert CASES["sleep"]["formula"] == SLOPES
+
+
+def dataset(name):
+    data = lp.load_dataset(name)
+    return data.assign(seconds=data["Reaction"] / 1000) if name == "sleepstudy" else data
+
+
+@cache
+def fit_of(name):
+    """The model that rstanarm fitted under this name, with default settings."""
+    case = CASES[name]
+    fitter = lp.stan_glmer if "|" in case["formula"] else lp.stan_glm
+    return fitter(case["formula"], dataset(case["data"]), getattr(lp, case["family"])(link=case["link"]), seed=1)
+
+
+def quietly(function, *args, **kwargs):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", lp.LmerpyWarning)
+        return function(*args, **kwargs)
+
+
+def specification(formula, data, family="gaussian", weights=None, **arguments):
+    design = build_design(formula, Table(data), Options(weights=weights))
+    return specified(design, {**_DEFAULTS, "family": family, **arguments})
+
+
+def ess(indicator):
+    return float(arviz().ess(np.asarray(indicator, dtype=float).reshape(4, -1), method="mean"))
+
+
+def assert_quantiles(draws, probs, values, their_ess=np.inf, rounding=0.0):
+    """The draws' distribution function at `values`, give or take `rounding`, is `probs`."""
+    draws = np.asarray(draws)
+    for prob, value, theirs in np.broadcast(probs, values, their_ess):
+        error = np.sqrt(prob * (1 - prob) * (1 / ess(draws <= np.quantile(draws, prob)) + 1 / theirs))
+        low, high = np.mean(draws <= value - rounding), np.mean(draws <= value + rounding)
+        assert low - ERRORS * error < prob < high + ERRORS * error, (prob, value, np.quantile(draws, prob))
+
+
+def assert_same_distribution(draws, others):
+    others, probs = np.asarray(others), [0.05, 0.5, 0.95]
+    values = np.quantile(others, probs)
+    assert_quantiles(draws, probs, values, [ess(others <= value) for value in values])
+
+
+def assert_follows(draws, distribution):
+    probs = [0.05, 0.25, 0.5, 0.75, 0.95]
+    assert_quantiles(draws, probs, distribution.ppf(probs))
