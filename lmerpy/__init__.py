@@ -1,5 +1,10 @@
 """lme4 and rstanarm for Python: mixed models from R's formulas, with R's answers."""
 
+from lmerpy.bayes.accessors import hpd_interval, posterior_interval
+from lmerpy.bayes.comparison import compare, loo, loo_compare, waic
+from lmerpy.bayes.predictions import bayes_R2, log_lik, posterior_epred, posterior_linpred, posterior_predict
+from lmerpy.bayes.priors import cauchy, decov, exponential, flat, gamma, lkj, normal, student_t, uniform
+from lmerpy.bayes.stan import stan_glm, stan_glmer, stan_glmer_nb, stan_lmer
 from lmerpy.datasets import list_datasets, load_dataset
 from lmerpy.errors import (
     ArgumentError,
@@ -51,7 +56,10 @@ from lmerpy.models.refits import refit, refitML, update
 from lmerpy.models.variances import VarCorr
 from lmerpy.numerics.families import Family, Gamma, binomial, gaussian, inverse_gaussian, negative_binomial, poisson
 from lmerpy.numerics.links import Link
+from lmerpy.plots.predictive import pp_check
 from lmerpy.report import views  # noqa: F401  (adds printing to fits)
+from lmerpy.report.posterior import precis
+from lmerpy.report.priors import prior_summary
 from lmerpy.report.summary import summary
 
 __version__ = "0.1.0"
@@ -77,40 +85,60 @@ __all__ = [
     "SingularFitWarning",
     "VarCorr",
     "anova",
+    "bayes_R2",
     "binomial",
     "bootMer",
+    "cauchy",
     "check_overdispersion",
     "coef",
+    "compare",
     "confint",
+    "decov",
     "deviance",
     "df_residual",
     "emmeans",
     "emtrends",
+    "exponential",
     "fitted",
     "fixef",
+    "flat",
+    "gamma",
     "gaussian",
     "getME",
     "glm",
     "glmer",
     "glmer_nb",
+    "hpd_interval",
     "icc",
     "inverse_gaussian",
     "isREML",
     "isSingular",
     "jnd",
     "list_datasets",
+    "lkj",
     "lm",
     "lmList",
     "lmer",
     "lmerControl",
     "load_dataset",
     "logLik",
+    "log_lik",
+    "loo",
+    "loo_compare",
     "model_matrix",
     "negative_binomial",
     "ngrps",
     "nobs",
+    "normal",
     "poisson",
+    "posterior_epred",
+    "posterior_interval",
+    "posterior_linpred",
+    "posterior_predict",
+    "pp_check",
+    "precis",
     "predict",
+    "prior_summary",
     "pse",
     "quantile_residuals",
     "r2",
@@ -121,8 +149,15 @@ __all__ = [
     "residuals",
     "sigma",
     "simulate",
+    "stan_glm",
+    "stan_glmer",
+    "stan_glmer_nb",
+    "stan_lmer",
+    "student_t",
     "summary",
+    "uniform",
     "update",
     "vcov",
+    "waic",
     "weights",
 ]
