@@ -91,3 +91,11 @@ def test_failed_replicates_are_counted_and_left_out(slopes, monkeypatch):
 def test_replicates_of_correlated_terms_converge(term):
     boot = lp.bootMer(lp.lmer(f"score ~ Machine + {term}", lp.load_dataset("Machines")), nsim=200, seed=1)
     assert boot.failed == 0
+
+
+def test_a_replicate_that_fails_is_tried_from_another_start(slopes, monkeypatch):
+    expected = slopes.bootMer(nsim=20, seed=1).t
+    monkeypatch.setattr(slopes.basis.covariances, "inside", lambda *_: np.array([[1e150, 0, 1e150]]))
+    retried = slopes.bootMer(nsim=20, seed=1)
+    assert retried.failed == 0
+    np.testing.assert_allclose(retried.t, expected, atol=1e-2)
