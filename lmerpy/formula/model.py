@@ -85,8 +85,10 @@ def updated(old: str, change: str) -> str:
     return _written_out(_substituted(response or Name("."), old_response, {}), expand(right))
 
 
-def without_response(source: str) -> str:
-    return f"~{_sides(parse(source))[1].text}"
+def split_response(source: str) -> tuple[Node | None, str]:
+    """Any response, and the formula without it."""
+    response, right = _sides(parse(source))
+    return response, f"~{right.text}"
 
 
 def split_by_group(source: str) -> tuple[str, str]:

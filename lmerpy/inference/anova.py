@@ -51,7 +51,7 @@ def anova(
     """
     fits = (fit, *others)
     if choose("test", test, ["Chisq", "LRT", "F"]) == "F" and others and fit.fitter != "lm":
-        raise ArgumentError("For an F test between two mixed models, use KRmodcomp().")
+        raise ArgumentError("F tests compare lm fits. For lmer fits use KRmodcomp(), and else test='Chisq'.")
     if not others and ddf_name(ddf) == "lme4" and type not in (None, 1):
         raise ArgumentError("ddf='lme4' gives sequential sums of squares only. Leave out type, or ddf.")
     if not others:

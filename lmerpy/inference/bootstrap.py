@@ -11,13 +11,23 @@ from scipy.special import ndtri
 
 from lmerpy import text
 from lmerpy.arrays import Bools, Floats, Seed
-from lmerpy.errors import ArgumentError, ConvergenceWarning, choose, flag, probability, warn, whole_number
+from lmerpy.errors import (
+    ArgumentError,
+    ConvergenceWarning,
+    SeparationWarning,
+    choose,
+    flag,
+    probability,
+    warn,
+    whole_number,
+)
 from lmerpy.inference.batches import batch_sizes, replicate
 from lmerpy.models.fit import LikelihoodFit, method
 from lmerpy.models.predictions import Simulator
 from lmerpy.models.variances import all_parameters
 
 Statistic = Callable[[Any], Any]
+FAILED = "did not converge or had means outside the family's range, and are left out. That biases the rest."
 
 
 def interval_frame(ends: Any, rows: Any, level: float) -> pd.DataFrame:
@@ -74,9 +84,9 @@ def _as_series(value: Any) -> pd.Series:
 
 def _batch(
     simulator: Simulator, statistic: Statistic | None, width: int, size: int, rng: np.random.Generator
-) -> tuple[Floats, Bools, Bools]:
-    fit, responses = simulator.fit, simulator(size, rng)
-    estimates, _ = fit.estimate(responses)
+) -> tuple[Floats, Bools, Bools, Bools]:
+    fit, responses = simulator.fit, simulator.replicates(size, rng)
+    estimates, solution = fit.estimate(responses)
     values = np.full((size, width), np.nan)
     if statistic is None:
         values[estimates.converged] = all_parameters(fit, estimates)[1][estimates.converged]
@@ -87,7 +97,7 @@ def _batch(
                 raise ArgumentError(f"FUN returned {width} values for the fit but {len(value)} for a replicate.")
             values[member] = value
     singular = np.any([np.zeros(size, dtype=bool), *fit.basis.covariances.singular(estimates.params)], axis=0)
-    return values, ~estimates.converged, singular & estimates.converged
+    return values, ~estimates.converged, singular & estimates.converged, fit.separated(solution)
 
 
 @method
@@ -123,7 +133,13 @@ def bootMer(
     batches = replicate(
         partial(_batch, simulator, FUN, len(original)), batch_sizes(fit, nsim), seed, "bootstrap", n_jobs
     )
-    statistics, failed, singular = (np.concatenate(parts) for parts in zip(*batches, strict=True))
+    statistics, failed, singular, separated = (np.concatenate(parts) for parts in zip(*batches, strict=True))
     if failed.any():
-        warn(f"{failed.sum():,} of {nsim:,} replicates did not converge and are left out.", ConvergenceWarning)
+        warn(f"{failed.sum():,} of {nsim:,} replicates {FAILED}", ConvergenceWarning)
+    if separated.any():
+        warn(
+            f"{separated.sum():,} of {nsim:,} replicates show separation, so their estimates stand for infinity, "
+            "and so does any interval end that reaches them. Use confint(method='profile').",
+            SeparationWarning,
+        )
     return Bootstrap(original, pd.DataFrame(statistics, columns=original.index), int(failed.sum()), int(singular.sum()))

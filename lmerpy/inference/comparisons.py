@@ -51,8 +51,8 @@ class GroupedTable(text.Printed):
             return ["NA" if np.isnan(each) else f"{each:.3f}" for each in values]
         if name == "df":
             return text.numbers(values.round(1), 7)
-        largest = np.abs(values[np.isfinite(values)]).max(initial=0)
-        visible = np.where(np.abs(values) < 1e-8 * largest, 0, values)
+        is_rounding = name in ("estimate", "emmean") and np.abs(values) < 1e-10 * self["SE"].to_numpy()
+        visible = np.where(is_rounding, 0, values)
         return text.numbers(visible, 3 if name == "SE" else 4, "nonEst" if place == self.keys_shown else "NA")
 
     def __repr__(self) -> str:

@@ -15,6 +15,7 @@ from lmerpy.formula.algebra import TermList
 from lmerpy.formula.model import updated
 from lmerpy.inference.anova import joint_table
 from lmerpy.inference.batches import batch_sizes, replicate
+from lmerpy.inference.bootstrap import FAILED
 from lmerpy.inference.degrees import wald_tests
 from lmerpy.inference.hypotheses import term_hypotheses
 from lmerpy.inference.likelihood_ratio import BOUNDARY_NOTE, chi_square_tail, smaller_model
@@ -131,7 +132,7 @@ def ranova(fit: LikelihoodFit, reduce_terms: bool = True) -> Printed:
 
 def _null_ratios(large: LikelihoodFit, simulator: Simulator, size: int, rng: np.random.Generator) -> Floats:
     """The statistic (size,) for responses drawn from the small model; NaN where a fit fails."""
-    responses = simulator(size, rng)
+    responses = simulator.replicates(size, rng)
     (outer, _), (inner, _) = large.estimate(responses), simulator.fit.estimate(responses)
     return np.where(outer.converged & inner.converged, np.maximum(inner.criterion - outer.criterion, 0), np.nan)
 
@@ -163,7 +164,7 @@ def PBmodcomp(
     task = partial(_null_ratios, large, Simulator.of_fitted_rows(small))
     reference = np.concatenate(replicate(task, batch_sizes(large, nsim), seed, "bootstrap", n_jobs))
     if failed := int(np.isnan(reference).sum()):
-        warn(f"{failed:,} of {nsim:,} replicates did not converge and are left out.", ConvergenceWarning)
+        warn(f"{failed:,} of {nsim:,} replicates {FAILED}", ConvergenceWarning)
     observed, df = max(small.estimates.criterion[0] - large.estimates.criterion[0], 0), large.npar - small.npar
     extremes = int(np.sum(reference >= observed - 1e-6))  # at a boundary, many are zero to within rounding
     p_values = [float(chi_square_tail(np.array(observed), np.array(df))), (1 + extremes) / (1 + nsim - failed)]

@@ -34,9 +34,16 @@ def check_comparable(fits: Sequence[LikelihoodFit], names: Sequence[str]) -> Non
                 f"{names[0]} and {name} use different rows ({first.design.n:,} and {fit.design.n:,}), perhaps because "
                 "of missing values. Fit both to the same rows, as in data.dropna(subset=[...])."
             )
-        if not np.allclose(np.sort(fit.y), np.sort(first.y), rtol=1e-12, atol=0):
+        if fit.is_discrete != first.is_discrete:
+            raise ArgumentError(
+                f"Of {names[0]} and {name}, one gives probabilities of counts and the other densities, so their "
+                "likelihoods do not compare. Use two families of the same kind."
+            )
+        # Precisions belong to the model, but trials and counts of rows belong to the data.
+        pairs = [(fit.y, first.y), *[(fit.prior_weights, first.prior_weights)] * fit.is_discrete]
+        if not all(np.allclose(np.sort(a), np.sort(b), rtol=1e-12, atol=0) for a, b in pairs):
             raise DataError(
-                f"{names[0]} and {name} have different responses or rows, so their likelihoods do not compare. "
+                f"{names[0]} and {name} have different responses, trials or rows, so their likelihoods do not compare. "
                 "Fit both to the same response."
             )
 

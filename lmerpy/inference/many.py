@@ -7,7 +7,7 @@ import pandas as pd
 
 from lmerpy.arrays import Bools, Floats
 from lmerpy.design.table import Table
-from lmerpy.errors import ArgumentError, ConvergenceWarning, DataError, listing, warn
+from lmerpy.errors import ArgumentError, ConvergenceWarning, DataError, SeparationWarning, listing, warn
 from lmerpy.inference.batches import batch_sizes, spread
 from lmerpy.inference.coefficients import named_columns
 from lmerpy.inference.degrees import wald_tests
@@ -59,7 +59,11 @@ def _batch(fit: LikelihoodFit, present: Bools, responses: Floats, ddf: str) -> d
     converged = (estimates.converged & (np.ptp(responses[:, present], axis=1) > 0))[:, None]
     singular = np.any([np.zeros(len(responses), bool), *model.basis.covariances.singular(estimates.params)], axis=0)
     columns = {name: np.where(converged, values, np.nan) for name, values in columns.items()}
-    return columns | {"singular": singular[:, None] & converged, "converged": converged}
+    return columns | {
+        "singular": singular[:, None] & converged,
+        "separated": model.separated(solution)[:, None],
+        "converged": converged,
+    }
 
 
 @method
@@ -70,7 +74,8 @@ def refit_many(fit: LikelihoodFit, Y: Any, ddf: str = "Satterthwaite", *, n_jobs
         is fitted to its other rows. For a cbind() model, columns are counts of successes.
 
     The result has a row for each response and coefficient: `response`, `term`, the columns of
-    `summary(fit).coefficients`, `sigma`, `nobs`, `singular` and `converged`. P-values are not adjusted.
+    `summary(fit).coefficients`, `sigma`, `nobs`, `singular`, `separated` and `converged`.
+    P-values are not adjusted.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> refit_many(fit, simulate(fit, 100, seed=1)).query("term == 'Days'")["Pr(>|t|)"].max() < 0.01
@@ -85,7 +90,7 @@ def refit_many(fit: LikelihoodFit, Y: Any, ddf: str = "Satterthwaite", *, n_jobs
     batches = [batch for each in alike for batch in np.split(each, np.cumsum(batch_sizes(fit, len(each)))[:-1])]
     headings = [*named_columns(fit, tests, tests.each(np.eye(fit.basis.p))), "sigma"]
     table = {name: np.full(shape, np.nan) for name in headings} | {"nobs": present.sum(axis=1, keepdims=True)}
-    table |= {name: np.zeros(shape, dtype=bool) for name in ("singular", "converged")}
+    table |= {name: np.zeros(shape, dtype=bool) for name in ("singular", "separated", "converged")}
     arguments = ((fit, present[batch[0]], responses[batch], ddf) for batch in batches)
     for batch, columns in zip(
         batches, spread(_batch, arguments, [*map(len, batches)], "responses", n_jobs), strict=True
@@ -98,5 +103,7 @@ def refit_many(fit: LikelihoodFit, Y: Any, ddf: str = "Satterthwaite", *, n_jobs
             "being constant, too often missing or unconverged. Their rows hold NaN.",
             ConvergenceWarning,
         )
+    if (separated := table["separated"][:, 0]).any():
+        warn(f"The z tests of {listing(names[separated])} mean nothing, because of separation.", SeparationWarning)
     labels = {"response": names.repeat(shape[1]), "term": np.tile(np.array(fit.names, dtype=object), shape[0])}
     return pd.DataFrame(labels | {name: np.broadcast_to(values, shape).ravel() for name, values in table.items()})

@@ -193,7 +193,7 @@ def _hides_interaction(grid: Grid, names: Sequence[str], var: str | None) -> boo
 def _means(
     fit: LikelihoodFit, grid: Grid, specs: _Specs, rows: Floats, level: float, ddf: Any, weights: str, var: str | None
 ) -> MarginalMeans:
-    tests, notes = wald_tests(fit, ddf), []
+    tests, notes = wald_tests(fit, ddf), [note for note, _ in fit.diagnoses]
     if _hides_interaction(grid, specs.names, var):
         notes.append("NOTE: Results may be misleading due to involvement in interactions")
     if averaged := grid.averaged_over(specs.names):

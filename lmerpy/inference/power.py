@@ -9,10 +9,19 @@ import pandas as pd
 from scipy.special import betaincinv
 
 from lmerpy import limits
-from lmerpy.arrays import Floats, Seed
+from lmerpy.arrays import Bools, Floats, Seed
 from lmerpy.design import resizing
 from lmerpy.design.design import Design, Options
-from lmerpy.errors import ArgumentError, ConvergenceWarning, LimitError, probability, suggestion, warn, whole_number
+from lmerpy.errors import (
+    ArgumentError,
+    ConvergenceWarning,
+    LimitError,
+    SeparationWarning,
+    probability,
+    suggestion,
+    warn,
+    whole_number,
+)
 from lmerpy.inference.batches import batch_sizes, replicate
 from lmerpy.inference.degrees import wald_tests
 from lmerpy.inference.hypotheses import term_hypotheses
@@ -30,14 +39,14 @@ class _Study:
     hypotheses: Mapping[str, Floats]
     ddf: str
 
-    def __call__(self, size: int, rng: np.random.Generator) -> tuple[Floats, np.ndarray]:
-        """P-values (size, tests), NaN where the fit failed, and which fits are singular."""
+    def __call__(self, size: int, rng: np.random.Generator) -> tuple[Floats, Bools, Bools]:
+        """P-values (size, tests), NaN where the fit failed, and which fits are singular, and separated."""
         model = self.simulator.fit
-        estimates, solution = model.estimate(self.simulator(size, rng))
+        estimates, solution = model.estimate(self.simulator.replicates(size, rng))
         tests = wald_tests(model, self.ddf, solution)
         p_values = np.column_stack([tests.jointly(rows).p for rows in self.hypotheses.values()])
         singular = np.any([np.zeros(size, dtype=bool), *model.basis.covariances.singular(estimates.params)], axis=0)
-        return np.where(estimates.converged[:, None], p_values, np.nan), singular
+        return np.where(estimates.converged[:, None], p_values, np.nan), singular, model.separated(solution)
 
 
 def _hypotheses(model: LikelihoodFit, test: str | Sequence[str] | None) -> dict[str, Floats]:
@@ -116,7 +125,13 @@ def power(
     for size, study in studies.items():
         model = study.simulator.fit
         batches = replicate(study, batch_sizes(model, nsim), rng, "power", n_jobs)
-        p_values, singular = (np.concatenate(parts) for parts in zip(*batches, strict=True))
+        p_values, singular, separated = (np.concatenate(parts) for parts in zip(*batches, strict=True))
+        if separated.any():
+            warn(
+                f"{separated.sum():,} of {nsim:,} studies of {model.design.n:,} rows show separation, where a Wald "
+                "test cannot be significant. A likelihood-ratio test would have more power.",
+                SeparationWarning,
+            )
         for name, column in zip(study.hypotheses, p_values.T, strict=True):
             hits = int(np.sum(column < alpha))
             lower = betaincinv(hits, nsim - hits + 1, 0.025) if hits else 0.0  # Clopper and Pearson's interval

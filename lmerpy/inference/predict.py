@@ -16,6 +16,7 @@ from lmerpy.models.fit import LikelihoodFit, method
 from lmerpy.models.linear import LinearFit
 from lmerpy.models.predictions import linear_predictor, matrices_for
 from lmerpy.numerics.linear import LinearSolution
+from lmerpy.numerics.links import Power
 
 
 @method
@@ -93,8 +94,11 @@ def predict(
 
         df = _satterthwaite_df(fit, variance, variance_at) if isinstance(fit, LinearFit) else np.inf
         margin = stdtrit(df, (1 + probability("level", level)) / 2) * fit.effects_unit * np.sqrt(variance)
-        ends = transform(eta - margin), transform(eta + margin)
-        columns |= {"lwr": np.minimum(*ends), "upr": np.maximum(*ends)}
+        ends = np.array([eta - margin, eta + margin])
+        if scale == "response" and not isinstance(fit, LinearFit) and isinstance(fit.family.link, Power):
+            ends = np.where(ends * eta > 0, ends, 1e-310 * np.sign(eta))  # beyond 0 the mean is out of range
+        ends = transform(ends)
+        columns |= {"lwr": ends.min(axis=0), "upr": ends.max(axis=0)}
     return pd.DataFrame({name: rows.padded(values) for name, values in columns.items()}, rows.index)
 
 

@@ -98,14 +98,14 @@ class _Search:
             self.outside = min(self.outside, self.value)
         if self.outside - self.inside > bracket / 2:  # the penalty is too soft to land between the two
             self.stiffness *= 4
-        shortfall = self.level - self.zeta
+        shortfall, far = self.level - self.zeta, 8 if self.zeta < 1e-3 else 1e4  # a flat profile stays flat
         if self.zeta < self.level and self._at_bound():
             self.state = "bound"
         elif abs(shortfall) < min(1e-3, 1e-2 * self.slope * self.error) and not self._at_bound():
             self.state, self.value = "found", min(self.value + shortfall / self.slope, self.bound)
         elif self.outside - self.inside < 1e-3 * self.error:  # the profile jumps, from one basin to another
             self.state, self.value = "found", self.outside
-        elif self.zeta < self.level and self.value - self.origin > 1e4 * self.first_error and np.isinf(self.bound):
+        elif np.isinf(self.bound) and self.zeta < self.level and self.value - self.origin > far * self.first_error:
             self.state = "infinite"
 
     @property

@@ -207,6 +207,17 @@ class LikelihoodFit(Fit):
         return float(self.estimates.sigma[0]) ** 2
 
     @property
+    def is_discrete(self) -> bool:
+        return False
+
+    def draw_to_refit(self, mean: Floats, rng: np.random.Generator) -> Floats:
+        return self.draw(mean, self.prior_weights, rng)
+
+    def separated(self, solution: Any) -> Bools:
+        """(B,): which fits of a batch have coefficients with no finite estimate."""
+        return np.zeros(len(solution.params), dtype=bool)
+
+    @property
     def trials(self) -> Floats | None:
         """(n,), for a response given by cbind()."""
         return None

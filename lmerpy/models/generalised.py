@@ -27,7 +27,7 @@ from lmerpy.models.fit import Estimates, LikelihoodFit, Surface
 from lmerpy.models.linear import fit_linear
 from lmerpy.models.responses import Response, read_response
 from lmerpy.models.theta import params_from_start
-from lmerpy.numerics.families import Family, as_family, binomial, gaussian, negative_binomial
+from lmerpy.numerics.families import Family, as_family, binomial, gaussian, negative_binomial, poisson
 from lmerpy.numerics.laplace import LaplaceObjective, LaplaceProblem, LaplaceSolution
 from lmerpy.numerics.modes import Linearisation, Rows
 from lmerpy.numerics.newton import Optimum, minimise
@@ -160,6 +160,26 @@ class GeneralisedFit(LikelihoodFit):
 
     def draw(self, mean: Floats, weights: Floats, rng: np.random.Generator) -> Floats:
         return self.family.draw(mean, weights, self.dispersion, rng)
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.family.discrete
+
+    def draw_to_refit(self, mean: Floats, rng: np.random.Generator) -> Floats:
+        weights = self.prior_weights
+        if not self.is_discrete or isinstance(self.family, binomial) or np.all(weights == 1):
+            return self.draw(mean, weights, rng)
+        if isinstance(self.family, poisson):  # a sum of Poisson counts is one
+            return self.draw(mean * weights, weights, rng) / weights
+        raise ArgumentError(
+            f"Weights count rows in the {self.family.name} family, and each needs a draw of its own. "
+            "Repeat the rows instead, as in data.loc[data.index.repeat(weights)]."
+        )
+
+    def separated(self, solution: LaplaceSolution) -> Bools:
+        # In the conditioned basis, only a direction with no information left has such a standard error.
+        is_vast = np.abs(solution.conditional_root).max(axis=(1, 2), initial=0) > 100
+        return is_vast & np.isfinite(solution.value) & self.is_discrete
 
     def residuals_of(self, mean: Floats, kind: str | None) -> Floats:
         if self.family.discrete:  # a mean that has been rounded to the end of its range has no variance

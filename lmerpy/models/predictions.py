@@ -130,7 +130,14 @@ class Simulator:
         return cls(fit, rows, selected_effects(fit.design, re_form), drawing_weights(fit))
 
     def __call__(self, count: int, rng: np.random.Generator) -> Floats:
-        """(count, n)."""
+        """(count, n): one observation for each row."""
+        return self.fit.draw(self._means(count, rng), self.weights, rng)
+
+    def replicates(self, count: int, rng: np.random.Generator) -> Floats:
+        """(count, n) to refit. A row that its weight counts several times gets the average of so many draws."""
+        return self.fit.draw_to_refit(self._means(count, rng), rng)
+
+    def _means(self, count: int, rng: np.random.Generator) -> Floats:
         eta = np.tile(self.known, (count, 1))
         for place, (term, root) in enumerate(zip(self.fit.design.terms, self.fit.estimates.roots, strict=True)):
             codes, first_new = self.rows.codes[term.grouping.name], term.grouping.size * (place in self.kept)
@@ -138,7 +145,7 @@ class Simulator:
                 effects = root[0] @ rng.standard_normal((count, len(term.columns), groups))
                 effects[..., :first_new] = 0
                 _add(eta, codes, self.rows.effects[place], effects)
-        return self.fit.draw(self.fit.mean(eta), self.weights, rng)
+        return self.fit.mean(eta)
 
 
 @method

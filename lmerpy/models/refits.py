@@ -14,6 +14,7 @@ from lmerpy.errors import ArgumentError, callers_name_for, suggestion
 from lmerpy.formula.model import updated
 from lmerpy.models import checks
 from lmerpy.models.fit import Fit, LikelihoodFit, method
+from lmerpy.models.generalised import fit_generalised
 
 
 @method
@@ -24,6 +25,10 @@ def update(fit: LikelihoodFit, formula: str | None = None, data: Any = None, **c
     >>> update(fit, ". ~ . - Days", REML=False).formula
     'Reaction ~ (Days | Subject)'
     """
+    if "family" in changes and "family" not in fit.arguments:  # a linear model becomes a generalised one
+        generalised = {name: changes.pop(name) for name in ("family", "nAGQ") if name in changes}
+        design, changes = updated_design(fit, formula, data, changes)
+        return checks.announced(fit_generalised(design, **generalised, control=changes.get("control", fit.control)))
     design, changes = updated_design(fit, formula, data, changes)
     if fit.fitter == "lm":
         changes.setdefault("REML", True)  # lmer's default, should the formula gain a bar

@@ -11,7 +11,7 @@ from lmerpy.design.text_checks import check_labels
 from lmerpy.design.values import Factor, Matrix
 from lmerpy.errors import DataError, listing
 from lmerpy.models import checks
-from lmerpy.numerics.families import Family, binomial
+from lmerpy.numerics.families import Family, binomial, is_whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +52,10 @@ def _read_counts(design: Design, name: str, value: Matrix, weights: Floats) -> t
     counts = value.columns
     if len(counts) != 2:
         raise DataError(f"{name} has {len(counts)} columns. Write cbind(successes, failures).")
-    bad = np.any((counts < 0) | (np.abs(counts - np.round(counts)) > 1e-3), axis=0)
+    is_average = is_whole(counts * weights) & is_whole(weights) & is_whole(counts.sum(axis=0))  # of the rows counted
+    bad = np.any((counts < 0) | ~(is_whole(counts) | is_average), axis=0)
     _refuse(design, bad, f"{name} is negative or fractional", "two counts, of successes and of failures")
-    counts = np.round(counts)
-    trials = counts.sum(axis=0)
+    counts, trials = np.where(is_whole(counts), np.round(counts), counts), np.round(counts.sum(axis=0))
     if not trials.any():
         raise DataError(f"{name} has no trials in any of the {design.n:,} rows. Check its columns.")
     if not trials.all():

@@ -11,7 +11,8 @@ from lmerpy.design.build import build_design
 from lmerpy.design.design import Design, Options, RandomTerm
 from lmerpy.design.table import Table
 from lmerpy.errors import ArgumentError, listing, suggestion
-from lmerpy.formula.model import without_response
+from lmerpy.formula.model import split_response
+from lmerpy.formula.nodes import Call
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generalised import is_linear, stated_generalised
 from lmerpy.models.linear import stated_linear
@@ -100,10 +101,10 @@ def model_from(
     formula: str, data: Any, family: Any, options: Options, fixef: Any, VarCorr: Any, sigma: Any
 ) -> LikelihoodFit:
     """A model whose response, if the formula names one, need not be in the data."""
-    family, design = (
-        as_family(family),
-        build_design(without_response(formula), Table(data), options, needs_response=False),
-    )
+    family, (response, right) = as_family(family), split_response(formula)
+    if isinstance(response, Call) and response.function == "cbind":
+        raise response.error("A planned design has no counts yet. Write y ~ ..., and pass the trials as weights=.")
+    design = build_design(right, Table(data), options, needs_response=False)
     if family.has_dispersion and not family.has_sigma:
         raise ArgumentError("State the shape too, as in family=negative_binomial(theta=2).")
     beta, roots = _coefficients(design, fixef, np.full(len(design.columns), np.nan)), _roots(design, VarCorr, None)

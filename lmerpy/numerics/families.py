@@ -100,7 +100,7 @@ class Family:
         )
 
 
-def _is_whole(values: Floats) -> Bools:
+def is_whole(values: Floats) -> Bools:
     return np.abs(values - np.round(values)) < 1e-3
 
 
@@ -111,7 +111,7 @@ class binomial(Family):
     support = "0 or 1, or a proportion with its numbers of trials as weights, or cbind(successes, failures)"
 
     def in_range(self, y: Floats, weights: Floats) -> Bools:
-        return (y == 0) | (y == 1) | ((y > 0) & (y < 1) & _is_whole(y * weights) & _is_whole(weights))
+        return (y == 0) | (y == 1) | ((y > 0) & (y < 1) & is_whole(y * weights) & is_whole(weights))
 
     def start(self, y: Floats, weights: Floats) -> Floats:
         return (weights * y + 0.5) / (weights + 1)
@@ -127,7 +127,7 @@ class binomial(Family):
 
     def draw(self, mu: Floats, weights: Floats, dispersion: float, rng: np.random.Generator) -> Floats:
         trials = np.nan_to_num(weights)  # a row without trials has no proportion
-        if not _is_whole(trials).all():
+        if not is_whole(trials).all():
             raise ArgumentError("Simulating a binomial response needs whole numbers of trials as weights.")
         return rng.binomial(np.round(trials).astype(np.int64), np.clip(mu, 0, 1)) / np.round(weights)
 
@@ -152,7 +152,7 @@ class _Counts(Family):
     support = "a count: a whole number of 0 or more"
 
     def in_range(self, y: Floats, weights: Floats) -> Bools:
-        return (y >= 0) & _is_whole(y)
+        return (y >= 0) & is_whole(y)
 
     def start(self, y: Floats, weights: Floats) -> Floats:
         return y + np.minimum(0.5, np.mean(y, axis=-1, keepdims=True) + 1e-3)
@@ -170,6 +170,10 @@ class poisson(_Counts):
     """Counts. Links: log, sqrt, identity."""
 
     name = "poisson"
+
+    def in_range(self, y: Floats, weights: Floats) -> Bools:
+        is_average = is_whole(y * weights) & is_whole(weights)  # of the rows that the weight counts
+        return super().in_range(y, weights) | ((y >= 0) & is_average)
 
     def log_density(self, y: Floats, mu: Floats, weights: Floats, dispersion: Floats) -> Floats:
         return weights * np.where(mu >= 0, special.xlogy(y, mu) - mu, np.nan)

@@ -8,6 +8,7 @@ from scipy.special import fdtrc
 
 from lmerpy import text
 from lmerpy.arrays import Floats
+from lmerpy.boundary import public
 from lmerpy.errors import counted
 from lmerpy.inference.coefficients import coefficient_table
 from lmerpy.models import checks
@@ -48,6 +49,7 @@ class Summary:
     def to_frame(self) -> pd.DataFrame:
         return self.coefficients.copy()
 
+    @public
     def __repr__(self) -> str:
         fit, coefficients = self.fit, self.coefficients
         together = [name for name in ("Estimate", "Std. Error", "df") if name in coefficients]
