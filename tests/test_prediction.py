@@ -104,3 +104,9 @@ def test_simulations_have_the_models_moments(sleep):
 
 def test_simulations_repeat_with_a_seed(slopes):
     pd.testing.assert_frame_equal(slopes.simulate(2, seed=4), slopes.simulate(2, seed=np.random.default_rng(4)))
+
+
+def test_an_offset_in_the_formula_cannot_be_added_twice(sleep):
+    fit = lp.lmer("Reaction ~ offset(Days) + (1 | Subject)", sleep)
+    with pytest.raises(lp.ArgumentError, match="Leave offset= out"):
+        lp.predict(fit, sleep, offset="Days")

@@ -93,12 +93,20 @@ def hpd_interval(fit: BayesFit, prob: float = 0.95, pars: Any = None, regex_pars
 
 def _hpd_of_draws(draws: Any, prob: float = 0.95) -> pd.DataFrame | pd.Series:
     prob, values = probability("prob", prob), np.asarray(draws)
-    if values.dtype.kind not in "fiu" or values.ndim not in (1, 2) or len(values) < 2 or not np.isfinite(values).all():
+    is_table = values.dtype.kind in "fiu" and values.ndim in (1, 2) and len(values) >= 2
+    if not (is_table and np.all(np.isfinite(values) | (unknown := np.isnan(values).all(axis=0)))):
         raise ArgumentError("hpd_interval() needs a fit, or finite numbers with a row for each of at least 2 draws.")
-    ends = arviz().hdi(values.astype(np.float64), prob, axis=0)
+    # A column of NaN stands for a row of the data with a missing value.
+    ends = np.where(np.expand_dims(unknown, -1), np.nan, arviz().hdi(np.where(unknown, 0.0, values), prob, axis=0))
     if values.ndim == 1:
         return pd.Series(ends, ["lower", "upper"])
     return pd.DataFrame(ends, getattr(draws, "columns", None), ["lower", "upper"])
+
+
+@specialises(posterior_interval)
+def _central_of_draws(draws: pd.DataFrame, prob: float = 0.9) -> pd.DataFrame:
+    tails = [(1 - probability("prob", prob)) / 2, (1 + prob) / 2]
+    return draws.quantile(tails).T.set_axis(percentages(tails), axis=1)
 
 
 for _kind in (pd.DataFrame, pd.Series, np.ndarray, list):

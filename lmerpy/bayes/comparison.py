@@ -160,13 +160,13 @@ def loo_compare(
 
 @method
 def compare(
-    fit: BayesFit | Criterion, *others: Any, func: str = "WAIC", names: Sequence[str] | None = None
+    fit: BayesFit | Criterion, *others: Any, func: str | None = None, names: Sequence[str] | None = None
 ) -> pd.DataFrame:
     """The table of McElreath's `rethinking`: WAIC, pWAIC, dWAIC, weight, SE and dSE, best model first.
 
     It is on the scale of a deviance, and the weights are Akaike's. `func="LOO"` uses PSIS-LOO instead.
     """
-    func = choose("func", func, ["WAIC", "LOO"])
+    func = choose("func", func or (fit.kind if isinstance(fit, Criterion) else "WAIC"), ["WAIC", "LOO"])
     table = _ranked((fit, *others), func.lower(), names)[1]
     columns = {func: -2 * table["elpd"], f"p{func}": table["p"], f"d{func}": 2 * table["elpd_diff"].abs()}
     columns |= {

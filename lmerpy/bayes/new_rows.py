@@ -11,7 +11,7 @@ from lmerpy.design.design import Options
 from lmerpy.design.replay import Matrices, new_weights, replay_scope, replay_variable
 from lmerpy.design.rows import Rows
 from lmerpy.design.values import Factor, Value, is_missing
-from lmerpy.errors import DataError, LmerpyError
+from lmerpy.errors import ArgumentError, DataError, LmerpyError
 from lmerpy.models.responses import Response, read_response
 
 
@@ -40,8 +40,12 @@ def new_sizes(fit: BayesFit, newdata: Any, weights: Any) -> Floats:
 def new_response(fit: BayesFit, newdata: Any, weights: Any, rows: Matrices) -> Response:
     """For the complete `rows`. It is NaN where the response is missing, or has no weight or no trials."""
     design, table = fit.design, replay_scope(fit.design, newdata).table
+    if weights is not None and design.options.weights is None and fit.specification.response.trials is not None:
+        raise ArgumentError("The log-likelihood takes its trials from the columns of cbind(). Leave weights= out.")
     value, given = _response_value(fit, newdata), new_weights(design, newdata, weights)
     known, nothing = np.flatnonzero(~is_missing(value) & (given > 0)), np.zeros(0, dtype=np.intp)
+    if not len(known):
+        raise DataError("The response is missing, or has no weight, in every row of newdata. Fill it in.")
     changes: dict[str, Any] = {
         "table": table,
         "rows": Rows(known, nothing, nothing),

@@ -18,7 +18,7 @@ from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.new_rows import new_response, new_sizes
 from lmerpy.design.replay import fitted_matrices, new_matrices
 from lmerpy.design.selection import selected_effects
-from lmerpy.errors import ArgumentError, LimitError, flag, whole_number
+from lmerpy.errors import ArgumentError, LimitError, choose, flag, whole_number
 from lmerpy.models.fit import method, specialises
 from lmerpy.models.predictions import by_row, fitted, generator, residuals
 from lmerpy.models.responses import Response
@@ -40,7 +40,12 @@ class Predictor:
         allow_new_levels: bool = True,
         offset: Any = None,
         seed: Seed = None,
+        **unknown: Any,
     ) -> None:
+        for name in unknown:
+            raise ArgumentError(
+                f"There is no option {name!r} here. Use draws, redraw, allow_new_levels, offset or seed."
+            )
         self.fit, self.rng, self.draws = fit, generator(seed), fit.draws
         selected, redraw = selected_effects(fit.design, re_form), flag("redraw", redraw)
         if newdata is not None:
@@ -111,14 +116,14 @@ class Predictor:
 def posterior_linpred(
     fit: BayesFit, newdata: Any = None, re_form: object = None, *, transform: bool = False, **options: Any
 ) -> pd.DataFrame:
-    """Draws of the linear predictor, or with `transform` of the mean. The options are `posterior_predict`'s."""
+    """Draws of the linear predictor, or with `transform` of the mean. Options: see `posterior_predict`."""
     mean = fit.family.link.mean if flag("transform", transform) else np.asarray
     return Predictor(fit, newdata, re_form, **options).frame(lambda _, eta: mean(eta))
 
 
 @method
 def posterior_epred(fit: BayesFit, newdata: Any = None, re_form: object = None, **options: Any) -> pd.DataFrame:
-    """Draws of the mean response; for the binomial family, a probability. The options are `posterior_predict`'s."""
+    """Draws of the mean response; for the binomial family, a probability. Options: see `posterior_predict`."""
     return posterior_linpred(fit, newdata, re_form, transform=True, **options)
 
 
@@ -186,12 +191,13 @@ def bayes_R2(fit: BayesFit, re_form: object = None) -> pd.Series:
     """
     predictor, family = Predictor(fit, None, re_form), fit.family
     total, squares, residual = np.zeros((3, len(fit.draws)))
-    origin = fit.specification.response.y.mean()  # keeps the sums of squares accurate
+    units = fit.sizes if family.name == "binomial" else np.ones(predictor.n)  # as in rstanarm, successes are counted
+    origin = np.mean(fit.specification.response.y * units)  # keeps the sums of squares accurate
     for part, eta in predictor.chunks():
         mean = family.link.mean(eta)
-        total += np.sum(mean - origin, axis=1)
-        squares += np.sum((mean - origin) ** 2, axis=1)
-        residual += np.sum(family.variance(mean, predictor.dispersion)[0] / fit.sizes[part], axis=1)
+        total += np.sum(mean * units[part] - origin, axis=1)
+        squares += np.sum((mean * units[part] - origin) ** 2, axis=1)
+        residual += family.variance(mean, predictor.dispersion)[0] @ (units[part] ** 2 / fit.sizes[part])
     explained = (squares - total**2 / predictor.n) / (predictor.n - 1)
     return pd.Series(explained / (explained + residual / predictor.n), name="R2")
 
@@ -211,5 +217,6 @@ def _fitted(fit: BayesFit) -> pd.Series:
 
 
 @specialises(residuals)
-def _residuals(fit: BayesFit) -> pd.Series:
+def _residuals(fit: BayesFit, type: str = "response") -> pd.Series:
+    choose("type", type, ["response"])
     return by_row(fit, fit.specification.response.y - _mean_at_medians(fit))

@@ -84,7 +84,9 @@ def _is_default(given: Any) -> bool:
 
 def _refuse_unused(argument: str, given: Mapping[str, Any], reason: str) -> None:
     if given[argument] is not None and not _is_default(given[argument]):
-        raise ArgumentError(f"{reason}, so {argument} matches no parameter. Leave it out.")
+        raise ArgumentError(
+            f"{reason}, so {argument} matches no parameter. Leave it out, or in update() set it to None."
+        )
 
 
 def _choice(name: str, prior: Prior, unit: float) -> Choice:
@@ -124,7 +126,7 @@ def _by_name(argument: str, given: Any, names: Sequence[str], default: Prior) ->
     if not names and isinstance(given, Prior):
         raise ArgumentError(
             f"The model has no coefficients but an intercept, so {argument} matches no parameter. "
-            "Leave it out, or use prior_intercept=."
+            "Leave it out (in update(), set it to None), or use prior_intercept=."
         )
     return _as_prior(argument, given, default).each(len(names), f"{argument} (for {listing(names)})")
 

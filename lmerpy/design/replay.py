@@ -59,6 +59,8 @@ def new_matrices(
 
     Of the `ungrouped` terms, only the effects' columns are made.
     """
+    if offset is not None and design.formula.offsets and design.options.offset is None:
+        raise ArgumentError(f"{design.formula.offsets[0].text} is read from the new data. Leave offset= out.")
     scope = replay_scope(design, data)
     table = scope.table
     chosen = [design.terms[place] for place in (*terms, *ungrouped)]

@@ -66,7 +66,9 @@ def smaller_model(large: LikelihoodFit, small: LikelihoodFit | str) -> Likelihoo
     if isinstance(small, str):
         return large.fit_design(on_same_rows(large, updated(large.formula, small)))
     if not isinstance(small, LikelihoodFit):
-        raise ArgumentError("small must be a fit or a change of formula. To test rows of a matrix, use contest().")
+        raise ArgumentError(
+            "small must be a likelihood fit or a change of formula. To test rows of a matrix, use contest()."
+        )
     check_comparable([large, small], ["large", "small"])
     if not np.array_equal(large.y, small.y):
         raise ArgumentError("The two models have their rows in different orders. Fit both to the same data frame.")

@@ -21,6 +21,16 @@ from lmerpy.numerics.newton import Objective
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_BAYESIAN = {
+    "predict": "posterior_epred",
+    "simulate": "posterior_predict",
+    "confint": "posterior_interval",
+    "logLik": "log_lik",
+    "AIC": "loo",
+    "anova": "loo_compare",
+    "r2": "bayes_R2",
+}
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
@@ -46,7 +56,9 @@ def method(function: F) -> F:
 
     def unsupported(fit: object, *args: object, **kwargs: object) -> None:
         kind = f"a fit made by {fit.fitter}()" if isinstance(fit, Fit) else f"{type(fit).__name__}; give it a fit"
-        raise ArgumentError(f"{name}() does not apply to {kind}.")
+        is_bayesian = isinstance(fit, Fit) and fit.fitter.startswith("stan")
+        instead = f" Use {_BAYESIAN[name]}()." if is_bayesian and name in _BAYESIAN else ""
+        raise ArgumentError(f"{name}() does not apply to {kind}.{instead}")
 
     generic = functools.singledispatch(unsupported)
     generic.register(_first_type(function), function)

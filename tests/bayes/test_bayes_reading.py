@@ -229,3 +229,25 @@ def test_the_manuals_examples_run(capsys):
     quietly(exec, "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)), names)
     pyplot.close(names["figure"])
     assert re.search(r"dSE\nfit .*\nintercepts ", capsys.readouterr().out)
+
+
+def test_binomial_r2_counts_successes():
+    fit, trials = fit_of("logit"), lp.load_dataset("cbpp")["size"]
+    chance = lp.posterior_epred(fit)
+    explained, residual = (chance * trials).var(axis=1), (chance * (1 - chance) * trials).mean(axis=1)
+    np.testing.assert_allclose(lp.bayes_R2(fit), explained / (explained + residual))
+    with pytest.raises(lp.ArgumentError, match="Leave weights= out"):
+        lp.log_lik(fit, lp.load_dataset("cbpp"), weights="size")
+
+
+def test_intervals_of_predictions_keep_rows_with_missing_values():
+    fit = fit_of("sleep")
+    draws = lp.posterior_epred(fit, {"Days": [1, None]}, re_form="~0")
+    for intervals in (lp.hpd_interval(draws), lp.posterior_interval(draws)):
+        assert intervals.isna().all(axis=1).tolist() == [False, True]
+    with pytest.raises(lp.ArgumentError, match="no option 'ndraws'"):
+        lp.posterior_epred(fit, ndraws=5)
+    with pytest.raises(lp.ArgumentError, match="Use posterior_epred"):
+        lp.predict(fit)
+    result = quietly(lp.loo, fit)
+    assert lp.compare(result, result).columns[0] == "LOO"
