@@ -37,7 +37,7 @@ class _Search:
     target: Target
     goal: float
     point: Floats
-    state: str = "searching"  # then "found", "bound", "infinite" or "failed"
+    state: str = "searching"  # then "found", "bound" or "infinite", unless it fails
     zeta: float = 0.0
     safe_zeta: float = 0.0  # at `safe_point`, the last that fell short
     outside: float = np.inf
