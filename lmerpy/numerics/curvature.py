@@ -1,9 +1,10 @@
 """Second derivatives of a linear model's deviance, for degrees of freedom.
 
-With G_a the derivative of V along direction a, all terms are analytic but tr(V^-1 G_a V^-1 G_b), which
-would need the whole inverse. It is a difference of the exact gradient of log|V|, good to 7 digits.
+With G_a the derivative of V along direction a, only tr(V^-1 G_a V^-1 G_b) needs the whole inverse.
+Where that is dear, it is a difference of the exact gradient of log|V| instead, good to 7 digits.
 """
 
+import itertools
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +14,8 @@ from lmerpy.numerics.cholesky import Cholesky
 from lmerpy.numerics.linear import LinearSolution
 
 _STEP = 1e-7
+_EFFECTS_PER_DIRECTION = 40  # solving for so many effects costs about one factorisation
+_MOST_EFFECTS, _WIDEST = 2000, 20  # the whole inverse needs q^2 numbers, and its products k^4
 
 
 class Curvature:
@@ -55,8 +58,18 @@ class Curvature:
         flat = moved.reshape(len(moved), moved.shape[1] * moved.shape[2], moved.shape[3])
         return cholesky.solve(cholesky.times_crossproduct(flat))[1].reshape(moved.shape)
 
-    def traces(self, reml: bool) -> Floats:
-        """(B, P, P): tr(P G_a P G_b), or the same with V^-1 for P."""
+    def _traces_from_inverse(self) -> Floats:
+        pattern, cholesky = self.basis.pattern, self.solution.cholesky
+        whole = cholesky.solve(cholesky.times_crossproduct(np.eye(pattern.q)[None]))[1][0]  # Z'V^-1 Z
+        matrices = [each[0] for each in self.basis.covariances.directions(self.solution.params)]
+        traces = np.zeros(self.directions.shape[1:])
+        for (rows, left), (columns, right) in itertools.product(zip(pattern.slots, matrices, strict=True), repeat=2):
+            blocks = whole[rows[:, None, :, None], columns[:, None]].reshape(len(rows) * len(columns), -1)
+            products = (blocks @ blocks.T).reshape(len(rows), len(columns), len(rows), len(columns))
+            traces += np.tensordot(np.tensordot(left, products, ((1, 2), (0, 2))), right, ((1, 2), (1, 2)))
+        return self.directions @ traces @ self.directions.mT
+
+    def _traces_by_differences(self) -> Floats:
         solution, covariances = self.solution, self.basis.covariances
         here, changes = solution.cholesky.determinant_gradients, []
         for direction in range(self.directions.shape[1]):
@@ -65,7 +78,14 @@ class Curvature:
             changes.append(
                 self.along(covariances.chain(solution.params, [a - b for a, b in zip(here, there, strict=True)]))
             )
-        traces = np.stack(changes, axis=1) / _STEP
+        return np.stack(changes, axis=1) / _STEP
+
+    def traces(self, reml: bool) -> Floats:
+        """(B, P, P): tr(P G_a P G_b), or the same with V^-1 for P."""
+        batch, count = self.directions.shape[:2]
+        is_small = self.basis.pattern.q <= min(_EFFECTS_PER_DIRECTION * count, _MOST_EFFECTS)
+        is_cheap = is_small and batch == 1 and max(self.basis.covariances.widths) <= _WIDEST
+        traces = self._traces_from_inverse() if is_cheap else self._traces_by_differences()
         if reml:
             slopes, moved, absorbed = (
                 each.reshape(*each.shape[:2], -1) for each in (*self._fixed_terms, self._absorbed)
