@@ -1,4 +1,4 @@
-"""Names for the array types that every layer passes around."""
+"""Names for the array types that every layer passes around, and grouping by integer codes."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,3 +7,8 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Bools = NDArray[np.bool_]
 Seed = int | np.random.Generator | None
+
+
+def places_by_code(codes: Ints) -> list[Ints]:
+    """For each code from 0 up, where it occurs, in order."""
+    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])

@@ -16,11 +16,10 @@ from lmerpy.arrays import Floats, Seed
 from lmerpy.bayes.auxiliary import dispersion_from
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.new_rows import new_response, new_sizes
-from lmerpy.design.replay import fitted_matrices, new_matrices
 from lmerpy.design.selection import selected_effects
 from lmerpy.errors import ArgumentError, LimitError, choose, flag, whole_number
 from lmerpy.models.fit import method, specialises
-from lmerpy.models.predictions import by_row, fitted, generator, residuals
+from lmerpy.models.predictions import by_row, fitted, generator, matrices_for, residuals
 from lmerpy.models.responses import Response
 
 _NUMBERS_PER_CHUNK = 1_000_000
@@ -48,13 +47,7 @@ class Predictor:
             )
         self.fit, self.rng, self.draws = fit, generator(seed), fit.draws
         selected, redraw = selected_effects(fit.design, re_form), flag("redraw", redraw)
-        if newdata is not None:
-            allowed = flag("allow_new_levels", allow_new_levels)
-            self.rows = new_matrices(fit.design, newdata, list(selected), allowed, offset)
-        elif offset is None:
-            self.rows = fitted_matrices(fit.design, list(selected))
-        else:
-            raise ArgumentError("offset= belongs to newdata. Without newdata, the fitted offset is used.")
+        self.rows = matrices_for(fit, newdata, selected, allow_new_levels, offset)
         if draws is not None:
             if whole_number("draws", draws) > len(fit.draws):
                 raise ArgumentError(f"draws is {draws:,}, but the fit has only {len(fit.draws):,}. Ask for fewer.")

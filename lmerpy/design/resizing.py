@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lmerpy.arrays import Ints
+from lmerpy.arrays import Ints, places_by_code
 from lmerpy.design.design import Design, Grouping
 from lmerpy.design.values import Factor, as_factor, crossed
 
@@ -44,7 +44,7 @@ def with_levels(design: Design, grouping: Grouping, size: int) -> Design:
     between = [each for each in _conditions(design) if _is_constant_within(each.codes, grouping.codes)]
     strata = np.empty(grouping.size, dtype=np.intp)
     strata[grouping.codes] = crossed(between)[0]
-    members = np.split(np.argsort(grouping.codes, kind="stable"), np.cumsum(np.bincount(grouping.codes))[:-1])
+    members = places_by_code(grouping.codes)
     chosen = [members[level] for level in np.resize(_interleaved(strata), size)]
     taken = design.take(np.concatenate(chosen))
     copy = np.repeat(np.arange(size) // grouping.size, [len(rows) for rows in chosen])
@@ -60,7 +60,5 @@ def with_rows(design: Design, grouping: Grouping, size: int) -> Design:
     """`size` rows in each level, copied in turn from its present ones, keeping the shares of its conditions."""
     strata = crossed([Factor(grouping.codes, np.arange(grouping.size)), *_conditions(design)])[0]
     order = _interleaved(strata)
-    by_level = np.split(
-        order[np.argsort(grouping.codes[order], kind="stable")], np.cumsum(np.bincount(grouping.codes))[:-1]
-    )
+    by_level = [order[places] for places in places_by_code(grouping.codes[order])]
     return design.take(np.concatenate([np.resize(rows, size) for rows in by_level]))

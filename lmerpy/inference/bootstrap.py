@@ -96,7 +96,7 @@ def _batch(
             if len(value) != width:
                 raise ArgumentError(f"FUN returned {width} values for the fit but {len(value)} for a replicate.")
             values[member] = value
-    singular = np.any([np.zeros(size, dtype=bool), *fit.basis.covariances.singular(estimates.params)], axis=0)
+    singular = fit.basis.covariances.any_singular(estimates.params)
     return values, ~estimates.converged, singular & estimates.converged, fit.separated(solution)
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import stdtr, stdtrit
 
 from lmerpy import text
-from lmerpy.arrays import Floats
+from lmerpy.arrays import Floats, places_by_code
 from lmerpy.boundary import public
 from lmerpy.design.build import build_design
 from lmerpy.design.design import Options
@@ -126,7 +126,7 @@ def lmList(
     plain = replace(design, terms=(), formula=replace(design.formula, text=model.text, bars=()))
     checks.numeric_response(design)
     grouping = design.terms[0].grouping
-    rows = np.split(np.argsort(grouping.codes, kind="stable"), np.cumsum(np.bincount(grouping.codes))[:-1])
+    rows = places_by_code(grouping.codes)
     fits = tuple(least_squares(plain.take(each)) for each in rows)
     return LmList(design, f"{within} | {group}", grouping.levels, fits, flag("pool", pool))
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lmerpy.arrays import Bools, Floats
+from lmerpy.arrays import Bools, Floats, places_by_code
 from lmerpy.design.table import Table
 from lmerpy.errors import ArgumentError, ConvergenceWarning, DataError, SeparationWarning, listing, warn
 from lmerpy.inference.batches import batch_sizes, spread
@@ -57,7 +57,7 @@ def _batch(fit: LikelihoodFit, present: Bools, responses: Floats, ddf: str) -> d
     tests = wald_tests(model, ddf, solution)
     columns = named_columns(model, tests, tests.each(np.eye(fit.basis.p))) | {"sigma": estimates.sigma[:, None]}
     converged = (estimates.converged & (np.ptp(responses[:, present], axis=1) > 0))[:, None]
-    singular = np.any([np.zeros(len(responses), bool), *model.basis.covariances.singular(estimates.params)], axis=0)
+    singular = model.basis.covariances.any_singular(estimates.params)
     columns = {name: np.where(converged, values, np.nan) for name, values in columns.items()}
     return columns | {
         "singular": singular[:, None] & converged,
@@ -86,7 +86,7 @@ def refit_many(fit: LikelihoodFit, Y: Any, ddf: str = "Satterthwaite", *, n_jobs
     (responses, names), tests = _responses(fit, Y), wald_tests(fit, ddf)
     present, shape = ~np.isnan(responses), (len(responses), fit.basis.p)
     patterns = pd.factorize(np.array([row.tobytes() for row in np.packbits(present, axis=1)], dtype=object))[0]
-    alike = np.split(np.argsort(patterns, kind="stable"), np.cumsum(np.bincount(patterns))[:-1])
+    alike = places_by_code(patterns)
     batches = [batch for each in alike for batch in np.split(each, np.cumsum(batch_sizes(fit, len(each)))[:-1])]
     headings = [*named_columns(fit, tests, tests.each(np.eye(fit.basis.p))), "sigma"]
     table = {name: np.full(shape, np.nan) for name in headings} | {"nobs": present.sum(axis=1, keepdims=True)}

@@ -45,7 +45,7 @@ class _Study:
         estimates, solution = model.estimate(self.simulator.replicates(size, rng))
         tests = wald_tests(model, self.ddf, solution)
         p_values = np.column_stack([tests.jointly(rows).p for rows in self.hypotheses.values()])
-        singular = np.any([np.zeros(size, dtype=bool), *model.basis.covariances.singular(estimates.params)], axis=0)
+        singular = model.basis.covariances.any_singular(estimates.params)
         return np.where(estimates.converged[:, None], p_values, np.nan), singular, model.separated(solution)
 
 

@@ -99,6 +99,10 @@ class Covariances:
         matrices = [block.structure.matrix(params[:, block.params]) for block in self.blocks]
         return [np.linalg.eigvalsh(matrix)[:, 0] < _SINGULAR_SD**2 for matrix in matrices]
 
+    def any_singular(self, params: Floats) -> Bools:
+        """(B,): whether any term is."""
+        return np.any([np.zeros(len(params), dtype=bool), *self.singular(params)], axis=0)
+
     def flat(self, optimum: Optimum, resolutions: Sequence[float]) -> tuple[bool, ...]:
         """For each term of one fit, whether it lies along a direction with neither slope nor information."""
         params, own = optimum.params[0], slice(self.size)

@@ -15,7 +15,7 @@ from statsmodels.base.model import LikelihoodModel, LikelihoodModelResults
 from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams, MixedLMResults, VCSpec
 
 from lmerpy import limits
-from lmerpy.arrays import Floats
+from lmerpy.arrays import Floats, places_by_code
 from lmerpy.errors import ArgumentError, LimitError
 from lmerpy.inference.predict import predict
 from lmerpy.models import accessors, effects, predictions
@@ -61,7 +61,7 @@ class FittedModel(MixedLM):
     @cached_property
     def endog_li(self) -> list[Floats]:
         codes = self.source.design.terms[0].grouping.codes
-        return np.split(self.endog[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes))[:-1])
+        return [self.endog[rows] for rows in places_by_code(codes)]
 
     def loglike(self, params: Any, profile_fe: bool = True) -> float:
         """The log-likelihood, profiled over the scale and fixed effects, at a relative `cov_re`."""
