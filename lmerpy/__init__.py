@@ -1,5 +1,8 @@
 """lme4 and rstanarm for Python: mixed models from R's formulas, with R's answers."""
 
+from lmerpy._exports_keeping import *  # noqa: F403
+from lmerpy._exports_plots import *  # noqa: F403
+from lmerpy._exports_process import *  # noqa: F403
 from lmerpy.bayes.accessors import hpd_interval, posterior_interval
 from lmerpy.bayes.comparison import compare, loo, loo_compare, waic
 from lmerpy.bayes.predictions import bayes_R2, log_lik, posterior_epred, posterior_linpred, posterior_predict
@@ -61,7 +64,6 @@ from lmerpy.models.refits import refit, refitML, update
 from lmerpy.models.variances import VarCorr
 from lmerpy.numerics.families import Family, Gamma, binomial, gaussian, inverse_gaussian, negative_binomial, poisson
 from lmerpy.numerics.links import Link
-from lmerpy.plots.predictive import pp_check
 from lmerpy.report import views  # noqa: F401  (adds printing to fits)
 from lmerpy.report.posterior import precis
 from lmerpy.report.priors import prior_summary
@@ -148,7 +150,6 @@ __all__ = [
     "posterior_linpred",
     "posterior_predict",
     "power",
-    "pp_check",
     "precis",
     "predict",
     "prior_summary",
