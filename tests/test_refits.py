@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from support import INTERCEPTS, SLOPES, assert_close
+from support import INTERCEPTS, SLOPES, assert_close, reference
 
 import lmerpy as lp
 
@@ -116,3 +116,34 @@ def test_a_pickled_fit_predicts_in_a_fresh_process(sleep, tmp_path):
     script = "import pandas as pd; fit, new = pd.read_pickle('fit'); print(*fit.predict(new))"
     printed = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert_close(printed.stdout.split(), fit.fitted()[:3])
+
+
+def test_the_summary_of_separate_fits_is_that_of_r(sleep):
+    expected, fits = reference("nesting")["lmList"], lp.lmList("Reaction ~ Days | Subject", sleep[:27])
+    for table, name in ((lp.summary(fits), "pooled"), (fits.summary(pool=False), "apart")):
+        np.testing.assert_allclose(lp.coef(table).drop(columns="df"), expected[name], rtol=1e-7)
+    printed = [line.rstrip() for line in expected["printed"]]
+    assert repr(fits.summary()).splitlines()[2:] == printed[4:-1]
+
+
+def test_a_refit_still_names_the_success():
+    fit = lp.glm("outcome ~ time", lp.load_dataset("toenail"), "binomial")
+    for again in (fit.refit(), fit.refit(fit.simulate(seed=1).iloc[:, 0])):
+        assert f"success is {fit.response.success!r}" in repr(again.summary())
+    assert "success is 'TRUE'" in repr(fit.update("I(time > 3) ~ treatment"))
+
+
+def test_glmer_starts_from_given_coefficients():
+    model = ("cbind(incidence, size - incidence) ~ period + (1 | herd)", lp.load_dataset("cbpp"), "binomial")
+    expected = reference("nesting")["started"]
+    for start in ({"theta": 2, "fixef": [1, 0, 0, -3]}, {"fixef": [1, 0, 0, -3]}, {"theta": 2}):
+        fit = lp.glmer(*model, nAGQ=9, start=start)
+        assert_close([*fit.fixef(), *fit.getME("theta")], [*expected["fixef"], expected["theta"]], 1e-4)
+    hurried = {"nAGQ": 9, "control": {"maxiter": 2}}
+    with pytest.warns(lp.ConvergenceWarning):
+        lp.glmer(*model, **hurried, start={"fixef": [4, 0, 0, -6]})
+    resumed = lp.glmer(*model, **hurried, start={"theta": fit.getME("theta"), "fixef": fit.fixef()[::-1]})
+    assert_close(resumed.fixef(), fit.fixef(), 1e-5)
+    for start in ({"fixef": [1, 2]}, {"fixed": [1, 0, 0, 0]}, {"fixef": dict.fromkeys("abcd", 0)}):
+        with pytest.raises(lp.ArgumentError, match="fixef"):
+            lp.glmer(*model, start=start)

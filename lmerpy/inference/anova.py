@@ -150,6 +150,9 @@ def contest(
     """Test L beta = rhs: all rows in one F test, or with `joint=False` each in a t test with its interval.
 
     L: rows of numbers, the names of coefficients, or a dict or frame of weights by name.
+    rhs: the value of L beta under the null hypothesis: one number, or one for each row.
+    ddf: "Satterthwaite" (Kuznetsova et al. 2017, J. Stat. Softw. 82(13)) or "Kenward-Roger".
+    level: of the intervals.
 
     >>> fit = lmer("angle ~ recipe + temp + (1 | recipe:replicate)", load_dataset("cake"))
     >>> contest(fit, {"recipeB": 1, "recipeC": -1}, joint=False)[["Estimate", "df"]].round(3)
@@ -175,6 +178,8 @@ def KRmodcomp(large: LikelihoodFit, small: LikelihoodFit | str) -> Printed:
     """Kenward-Roger's F test between two models that differ in their fixed effects only.
 
     small: a fit, or a change of formula such as ". ~ . - x".
+
+    The method is that of Kenward and Roger (1997, Biometrics 53, 983-997). The result is a frame.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> KRmodcomp(fit, ". ~ . - Days").loc["Ftest", ["stat", "ddf"]].round(2).tolist()

@@ -42,7 +42,10 @@ def interval_type(argument: str, kind: str) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bootstrap:
-    """A statistic of the fit, `t0`, and of each replicate, `t`. Replicates that failed are rows of NaN."""
+    """A statistic of the fit, `t0`, and of each replicate, `t`. Replicates that failed are rows of NaN.
+
+    `failed` and `singular` count the replicates of each kind.
+    """
 
     t0: pd.Series
     t: pd.DataFrame
@@ -50,10 +53,18 @@ class Bootstrap:
     singular: int
 
     def to_frame(self) -> pd.DataFrame:
+        """A copy of `t`: a row for each replicate and a column for each statistic."""
         return self.t.copy()
 
     def confint(self, parm: Any = None, level: float = 0.95, type: str = "perc") -> pd.DataFrame:
-        """Intervals of `type` "perc" (percentile), "basic" or "norm" (normal, corrected for bias)."""
+        """Intervals of `type` "perc" (percentile), "basic" or "norm" (normal, corrected for bias).
+
+        parm, level: as in `confint`. The types are those of Davison and Hinkley (1997, chapter 5).
+
+        >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+        >>> bootMer(fit, fixef, nsim=500, seed=1).confint("Days", level=0.9).round().to_numpy().tolist()
+        [[8.0, 13.0]]
+        """
         tails = (1 + np.array([-1, 1]) * probability("level", level)) / 2
         kind, original = interval_type("type", type), self.t0.to_numpy()
         if kind == "norm":
@@ -119,10 +130,11 @@ def bootMer(
 
     A replicate that does not converge is tried from another start; if that fails too, it is counted
     in `.failed` and left out of intervals. Singular replicates are kept.
+    `seed` is a number or a NumPy generator. The result has `.t0`, `.t` and `.confint()`.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
-    >>> bootMer(fit, fixef, nsim=200, seed=1).t.shape
-    (200, 2)
+    >>> bootMer(fit, fixef, nsim=500, seed=1).t["(Intercept)"].std().round().item()  # its standard error is 6.8
+    7.0
     """
     nsim = whole_number("nsim", nsim)
     if not (FUN is None or callable(FUN)):

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from lmerpy import limits, text
-from lmerpy.arrays import Floats, Ints
+from lmerpy.arrays import Floats, Ints, places_by_code
 from lmerpy.design.values import label, match_levels
 from lmerpy.errors import ArgumentError, LimitError, choose, listing, suggestion
 from lmerpy.inference.multiplicity import adjustment_name, for_intervals, means_compared
-from lmerpy.inference.reference_grid import name_list, regrouped
+from lmerpy.inference.reference_grid import name_list
 
 # Each family, with the adjustment that it gets by default.
 METHODS = {
@@ -39,6 +39,13 @@ class GroupedTable(text.Printed):
         table = cls(labels.rename(columns=renamed).assign(**{name: np.ravel(each) for name, each in numbers.items()}))
         table.by, table.notes = tuple(renamed.get(name, name) for name in by), tuple(notes)
         table.keys_shown = labels.shape[1]
+        return table
+
+    @classmethod
+    def stack(cls, tables: Sequence["GroupedTable"]) -> "GroupedTable":
+        table = cls(pd.concat([each.to_frame() for each in tables], ignore_index=True))
+        table.by, table.keys_shown = tables[0].by, tables[0].keys_shown
+        table.notes = tuple(dict.fromkeys(note for each in tables for note in each.notes))
         return table
 
     def _cells(self, name: str, place: int) -> list[str]:
@@ -85,13 +92,10 @@ class Comparisons:
 
     @classmethod
     def among(cls, cells: pd.DataFrame, method: Any, by: Any, adjust: str | None, ref: Any = None) -> "Comparisons":
-        """`cells` has a row for each combination of its columns, the first varying fastest."""
+        """Every `by` group of `cells` has the same combinations of the other columns, in the same order."""
         by = name_list("by", by)
-        for name in by:
-            if name not in cells:
-                raise ArgumentError(f"by={name!r} is not a variable of this table. {suggestion(name, cells.columns)}")
         compared = [name for name in cells.columns if name not in by]
-        places = regrouped({name: cells[name].nunique() for name in [*cells.columns]}, by).T
+        places = np.array(_groups(cells, by))
         if isinstance(method, Mapping):
             (names, coefficients), default = _custom(method, places.shape[1]), "none"
         elif not isinstance(method, str):
@@ -135,6 +139,26 @@ class Comparisons:
             family = f"{max(counts)} tests"
         notes = [f"Conf-level adjustment: {for_intervals(self.adjust)} method for {family}"]
         return [*notes, f"P value adjustment: {self.adjust} method for {family}"] if has_p else notes
+
+
+def _groups(cells: pd.DataFrame, by: Sequence[str]) -> list[Ints]:
+    """The places of each `by` group's cells, with the first of `by` varying fastest."""
+    codes = np.zeros(len(cells), dtype=np.intp)
+    for name in reversed(by):
+        if name not in cells:
+            raise ArgumentError(f"by={name!r} is not a variable of this table. {suggestion(name, cells.columns)}")
+        own, levels = pd.factorize(cells[name])
+        codes = codes * len(levels) + own
+    return list(places_by_code(np.unique(codes, return_inverse=True)[1]))
+
+
+def alike_parts(cells: pd.DataFrame, by: Sequence[str]) -> list[Ints]:
+    """The places of cells that `Comparisons` can take together: all, unless nesting gives groups different levels."""
+    groups = _groups(cells, by)
+    compared = cells.drop(columns=list(by)).to_numpy()
+    if all(np.array_equal(compared[each], compared[groups[0]]) for each in groups):
+        return [np.arange(len(cells))]
+    return [each for each in groups if len(each) > 1] or groups
 
 
 def _check_count(method: str, groups: int, size: int) -> None:

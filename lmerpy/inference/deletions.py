@@ -155,6 +155,7 @@ def PBmodcomp(
 
     It holds in small samples and at boundaries (Halekoh and Højsgaard 2014, J. Stat. Softw. 59(9)).
     small: a fit, or a change of formula such as ". ~ . - x".
+    seed, n_jobs: as in `bootMer`.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> float(PBmodcomp(fit, ". ~ . - Days", nsim=199, seed=1).loc["PBtest", "p.value"])

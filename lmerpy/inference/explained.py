@@ -74,11 +74,14 @@ def _partition(fit: LikelihoodFit) -> tuple[pd.Series, dict[str, float]]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RSquared:
+    """From `r2`: the `marginal` and `conditional` R2, and the `variances` of which they are made."""
+
     marginal: float
     conditional: float
     variances: pd.Series  # fixed, random and residual
 
     def to_frame(self) -> pd.DataFrame:
+        """The values as a frame."""
         return pd.DataFrame({"R2_conditional": [self.conditional], "R2_marginal": [self.marginal]})
 
     def __repr__(self) -> str:
@@ -87,11 +90,14 @@ class RSquared:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class IntraclassCorrelation:
+    """From `icc`: the `adjusted` and `unadjusted` correlation, and the former's parts `by_group`."""
+
     adjusted: float
     unadjusted: float
     by_group: pd.Series  # each grouping's part of `adjusted`
 
     def to_frame(self) -> pd.DataFrame:
+        """The values as a frame."""
         return pd.DataFrame({"ICC_adjusted": [self.adjusted], "ICC_unadjusted": [self.unadjusted]})
 
     def __repr__(self) -> str:
@@ -103,6 +109,7 @@ def r2(fit: LikelihoodFit) -> RSquared:
     """Nakagawa's R2: the share of variance of the fixed effects (`.marginal`), and of all effects (`.conditional`).
 
     For `lm`, both are the ordinary R2.
+    The method is that of Nakagawa, Johnson and Schielzeth (2017, J. R. Soc. Interface 14, 20170213).
 
     >>> r2(lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy")))
     Conditional R2: 0.799
@@ -152,6 +159,7 @@ class PrincipalComponents(ByName):
         self.rotation = rotation
 
     def to_frame(self) -> pd.DataFrame:
+        """The components of all groupings in one frame."""
         return pd.concat({name: frame.T for name, frame in self._frames.items()}, names=["grp", "component"])
 
     def __repr__(self) -> str:

@@ -47,7 +47,11 @@ def cooks_distance(fit: LikelihoodFit) -> pd.Series:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Influence:
-    """Each frame has a row for each level that was left out; NaN where the model could not be fitted without it."""
+    """Each frame has a row for each level that was left out; NaN where the model could not be fitted without it.
+
+    `estimates` has all parameters, `dfbeta` the change in the coefficients, `dfbetas` that change in standard
+    errors, and `cooks` Cook's (1977) distance.
+    """
 
     estimates: pd.DataFrame  # of all parameters
     dfbeta: pd.DataFrame  # the coefficients without the level, less those with it
@@ -55,6 +59,7 @@ class Influence:
     cooks: pd.Series
 
     def to_frame(self) -> pd.DataFrame:
+        """`estimates`, with a column `cooks_distance`."""
         return self.estimates.assign(cooks_distance=self.cooks)
 
     def __repr__(self) -> str:
@@ -80,6 +85,8 @@ def _without(fit: LikelihoodFit, codes: Ints, level: int) -> Floats:
 @method
 def influence(fit: LikelihoodFit, groups: str | None = None, *, n_jobs: int | None = None) -> Influence:
     """Refit without each level of the grouping `groups` in turn, or else without each row.
+
+    The result has `.estimates`, `.dfbeta`, `.dfbetas` and `.cooks`. `n_jobs` is as in `bootMer`.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> cooks_distance(influence(fit, "Subject")).head(2).round(3).tolist()

@@ -35,11 +35,14 @@ def confint(
     parm: names or positions (from 0), "theta_" for the variance parameters or "beta_" for the coefficients.
     method: "profile" (likelihood), "boot" (parametric bootstrap) or "Wald" (coefficients only).
     boot_type: "perc", "basic" or "norm". `nsim`, `FUN`, `seed`, `use_u` and `n_jobs` go to `bootMer`.
+    level: the intervals' coverage.
+    oldNames: call the variance parameters ".sig01" and so on, not "sd_(Intercept)|Subject".
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
-    >>> confint(fit, "Days", method="Wald").round(2)
-          2.5 %  97.5 %
-    Days   7.44    13.5
+    >>> confint(fit, ["sigma", "Days"]).round(1)
+           2.5 %  97.5 %
+    sigma   22.9    28.9
+    Days     7.4    13.6
     """
     kind, level = choose("method", method, ["profile", "boot", "Wald"]), probability("level", level)
     if FUN is not None and kind != "boot":

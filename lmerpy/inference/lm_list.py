@@ -73,7 +73,12 @@ class LmList(Fit, Mapping[Any, LinearFit]):
 
     @public
     def to_frame(self) -> pd.DataFrame:
-        """Each group's coefficients with their standard errors and t tests, indexed by level and term."""
+        """Each group's coefficients with their standard errors and t tests, indexed by level and term.
+
+        >>> fits = lmList("Reaction ~ Days | Subject", load_dataset("sleepstudy"))
+        >>> fits.to_frame().loc[("308", "Days"), ["Estimate", "Std. Error"]].round(2).tolist()
+        [21.76, 2.82]
+        """
         df = np.full(len(self), self.residual_df.sum()) if self.pool else self.residual_df
         variance = (self.rss.sum() if self.pool else self.rss) / np.where(df > 0, df, np.nan)
         unscaled = self.by_group(
@@ -111,6 +116,9 @@ def lmList(
     """Fit `y ~ x | g` by least squares within each level of g. With `pool`, errors use one pooled sigma.
 
     All groups share one design, so `scale(x)` and factor codings mean the same in each.
+
+    The result maps each level to its `lm` fit, and takes `summary`, `coef`, `confint`, `fixef`, `sigma`, `fitted`,
+    `residuals` and `predict`. The other arguments are `lmer`'s.
 
     >>> coef(lmList("Reaction ~ Days | Subject", load_dataset("sleepstudy"))).loc["308"].round(1).tolist()
     [244.2, 21.8]

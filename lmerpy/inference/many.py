@@ -76,10 +76,13 @@ def refit_many(fit: LikelihoodFit, Y: Any, ddf: str = "Satterthwaite", *, n_jobs
     The result has a row for each response and coefficient: `response`, `term`, the columns of
     `summary(fit).coefficients`, `sigma`, `nobs`, `singular`, `separated` and `converged`.
     P-values are not adjusted.
+    `ddf` is as in `summary`, and `n_jobs` as in `bootMer`.
 
-    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
-    >>> refit_many(fit, simulate(fit, 100, seed=1)).query("term == 'Days'")["Pr(>|t|)"].max() < 0.01
-    np.True_
+    >>> sleep = load_dataset("sleepstudy")
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", sleep)
+    >>> tests = refit_many(fit, {"ms": sleep["Reaction"], "s": sleep["Reaction"] / 1000})
+    >>> tests.query("term == 'Days'")["Estimate"].round(4).tolist()
+    [10.4673, 0.0105]
     """
     if not fit.basis.p:
         raise ArgumentError("The model has no fixed effects to report. Add an intercept.")

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from lmerpy.arrays import Floats
+from lmerpy.arrays import Floats, Ints
 from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, choose, flag, probability
-from lmerpy.inference.comparisons import Comparisons, GroupedTable
+from lmerpy.inference.comparisons import Comparisons, GroupedTable, alike_parts
 from lmerpy.inference.degrees import SingleTests, WaldTests, wald_tests
 from lmerpy.inference.multiplicity import adjusted_p, critical_values
 from lmerpy.inference.reference_grid import Grid, columns_in, name_list
@@ -39,7 +39,7 @@ def estimable_part(fit: LikelihoodFit, rows: Floats, source: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MarginalMeans:
-    """Means or trends, one for each row of `cells`."""
+    """Means or trends, from `emmeans` or `emtrends`. `means["SE"]` is a column of `to_frame()`."""
 
     fit: LikelihoodFit
     tests: WaldTests
@@ -121,10 +121,22 @@ class MarginalMeans:
             first), "eff", "poly", or a dict from names to coefficients.
         adjust: "tukey", "holm", "bonferroni", "sidak", "fdr", "dunnettx" or "none"; by default the method's own.
         by: by default the groups of the means; [] for none.
+        level: of the intervals; by default that of the means.
+
+        >>> means = emmeans(lmer("score ~ Machine + (1 | Worker/Machine)", load_dataset("Machines")), "Machine")
+        >>> means.contrast({"A - others": [1, -0.5, -0.5]})["estimate"].round(2).tolist()
+        [-10.94]
         """
         level = self.level if level is None else probability("level", level)
-        family = Comparisons.among(self.cells, method, self.by if by is None else by, adjust, ref)
-        results, weights = self._tested(family.of(self.rows)), family.coefficients
+        by = name_list("by", self.by if by is None else by)
+        tables = [
+            self._contrasted(Comparisons.among(self.cells.iloc[part], method, by, adjust, ref), part, method, level)
+            for part in alike_parts(self.cells, by)
+        ]
+        return GroupedTable.stack(tables)
+
+    def _contrasted(self, family: Comparisons, part: Ints, method: Any, level: float) -> GroupedTable:
+        results, weights = self._tested(family.of(self.rows[part])), family.coefficients
         sums_to_zero = np.all(np.abs(weights.sum(axis=1)) < 1e-6 * np.abs(weights).max())
         ratios = self.scale.of_differences() if self.scale and sums_to_zero else None
         back = ratios if self.on_response else None
@@ -147,7 +159,12 @@ class MarginalMeans:
         *,
         level: float | None = None,
     ) -> GroupedTable:
-        """All pairwise comparisons; see `contrast`."""
+        """All pairwise comparisons, each the earlier level less the later unless `reverse`. See `contrast`.
+
+        >>> means = emmeans(lmer("score ~ Machine + (1 | Worker/Machine)", load_dataset("Machines")), "Machine")
+        >>> means.pairs()["estimate"].round(2).tolist()
+        [-7.97, -13.92, -5.95]
+        """
         return self.contrast("revpairwise" if flag("reverse", reverse) else "pairwise", adjust, by, level=level)
 
 
@@ -187,13 +204,22 @@ def _hides_interaction(grid: Grid, names: Sequence[str], var: str | None) -> boo
     if var is not None:
         slope = {var} if var in grid.axes else set(columns_in(design, [design.fixed.terms.variables[var]]))
     terms = [set(columns_in(design, term)) for term in design.fixed.terms.terms if len(term) > 1]
-    return any(slope <= term and term & set(names) and term - slope - set(names) for term in terms)
+    shown = {*names, *slope, *grid.nests}
+    return any(slope <= term and term & set(names) and term - shown for term in terms)
 
 
 def _means(
     fit: LikelihoodFit, grid: Grid, specs: _Specs, rows: Floats, level: float, ddf: Any, weights: str, var: str | None
 ) -> MarginalMeans:
     tests, notes = wald_tests(fit, ddf), [note for note, _ in fit.diagnoses]
+    names = [name for name in specs.names if name not in specs.by]
+    for name in names:  # grows, for a nest that is itself nested
+        names += [outer for outer in grid.nests.get(name, []) if outer not in (*names, *specs.by)]
+    by = list(dict.fromkeys([*specs.by, *(outer for name in specs.by for outer in grid.nests.get(name, []))]))
+    specs = specs._replace(names=[*(name for name in names if name not in by), *by], by=by)
+    if grid.nests:
+        nests = ", ".join(f"{inner} %in% {'*'.join(outers)}" for inner, outers in grid.nests.items())
+        notes.append(f"NOTE: A nesting structure was detected in the fitted model: {nests}")
     if _hides_interaction(grid, specs.names, var):
         notes.append("NOTE: Results may be misleading due to involvement in interactions")
     if averaged := grid.averaged_over(specs.names):
@@ -201,6 +227,10 @@ def _means(
     if fit.fitter == "lmer":
         notes.append(f"Degrees-of-freedom method: {tests.name.lower()}")
     cells, rows = grid.labels(specs.names), grid.average(rows, specs.names, weights)
+    if grid.nests:
+        if not (exists := grid.exists(specs.names)).any():
+            raise ArgumentError(f"The levels in at= never occur together, as {nests}. Choose levels that do.")
+        cells, rows = cells[exists].reset_index(drop=True), rows[exists]
     if not specs.names:
         cells["1"] = "overall"
     column, level = "emmean" if var is None else f"{var}.trend", probability("level", level)
@@ -239,6 +269,11 @@ def emmeans(
     ddf, lmer_df: "Satterthwaite", "Kenward-Roger" or "asymptotic"; the two are one argument.
     weights: of the cells averaged: "equal", "proportional" to their overall frequencies, or those in the "cells".
     offset: replaces the model's; 0 gives rates for each unit of exposure.
+    by: variables within whose levels the means are shown and compared, like those after "|".
+    level: of the intervals.
+
+    A factor nested in another is shown with it, and averaged over the levels that each nest has. The method is that
+    of Searle, Speed and Milliken (1980, Am. Stat. 34, 216-221).
 
     >>> fit = lmer("score ~ Machine + (1 | Worker/Machine)", load_dataset("Machines"))
     >>> means = emmeans(fit, "Machine")
@@ -280,6 +315,8 @@ def emtrends(
     adjust: str | None = None,
 ) -> Any:
     """The slopes of the linear predictor in `var`, a numeric column or term, averaged as `emmeans` averages.
+
+    The other arguments, and the result, are those of `emmeans`.
 
     >>> fit = lmer("distance ~ age * Sex + (1 | Subject)", load_dataset("Orthodont"))
     >>> emtrends(fit, "Sex", var="age").to_frame()["age.trend"].round(3).tolist()

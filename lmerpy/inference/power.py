@@ -110,6 +110,8 @@ def power(
 
     The result has `test`, `size`, `nobs`, `power`, `lower`, `upper`, and counts of `singular` and `failed` fits.
     A failed fit counts as not significant.
+    Each of `nsim` studies is tested at the level `alpha` (Green and MacLeod 2016, Methods Ecol. Evol. 7, 493-498).
+    `ddf` is as in `anova`; `seed` and `n_jobs` are as in `bootMer`.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> power(fit, "Days", fixef={"Days": 3}, along="Subject", sizes=[18, 60], seed=1)["power"].round(1).tolist()

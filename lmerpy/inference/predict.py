@@ -44,6 +44,8 @@ def predict(
     interval: return a frame with `fit`, `lwr` and `upr`. "confidence" covers the mean, given the effects
         in `re_form`, and for a new group its own unknown mean. "prediction" covers a new observation, from
         new groups for the terms that `re_form` leaves out.
+    level: the coverage of `interval`.
+    random_only: leave out the fixed effects.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> predict(fit, {"Days": [0, 9]}, re_form="~0").round(1).tolist()

@@ -198,6 +198,8 @@ def profile_intervals(fit: LikelihoodFit, places: Sequence[int], level: float, n
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Profile:
+    """Likelihood profiles, from `profile`. `confint` turns them into intervals."""
+
     fit: LikelihoodFit  # by maximum likelihood
     places: list[int]
     points: pd.DataFrame
@@ -215,6 +217,7 @@ def profile(fit: LikelihoodFit, which: Any = None, alphamax: float = 0.01, *, n_
     """The profile of each parameter in `which` (as `confint`'s `parm`), out to the level 1 - `alphamax`.
 
     `confint` takes the result too. A profile stops early where it meets a boundary.
+    Zeta is the signed root of the rise in deviance (Bates and Watts 1988, chapter 6). `n_jobs` is as in `bootMer`.
 
     >>> points = profile(lmer("Yield ~ (1 | Batch)", load_dataset("Dyestuff")), "sigma").to_frame()
     >>> points[".zeta"].round(2).agg(["min", "max"]).tolist()

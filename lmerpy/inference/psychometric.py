@@ -50,6 +50,7 @@ class Thresholds:
         return GroupedTable.join(self.cells, self._columns(self.values[None], self.column, "none"), [], self.notes)
 
     def to_frame(self) -> pd.DataFrame:
+        """The thresholds with their standard errors and intervals."""
         return self._table.to_frame()
 
     def __getitem__(self, column: str) -> pd.Series:
@@ -62,7 +63,15 @@ class Thresholds:
     def pairs(
         self, adjust: str = "tukey", by: str | Sequence[str] | None = None, reverse: bool = False
     ) -> GroupedTable:
-        """Differences between conditions, adjusted within each `by` group. The delta method also gives z tests."""
+        """Differences between conditions, adjusted within each `by` group. The delta method also gives z tests.
+
+        adjust, by, reverse: as for the `pairs` of `emmeans`.
+
+        >>> trials = {"x": [1, 3, 2, 4], "cue": ["a", "a", "b", "b"], "yes": [20, 80, 20, 80]}
+        >>> fit = glm("cbind(yes, 100 - yes) ~ x + cue", trials, "binomial")
+        >>> pse(fit, "x", by="cue").pairs()["estimate"].round(3).tolist()
+        [-1.0]
+        """
         family = Comparisons.among(self.cells, "revpairwise" if flag("reverse", reverse) else "pairwise", by, adjust)
         columns = self._columns(family.of(self.values), "estimate", family.adjust)
         df = np.where(np.isnan(columns["estimate"]), np.nan, np.inf)
@@ -174,6 +183,10 @@ def pse(
 
     It is that of a typical group, in each condition of `by`. Other predictors are treated as in `emmeans`.
     method: "delta", or "boot" for `nsim` parametric bootstrap replicates.
+    at, level: as in `emmeans`.
+    seed, n_jobs: as in `bootMer`.
+
+    The delta method is that of Moscatelli, Mezzetti and Lacquaniti (2012, J. Vis. 12(11), 26).
 
     >>> trials = {"x": [1, 2, 3, 4, 5], "yes": [1, 5, 10, 15, 19]}
     >>> pse(glm("cbind(yes, 20 - yes) ~ x", trials, binomial("probit")), "x")["pse"].round(3).tolist()

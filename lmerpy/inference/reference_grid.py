@@ -5,15 +5,16 @@ variable varies fastest.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lmerpy import limits
-from lmerpy.arrays import Floats, Ints
+from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.design.design import Design
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.replay import replay_variable
@@ -21,6 +22,7 @@ from lmerpy.design.table import Table
 from lmerpy.design.values import Factor, Value, as_factor, is_missing, label, match_levels
 from lmerpy.errors import ArgumentError, DataError, LimitError, choose, listing, suggestion
 from lmerpy.formula.nodes import Call, Name, Node
+from lmerpy.inference.nesting import find_nests
 from lmerpy.models.fit import LikelihoodFit
 
 Axis = Factor | Floats  # the values that one variable takes
@@ -151,19 +153,48 @@ class Grid:
     def average(self, rows: Floats, names: Sequence[str], weights: str = "equal") -> Floats:
         """`rows` (cells, k) averaged over the other variables, for each combination of `names`."""
         places = regrouped(self.sizes, names)
-        if choose("weights", weights, ["equal", "proportional", "cells"]) == "equal":
-            return rows[places].mean(axis=0)
-        shares = self._frequencies()[places]
-        if weights.casefold() == "proportional":
-            shares = shares.sum(axis=1, keepdims=True)
-        return np.sum(rows[places] * (shares / shares.sum(axis=0))[..., None], axis=0)
+        shares = self._shares(names, choose("weights", weights, ["equal", "proportional", "cells"]))[places]
+        return np.sum(rows[places] * shares[..., None], axis=0) / shares.sum(axis=0)[:, None]
 
-    def _frequencies(self) -> Floats:
-        """(cells,): the total weight of the rows with each cell's levels. Continuous covariates do not count."""
+    @cached_property
+    def nests(self) -> dict[str, list[str]]:
+        """For each nested factor, those that it is nested in."""
+        codes = {name: as_factor(self.observed[name]).codes for name in self.axes if name in self.discrete}
+        terms = [set(columns_in(self.design, term)) for term in self.design.fixed.terms.terms]
+        return find_nests({name: each.astype(np.intp) for name, each in codes.items()}, terms)
+
+    def exists(self, names: Sequence[str]) -> Bools:
+        """For each combination of `names`, whether the nesting of factors allows it."""
+        return self._shares(names, "equal")[regrouped(self.sizes, names)].sum(axis=0) > 0
+
+    def _shares(self, names: Sequence[str], weights: str) -> Floats:
+        """(cells,): relative weights in an average. A nested factor is averaged within each nest first."""
+        if weights == "cells":
+            return self._frequencies(self.axes)
+        shares = np.ones(math.prod(self.sizes.values()))
+        if weights == "proportional":
+            # As in R, the nests whose factors are averaged each keep their own proportions.
+            apart = {outer for inner, outers in self.nests.items() if inner not in names for outer in outers}
+            summed = regrouped(self.sizes, [name for name in self.axes if name in {*names, *self.nests} - apart])
+            shares[summed] = self._frequencies(self.axes)[summed].sum(axis=1, keepdims=True)
+        for inner, outers in self.nests.items():
+            within = self._frequencies([inner, *outers])
+            if weights == "equal" or inner in names:
+                within = np.sign(within)
+            if inner not in names:
+                levels = regrouped(self.sizes, [inner])
+                within[levels] /= np.maximum(within[levels].sum(axis=1, keepdims=True), 1e-300)
+            shares *= within
+        return shares
+
+    def _frequencies(self, names: Collection[str]) -> Floats:
+        """(cells,): the total weight of the rows with each cell's levels of `names`, continuous covariates aside."""
         design, places = self.design, positions(list(self.sizes.values()))
         of_row, of_cell, size = np.zeros(design.n, np.intp), np.zeros(places.shape[1], np.intp), 1
         inside = np.ones(design.n, dtype=bool)
         for (name, axis), own in zip(self.axes.items(), places, strict=True):
+            if name not in names:
+                continue
             values = self.observed[name]
             if name in self.discrete or (len(axis) > 1 and np.isin(np.asarray(values), _levels(axis)).all()):
                 factor = as_factor(values)

@@ -17,6 +17,8 @@ _CHUNK_VALUES = 2_000_000
 
 @dataclass(frozen=True, repr=False)
 class Overdispersion:
+    """From `check_overdispersion`. `dispersion_ratio` is near `expected_ratio` if the model is right."""
+
     chisq_statistic: float
     residual_df: int
     dispersion_ratio: float
@@ -25,6 +27,7 @@ class Overdispersion:
     method: str
 
     def to_frame(self) -> pd.DataFrame:
+        """The attributes as a frame of one row."""
         return pd.DataFrame([asdict(self)])
 
     def __repr__(self) -> str:
@@ -78,6 +81,7 @@ def check_overdispersion(
 
     method: "pearson" refers it to the chi-square distribution, and "simulation" to `nsim` refits of simulated
         responses. "auto" simulates unless the model is a `glm` with large expected counts.
+    seed, n_jobs: as in `bootMer`.
 
     >>> fit = glmer("TICKS ~ YEAR + (1 | LOCATION)", load_dataset("grouseticks"), "poisson")
     >>> check_overdispersion(fit, nsim=99, seed=1).p_value
@@ -103,10 +107,11 @@ def quantile_residuals(
 
     re_form: the random effects to keep at their conditional modes; see `simulate`. By default all are drawn anew.
     normal: give standard normal quantiles instead.
+    seed: a number or a NumPy generator.
 
     >>> fit = glmer("cbind(incidence, size - incidence) ~ period + (1 | herd)", load_dataset("cbpp"), "binomial")
-    >>> bool(quantile_residuals(fit, seed=1).between(0, 1).all())
-    True
+    >>> round(float(quantile_residuals(fit, seed=1).std()), 1)  # a uniform variable has 0.29
+    0.3
     """
     nsim, rng, normal = whole_number("nsim", nsim), generator(seed), flag("normal", normal)
     simulator, observed, n = Simulator.of_fitted_rows(fit, re_form), fit.y, fit.design.n

@@ -30,21 +30,38 @@ class LogLik(float):
 
 @method
 def fixef(fit: LikelihoodFit, add_dropped: bool = False) -> pd.Series:
-    """The fixed effects. With `add_dropped`, aliased ones appear as NaN."""
+    """The fixed effects, as a Series by name.
+
+    add_dropped: include, as NaN, the columns that were dropped as combinations of others.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> fixef(fit).round(2).to_dict()
+    {'(Intercept)': 251.41, 'Days': 10.47}
+    """
     estimates = pd.Series(fit.beta.copy(), fit.names)
     return estimates.reindex(list(fit.design.fixed.names)) if flag("add_dropped", add_dropped) else estimates
 
 
 @method
 def vcov(fit: LikelihoodFit) -> pd.DataFrame:
-    """The covariance matrix of the fixed effects."""
+    """The covariance matrix of the fixed effects, as a frame. Its diagonal holds their squared standard errors.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> vcov(fit).round(1).to_numpy().tolist()
+    [[46.6, -1.5], [-1.5, 2.4]]
+    """
     names = pd.Index(fit.names)
     return pd.DataFrame(fit.beta_root @ fit.beta_root.T, names, names)
 
 
 @method
 def sigma(fit: LikelihoodFit) -> float:
-    """The residual standard deviation; 1 for a family that has none."""
+    """The residual standard deviation; 1 for a family that has none.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> round(sigma(fit), 2)
+    25.59
+    """
     return float(fit.estimates.sigma[0])
 
 
@@ -58,19 +75,38 @@ def _criterion(fit: LikelihoodFit, reml: bool | None) -> float:
 
 @method
 def logLik(fit: LikelihoodFit, REML: bool | None = None) -> LogLik:
-    """The log-likelihood, restricted for a REML fit. `REML=` evaluates the other kind at the same theta."""
+    """The log-likelihood, restricted for a REML fit: a float that also has `.df`, its parameters, and `.nobs`.
+
+    REML: evaluate that kind at the fit's own theta, without fitting again; `refitML` does fit again.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> round(logLik(fit), 2), logLik(fit).df
+    (-871.81, 6)
+    """
     return LogLik(-_criterion(fit, REML) / 2, fit.npar, fit.design.n)
 
 
 @method
 def REMLcrit(fit: LikelihoodFit) -> float:
-    """-2 times the restricted log-likelihood."""
+    """-2 times the restricted log-likelihood of a linear model.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> round(REMLcrit(fit), 1)
+    1743.6
+    """
     return _criterion(fit, True)
 
 
 @method
 def deviance(fit: LikelihoodFit, REML: bool | None = None) -> float:
-    """As in R: -2 times the log-likelihood for `lmer`, else the sum of squared deviance residuals."""
+    """As in R: -2 times the log-likelihood for `lmer`, else the sum of squared deviance residuals.
+
+    REML: as in `logLik`. Without it, a REML fit gives its REML criterion and a warning.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> round(deviance(refitML(fit)), 1)
+    1751.9
+    """
     if fit.fitter != "lmer":
         return float(np.nansum(predictions.residuals(fit, "deviance") ** 2))
     if fit.reml and REML is None:
@@ -95,7 +131,15 @@ def model_names(fits: tuple[Fit, ...]) -> list[str]:
 
 @method
 def AIC(fit: LikelihoodFit, *others: LikelihoodFit, k: float = 2.0) -> float | pd.DataFrame:
-    """Akaike's information criterion; for several fits, a table."""
+    """Akaike's (1974) information criterion, -2 logLik + k df. REML fits compare only if their fixed effects agree.
+
+    others: more fits, for a frame of `df` and `AIC`.
+    k: the penalty for each parameter.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> round(AIC(refitML(fit)), 1)
+    1763.9
+    """
     if not isinstance(k, Real):
         raise ArgumentError(f"k is the penalty for each parameter, a number such as 2, not {k!r}.")
     return _penalised("AIC", (fit, *others), k)
@@ -103,47 +147,89 @@ def AIC(fit: LikelihoodFit, *others: LikelihoodFit, k: float = 2.0) -> float | p
 
 @method
 def BIC(fit: LikelihoodFit, *others: LikelihoodFit) -> float | pd.DataFrame:
-    """Schwarz's Bayesian information criterion; for several fits, a table."""
+    """Schwarz's (1978) Bayesian information criterion, -2 logLik + log(rows) df.
+
+    others: more fits, for a frame of `df` and `BIC`.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> round(BIC(refitML(fit)), 1)
+    1783.1
+    """
     return _penalised("BIC", (fit, *others), None)
 
 
 @method
 def nobs(fit: Fit) -> int:
-    """The number of rows used."""
+    """The number of rows used: those in `subset` that are complete and have some weight.
+
+    >>> nobs(lmer("Reaction ~ Days + (1 | Subject)", load_dataset("sleepstudy"), subset="Days >= 2"))
+    144
+    """
     return fit.design.n
 
 
 @method
 def df_residual(fit: LikelihoodFit) -> int:
-    """Rows less parameters. As in R, `lm` and `glm` count only the coefficients."""
+    """Rows less parameters. As in R, `lm` and `glm` count only the coefficients.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> df_residual(fit)
+    174
+    """
     return fit.design.n - (fit.npar if fit.design.terms else fit.basis.p)
 
 
 @method
 def ngrps(fit: Fit) -> dict[str, int]:
-    """The number of levels of each grouping factor."""
+    """The number of levels of each grouping factor.
+
+    >>> ngrps(lmer("diameter ~ (1 | plate) + (1 | sample)", load_dataset("Penicillin")))
+    {'plate': 24, 'sample': 6}
+    """
     return {name: grouping.size for name, grouping in fit.design.groupings.items()}
 
 
 @method
 def isSingular(fit: LikelihoodFit) -> bool:
-    """Whether some combination of a term's effects has no variance, whatever the units of its columns."""
+    """Whether some combination of a term's effects has no variance, whatever the units of its columns.
+
+    >>> quiet = lmerControl(check_conv_singular="ignore")
+    >>> isSingular(lmer("Yield ~ (1 | Batch)", load_dataset("Dyestuff2"), control=quiet))
+    True
+    """
     return any(fit.singular_terms)
 
 
 @method
 def isREML(fit: LikelihoodFit) -> bool:
-    """Whether the fit maximises the restricted likelihood."""
+    """Whether the fit maximises the restricted likelihood.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> isREML(fit), isREML(refitML(fit))
+    (True, False)
+    """
     return fit.reml
 
 
 @method
 def weights(fit: LikelihoodFit) -> pd.Series:
-    """The prior weights of the rows used; for a binomial model, the numbers of trials."""
+    """The prior weights of the rows used; for a binomial model, the numbers of trials.
+
+    >>> fit = glmer("cbind(incidence, size - incidence) ~ period + (1 | herd)", load_dataset("cbpp"), "binomial")
+    >>> weights(fit).head(3).tolist()
+    [14.0, 12.0, 9.0]
+    """
     return pd.Series(fit.prior_weights.copy(), fit.design.index)
 
 
 @method
 def model_matrix(fit: LikelihoodFit) -> pd.DataFrame:
-    """X, with the rows' index and the coefficients' names."""
+    """The fixed effects' matrix X, as a frame with the rows' index and the coefficients' names.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> model_matrix(fit).head(2)
+       (Intercept)  Days
+    0          1.0   0.0
+    1          1.0   1.0
+    """
     return pd.DataFrame(fit.design.columns[fit.basis.kept].T, fit.design.index, fit.names)

@@ -101,7 +101,14 @@ COMPONENTS: dict[str, Callable[[Any], Any]] = {
 
 @method
 def getME(fit: LikelihoodFit, name: str | Sequence[str]) -> Any:
-    """A part of the model, such as "X", "Z" (sparse), "theta", "Lambda" or "b"; for a list of names, a dict.
+    """A part of the model under lme4's name for it; for a list of names, a dict of parts.
+
+    name: of the design, "X", "Z" and "Zt" (both sparse), "mmList", "flist", "cnms", "y" or "offset";
+        of the estimates, "beta", "fixef", "sigma", "theta", "lower", "Tlist", "Lambda", "Lambdat", "A", "RX", "b",
+        "u", "mu" or "glmer.nb.theta"; of the sizes, "n", "N", "p", "q", "k", "m", "Gp", "p_i", "l_i", "q_i",
+        "n_rtrms" or "n_rfacs"; or "REML" or "is_REML".
+
+    The notation is that of Bates, Mächler, Bolker and Walker (2015, J. Stat. Softw. 67(1)).
 
     >>> getME(lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy")), "theta").round(3).tolist()
     [0.967, 0.015, 0.231]

@@ -25,6 +25,10 @@ def lmerControl(**settings: Any) -> FitControl:
     check_nobs_vs_nlev, check_nobs_vs_nRE: "stop" or "ignore", when a term has as many levels, or as
         many effects, as there are rows.
     check_conv_singular: "warning" or "ignore", for a singular fit.
+
+    >>> control = lmerControl(check_conv_singular="ignore")  # this fit is singular, and now gives no warning
+    >>> round(sigma(lmer("Yield ~ (1 | Batch)", load_dataset("Dyestuff2"), control=control)), 3)
+    3.716
     """
     known = [field.name for field in fields(FitControl)]
     if unknown := [name for name in settings if name not in known]:

@@ -53,13 +53,20 @@ class ByName(Mapping[str, pd.DataFrame]):
 
 
 class RandomEffects(ByName):
+    """The conditional modes, from `ranef`: a frame for each grouping, by its name."""
+
     def __init__(self, frames: Mapping[str, pd.DataFrame], covariances: Callable[[str], Floats]) -> None:
         super().__init__(frames)
         self._covariances = covariances
 
     @public
     def condVar(self, name: str) -> Floats:
-        """(levels, k, k): the conditional covariance of each group's effects."""
+        """(levels, k, k): the conditional covariance of each group's effects.
+
+        >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+        >>> ranef(fit).condVar("Subject")[0].round().tolist()
+        [[146.0, -21.0], [-21.0, 5.0]]
+        """
         self[name]
         return self._covariances(name)
 
@@ -103,7 +110,14 @@ class _ConditionalCovariances:
 
 @method
 def coef(fit: Fit) -> Any:
-    """Each group's coefficients: the fixed effects plus its own. For `lm` and `glm`, the coefficients."""
+    """Each group's coefficients, the fixed effects plus its own: for each grouping, a frame indexed by level.
+
+    For `lm` and `glm` it is a Series, for `lmList` one frame, and for a summary its table of fixed effects.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> coef(fit)["Subject"].loc["308"].round(1).tolist()
+    [253.7, 19.7]
+    """
     fixed = fixef(fit)  # type: ignore[arg-type]
     if not fit.design.terms:
         return fixed.reindex(list(fit.design.fixed.names))

@@ -26,7 +26,7 @@ from lmerpy.models.diagnoses import diagnose, no_estimate
 from lmerpy.models.fit import Estimates, LikelihoodFit, Surface
 from lmerpy.models.linear import fit_linear
 from lmerpy.models.responses import Response, read_response
-from lmerpy.models.theta import params_from_start
+from lmerpy.models.theta import params_from_start, split_start
 from lmerpy.numerics.families import Family, as_family, binomial, gaussian, negative_binomial, poisson
 from lmerpy.numerics.laplace import LaplaceObjective, LaplaceProblem, LaplaceSolution
 from lmerpy.numerics.modes import Linearisation, Rows
@@ -116,7 +116,11 @@ class GeneralisedFit(LikelihoodFit):
         ):
             successes = design.response  # as `simulate` gives them
             design = replace(design, response=Matrix.numbered(np.array([successes, self.trials - successes])))
-        return fit_generalised(design, **(self.arguments | changes))
+        fit = fit_generalised(design, **(self.arguments | changes))
+        is_refit = design.columns is self.design.columns and isinstance(design.response, np.ndarray)
+        if is_refit and self.response.success and isinstance(fit, GeneralisedFit):  # 1 still stands for that level
+            return replace(fit, response=replace(fit.response, success=self.response.success))
+        return fit
 
     def estimate(self, responses: Floats, similar: bool = True) -> tuple[Estimates, LaplaceSolution]:
         problem, covariances = self.problem, self.basis.covariances
@@ -215,14 +219,14 @@ def glmer(
     control: FitControl | Mapping[str, Any] | None = None,
     functions: Mapping[str, Callable[..., Any]] | None = None,
 ) -> LikelihoodFit:
-    """Fit a generalised linear mixed model by maximum likelihood.
+    """Fit a generalised linear mixed model by maximum likelihood (Pinheiro and Chao 2006, JCGS 15, 58-81).
 
     family: a name such as "binomial", or a family with its link, such as `binomial(link="probit")`.
     nAGQ: 1 for the Laplace approximation; more for adaptive quadrature with one scalar term; 0 to find
         the coefficients with the modes, which is rougher.
     weights: the trials behind a binomial proportion, precisions for a family with a sigma, else counts of rows.
-
-    The other arguments are `lmer`'s.
+    start: theta, or a dict with "theta", "fixef" or both, as `getME(fit, ["theta", "fixef"])` gives it.
+    formula, data, offset, contrasts, subset, na_action, control, functions: as in `lmer`.
 
     >>> fit = glmer("cbind(incidence, size - incidence) ~ period + (1 | herd)", load_dataset("cbpp"), "binomial")
     >>> fixef(fit).round(2).tolist()
@@ -237,6 +241,9 @@ def glmer(
 @public
 def glmer_nb(formula: str, data: Any, *, link: Any = "log", **arguments: Any) -> LikelihoodFit:
     """`glmer` for negative binomial counts, with the shape estimated: `getME(fit, "glmer.nb.theta")`.
+
+    link: "log", "sqrt" or "identity".
+    arguments: any of `glmer`'s but `family`.
 
     >>> fit = glmer_nb("TICKS ~ YEAR + (1 | LOCATION)", load_dataset("grouseticks"))
     >>> round(getME(fit, "glmer.nb.theta"), 1)
@@ -284,8 +291,11 @@ def fit_generalised(
     checks.check_levels(design, control, family.has_sigma)
     problem, y = _problem(design, family, nAGQ, response), response.y[None]
     params, modes = problem.start(y)
-    if start is not None:
-        params[:, : problem.basis.covariances.size] = params_from_start(problem, start)
+    theta, beta = split_start(start, [design.fixed.names[place] for place in problem.basis.kept])
+    if theta is not None:
+        params[:, : problem.basis.covariances.size] = params_from_start(problem, theta)
+    if beta is not None and problem.points:  # with nAGQ=0 the coefficients are found with the modes
+        params[:, problem.beta] = np.linalg.solve(problem.basis.to_coefficients, beta)
     optimum, solution = _optimise(problem, y, params, modes.linearisation, control)
     if not np.isfinite(solution.value[0]):
         raise no_estimate(solution, design)

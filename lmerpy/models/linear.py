@@ -132,6 +132,10 @@ def lmer(
     start: theta to start from, as `getME(fit, "theta")` gives it.
     control: see `lmerControl`.
     functions: your own functions that the formula may call, by name.
+    REML: False for maximum likelihood.
+
+    The criterion is that of Bates, Mächler, Bolker and Walker (2015, J. Stat. Softw. 67(1)). The fit never changes,
+    and every function of it is also a method: `summary(fit)` is `fit.summary()`.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> fixef(fit).round(2).to_dict()

@@ -75,7 +75,12 @@ def by_row(fit: Fit, values: Floats) -> pd.Series:
 
 @method
 def fitted(fit: LikelihoodFit) -> pd.Series:
-    """The fitted means, conditional on the random effects, with the data's index."""
+    """The fitted means, conditional on the random effects, with the data's index.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> fitted(fit).head(3).round(1).tolist()
+    [253.7, 273.3, 293.0]
+    """
     return by_row(fit, fitted_mean(fit))
 
 
@@ -84,6 +89,10 @@ def residuals(fit: LikelihoodFit, type: str | None = None, scaled: bool = False)
     """Residuals of `type` "response", "pearson", "deviance" or "working"; `scaled` divides by sigma.
 
     As in lme4, the default is "response" for a linear model and "deviance" otherwise.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> residuals(fit).head(3).round(1).tolist()
+    [-4.1, -14.6, -42.2]
     """
     kind = None if type is None else choose("type", type, ["response", "pearson", "deviance", "working"])
     unit = fit.estimates.sigma[0] if flag("scaled", scaled) else 1
@@ -161,14 +170,19 @@ def simulate(
     weights: Any = None,
     offset: Any = None,
 ) -> pd.DataFrame:
-    """New responses from the fitted model, one column for each draw; `refit` takes such a column.
+    """New responses from the fitted model: a frame with one column for each draw. `refit` takes such a column.
 
-    By default all random effects are drawn anew. Terms in `re_form` (None or `use_u`: all) keep their
-    conditional modes. With `newdata`, weights or an offset that were arrays must be given again.
+    nsim, seed: the number of draws, and a number or NumPy generator that makes them repeatable.
+    re_form, use_u: by default all random effects are drawn anew. Terms in `re_form` (None or `use_u`: all) keep
+        their conditional modes.
+    newdata, allow_new_levels: other rows to draw for, as in `predict`.
+    weights, offset: for `newdata`, if the model's were given as arrays.
+
     A cbind() response gives counts of successes; new rows take their trials from its columns or from `weights`.
 
-    >>> simulate(lmer("Yield ~ (1 | Batch)", load_dataset("Dyestuff")), nsim=3, seed=1).shape
-    (30, 3)
+    >>> fit = lmer("Yield ~ (1 | Batch)", load_dataset("Dyestuff"))
+    >>> round(float(simulate(fit, nsim=2000, seed=1).to_numpy().std()))  # the root of 42.0^2 + 49.5^2
+    65
     """
     nsim, design = whole_number("nsim", nsim), fit.design
     kept = selected_effects(design, None if flag("use_u", use_u) else re_form)

@@ -21,6 +21,8 @@ from lmerpy.models.generalised import fit_generalised
 def update(fit: LikelihoodFit, formula: str | None = None, data: Any = None, **changes: Any) -> LikelihoodFit:
     """Fit again with a changed formula, in which '.' is the old side, other data or other arguments.
 
+    changes: any arguments of the function that made the fit. The old fit stays as it is.
+
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> update(fit, ". ~ . - Days", REML=False).formula
     'Reaction ~ (Days | Subject)'
@@ -62,6 +64,8 @@ def on_same_rows(fit: LikelihoodFit, formula: str) -> Design:
 def refit(fit: LikelihoodFit, newresp: Any = None) -> LikelihoodFit:
     """Fit the same design to a new response: one value for each row used, or for each row of the data.
 
+    newresp: a vector, or two columns of successes and failures. By default, the fit's own response.
+
     >>> fit = lmer("Yield ~ (1 | Batch)", load_dataset("Dyestuff"))
     >>> round(sigma(refit(fit, 2 * getME(fit, "y"))) / sigma(fit), 6)
     2.0
@@ -93,5 +97,10 @@ def by_maximum_likelihood(fit: LikelihoodFit) -> LikelihoodFit:
 
 @method
 def refitML(fit: LikelihoodFit) -> LikelihoodFit:
-    """The same model fitted by maximum likelihood."""
+    """The same model fitted by maximum likelihood; a fit that is not by REML is returned as it is.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> round(logLik(refitML(fit)), 2)
+    -875.97
+    """
     return checks.announced(by_maximum_likelihood(fit)) if fit.reml else fit

@@ -1,12 +1,13 @@
 """lme4's theta: each term's lower Cholesky factor of its relative covariance, packed by column."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from lmerpy.arrays import Floats, Ints
-from lmerpy.errors import ArgumentError
+from lmerpy.errors import ArgumentError, listing
 from lmerpy.numerics.structures import Structure
 
 
@@ -28,6 +29,25 @@ def lower_factor(root: Floats) -> Floats:
             factor[column:, column] = rest[column:] @ axis
             rest -= np.outer(factor[:, column], axis)
     return factor
+
+
+def split_start(start: Any, names: Sequence[str]) -> tuple[Any, Floats | None]:
+    """The theta and the coefficients (p,) in `glmer`'s `start`, each None if it is not given."""
+    if not isinstance(start, Mapping):
+        return start, None
+    if unknown := [key for key in start if key not in ("theta", "fixef", "beta")]:
+        raise ArgumentError(f"start takes 'theta' and 'fixef', not {listing(unknown)}.")
+    if (given := start.get("fixef", start.get("beta"))) is None:
+        return start.get("theta"), None
+    try:
+        if isinstance(given, Mapping | pd.Series) and len(given) == len(names):
+            given = [given[name] for name in names]
+        beta = np.asarray(given, dtype=np.float64).ravel()
+    except (KeyError, TypeError, ValueError):
+        beta = np.array([np.nan])
+    if len(beta) != len(names) or not np.isfinite(beta).all():
+        raise ArgumentError(f"start['fixef'] must hold a finite value for each of {listing(names)}, as fixef() does.")
+    return start.get("theta"), beta
 
 
 def params_from_start(problem: Any, start: Any) -> Floats:

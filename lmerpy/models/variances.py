@@ -31,9 +31,21 @@ class VarianceComponents(ByName):
         self._bars = {term.name: term.bar for term in terms}
 
     def sd(self, name: str) -> pd.Series:
+        """The standard deviations of the effects of the term `name`.
+
+        >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+        >>> VarCorr(fit).sd("Subject").round(1).to_dict()
+        {'(Intercept)': 24.7, 'Days': 5.9}
+        """
         return pd.Series(sds_and_correlations(self[name].to_numpy())[0], self[name].index)
 
     def corr(self, name: str) -> pd.DataFrame:
+        """The correlation matrix of the effects of the term `name`.
+
+        >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+        >>> VarCorr(fit).corr("Subject")["Days"].round(2).tolist()
+        [0.07, 1.0]
+        """
         return pd.DataFrame(sds_and_correlations(self[name].to_numpy())[1], self[name].index, self[name].index)
 
     def to_frame(self) -> pd.DataFrame:

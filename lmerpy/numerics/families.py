@@ -26,6 +26,17 @@ class Working(NamedTuple):
 
 
 class Family:
+    """The base of response distributions. Subclass it for one of your own.
+
+    link: the name of one of the family's `links`, by default the first, or a `Link`.
+
+    A subclass supplies `name`, `links`, `log_density`, `variance` and `draw`, and `log_density_slope` if it
+    `has_dispersion`.
+
+    >>> isinstance(poisson(), Family), poisson().link.name
+    (True, 'log')
+    """
+
     name: ClassVar[str]
     links: ClassVar[tuple[str, ...]]  # those it takes by name; the first is the default
     support: ClassVar[str] = "a number"
@@ -105,7 +116,14 @@ def is_whole(values: Floats) -> Bools:
 
 
 class binomial(Family):
-    """Successes out of trials. Links: logit, probit, cloglog, cauchit, log."""
+    """Successes out of trials. `link`: "logit" (the default), "probit", "cloglog", "cauchit" or "log".
+
+    The response is 0 or 1, a factor whose second level is the success, `cbind(successes, failures)`, or a proportion
+    with its trials as `weights`.
+
+    >>> fixef(glm("cbind(yes, no) ~ 1", {"yes": [30, 45], "no": [20, 5]}, binomial("probit"))).round(3).tolist()
+    [0.674]
+    """
 
     name, links, discrete = "binomial", ("logit", "probit", "cloglog", "cauchit", "log"), True
     support = "0 or 1, or a proportion with its numbers of trials as weights, or cbind(successes, failures)"
@@ -167,7 +185,11 @@ def _poisson_draws(mu: Floats, rng: np.random.Generator) -> Floats:
 
 
 class poisson(_Counts):
-    """Counts. Links: log, sqrt, identity."""
+    """Counts whose variance is their mean. `link`: "log" (the default), "sqrt" or "identity".
+
+    >>> fixef(glm("y ~ 1", {"y": [7, 9, 11]}, poisson("sqrt"))).round(3).tolist()
+    [3.0]
+    """
 
     name = "poisson"
 
@@ -192,7 +214,11 @@ class poisson(_Counts):
 
 
 class negative_binomial(_Counts):
-    """Counts with variance mu + mu^2 / theta. The shape `theta` is estimated unless it is given."""
+    """Counts with variance mu + mu^2 / theta. The shape `theta` is estimated unless given; `link` is as for `poisson`.
+
+    >>> round(sum(fitted(glm("y ~ 1", {"y": [0, 2, 13]}, negative_binomial(theta=2)))), 2)
+    15.0
+    """
 
     name = "negative_binomial"
 
@@ -268,7 +294,11 @@ class _PowerVariance(Family):
 
 
 class gaussian(_PowerVariance):
-    """Normal errors around the mean. Links: identity, log, inverse, sqrt."""
+    """Normal errors around the mean. `link`: "identity" (the default), "log", "inverse" or "sqrt".
+
+    >>> fixef(glm("y ~ 1", {"y": [8, 10, 12]}, gaussian("log"))).round(3).tolist()  # log(10)
+    [2.303]
+    """
 
     name, links, power = "gaussian", ("identity", "log", "inverse", "sqrt"), 0
 
@@ -280,7 +310,11 @@ class gaussian(_PowerVariance):
 
 
 class inverse_gaussian(_PowerVariance):
-    """Positive values with variance sigma^2 mu^3. Links: 1/mu^2, inverse, log, identity."""
+    """Positive values with variance sigma^2 mu^3. `link`: "1/mu^2" (the default), "inverse", "log" or "identity".
+
+    >>> fixef(glm("y ~ 1", {"y": [1, 2, 3]}, inverse_gaussian())).round(3).tolist()
+    [0.25]
+    """
 
     name, links, power = "inverse_gaussian", ("1/mu^2", "inverse", "log", "identity"), 3
     support = "greater than 0"
@@ -299,7 +333,11 @@ class inverse_gaussian(_PowerVariance):
 
 
 class Gamma(_PowerVariance):
-    """Positive values with coefficient of variation sigma. Links: inverse, log, identity."""
+    """Positive values with coefficient of variation sigma. `link`: "inverse" (the default), "log" or "identity".
+
+    >>> fixef(glm("y ~ 1", {"y": [1, 2, 3]}, Gamma())).round(3).tolist()
+    [0.5]
+    """
 
     name, links, power = "Gamma", ("inverse", "log", "identity"), 2
     support = "greater than 0"

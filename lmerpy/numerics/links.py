@@ -12,11 +12,26 @@ LogTerms = tuple[Floats, Floats, Floats]  # a logarithm with its first two deriv
 
 @dataclass(frozen=True)
 class Link:
+    """The base of link functions. A subclass with `link`, `mean` and `slopes` serves as any family's `link`.
+
+    >>> import numpy as np
+    >>> class Log2(Link):
+    ...     def link(self, mu):
+    ...         return np.log2(mu)
+    ...     def mean(self, eta):
+    ...         return 2**eta
+    ...     def slopes(self, eta):
+    ...         return np.log(2) * 2**eta, np.log(2) ** 2 * 2**eta
+    >>> fixef(glm("y ~ 1", {"y": [6, 8, 10]}, poisson(Log2()))).round(3).tolist()
+    [3.0]
+    """
+
     @property
     def name(self) -> str:
         return type(self).__name__.lower()
 
     def link(self, mu: Floats) -> Floats:
+        """The linear predictor at which the mean is `mu`."""
         raise NotImplementedError
 
     def mean(self, eta: Floats) -> Floats:
