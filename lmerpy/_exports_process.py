@@ -1,1 +1,3 @@
-__all__: list[str] = []
+from lmerpy.bayes.metropolis import metropolis
+
+__all__ = ["metropolis"]

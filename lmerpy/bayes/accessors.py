@@ -8,6 +8,7 @@ import pandas as pd
 from lmerpy.arrays import Floats
 from lmerpy.bayes.diagnostics import arviz
 from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.errors import ArgumentError, probability
 from lmerpy.models.accessors import fixef, model_matrix, sigma, vcov, weights
 from lmerpy.models.effects import RandomEffects, frames_by_grouping, ranef
@@ -72,7 +73,7 @@ def _model_matrix(fit: BayesFit) -> pd.DataFrame:
 
 
 @method
-def posterior_interval(fit: BayesFit, prob: float = 0.9, pars: Any = None, regex_pars: Any = None) -> pd.DataFrame:
+def posterior_interval(fit: NamedDraws, prob: float = 0.9, pars: Any = None, regex_pars: Any = None) -> pd.DataFrame:
     """Central intervals, one row for each parameter. `summary` explains `pars` and `regex_pars`."""
     tail, chosen = (1 - probability("prob", prob)) / 2, fit.selected(pars, regex_pars)
     ends = [np.quantile(values, [tail, 1 - tail]) for values in chosen.values()]
@@ -80,7 +81,7 @@ def posterior_interval(fit: BayesFit, prob: float = 0.9, pars: Any = None, regex
 
 
 @method
-def hpd_interval(fit: BayesFit, prob: float = 0.95, pars: Any = None, regex_pars: Any = None) -> Any:
+def hpd_interval(fit: NamedDraws, prob: float = 0.95, pars: Any = None, regex_pars: Any = None) -> Any:
     """The shortest intervals that hold `prob` of the draws, with columns `lower` and `upper`.
 
     In place of a fit it takes draws of anything derived from one: a vector, or a table with a column for each.

@@ -10,6 +10,7 @@ import pandas as pd
 
 from lmerpy.arrays import Floats
 from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.errors import counted, listing
 
 _RHAT = 1.01
@@ -41,17 +42,29 @@ def convergence(chains: int, draws: Mapping[str, Floats], columns: tuple[str, ..
     return pd.DataFrame(rows, list(draws), list(columns))
 
 
-def findings(fit: BayesFit) -> list[str]:
+def findings(fit: NamedDraws) -> list[str]:
     """Each sign of trouble, with the parameters concerned and what to try."""
     if "findings" not in vars(fit):
-        population = fit.population
-        # Effects that were integrated out are exact draws given the others.
-        effects = {} if fit.specification.parameterization == "marginal" else fit.parameters["varying"]
-        table = convergence(fit.sampling.chains, population | effects, ("Rhat", "n_eff", "n_tail"))
-        bounds = np.repeat([_RHAT, _RHAT_OF_EFFECTS], [len(population), len(effects)])
-        notes = (_divergences(fit, population), _rhat(fit, table, bounds), _ess(fit, table), _depth(fit, table))
+        notes = _of_nuts(fit) if isinstance(fit, BayesFit) else _of_random_walk(fit)
         vars(fit)["findings"] = [note for note in notes if note]
     return vars(fit)["findings"]
+
+
+def _of_nuts(fit: BayesFit) -> list[str | None]:
+    population, remedy = fit.population, _other_form(fit)
+    # Effects that were integrated out are exact draws given the others.
+    effects = {} if fit.specification.parameterization == "marginal" else fit.parameters["varying"]
+    table = convergence(fit.chains, population | effects, ("Rhat", "n_eff", "n_tail"))
+    bounds = np.repeat([_RHAT, _RHAT_OF_EFFECTS], [len(population), len(effects)])
+    mixing = [_rhat(table, bounds, remedy), _ess(table, fit.chains, remedy)]
+    return [_divergences(fit, population), *mixing, _depth(fit, table)]
+
+
+def _of_random_walk(walk: NamedDraws) -> list[str | None]:
+    table, rate = convergence(walk.chains, walk.population, ("Rhat", "n_eff", "n_tail")), walk.sample_stats["accepted"]
+    step = "smaller" if rate.mean() < 0.15 else "larger" if rate.mean() > 0.6 else None
+    remedy = f"a {step} scale ({rate.mean():.0%} of the proposals were accepted), " if step else ""
+    return [_rhat(table, _RHAT, remedy), _ess(table, walk.chains, remedy)]
 
 
 def _other_form(fit: BayesFit) -> str:
@@ -73,24 +86,24 @@ def _divergences(fit: BayesFit, population: Mapping[str, Floats]) -> str | None:
     )
 
 
-def _rhat(fit: BayesFit, table: pd.DataFrame, bounds: Floats) -> str | None:
+def _rhat(table: pd.DataFrame, bounds: Any, remedy: str) -> str | None:
     high = table["Rhat"][~(table["Rhat"] <= bounds)].fillna(np.inf).sort_values(ascending=False)
     if high.empty:
         return None
     return (
         f"The chains disagree about {listing(high.index)}: Rhat is up to {high.iloc[0]:.3f}, and should be below "
-        f"{_RHAT}. Try {_other_form(fit)}a larger iter, or priors that identify these parameters."
+        f"{_RHAT}. Try {remedy}a larger iter, or priors that identify these parameters."
     )
 
 
-def _ess(fit: BayesFit, table: pd.DataFrame) -> str | None:
-    needed, sizes = _ESS_PER_CHAIN * fit.sampling.chains, table[["n_eff", "n_tail"]].min(axis=1)
+def _ess(table: pd.DataFrame, chains: int, remedy: str) -> str | None:
+    needed, sizes = _ESS_PER_CHAIN * chains, table[["n_eff", "n_tail"]].min(axis=1)
     low = sizes[sizes < needed].sort_values()
     if low.empty:
         return None
     return (
         f"The effective sample size of {listing(low.index)} is as low as {low.iloc[0]:.0f}; medians and intervals "
-        f"need {needed}. Try {_other_form(fit)}a larger iter, or more informative priors."
+        f"need {needed}. Try {remedy}a larger iter, or more informative priors."
     )
 
 

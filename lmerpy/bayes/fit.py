@@ -1,21 +1,19 @@
 """A Bayesian fit: what was asked for, and the draws. It is plain data; the Bambi model is rebuilt on demand."""
 
 import itertools
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from lmerpy.arrays import Floats
+from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.bayes.prior_choice import Priors
 from lmerpy.boundary import public
 from lmerpy.design.design import Design, RandomTerm
 from lmerpy.design.values import label
-from lmerpy.errors import ArgumentError, listing, suggestion
 from lmerpy.models.fit import Fit
 from lmerpy.models.responses import Response
 from lmerpy.models.variances import sds_and_correlations, term_parameters
@@ -84,7 +82,7 @@ class Draws:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BayesFit(Fit):
+class BayesFit(Fit, NamedDraws):
     """A fit by `stan_lmer`, `stan_glmer`, `stan_glmer_nb` or `stan_glm`."""
 
     fitter: str
@@ -93,6 +91,10 @@ class BayesFit(Fit):
     sampling: Sampling
     draws: Draws
     sample_stats: Mapping[str, np.ndarray]  # each (chains, draws), under ArviZ's names
+
+    @property
+    def chains(self) -> int:
+        return self.sampling.chains
 
     @property
     def family(self) -> Family:
@@ -180,46 +182,3 @@ class BayesFit(Fit):
         """The grouping's name, numbered only if two of its terms have the same effect."""
         others = [other for other in self.design.terms if other.grouping is term.grouping and other is not term]
         return term.name if any(set(other.names) & set(term.names) for other in others) else term.grouping.name
-
-    def selected(self, pars: Any = None, regex_pars: Any = None) -> dict[str, Floats]:
-        """The parameters that have one of these names or kinds, or match one of these patterns; else all."""
-        is_all = pars is None and regex_pars is None
-        kinds = self.parameters if is_all else self.parameters | self.derived
-        everything = {name: values for kind in kinds.values() for name, values in kind.items()}
-        if is_all:
-            return everything
-        names: list[str] = []
-        for name in _strings("pars", pars):
-            if name not in everything and name not in kinds:
-                raise ArgumentError(f"There is no parameter {name!r}. {suggestion(name, everything)}")
-            names += [name] if name in everything else kinds[name]
-        for pattern in _strings("regex_pars", regex_pars):
-            try:
-                names += filter(re.compile(pattern).search, everything)
-            except re.error as error:
-                raise ArgumentError(f"regex_pars={pattern!r} is no regular expression: {error}.") from None
-        if not names:
-            raise ArgumentError(f"No parameter was selected. Choose from {listing(everything)}.")
-        return {name: everything[name] for name in names}
-
-    @property
-    def population(self) -> dict[str, Floats]:
-        """All parameters but the groups' own effects."""
-        return {name: x for kind, named in self.parameters.items() if kind != "varying" for name, x in named.items()}
-
-    def by_chain(self, values: Floats) -> Floats:
-        """(S, ...) to (chains, draws, ...)."""
-        return values.reshape(self.sampling.chains, self.sampling.draws, *values.shape[1:])
-
-    @public
-    def to_frame(self, pars: Any = None, regex_pars: Any = None) -> pd.DataFrame:
-        """The draws, chain after chain, under rstanarm's names. `summary` explains the arguments."""
-        chosen = self.selected(pars, regex_pars)
-        return pd.DataFrame(np.array(list(chosen.values())).T, columns=list(chosen), copy=False)
-
-
-def _strings(argument: str, given: Any) -> list[str]:
-    items = [] if given is None else [given] if isinstance(given, str) or not isinstance(given, Iterable) else [*given]
-    if not all(isinstance(item, str) for item in items):
-        raise ArgumentError(f"{argument} must be a string or a list of strings, not {given!r}.")
-    return items

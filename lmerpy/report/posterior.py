@@ -10,9 +10,11 @@ from scipy.special import ndtri
 
 from lmerpy import text
 from lmerpy.arrays import Floats
-from lmerpy.bayes.accessors import hpd_interval, percentages
+from lmerpy.bayes.accessors import hpd_interval, percentages, posterior_interval
 from lmerpy.bayes.diagnostics import convergence, findings
 from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.metropolis import MetropolisDraws
+from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.bayes.predictions import mean_ppd
 from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, counted, probability, whole_number
@@ -50,7 +52,28 @@ def _model(fit: BayesFit) -> dict[str, str]:
     return {"family": family, "formula": fit.formula}
 
 
-def _notes(fit: BayesFit) -> list[str]:
+def _info(fit: BayesFit | MetropolisDraws) -> dict[str, object]:
+    if isinstance(fit, MetropolisDraws):
+        return {
+            "function": "metropolis",
+            "sample": f"{fit.sample_stats['lp'].size} ({counted(fit.chains, 'chain')}, warmup={fit.warmup})",
+            "acceptance": f"{fit.acceptance_rate:.2f}",
+        }
+    kind = "prior" if fit.specification.prior_only else "posterior"
+    return {
+        "function": fit.fitter,
+        **_model(fit),
+        "algorithm": "sampling",
+        "sample": f"{len(fit.draws)} ({kind} sample size)",
+        "priors": "see prior_summary(fit)",
+        "observations": fit.design.n,
+        "groups": ", ".join(f"{name} ({count})" for name, count in ngrps(fit).items()),
+    }
+
+
+def _notes(fit: NamedDraws) -> list[str]:
+    if not isinstance(fit, BayesFit):
+        return findings(fit)
     rows = fit.design.rows
     reasons = ((rows.incomplete, "deleted due to missingness"), (rows.weightless, "with zero weight left out"))
     left_out = [f"({counted(len(each), 'observation')} {reason})" for each, reason in reasons if len(each)]
@@ -60,47 +83,44 @@ def _notes(fit: BayesFit) -> list[str]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PosteriorSummary:
-    fit: BayesFit
+    fit: BayesFit | MetropolisDraws
     estimates: pd.DataFrame  # mean, sd, the quantiles, mcse, Rhat and n_eff
     overall: pd.DataFrame  # the same for mean_PPD and the log-posterior, unless parameters were chosen
     digits: int
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        return self.estimates[self.estimates.index.isin(self.fit.design.fixed.names)]
+        names = self.fit.design.fixed.names if isinstance(self.fit, BayesFit) else self.estimates.index
+        return self.estimates[self.estimates.index.isin(names)]
 
     def to_frame(self) -> pd.DataFrame:
         return pd.concat([self.estimates, self.overall])
 
     def __repr__(self) -> str:
         fit, diagnostics = self.fit, list(_DIAGNOSTICS)
-        kind = "prior" if fit.specification.prior_only else "posterior"
-        info = {
-            "function": fit.fitter,
-            **_model(fit),
-            "algorithm": "sampling",
-            "sample": f"{len(fit.draws)} ({kind} sample size)",
-            "priors": "see prior_summary(fit)",
-            "observations": fit.design.n,
-            "groups": ", ".join(f"{name} ({count})" for name, count in ngrps(fit).items()),
-        }
         tables = {"Estimates:": self.estimates.drop(columns=diagnostics)}
         if "mean_PPD" in self.overall.index:
             tables["Fit Diagnostics:"] = self.overall.loc[["mean_PPD"]].drop(columns=diagnostics)
         tables["MCMC diagnostics"] = self.to_frame()[diagnostics]
         shown = [f"{title}\n{_rounded(table, self.digits)}" for title, table in tables.items()]
-        return "\n\n".join(filter(None, [f"Model Info:\n{_fields(info)}", *shown, _LEGEND, "\n".join(_notes(fit))]))
+        return "\n\n".join(
+            filter(None, [f"Model Info:\n{_fields(_info(fit))}", *shown, _LEGEND, "\n".join(_notes(fit))])
+        )
 
 
-def _table(fit: BayesFit, draws: Mapping[str, Floats], probs: Sequence[float]) -> pd.DataFrame:
+def _table(fit: NamedDraws, draws: Mapping[str, Floats], probs: Sequence[float]) -> pd.DataFrame:
     rows = [[values.mean(), values.std(ddof=1), *np.quantile(values, probs)] for values in draws.values()]
     table = pd.DataFrame(rows, list(draws), ["mean", "sd", *percentages(probs)], dtype=float)
-    return table.join(convergence(fit.sampling.chains, draws, _DIAGNOSTICS).astype(float))
+    return table.join(convergence(fit.chains, draws, _DIAGNOSTICS).astype(float))
 
 
 @specialises(summary)
 def _summary(
-    fit: BayesFit, pars: Any = None, regex_pars: Any = None, probs: Any = (0.1, 0.5, 0.9), digits: int | None = None
+    fit: BayesFit | MetropolisDraws,
+    pars: Any = None,
+    regex_pars: Any = None,
+    probs: Any = (0.1, 0.5, 0.9),
+    digits: int | None = None,
 ) -> PosteriorSummary:
     """pars: names of parameters, or their kinds "alpha", "beta", "varying", "aux", "Sigma", "sd" and "cor".
 
@@ -110,7 +130,7 @@ def _summary(
     digits = None if digits is None else whole_number("digits", digits, 0)
     estimates, overall = _table(fit, fit.selected(pars, regex_pars), probs), {}
     if pars is None and regex_pars is None:
-        overall = {} if fit.specification.prior_only else {"mean_PPD": mean_ppd(fit)}
+        overall = {"mean_PPD": mean_ppd(fit)} if isinstance(fit, BayesFit) and not fit.specification.prior_only else {}
         overall["log-posterior"] = fit.sample_stats["lp"].ravel()
     digits = _enough_digits(_table_spreads(estimates)) if digits is None else digits
     return PosteriorSummary(fit, estimates, _table(fit, overall, probs), digits)
@@ -158,7 +178,7 @@ class Precis(pd.DataFrame):
 
 
 @method
-def precis(fit: BayesFit, depth: int = 1, pars: Any = None, prob: float = 0.89, digits: int | None = None) -> Precis:
+def precis(fit: NamedDraws, depth: int = 1, pars: Any = None, prob: float = 0.89, digits: int | None = None) -> Precis:
     """The short table of McElreath's `rethinking`, with HPD intervals, and SDs and correlations for the covariances.
 
     depth: 2 adds each group's effects. `summary` explains `pars`.
@@ -166,12 +186,17 @@ def precis(fit: BayesFit, depth: int = 1, pars: Any = None, prob: float = 0.89, 
     if depth not in (1, 2):
         raise ArgumentError(f"depth must be 1, or 2 to show each group's effects, not {depth!r}.")
     kinds = ["alpha", "beta", "sd", "cor", "aux", *["varying"] * (depth == 2)]
-    draws = fit.to_frame(kinds if pars is None else pars)
+    draws = fit.to_frame(kinds if pars is None and isinstance(fit, BayesFit) else pars)
     ends = hpd_interval(draws, prob).add_suffix(f" {prob:g}")
-    diagnostics = convergence(fit.sampling.chains, {name: draws[name].to_numpy() for name in draws}, ("n_eff", "Rhat"))
+    diagnostics = convergence(fit.chains, {name: draws[name].to_numpy() for name in draws}, ("n_eff", "Rhat"))
     table = Precis(pd.concat([pd.DataFrame({"Mean": draws.mean(), "StdDev": draws.std()}), ends, diagnostics], axis=1))
     table.digits = _enough_digits(table["StdDev"]) + 1 if digits is None else whole_number("digits", digits, 0)
-    hidden = len(fit.parameters["varying"]) * (pars is None and depth == 1)
+    hidden = len(fit.parameters.get("varying", ())) * (pars is None and depth == 1)
     omitted = [f"{counted(hidden, 'group effect')} omitted. Use depth=2 to show them."] * bool(hidden)
     table.notes = (*omitted, *findings(fit))
     return table
+
+
+MetropolisDraws.__repr__ = lambda draws: repr(summary(draws))  # type: ignore[method-assign, misc, assignment, arg-type]
+for _function in (summary, precis, posterior_interval, hpd_interval):
+    setattr(MetropolisDraws, _function.__name__, _function)
