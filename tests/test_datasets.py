@@ -1,5 +1,10 @@
 """The shipped data sets come back as R holds them."""
 
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
 import pytest
 
 from lmerpy.datasets import list_datasets, load_dataset
@@ -34,6 +39,13 @@ def test_levels_keep_the_order_of_r() -> None:
     cake = load_dataset("cake")
     assert cake["temperature"].cat.ordered
     assert not cake["recipe"].cat.ordered
+
+
+def test_simulated_data_are_labelled_and_come_from_their_generator() -> None:
+    for study in runpy.run_path(str(Path(__file__).parents[1] / "data" / "simulate.py"))["STUDIES"]:
+        name = f"{study.__name__}_simulated"
+        assert CATALOGUE.loc[name, "source"].startswith("simulated")
+        pd.testing.assert_frame_equal(load_dataset(name), study(np.random.default_rng(1)))
 
 
 def test_each_call_gives_a_fresh_frame() -> None:
