@@ -1,1 +1,4 @@
-__all__: list[str] = []
+from lmerpy.storage.archive import SavedFitError
+from lmerpy.storage.files import load, save
+
+__all__ = ["SavedFitError", "load", "save"]

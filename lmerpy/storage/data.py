@@ -1,0 +1,155 @@
+"""The data of a saved fit, with the arguments that choose, weight and code its rows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmerpy.arrays import Bools
+from lmerpy.design.contrasts import Treatment
+from lmerpy.design.design import Design, Options
+from lmerpy.design.evaluate import Scope
+from lmerpy.design.table import Table
+from lmerpy.design.values import is_missing
+from lmerpy.errors import ArgumentError, listing
+from lmerpy.formula.nodes import Call, Node
+from lmerpy.storage.archive import CodeNeededError, shaped
+from lmerpy.storage.columns import Entry, decode_column, decode_index, encode_column, encode_index, without_backend
+from lmerpy.storage.labels import decode_label, encode_label
+from lmerpy.storage.withholding import SavedTable, Withheld, columns_of, redacted, variables_of
+
+
+@dataclass(frozen=True)
+class Keeping:
+    """What the user wants in the file, beyond what the model uses."""
+
+    columns: Sequence[str]
+    rows: bool
+    index: bool
+
+
+def _mask(table: Table, *positions: Any) -> Bools:
+    mask = np.zeros(len(table), dtype=bool)
+    for each in positions:
+        mask[each] = True
+    return mask
+
+
+def encode_data(designs: Sequence[Design], keeping: Keeping) -> Entry:
+    """For one or more formulas on the same rows, with the options of the first."""
+    design = designs[0]
+    table, options, rows = design.table, design.options, design.rows
+    variables = {k: v for each in designs for k, v in variables_of(each.formula, each.options, table.columns).items()}
+    names = dict.fromkeys(
+        [*(name for node in variables.values() for name in columns_of(node, table)), *keeping.columns]
+    )
+    whole = {name: without_backend(table.series(name)).reset_index(drop=True) for name in names}
+    scope = Scope(table, options.functions)
+    withheld = _withheld(design, scope, variables, keeping)
+    chosen = None if options.subset is None else _mask(table, rows.used, rows.incomplete, rows.weightless)
+
+    def argument(given: Any) -> Any:
+        return given if isinstance(given, str | None) else np.where(withheld.rows, np.nan, given)
+
+    return {
+        "name": table.name,
+        "index": encode_index(
+            _labels(table.index, withheld.unlabelled) if keeping.index else pd.RangeIndex(len(table))
+        ),
+        "columns": [[k, _column(k, v)] for k, v in redacted(whole, withheld.rows, scope, variables).items()],
+        "withheld": np.flatnonzero(withheld.rows),
+        "unlabelled": np.flatnonzero(withheld.unlabelled),
+        "gaps": list(withheld.gaps.items()),
+        "weights": argument(options.weights),
+        "offset": argument(options.offset),
+        "subset": {"condition": options.subset if isinstance(options.subset, str) else None, "rows": chosen},
+        "na_action": options.na_action,
+        "contrasts": [[encode_label(name), _encode_contrast(each)] for name, each in options.contrasts.items()],
+        "functions": sorted(options.functions.keys() & _called(list(variables.values()))),
+    }
+
+
+def _called(nodes: Sequence[Node]) -> set[str]:
+    return {each.function for node in nodes for each in node.walk() if isinstance(each, Call)}
+
+
+def _column(name: str, column: pd.Series) -> Entry:
+    try:
+        return encode_column(column)
+    except TypeError:
+        raise ArgumentError(f"{name!r} holds lists or other containers. Leave it out of keep_columns.") from None
+
+
+def _withheld(design: Design, scope: Scope, variables: Mapping[str, Node], keeping: Keeping) -> Withheld:
+    table, options, rows = design.table, design.options, design.rows
+    nothing = _mask(table)
+    earlier = table.withheld if isinstance(table, SavedTable) else Withheld(nothing, {}, nothing)
+    hidden = nothing if keeping.rows else ~_mask(table, rows.used, rows.weightless) & ~earlier.rows
+    gaps = dict(earlier.gaps)
+    if hidden.any():
+        values = {text: scope.variable(node) for text, node in variables.items()}
+        values |= {f"{k}=": v for k in ("weights", "offset") if isinstance(v := getattr(options, k), np.ndarray)}
+        for text, value in values.items():
+            gaps[text] = np.flatnonzero(is_missing(value) & hidden | _mask(table, gaps.get(text, [])))
+    in_results = _mask(table, rows.incomplete) & (options.na_action == "exclude")
+    unlabelled = (hidden & ~in_results | earlier.unlabelled) & (
+        keeping.index and type(table.index) is not pd.RangeIndex
+    )
+    return Withheld(hidden | earlier.rows, {text: each for text, each in gaps.items() if len(each)}, unlabelled)
+
+
+def _labels(index: pd.Index, unlabelled: Bools) -> pd.Index:
+    """Unlabelled rows repeat the first label that is shown, which keeps the index's type."""
+    return index[np.where(unlabelled, np.argmin(unlabelled), np.arange(len(index)))] if unlabelled.any() else index
+
+
+def _encode_contrast(given: Any) -> Any:
+    if isinstance(given, str | None):
+        return given
+    if isinstance(given, Treatment):
+        return {"reference": encode_label(given.reference)}
+    frame = pd.DataFrame(given)
+    return {
+        "matrix": frame.to_numpy(np.float64),
+        "rows": encode_index(frame.index),
+        "columns": encode_index(frame.columns),
+    }
+
+
+def _decode_contrast(entry: Any) -> Any:
+    if isinstance(entry, str | None):
+        return entry
+    if "reference" in entry:
+        return Treatment(decode_label(entry["reference"]))
+    return pd.DataFrame(entry["matrix"][:], decode_index(entry["rows"]), decode_index(entry["columns"]))
+
+
+def decode_data(entry: Entry, functions: Mapping[str, Callable[..., Any]]) -> tuple[SavedTable, Options]:
+    columns, index = {name: decode_column(each) for name, each in entry["columns"]}, decode_index(entry["index"])
+    if {len(column) for column in columns.values()} != {len(index)}:
+        raise ValueError("its columns and its row labels differ in number")
+    condition, chosen = entry["subset"]["condition"], entry["subset"]["rows"]
+    if chosen is not None:
+        chosen = shaped(chosen, len(index), what="the subset") > 0
+    if condition is not None:  # a column of this name is read in place of the columns that the condition names
+        columns[condition] = pd.Series(chosen)
+    frame = pd.DataFrame(columns, copy=False).set_axis(index)
+    plain = Table(frame[[]])
+    gaps = {text: np.flatnonzero(_mask(plain, rows)) for text, rows in entry["gaps"]}
+    withheld = Withheld(_mask(plain, entry["withheld"]), gaps, _mask(plain, entry["unlabelled"]))
+    contrasts = {decode_label(name): _decode_contrast(each) for name, each in entry["contrasts"]}
+    subset = chosen if condition is None else condition
+    options = Options(entry["weights"], entry["offset"], contrasts, subset, entry["na_action"], functions)
+    return SavedTable(frame, entry["name"], withheld, condition), options
+
+
+def check_functions(entry: Entry, functions: Any) -> None:
+    if not (isinstance(functions, Mapping) and all(map(callable, functions.values()))):
+        raise CodeNeededError("functions maps names to functions, as in {'logit': scipy.special.logit}.")
+    if lacking := [name for name in entry["functions"] if name not in functions]:
+        raise CodeNeededError(
+            f"The formula calls your own {listing(lacking, 12)}, and a file holds no code. "
+            f"Pass load(path, functions={{{', '.join(f'{name!r}: ...' for name in lacking)}}})."
+        )

@@ -1,0 +1,119 @@
+"""A design in a file: its formula, and the means to tell that the data give the same design again."""
+
+import threading
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from lmerpy.arrays import Floats
+from lmerpy.design.build import build_design
+from lmerpy.design.design import Design, Options
+from lmerpy.design.evaluate import Scope
+from lmerpy.design.table import Table
+from lmerpy.design.values import Factor, Matrix, Value
+from lmerpy.errors import LmerpyError, LmerpyWarning
+from lmerpy.storage.archive import SavedFitError, shaped
+from lmerpy.storage.columns import Entry, decode_column, encode_column
+
+_GOLDEN = (5**0.5 - 1) / 2
+_FILTERS = threading.Lock()
+
+
+def _numbers(value: Value) -> Floats:
+    """(k, n)"""
+    if isinstance(value, Factor):
+        return value.without_unused_levels().codes[None].astype(np.float64)
+    return value.columns if isinstance(value, Matrix) else value[None]
+
+
+def _parts(design: Design) -> Iterator[tuple[str, list[str], Floats]]:
+    """What each part of the design is called, its columns' names, and its numbers (k, n)."""
+    yield "rows", [""], design.positions[None]
+    yield "fixed effects", list(design.fixed.names), design.columns
+    for term in design.terms:
+        yield f"effects of {term.name}", list(term.names), term.columns
+        yield f"groups of {term.name}", [""], term.grouping.codes[None]
+    for name, value in (("response", design.response), ("weights", design.weights), ("offset", design.offset)):
+        if value is not None:
+            yield name, [""] * len(numbers := _numbers(value)), numbers
+
+
+def _sums(design: Design) -> Iterator[tuple[str, list[str], Floats, Floats]]:
+    """Each part's columns, summed with multipliers that differ from row to row."""
+    multipliers = np.arange(design.n) * _GOLDEN
+    multipliers += 1 - np.floor(multipliers)
+    for part, names, columns in _parts(design):
+        yield part, names, columns, np.asarray(columns, dtype=np.float64) @ multipliers
+
+
+def encode_design(design: Design) -> Entry:
+    return {
+        "formula": design.formula.text,
+        "observations": design.n,
+        "response": _replaced_response(design),
+        "checks": [{"part": part, "names": names, "sums": sums.tolist()} for part, names, _, sums in _sums(design)],
+    }
+
+
+def _replaced_response(design: Design) -> Entry | None:
+    """The response of a refitted model, which is not the one in its data."""
+    if (response := design.response) is None or design.formula.response is None:
+        return None
+    own = Scope(design.table, design.options.functions).variable(design.formula.response)[design.rows.used]
+    if type(own) is type(response) and np.array_equal(_numbers(own), _numbers(response)):
+        return None
+    if not isinstance(response, Factor):
+        return {"rows": design.positions, "numbers": _numbers(response)}
+    levels = encode_column(pd.Series(response.levels, dtype=object))
+    return {
+        "rows": design.positions,
+        "codes": response.codes,
+        "levels": levels,
+        "logical": response.origin == "logical",
+    }
+
+
+def decode_design(entry: Entry, table: Table, options: Options) -> Design:
+    """The design before the family has read its response; `check_design` comes after that."""
+    try:
+        with _FILTERS, warnings.catch_warnings(action="ignore", category=LmerpyWarning):  # the fit gave them
+            design = build_design(entry["formula"], table, options, needs_response=False)
+    except LmerpyError as error:
+        raise differs(str(error).rstrip(".")) from None
+    if (saved := entry["response"]) is None:
+        return design
+    if "codes" in saved:
+        codes = shaped(saved["codes"], design.n, what="the response").astype(np.intp)
+        levels, origin = decode_column(saved["levels"]).to_numpy(), "logical" if saved["logical"] else "category"
+        return replace(design, response=Factor(codes, levels, origin=origin))
+    count = len(saved["numbers"])
+    if count not in (1, 2):
+        raise ValueError("its response has neither one column nor two")
+    numbers = np.zeros((count, len(table)))  # rows that the response lacks had no trials
+    numbers[:, saved["rows"]] = saved["numbers"]
+    numbers = numbers[:, design.rows.used]
+    return replace(design, response=numbers[0] if count == 1 else Matrix.numbered(numbers))
+
+
+def check_design(entry: Entry, design: Design) -> None:
+    if design.n != entry["observations"]:
+        raise differs(f"it has {design.n:,} rows in place of {entry['observations']:,}")
+    saved = {each["part"]: each for each in entry["checks"]}
+    for part, names, columns, sums in _sums(design):
+        if (each := saved.pop(part, None)) is None or each["names"] != names:
+            raise differs(f"the names of the {part} differ")
+        gaps = np.abs(sums - shaped(each["sums"], len(sums), what="a check"))
+        if not (np.all(gaps <= 1e-10 * np.abs(sums)) or np.all(gaps <= 1e-10 * np.abs(columns).sum(axis=1))):
+            raise differs(f"the values of the {part} differ")
+    if saved:
+        raise differs(f"it lacks the {next(iter(saved))}")
+
+
+def differs(detail: str) -> SavedFitError:
+    return SavedFitError(
+        f"Its data do not give the model that was saved: {detail}. If you passed functions= or family=, pass the "
+        "ones that the fit used. Otherwise use another copy of the file."
+    )

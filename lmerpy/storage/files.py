@@ -1,0 +1,162 @@
+"""`save` and `load`. docs/saving.md describes the format."""
+
+import os
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+
+from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.metropolis import MetropolisDraws
+from lmerpy.boundary import public
+from lmerpy.design.design import Design
+from lmerpy.errors import ArgumentError, flag, suggestion
+from lmerpy.inference.lm_list import LmList
+from lmerpy.models import checks
+from lmerpy.models.fit import Fit, LikelihoodFit, method, specialises
+from lmerpy.models.generalised import GeneralisedFit
+from lmerpy.models.linear import LinearFit
+from lmerpy.models.responses import read_response
+from lmerpy.storage import archive, likelihood, posterior
+from lmerpy.storage.archive import CodeNeededError, SavedFitError
+from lmerpy.storage.columns import Entry
+from lmerpy.storage.data import Keeping, check_functions, decode_data, encode_data
+from lmerpy.storage.designs import decode_design, encode_design
+
+# Each kind of model: its class, its writer and its reader.
+_KINDS: dict[str, tuple[type, Callable[..., Entry], Callable[..., Fit]]] = {
+    "linear": (LinearFit, likelihood.encode_likelihood, likelihood.decode_linear),
+    "generalised": (GeneralisedFit, likelihood.encode_likelihood, likelihood.decode_generalised),
+    "by group": (LmList, likelihood.encode_list, likelihood.decode_list),
+    "posterior": (BayesFit, posterior.encode_posterior, posterior.decode_posterior),
+}
+# What the zip, JSON and array readers raise on damage, and what entries of the wrong type or size lead to.
+_DAMAGE = (
+    zipfile.BadZipFile, EOFError, OSError, RuntimeError, TokenError, SyntaxError,
+    ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError,
+)  # fmt: skip
+
+
+@method
+def save(
+    fit: Fit,
+    path: str | os.PathLike[str],
+    *,
+    keep_columns: bool | str | Sequence[str] = False,
+    keep_rows: bool = False,
+    keep_index: bool = True,
+) -> None:
+    """Write a fit of any kind to one file, which holds data and no code. An earlier file survives a failed write.
+
+    The file holds the rows and columns that the model uses, so that it can be shared.
+
+    keep_columns: further columns for a later `update`, or True for all.
+    keep_rows: also write the rows that `subset` or missing values left out.
+    keep_index: False numbers the rows from 0, in place of their labels.
+
+    >>> import tempfile
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(fit, f"{folder}/sleep.lmerpy")
+    ...     fixef(load(f"{folder}/sleep.lmerpy")).equals(fixef(fit))
+    True
+    """
+    path, design = _as_path(path), _design_of(fit)
+    keeping = Keeping(_columns(design, keep_columns), flag("keep_rows", keep_rows), flag("keep_index", keep_index))
+    kind = next((name for name, (each, _, _) in _KINDS.items() if type(fit) is each), None)
+    if kind is None:
+        raise ArgumentError(f"save() does not apply to a {type(fit).__name__}.")
+    document = {
+        "kind": kind,
+        "model": _KINDS[kind][1](fit),
+        "design": encode_design(design),
+        "data": encode_data([design], keeping),
+    }
+    _check_loads(document, fit)
+    archive.write(document, path)
+
+
+@public
+def load(
+    path: str | os.PathLike[str], *, functions: Mapping[str, Callable[..., Any]] | None = None, family: Any = None
+) -> Any:
+    """Read a fit that `save` wrote, in this or an earlier release. Nothing is fitted again, and no code in it is run.
+
+    functions: your own functions, if the formula calls any.
+    family: your own family, or the family with your own link, if the fit has one.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(lm("Reaction ~ Days", load_dataset("sleepstudy")), f"{folder}/line.lmerpy")
+    ...     load(f"{folder}/line.lmerpy").formula
+    'Reaction ~ Days'
+    """
+    with _as_path(path).open("rb") as file:
+        try:
+            return _decoded(archive.read(file), {} if functions is None else functions, family)
+        except CodeNeededError:
+            raise
+        except SavedFitError as error:
+            reason = str(error)
+        except _DAMAGE as error:
+            detail = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+            reason = f"It is truncated or damaged ({detail[:200]}). Use another copy, or save the fit again."
+    raise SavedFitError(f"Cannot load {os.fspath(path)!r}. {reason}")
+
+
+def _decoded(document: Entry, functions: Any, family: Any) -> Fit | MetropolisDraws:
+    if document["kind"] == "metropolis":
+        return posterior.decode_walk(document["model"])
+    if document["kind"] not in _KINDS:
+        raise SavedFitError(f"It holds a kind of fit, {document['kind']!r}, that this release does not have. Upgrade.")
+    check_functions(document["data"], functions)
+    design = decode_design(document["design"], *decode_data(document["data"], functions))
+    return _KINDS[document["kind"]][2](document, design, family)
+
+
+def _check_loads(document: Entry, fit: Fit) -> None:
+    """Better to hear of it now, while the fit still exists."""
+    try:
+        _decoded(document, fit.design.options.functions, getattr(fit, "family", None))
+    except SavedFitError:
+        raise ArgumentError(
+            "The fit cannot be saved, since its data do not give the same model twice. If the formula calls a function "
+            "that draws random numbers, put its result in a column. For one group of an lmList, save the whole list."
+        ) from None
+
+
+@specialises(save)
+def _save_walk(fit: MetropolisDraws, path: str | os.PathLike[str]) -> None:
+    archive.write({"kind": "metropolis", "model": posterior.encode_walk(fit)}, _as_path(path))
+
+
+MetropolisDraws.save = save  # type: ignore[attr-defined]
+
+
+def _design_of(fit: Fit) -> Design:
+    """A bootstrap replicate shares its design, though not its response, with the fit that it came from."""
+    if not isinstance(fit, LikelihoodFit):
+        return fit.design
+    is_generalised = isinstance(fit, GeneralisedFit)
+    own = read_response(fit.design, fit.family)[1].y if is_generalised else checks.numeric_response(fit.design)
+    return fit.design if np.array_equal(own, fit.y) else replace(fit.design, response=fit.response_value)
+
+
+def _as_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"path must be the name of a file, not this {type(path).__name__}.")
+    return Path(path).expanduser()
+
+
+def _columns(design: Design, given: Any) -> list[str]:
+    known = design.table.columns
+    if given is None or isinstance(given, bool):
+        return known if given else []
+    names = [str(name) for name in (given if np.iterable(given) and not isinstance(given, str) else [given])]
+    for name in set(names).difference(known):
+        raise ArgumentError(f"keep_columns names {name!r}, which is not in the data. {suggestion(name, known)}")
+    return names

@@ -1,0 +1,131 @@
+"""The estimates of likelihood fits, on the user's scale, and the way from them back to a fit."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lmerpy import errors
+from lmerpy.arrays import Floats, places_by_code
+from lmerpy.design.design import Design
+from lmerpy.inference.lm_list import LmList
+from lmerpy.models import checks
+from lmerpy.models.control import as_control
+from lmerpy.models.fit import Estimates, LikelihoodFit
+from lmerpy.models.generalised import GeneralisedFit, _problem
+from lmerpy.models.linear import LinearFit, least_squares, linear_problem
+from lmerpy.models.responses import read_response
+from lmerpy.numerics.conditioning import Basis
+from lmerpy.storage.archive import shaped
+from lmerpy.storage.columns import Entry
+from lmerpy.storage.designs import check_design, differs
+from lmerpy.storage.families import decode_family, encode_family
+
+_TOPICS = {"convergence": errors.ConvergenceWarning, "separation": errors.SeparationWarning}
+_SETTINGS = ("tolerance", "maxiter", "check_nobs_vs_nlev", "check_nobs_vs_nRE", "check_conv_singular")
+
+
+def encode_likelihood(fit: LikelihoodFit) -> Entry:
+    estimates, topics = fit.estimates, {category: topic for topic, category in _TOPICS.items()}
+    entry = {
+        "REML": fit.reml,
+        "control": {name: getattr(fit.control, name) for name in _SETTINGS},
+        "names": fit.names,
+        "coefficients": fit.beta,
+        "vcov_root": fit.beta_root,
+        "sigma": estimates.sigma[0],
+        "criterion": estimates.criterion[0],
+        "converged": estimates.converged[0],
+        "diagnoses": [[note, topics.get(category, "other")] for note, category in fit.diagnoses],
+        "terms": [
+            {
+                "name": term.name,
+                "root": estimates.roots[place][0],
+                "correlation": None if block.structure.is_linear else estimates.params[0, block.params][-1],
+                "modes": fit.effects[place],
+                "singular": fit.singular_terms[place],
+                "unidentified": fit.flat_terms[place],
+            }
+            for place, (term, block) in enumerate(zip(fit.design.terms, fit.basis.covariances.blocks, strict=True))
+        ],
+    }
+    if isinstance(fit, GeneralisedFit):
+        entry |= {"family": encode_family(fit.family), "nAGQ": fit.nAGQ, "dispersion": fit.dispersion}
+    return entry
+
+
+def decode_linear(document: Entry, design: Design, family: Any) -> LinearFit:
+    check_design(document["design"], design)
+    entry, problem = document["model"], linear_problem(design)
+    estimates = _estimates(entry, design, problem.basis, entry["sigma"])
+    return _restored(LinearFit, entry, design, problem, checks.numeric_response(design), estimates)
+
+
+def decode_generalised(document: Entry, design: Design, family: Any) -> GeneralisedFit:
+    entry = document["model"]
+    family = decode_family(entry["family"], family)
+    design, response = read_response(design, family)
+    check_design(document["design"], design)
+    problem = _problem(design, family, entry["nAGQ"], response)
+    estimates = _estimates(entry, design, problem.basis, 1.0)
+    conditioned = np.linalg.solve(problem.basis.to_coefficients, estimates.beta[0])[None]
+    params = problem.joined(estimates.params, conditioned, np.array([[float(entry["dispersion"])]]))
+    estimates = replace(estimates, params=params)
+    return _restored(GeneralisedFit, entry, design, problem, response.y, estimates, response, entry["nAGQ"])
+
+
+def _estimates(entry: Entry, design: Design, basis: Basis, unit: float) -> Estimates:
+    """With only the covariance parameters in `params`, for covariances relative to `unit` squared."""
+    if entry["names"] != [design.fixed.names[place] for place in basis.kept]:
+        raise differs("other coefficients can be estimated")
+    if [each["name"] for each in entry["terms"]] != [term.name for term in design.terms]:
+        raise differs("it has other random effects")
+    roots, params = [], [np.zeros((1, 0))]
+    for saved, block, whitening in zip(entry["terms"], basis.covariances.blocks, basis.whitenings, strict=True):
+        roots.append(shaped(saved["root"], *whitening.shape, what="a covariance")[None])
+        own = np.linalg.solve(whitening, roots[-1] / unit)  # squaring first would lose half the digits
+        params.append(block.structure.nearest(own @ own.mT))
+        if not block.structure.is_linear:  # a zero SD hides the correlation from the matrix
+            params[-1][:, -1] = float(saved["correlation"])
+    beta = shaped(entry["coefficients"], basis.p, what="the vector of coefficients")[None]
+    sigma, criterion = (shaped(entry[name], what=name)[None] for name in ("sigma", "criterion"))
+    if not (np.isfinite(np.hstack([*params, beta])).all() and not sigma[0] < 0):
+        raise ValueError("its estimates are out of range")
+    return Estimates(np.hstack(params), beta, tuple(roots), sigma, criterion, np.array([bool(entry["converged"])]))
+
+
+def _restored(
+    kind: type, entry: Entry, design: Design, problem: Any, y: Floats, estimates: Estimates, *more: Any
+) -> Any:
+    terms, p = entry["terms"], problem.basis.p
+    flat = tuple(bool(each["unidentified"]) for each in terms)
+    fit = kind(design, problem, y, estimates, as_control(entry["control"]), bool(entry["REML"]), flat, *more)
+    vars(fit).update(  # what a fit would compute on demand, so that it reports the very numbers that were saved
+        beta_root=shaped(entry["vcov_root"], p, p, what="the coefficients' covariance"),
+        effects=[
+            shaped(each["modes"], len(term.names), term.grouping.size, what="a table of random effects")
+            for each, term in zip(terms, design.terms, strict=True)
+        ],
+        singular_terms=[bool(each["singular"]) for each in terms],
+        diagnoses=[(str(note), _TOPICS.get(topic, errors.LmerpyWarning)) for note, topic in entry["diagnoses"]],
+    )
+    return fit
+
+
+def encode_list(fit: LmList) -> Entry:
+    coefficients = fit.by_group(lambda each: each.beta).to_numpy()
+    return {"formula": fit.source, "within": fit.fits[0].formula, "pool": fit.pool, "coefficients": coefficients}
+
+
+def decode_list(document: Entry, design: Design, family: Any) -> LmList:
+    check_design(document["design"], design)
+    entry, grouping = document["model"], design.terms[0].grouping
+    plain = replace(design, terms=(), formula=replace(design.formula, text=str(entry["within"]), bars=()))
+    table = shaped(entry["coefficients"], grouping.size, len(design.columns), what="the table of coefficients")
+    fits = []
+    for rows, beta in zip(places_by_code(grouping.codes), table, strict=True):
+        fit = least_squares(plain.take(rows))
+        if not np.array_equal(fit.basis.kept, np.flatnonzero(~np.isnan(beta))):
+            raise differs("other coefficients can be estimated")
+        fits.append(fit.with_estimates(fit.y, replace(fit.estimates, beta=beta[None, fit.basis.kept])))
+    return LmList(design, str(entry["formula"]), grouping.levels, tuple(fits), bool(entry["pool"]))

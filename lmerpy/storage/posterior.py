@@ -1,0 +1,81 @@
+"""The draws of Bayesian fits, with the settings and priors behind them."""
+
+from typing import Any
+
+import numpy as np
+
+from lmerpy.bayes.fit import BayesFit, Draws, Specification
+from lmerpy.bayes.metropolis import MetropolisDraws
+from lmerpy.bayes.stan import _DEFAULTS, _OPTIONS, _sampling
+from lmerpy.design.design import Design
+from lmerpy.errors import whole_number
+from lmerpy.models.responses import read_response
+from lmerpy.storage.archive import shaped
+from lmerpy.storage.columns import Entry
+from lmerpy.storage.designs import check_design
+from lmerpy.storage.families import decode_family, encode_family
+from lmerpy.storage.priors import decode_priors, decode_setting, encode_priors, encode_setting
+
+
+def encode_posterior(fit: BayesFit) -> Entry:
+    draws, sampling = fit.draws, fit.sampling
+    return {
+        "function": fit.fitter,
+        "family": encode_family(fit.family),
+        "arguments": {name: encode_setting(each) for name, each in fit.arguments.items() if name != "family"},
+        "used": {
+            "chains": sampling.chains,
+            "iter": sampling.warmup + sampling.draws,
+            "warmup": sampling.warmup,
+            "adapt_delta": sampling.adapt_delta,
+            "max_treedepth": sampling.max_treedepth,
+            "parameterization": fit.specification.parameterization,
+            "prior_PD": fit.specification.prior_only,
+        },
+        "priors": encode_priors(fit.priors),
+        "coefficients": draws.beta,
+        "auxiliary": draws.auxiliary,
+        "terms": [{"root": root, "effects": effects} for root, effects in zip(draws.roots, draws.effects, strict=True)],
+        "statistics": dict(fit.sample_stats),
+    }
+
+
+def decode_posterior(document: Entry, design: Design, family: Any) -> BayesFit:
+    entry, used = document["model"], document["model"]["used"]
+    family = decode_family(entry["family"], family)
+    design, response = read_response(design, family)
+    check_design(document["design"], design)
+    defaults = {name: each for name, each in _DEFAULTS.items() if name not in _OPTIONS}
+    arguments = {"family": family, **defaults, **{k: decode_setting(v) for k, v in entry["arguments"].items()}}
+    priors, sampling = decode_priors(entry["priors"], design), _sampling(arguments | used)
+    specification = Specification(design, family, response, priors, used["parameterization"], bool(used["prior_PD"]))
+    count = sampling.chains * sampling.draws
+    terms = [
+        (each, len(term.names), term.grouping.size) for each, term in zip(entry["terms"], design.terms, strict=True)
+    ]
+    draws = Draws(
+        shaped(entry["coefficients"], count, len(design.columns), what="the table of draws"),
+        None if entry["auxiliary"] is None else shaped(entry["auxiliary"], count, what="the vector of draws"),
+        tuple(shaped(each["root"], count, k, k, what="the array of covariances") for each, k, _ in terms),
+        tuple(shaped(each["effects"], count, k, size, what="the array of effects") for each, k, size in terms),
+    )
+    statistics = _statistics(entry, sampling.chains, sampling.draws)
+    return BayesFit(design, str(entry["function"]), arguments, specification, sampling, draws, statistics)
+
+
+def _statistics(entry: Entry, chains: int, draws: int) -> dict[str, np.ndarray]:
+    for name in ("lp", *entry["statistics"]):
+        shaped(entry["statistics"][name], chains, draws, what=name)
+    return {name: np.asarray(values) for name, values in entry["statistics"].items()}
+
+
+def encode_walk(walk: MetropolisDraws) -> Entry:
+    return {"names": walk.names, "path": walk.path, "warmup": walk.warmup, "statistics": dict(walk.sample_stats)}
+
+
+def decode_walk(entry: Entry) -> MetropolisDraws:
+    names, warmup = tuple(map(str, entry["names"])), whole_number("warmup", entry["warmup"], 0)
+    chains, length, _ = np.shape(entry["path"])
+    path = shaped(entry["path"], chains, length, len(names), what="the path")
+    path.flags.writeable = False
+    return MetropolisDraws(names, path, warmup, _statistics(entry, chains, length - warmup))

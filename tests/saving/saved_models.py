@@ -1,0 +1,140 @@
+"""One fit of each kind. Run as a script, it writes those that version1/ lacks; files that are there stay for good."""
+
+import json
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+import lmerpy as lp
+
+FOLDER = Path(__file__).parent / "version1"
+SLOPES = "Reaction ~ Days + (Days | Subject)"
+HERDS = "cbind(incidence, size - incidence) ~ period + (1 | herd)"
+SHORT = {"chains": 2, "iter": 60, "seed": 1, "refresh": 0}
+
+
+class Guessing(lp.Link):
+    """A logit with a floor."""
+
+    def link(self, mu):
+        return special.logit(np.maximum(mu - 0.01, 1e-3) / 0.99)
+
+    def mean(self, eta):
+        return 0.01 + 0.99 * special.expit(eta)
+
+    def slopes(self, eta):
+        p = special.expit(eta)
+        return 0.99 * p * (1 - p), 0.99 * p * (1 - p) * (1 - 2 * p)
+
+
+OWN = {
+    "own_function": {"functions": {"standard": lambda x: (x - x.mean()) / x.std()}},
+    "own_link": {"family": lp.binomial(link=Guessing())},
+}
+
+
+def sleep():
+    return lp.load_dataset("sleepstudy")
+
+
+def herds():
+    return lp.load_dataset("cbpp")
+
+
+def untidy():
+    data = sleep()
+    data = data.assign(
+        Reaction=data["Reaction"].mask(data.index % 17 == 3),
+        w=np.arange(180) % 30 / 10,
+        twice=2 * data["Days"],
+        phase=pd.cut(data["Days"], [-1, 2, 6, 9]),
+        größe=pd.array(np.array(["klein", "groß", "中"])[np.arange(180) % 7 % 3], "string"),
+    )
+    days = pd.date_range("2020-03-25", periods=180, tz="Europe/Berlin")
+    return data.set_axis(pd.MultiIndex.from_arrays([data["Subject"], days], names=["who", "when"]))
+
+
+def _refitted():
+    fit = lp.lmer(SLOPES, sleep())
+    return lp.refit(fit, lp.simulate(fit, seed=1))
+
+
+def _no_trials():
+    data = herds()
+    data.loc[[4, 9], ["incidence", "size"]] = 0
+    return lp.glmer(HERDS, data, "binomial")
+
+
+MODELS = {
+    "lmer": lambda: lp.lmer(SLOPES, sleep()),
+    "lm": lambda: lp.lm("Reaction ~ poly(Days, 2)", sleep(), subset="Days > 0"),
+    "untidy": lambda: lp.lmer(
+        "Reaction ~ scale(Days) + twice + phase + größe + (scale(Days) || Subject)",
+        untidy(),
+        REML=False,
+        weights="w",
+        offset=np.arange(180) / 50,
+        subset="Subject != '310'",
+        contrasts={"größe": "contr.sum", "phase": np.array([[1, 0], [-1, 1], [0, -1.0]])},
+        na_action="exclude",
+    ),
+    "singular": lambda: lp.lmer("Yield ~ (1 | Batch)", lp.load_dataset("Dyestuff2")),
+    "rank_one": lambda: lp.lmer("yield ~ nitro + (nitro | Block)", lp.load_dataset("Oats")),
+    "nested": lambda: lp.lmer("strength ~ (1 | batch/cask)", lp.load_dataset("Pastes")),
+    "ar1": lambda: lp.lmer("Reaction ~ Days + ar1(0 + factor(Days) | Subject)", sleep()),
+    "cs": lambda: lp.lmer("score ~ Machine + cs(0 + Machine | Worker)", lp.load_dataset("Machines")),
+    "unconverged": lambda: lp.glmer(HERDS, herds(), "binomial", control={"maxiter": 1}),
+    "refitted": _refitted,
+    "own_function": lambda: lp.lmer("Reaction ~ standard(Days) + (1 | Subject)", sleep(), **OWN["own_function"]),
+    "glmer": lambda: lp.glmer(HERDS, herds(), "binomial"),
+    "quadrature": lambda: lp.glmer(HERDS, herds(), lp.binomial("probit"), nAGQ=7),
+    "no_trials": _no_trials,
+    "own_link": lambda: lp.glmer(HERDS, herds(), **OWN["own_link"]),
+    "gamma": lambda: lp.glmer(SLOPES, sleep(), lp.Gamma("log")),
+    "glm": lambda: lp.glm("incidence ~ period + offset(log(size))", herds(), "poisson"),
+    "glmer_nb": lambda: lp.glmer_nb("TICKS ~ YEAR + (1 | LOCATION)", lp.load_dataset("grouseticks")),
+    "lmList": lambda: lp.lmList("Reaction ~ Days | Subject", sleep()),
+}
+SAMPLED = {
+    "metropolis": lambda: lp.metropolis(lambda x: -x @ x, {"a": 0, "b": 1}, chains=2, iter=50, seed=1),
+    "stan_lmer": lambda: lp.stan_lmer(
+        SLOPES,
+        sleep(),
+        prior={"Days": lp.normal(0, 20)},
+        prior_covariance=lp.lkj(2, {"Days": lp.cauchy(0, 5)}),
+        **SHORT,
+    ),
+    "stan_glmer": lambda: lp.stan_glmer(HERDS, herds(), "binomial", prior=lp.student_t(3, 0, [1, 2, 3]), **SHORT),
+    "stan_glmer_nb": lambda: lp.stan_glmer_nb("incidence ~ period + (1 | herd)", herds(), offset="log(size)", **SHORT),
+    "stan_glm": lambda: lp.stan_glm("Reaction ~ Days", sleep(), prior_intercept=None, **SHORT),
+}
+
+
+def quietly(make):
+    with warnings.catch_warnings(action="ignore", category=lp.LmerpyWarning):
+        return make()
+
+
+def figures(fit):
+    """Numbers that are read from the file, and numbers that are computed from what is read."""
+    if hasattr(fit, "path"):
+        found = {"means": fit.to_frame().mean(), "acceptance": fit.acceptance_rate}
+    elif fit.fitter == "lmList":
+        found = {"coef": lp.coef(fit), "tests": fit.to_frame(), "fitted": lp.fitted(fit)[::9]}
+    elif hasattr(fit, "draws"):
+        found = {"means": fit.to_frame().mean(), "log_lik": np.mean(lp.log_lik(fit), axis=0)[::9]}
+    else:
+        found = {"tests": lp.summary(fit).coefficients, "AIC": lp.AIC(fit), "fitted": lp.fitted(fit)[::9]}
+        found["sdcor"] = lp.VarCorr(fit).to_frame()["sdcor"]
+        found["condsd"] = lp.ranef(fit).to_frame()["condsd"][::5]
+    return {name: np.ravel(np.asarray(values, dtype=float)).tolist() for name, values in found.items()}
+
+
+if __name__ == "__main__":
+    for name, make in (MODELS | SAMPLED).items():
+        if not (FOLDER / f"{name}.lmerpy").exists():
+            lp.save(fit := quietly(make), FOLDER / f"{name}.lmerpy")
+            (FOLDER / f"{name}.json").write_text(json.dumps(figures(fit)) + "\n")
