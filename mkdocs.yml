@@ -1,0 +1,61 @@
+# `mkdocs build --strict` writes the manual to site/, and `mkdocs serve` shows it.
+site_name: lmerpy
+site_description: lme4 and rstanarm for Python
+use_directory_urls: false  # so that the pages also open from disk
+
+theme:
+  name: material
+  font: false  # web fonts would come from a third party
+  features: [navigation.sections, navigation.footer, content.code.copy, toc.follow]
+
+exclude_docs: /hooks/
+hooks: [docs/hooks/repository.py]
+validation:
+  anchors: warn
+  unrecognized_links: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            extensions: [docs/hooks/docstrings.py]
+            docstring_style: null
+            heading_level: 3
+            members: false
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_labels: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - Start: index.md
+  - Coming from R: from-r.md
+  - Troubleshooting: troubleshooting.md
+  - Guide:
+      - formulas.md
+      - lmer.md
+      - glmer.md
+      - inference.md
+      - marginal-means.md
+      - Diagnostics: diagnostics.md
+      - bayes.md
+  - API reference:
+      - api-models.md
+      - api-inference.md
+      - api-bayes.md
+      - api-output.md
+  - About:
+      - methods.md
+      - benchmarks.md
+      - limits.md
+      - architecture.md
