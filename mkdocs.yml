@@ -8,6 +8,7 @@ theme:
   font: false  # web fonts would come from a third party
   features: [navigation.sections, navigation.footer, content.code.copy, toc.follow]
 
+not_in_nav: README.md
 exclude_docs: /hooks/
 hooks: [docs/hooks/repository.py]
 validation:
@@ -28,6 +29,7 @@ plugins:
             extensions: [docs/hooks/docstrings.py]
             docstring_style: null
             heading_level: 3
+            line_length: 80
             members: false
             merge_init_into_class: true
             separate_signature: true

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import assert_close, reference
 
-from lmerpy import ArgumentError, emmeans, lmer, load_dataset
+from lmerpy import ArgumentError, emmeans, lm, lmer, load_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore::lmerpy.RankWarning")
 
@@ -40,3 +40,10 @@ def test_a_nest_of_one_level_has_no_comparisons(oats):
     assert_close(pairs["estimate"], emmeans(fit, "N").pairs()["estimate"][3:])
     with pytest.raises(ArgumentError, match="never occur together"):
         emmeans(fit, "N", at={"N": 0.2, "dose": "none"})
+
+
+def test_a_covariate_cut_into_bands_is_not_nested():
+    rng = np.random.default_rng(1)
+    data = {"group": ["a", "b"] * 30, "age": rng.normal(size=60) + [0, 1] * 30, "y": rng.normal(size=60)}
+    fit = lm("y ~ group + cut(age, 3)", data)
+    assert_close(emmeans(fit, "group").pairs()["estimate"], [-fit.fixef()["groupb"]])

@@ -159,9 +159,14 @@ class Grid:
     @cached_property
     def nests(self) -> dict[str, list[str]]:
         """For each nested factor, those that it is nested in."""
-        codes = {name: as_factor(self.observed[name]).codes for name in self.axes if name in self.discrete}
-        terms = [set(columns_in(self.design, term)) for term in self.design.fixed.terms.terms]
-        return find_nests({name: each.astype(np.intp) for name, each in codes.items()}, terms)
+        design, codes = self.design, {}
+        for text, node in design.fixed.terms.variables.items():
+            names, value = columns_in(design, [node]), design.values[text]
+            if isinstance(value, Factor) and len(names) == 1 and names[0] in self.discrete:
+                own = as_factor(self.observed[names[0]]).codes.astype(np.intp)
+                if len(pd.unique(own)) == len(pd.unique(value.codes)):  # the raw values behind cut() settle any factor
+                    codes[names[0]] = own
+        return find_nests(codes, [set(columns_in(design, term)) for term in design.fixed.terms.terms])
 
     def exists(self, names: Sequence[str]) -> Bools:
         """For each combination of `names`, whether the nesting of factors allows it."""
