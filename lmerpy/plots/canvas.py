@@ -1,0 +1,148 @@
+"""What all figures share: their panels, their colours, and labels that are never read as markup."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lmerpy.errors import ArgumentError, LimitError
+
+# Okabe and Ito's (2008) palette, which colour-blind readers can tell apart. Markers repeat the distinction.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
+BLUE, RED, LIGHT, GREY = COLOURS[0], COLOURS[1], "#9CC7E4", "#666666"
+PLAIN = {"parse_math": False, "usetex": False}
+MOST_PANELS = 100
+MOST_LABELS = 50
+_MOST_LINES = 3
+
+
+def wrapped(text: object, width: int) -> str:
+    """Lines of at most `width` characters, broken after punctuation where there is some."""
+    lines = re.findall(rf".{{1,{width}}}$|.{{{width // 3},{width}}}(?<=[ :,|\[._])|.{{1,{width}}}", str(text))
+    if len(lines) > _MOST_LINES:
+        lines = [lines[0], lines[1] + "\N{HORIZONTAL ELLIPSIS}", lines[-1]]
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def check_series(count: int, what: str, remedy: str) -> None:
+    if count > len(COLOURS):
+        raise LimitError(f"{what} would need {count:,} colours; only {len(COLOURS)} can be told apart. {remedy}")
+
+
+def name_ticks(axis: Any, labels: Sequence[Any], most: int = MOST_LABELS) -> None:
+    """Label the places 0, 1, ... of an axis: all of them, or `most` at even steps."""
+    step = max(math.ceil(len(labels) / most), 1)
+    shown = [wrapped(each, 40) for each in labels[::step]]
+    is_crowded = axis.axis_name == "x" and len(shown) * max(map(len, shown), default=0) > 40
+    style = {"rotation": 90} if is_crowded else {}
+    axis.set_ticks(range(0, len(labels), step), shown, fontsize="small", **style, **PLAIN)
+
+
+def rows_height(count: int, lines: int = 1) -> float:
+    """Inches for a panel with this many labelled rows."""
+    return 1.0 + min(count, MOST_LABELS) * (0.26 if count <= 12 else 0.16) * lines
+
+
+def key(**style: Any) -> Any:
+    """A sample of a line or marker, for a legend."""
+    from matplotlib.lines import Line2D
+
+    return Line2D([], [], **style)
+
+
+def _close_if_inline(figure: Any, **_: Any) -> None:
+    """A notebook shows a cell's value and then every open figure, so a figure that is the value must close."""
+    from matplotlib import get_backend, pyplot
+
+    if "inline" in get_backend():
+        pyplot.close(figure)
+
+
+class Panels:
+    """The caller's axes, or a new pyplot figure with `count` panels of `size` inches."""
+
+    def __init__(
+        self,
+        ax: Any,
+        count: int = 1,
+        size: tuple[float, float] | None = None,
+        columns: int | None = None,
+        *,
+        remedy: str = "",
+        **layout: Any,
+    ) -> None:
+        if count > MOST_PANELS:
+            raise LimitError(f"That makes {count:,} panels; the limit is {MOST_PANELS}. {remedy}")
+        self.is_own = ax is None
+        self.columns = min(count, columns or (count if count <= 3 else math.ceil(math.sqrt(count))))
+        self.size = size or ((5, 3.5) if count == 1 else (2.7, 2.2))
+        self.axes = self._new(count, layout) if ax is None else _given(ax, count)
+        self.figure = self.axes[0].figure.figure  # the root, if they are in a subfigure
+        self.figure._repr_mimebundle_ = partial(_close_if_inline, self.figure)
+        for each in self.axes:
+            each.spines[["top", "right"]].set_visible(False)
+
+    def _new(self, count: int, layout: Mapping[str, Any]) -> list[Any]:
+        from matplotlib import pyplot  # slow to import
+
+        rows = math.ceil(count / self.columns)
+        inches = self.size[0] * self.columns + 0.4, self.size[1] * rows + 0.4
+        axes = pyplot.subplots(rows, self.columns, figsize=inches, layout="constrained", squeeze=False, **layout)[1]
+        for place in range(count, axes.size):
+            axes.flat[place - self.columns].tick_params(labelbottom=True)
+            axes.flat[place].remove()
+        for each in axes.flat[:count]:
+            each.tick_params(labelsize="small")
+            each.locator_params(nbins=4 if self.size[0] < 3 else 7)
+        return list(axes.flat[:count])
+
+    def title(self, ax: Any, text: object) -> None:
+        ax.set_title(wrapped(text, int(self.size[0] * 11)), fontsize="medium", **PLAIN)
+
+    def label(self, x: str | None = None, y: str | None = None) -> None:
+        """Axis labels that hold for all panels."""
+        if self.is_own and len(self.axes) > 1:
+            for put, text in ((self.figure.supxlabel, x), (self.figure.supylabel, y)):
+                if text:
+                    put(wrapped(text, 50), fontsize="medium", **PLAIN)
+        else:
+            for ax in self.axes:
+                label_axes(ax, x, y)
+
+    def legend(self, entries: Sequence[tuple[str, Any]], title: str | None = None) -> None:
+        """Above a new figure, where it hides nothing; otherwise inside the first panel."""
+        # matplotlib would drop a label that starts with an underscore, so the labels go in afterwards.
+        handles, blanks = [handle for _, handle in entries], ["-"] * len(entries)
+        style = {"frameon": False, "fontsize": "small", "title_fontsize": "small"}
+        if self.is_own:
+            widest = min(max(len(text) for text, _ in entries), 30)
+            columns = max(int(self.figure.get_figwidth() / (0.55 + 0.06 * widest)), 1)
+            legend = self.figure.legend(handles, blanks, loc="outside upper center", ncols=columns, **style)
+        else:
+            legend = self.axes[0].legend(handles, blanks, loc="best", **style)
+        for shown, (text, _) in zip(legend.get_texts(), entries, strict=True):
+            shown.set(text=wrapped(text, 30), **PLAIN)
+        if title:
+            legend.set_title(wrapped(title, 60))
+            legend.get_title().set(**PLAIN)
+
+
+def label_axes(ax: Any, x: str | None = None, y: str | None = None, width: int = 45) -> None:
+    for put, text in ((ax.set_xlabel, x), (ax.set_ylabel, y)):
+        if text:
+            put(wrapped(text, width), **PLAIN)
+
+
+def _given(ax: Any, count: int) -> list[Any]:
+    from matplotlib.axes import Axes
+
+    axes = list(np.ravel(np.array(ax, dtype=object)))
+    if not all(isinstance(each, Axes) for each in axes):
+        raise ArgumentError(f"ax must be matplotlib axes, as plt.subplots() gives them, not {type(ax).__name__}.")
+    if len(axes) < count:
+        raise ArgumentError(f"This figure has {count} panels, but ax has {len(axes)}. Pass {count} axes, or none.")
+    return axes[:count]

@@ -1,0 +1,253 @@
+"""Fitted curves over the data: one panel for each group, and psychometric functions.
+
+A curve is the mean prediction over its own rows, with `x` set to each value in turn. So whatever else varies among
+those rows, such as items or covariates, is averaged as it is in the points.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from lmerpy.arrays import Floats, Ints, places_by_code
+from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.predictions import posterior_epred
+from lmerpy.design.design import Design, Grouping
+from lmerpy.design.replay import replay_scope
+from lmerpy.design.values import Factor, as_factor, crossed, label, match_levels
+from lmerpy.errors import ArgumentError, listing, probability, suggestion
+from lmerpy.inference.lm_list import LmList
+from lmerpy.inference.predict import predict
+from lmerpy.inference.reference_grid import columns_in, name_list
+from lmerpy.models.fit import Fit, method
+from lmerpy.plots import marks
+from lmerpy.plots.canvas import COLOURS, GREY, MARKERS, MOST_PANELS, Panels, check_series, key, name_ticks
+from lmerpy.plots.variables import as_series, column, family_name, grouping_named, response_name
+
+_STEPS = 41
+_USUAL_PANELS = 36
+_ROWS_AVERAGED = 4_000  # over all curves
+_DRAWS = 400
+_MOST_POINTS = 1_000  # under one curve
+
+
+@dataclass(frozen=True, eq=False)
+class _Curve:
+    panel: int
+    series: int
+    rows: Ints
+    grid: Floats  # values of x, or codes of its levels
+
+
+def _predictors(design: Design) -> list[str]:
+    layouts = [design.fixed, *(term.layout for term in design.terms)]
+    return columns_in(design, [node for layout in layouts for node in layout.terms.variables.values()])
+
+
+def _stimulus(design: Design, x: str | None) -> tuple[str, Any]:
+    """The column on the horizontal axis, as a `Factor` if the formula makes one of it."""
+    known = _predictors(design)
+    if x is None and len(known) != 1:
+        raise ArgumentError(f"Name the predictor for the horizontal axis as x. {suggestion('', known)}")
+    name = known[0] if x is None else x
+    if name not in known:
+        raise ArgumentError(f"x={name!r} is not a column that the model's predictors use. {suggestion(name, known)}")
+    values, nodes = column(design, name), design.fixed.terms.variables
+    factors = [nodes[text] for text in nodes if isinstance(design.values[text], Factor)]
+    is_factor = isinstance(values, Factor) or name in columns_in(design, factors)
+    return name, as_factor(values).without_unused_levels() if is_factor else values.astype(float)
+
+
+def _series(design: Design, by: Any) -> tuple[Ints, list[str]]:
+    """Each row's combination of the `by` columns, and a label for each combination."""
+    names = name_list("by", by)
+    if not names:
+        return np.zeros(design.n, dtype=np.intp), [""]
+    factors = [as_factor(column(design, name)) for name in names]
+    if any((each.codes < 0).any() for each in factors):
+        raise ArgumentError(f"by={by!r} is missing in some rows of the fit. Fill it in, or choose another column.")
+    codes, parts = crossed(factors)
+    check_series(parts.shape[1], f"by={by!r}", "Choose columns with fewer values.")
+    named = list(zip(names, factors, parts, strict=True))
+    return codes, [", ".join(f"{n} = {f.labels[p[cell]]}" for n, f, p in named) for cell in range(parts.shape[1])]
+
+
+def _levels_shown(grouping: Grouping, levels: Any) -> Ints:
+    if levels is None:
+        return marks.evenly(grouping.size, _USUAL_PANELS)
+    wanted = np.array(list(levels) if pd.api.types.is_list_like(levels) else [levels], dtype=object)
+    found = match_levels(wanted, grouping.levels.to_numpy())
+    if not len(found) or (found < 0).any():
+        raise ArgumentError(
+            f"levels must be among those of {grouping.name} ({listing(grouping.levels)}), "
+            f"not {listing(wanted[found < 0]) or 'empty'}."
+        )
+    return found
+
+
+class _Predictions:
+    """The rows to predict for some curves, and the matrix that averages them into the curves' points."""
+
+    def __init__(self, fit: Any, name: str, x: Any, curves: Sequence[_Curve], sizes: Floats) -> None:
+        design, self.fit = fit.design, fit
+        groupers = [node for each in design.groupings.values() for node in each.variables]
+        used = dict.fromkeys([*_predictors(design), *columns_in(design, [*groupers, *design.formula.offsets])])
+        table = pd.DataFrame({each: as_series(column(design, each)) for each in used})
+        offset = np.zeros(design.n)
+        if design.options.offset is not None:  # the part that was given beside the formula
+            offset = design.offset - sum(map(replay_scope(design, table).numeric, design.formula.offsets))
+        others, rng = table.assign(**{name: offset}), np.random.default_rng(0)
+        most, sources, values, blocks = max(_ROWS_AVERAGED // len(curves), 50), [], [], []
+        for curve in curves:
+            kinds = others.iloc[curve.rows].groupby(list(used), observed=True, sort=False, dropna=False).ngroup()
+            rows = curve.rows[np.unique(kinds, return_index=True)[1]]
+            shares = np.bincount(kinds, sizes[curve.rows])
+            kept = rng.permutation(len(rows))[:most]
+            sources.append(np.tile(rows[kept], len(curve.grid)))
+            values.append(np.repeat(curve.grid, len(kept)))
+            blocks.append(sparse.kron(sparse.eye_array(len(curve.grid)), shares[kept, None] / shares[kept].sum()))
+        source, value = np.concatenate(sources), np.concatenate(values)
+        if isinstance(x, Factor):  # take each level from a row that has it, so that it keeps its type
+            value = table[name].iloc[np.unique(x.codes, return_index=True)[1][value]].array
+        self.new = table.iloc[source].assign(**{name: value})
+        self.offset = None if design.options.offset is None else offset[source]
+        self.averages = sparse.block_diag(blocks, format="csr")
+        self.ends = np.cumsum([len(curve.grid) for curve in curves])[:-1]
+
+    def __call__(self, re_form: str | None) -> list[Floats]:
+        """For each curve (draws, grid). A likelihood fit has one draw."""
+        total, step = 0.0, 10_000 if isinstance(self.fit, BayesFit) else len(self.new)
+        for part in (slice(start, start + step) for start in range(0, len(self.new), step)):
+            new, offset = self.new.iloc[part], None if self.offset is None else self.offset[part]
+            if isinstance(self.fit, BayesFit):
+                draws = min(_DRAWS, len(self.fit.draws))
+                means = posterior_epred(self.fit, new, re_form, draws=draws, offset=offset, seed=0)
+            elif isinstance(self.fit, LmList):
+                means = predict(self.fit, new, offset=offset)  # type: ignore[arg-type]
+            else:
+                means = predict(self.fit, new, re_form, type="response", offset=offset)
+            total = total + np.atleast_2d(means.to_numpy()) @ self.averages[part]
+        return np.split(total, self.ends, axis=1)
+
+
+def _observed(fit: Any) -> tuple[Floats, Floats]:
+    """The response on the scale of its mean, and how many trials stand behind each row."""
+    if isinstance(fit, LmList):
+        return np.asarray(fit.design.response, dtype=float), np.ones(fit.design.n)
+    response = fit.specification.response if isinstance(fit, BayesFit) else fit
+    if family_name(fit) != "binomial":
+        return response.y, np.ones(fit.design.n)
+    return response.y, response.weights if isinstance(fit, BayesFit) else fit.prior_weights
+
+
+def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: Any, level: float, ax: Any) -> Any:
+    design, tail, is_binomial = fit.design, (1 - probability("level", level)) / 2, family_name(fit) == "binomial"
+    (name, values), (series, labels), (y, sizes) = _stimulus(design, x), _series(design, by), _observed(fit)
+    is_factor = isinstance(values, Factor)
+    places = values.codes if is_factor else values
+    shown = np.zeros(1, dtype=np.intp) if grouping is None else _levels_shown(grouping, levels)
+    members = [np.arange(design.n)] if grouping is None else places_by_code(grouping.codes)
+    grid = np.linspace(places.min(), places.max(), _STEPS)
+    curves = [
+        _Curve(panel, int(each), rows[series[rows] == each], np.unique(places[rows]) if is_factor else grid)
+        for panel, rows in enumerate(members[code] for code in shown[:MOST_PANELS])
+        for each in np.unique(series[rows])
+    ]
+    predictions = _Predictions(fit, name, values, curves, sizes)
+    own, has_population = predictions(None), bool(design.terms) and not isinstance(fit, LmList)
+    population = predictions("~0") if has_population else own
+
+    size, columns = (None, 1) if len(shown) == 1 else ((2.4, 2.1), 3) if len(shown) <= 6 else ((1.5, 1.45), 6)
+    columns = 5 if 6 < len(shown) <= 15 else columns
+    panels = Panels(ax, len(shown), size, columns, remedy="Choose fewer levels.", sharex=True, sharey=True)
+    for curve, draws, typical in zip(curves, own, population, strict=True):
+        each, colour, marker, rows = panels.axes[curve.panel], COLOURS[curve.series], MARKERS[curve.series], curve.rows
+        if is_binomial:
+            bins = len(curve.grid) if is_factor else 10
+            centres, shares, trials = marks.binned(places[rows], y[rows], sizes[rows], bins)
+            areas = (36 if len(shown) == 1 else 16) * (0.25 + 0.75 * trials / trials.max())
+            each.scatter(centres, shares, areas, colour, marker=marker, linewidths=0, zorder=3)
+            each.set(ylim=(-0.04, 1.04), yticks=[0, 0.5, 1])
+        else:
+            rows = np.random.default_rng(0).permutation(rows)[:_MOST_POINTS]
+            marks.points(each, places[rows], y[rows], colour, marker=marker)
+        each.plot(curve.grid, np.median(draws, axis=0), color=colour, linewidth=1.4, marker="_" if is_factor else "")
+        if len(draws) > 1:
+            each.fill_between(curve.grid, *np.quantile(draws, [tail, 1 - tail], axis=0), color=colour, alpha=0.2, lw=0)
+        if has_population:
+            each.plot(curve.grid, np.median(typical, axis=0), "--", color=colour if by else GREY, linewidth=0.9)
+    for each, code in zip(panels.axes, shown, strict=True):
+        if grouping is not None:
+            panels.title(each, label(grouping.levels[code]))
+        if is_factor:
+            name_ticks(each.xaxis, values.labels, 8)
+            each.tick_params(axis="x", labelrotation=90 if len(shown) > 1 else None)
+    panels.label(name, f"Proportion of {_success(fit)}" if is_binomial else response_name(fit))
+    entries = [(text, key(color=c, marker=m)) for text, c, m in zip(labels, COLOURS, MARKERS, strict=False) if text]
+    if has_population:
+        solid = "Mean over the groups" if grouping is None else f"This {grouping.name.strip('`')}"
+        entries += [(solid, key(color=GREY if by else COLOURS[0])), ("Typical group", key(color=GREY, linestyle="--"))]
+    is_some = grouping is not None and len(shown) < grouping.size
+    if entries or is_some:
+        note = f"{len(shown)} of {grouping.size:,} levels of {grouping.name}" if grouping and is_some else None
+        panels.legend(entries or [("Separate fit", key(color=COLOURS[0]))], note)
+    return panels.figure
+
+
+def _success(fit: Fit) -> str:
+    response = fit.design.formula.response
+    assert response is not None
+    return response.children[0].text.strip("`") if response.text.startswith("cbind(") else response_name(fit)
+
+
+@method
+def plot_groups(
+    fit: Fit,
+    x: str | None = None,
+    by: str | Sequence[str] | None = None,
+    *,
+    group: str | None = None,
+    levels: Any = None,
+    level: float = 0.95,
+    ax: Any = None,
+) -> Any:
+    """Each group's data against the predictor `x`, with its fitted curve and, dashed, that of a typical group.
+
+    by: columns whose values get a colour and a curve each. A curve averages over all other predictors.
+    group, levels: the grouping (by default the first), and its levels to show (by default up to 36, evenly spaced).
+    level: of the band around a Bayesian fit's curves.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> [ax.get_title() for ax in plot_groups(fit, "Days", levels=[308, 309]).axes]
+    ['308', '309']
+    """
+    return _draw(fit, x, by, grouping_named(fit.design, group), levels, level, ax)
+
+
+@method
+def plot_psychometric(
+    fit: Fit,
+    x: str | None = None,
+    by: str | Sequence[str] | None = None,
+    *,
+    group: str | None = None,
+    levels: Any = None,
+    level: float = 0.95,
+    ax: Any = None,
+) -> Any:
+    """Proportions against the stimulus `x`, in bins whose areas show their trials, with the fitted curves.
+
+    Without `group`, one panel pools the observers. Its solid curve is their mean, which is shallower than the dashed
+    curve of a typical observer. With `group`, each observer has a panel. See `plot_groups` for the other arguments.
+
+    >>> trials = {"x": [1, 2, 3, 4, 5], "yes": [1, 5, 10, 15, 19]}
+    >>> plot_psychometric(glm("cbind(yes, 20 - yes) ~ x", trials, binomial("probit"))).axes[0].get_ylabel()
+    'Proportion of yes'
+    """
+    if family_name(fit) != "binomial":
+        raise ArgumentError("A psychometric function needs a binary or binomial response. Use plot_groups().")
+    is_pooled = group is None and levels is None
+    return _draw(fit, x, by, None if is_pooled else grouping_named(fit.design, group), levels, level, ax)

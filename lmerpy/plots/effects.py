@@ -1,0 +1,216 @@
+"""The groups' own effects: caterpillar plots, their Q-Q plots, and shrinkage."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from lmerpy.arrays import Floats
+from lmerpy.bayes.fit import BayesFit
+from lmerpy.design.design import Grouping
+from lmerpy.design.replay import fitted_matrices
+from lmerpy.design.values import label
+from lmerpy.errors import ArgumentError, DataError, listing, probability, suggestion
+from lmerpy.inference.intervals import confint
+from lmerpy.inference.lm_list import LmList
+from lmerpy.inference.reference_grid import name_list
+from lmerpy.models.accessors import fixef, weights
+from lmerpy.models.effects import RandomEffects, coef, frames_by_grouping, ranef
+from lmerpy.models.fit import Fit, method, specialises
+from lmerpy.models.generalised import is_linear
+from lmerpy.models.predictions import residuals
+from lmerpy.plots import marks
+from lmerpy.plots.canvas import BLUE, GREY, RED, Panels, key, label_axes, name_ticks, rows_height
+from lmerpy.plots.residuals import plot, qqmath
+from lmerpy.plots.variables import grouping_named
+
+_MOST_ARROWS = 300
+
+
+class _Effects(NamedTuple):
+    """One grouping's estimates and intervals, each (levels, k)."""
+
+    centres: pd.DataFrame
+    lower: Floats
+    upper: Floats
+
+
+def _chosen(names: Sequence[str], group: str | None) -> list[str]:
+    if not names:
+        raise ArgumentError("This model has no groups. Fit one with a term such as (1 | g).")
+    if not (found := [name for name in names if group in (None, name, name.strip("`"))]):
+        raise ArgumentError(f"The model has no grouping {group!r}. {suggestion(group, names)}")
+    return found
+
+
+def _normal_intervals(effects: RandomEffects, group: str | None, level: float) -> dict[str, _Effects]:
+    found, critical = {}, ndtri((1 + probability("level", level)) / 2)
+    for name in _chosen(list(effects), group):
+        modes, reach = effects[name], critical * np.sqrt(np.einsum("gii->gi", effects.condVar(name)).clip(0))
+        found[name] = _Effects(modes, modes.to_numpy() - reach, modes.to_numpy() + reach)
+    return found
+
+
+def _posterior_intervals(fit: BayesFit, group: str | None, level: float) -> dict[str, _Effects]:
+    tail, names = (1 - probability("level", level)) / 2, _chosen(list(fit.design.groupings), group)
+    quantiles = [np.quantile(each, [0.5, tail, 1 - tail], axis=0) for each in fit.draws.effects]
+    centres, lower, upper = (frames_by_grouping(fit.design, list(each)) for each in zip(*quantiles, strict=True))
+    return {name: _Effects(centres[name], lower[name].to_numpy(), upper[name].to_numpy()) for name in names}
+
+
+def _panels(ax: Any, groupings: Mapping[str, _Effects], height: float) -> tuple[Panels, list[tuple[Any, str, int]]]:
+    """A titled panel for each effect of each grouping, with the grouping's name and the effect's place."""
+    cells = [(name, place) for name, each in groupings.items() for place in range(each.centres.shape[1])]
+    columns = 4 if len(cells) == 4 else 3
+    panels = Panels(ax, len(cells), (3.6 if len(cells) == 1 else 2.7, height), columns, remedy="Choose a group=.")
+    for each, (name, place) in zip(panels.axes, cells, strict=True):
+        panels.title(each, groupings[name].centres.columns[place])
+    return panels, [(each, *cell) for each, cell in zip(panels.axes, cells, strict=True)]
+
+
+def _caterpillars(groupings: Mapping[str, _Effects], what: str, ax: Any, zero: bool = True) -> Any:
+    levels = max(len(each.centres) for each in groupings.values())
+    panels, cells = _panels(ax, groupings, rows_height(levels if levels <= 60 else 18))
+    for count, (each, name, place) in enumerate(cells):
+        centres, lower, upper = groupings[name]
+        is_named = len(centres) <= 60  # then a row is the same level in every panel
+        order = np.argsort(centres.iloc[:, 0 if is_named else place].to_numpy(), kind="stable")
+        marks.intervals(each, centres.to_numpy()[order, place], lower[order, place], upper[order, place])
+        if zero:
+            marks.reference_line(each, x=0)
+        is_first = place == 0 or count % panels.columns == 0
+        if is_named:
+            name_ticks(each.yaxis, [label(level) for level in centres.index[order]], 60)
+            each.set_ylim(-0.7, len(centres) - 0.3)
+        each.tick_params(labelleft=is_first)
+        label_axes(each, y=(name.strip("`") + ("" if is_named else ", by rank")) if is_first else None)
+    panels.label(what)
+    return panels.figure
+
+
+@method
+def dotplot(fit: Fit, group: str | None = None, *, level: float = 0.95, ax: Any = None) -> Any:
+    """A caterpillar plot: each group's effects with intervals, in order, in a panel for each effect.
+
+    It takes a fit, `ranef(fit)` or an `lmList`. A likelihood fit shows conditional modes and normal intervals from
+    the conditional SDs; a Bayesian fit shows posterior medians and central intervals. `group` picks one grouping.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> [ax.get_title() for ax in dotplot(fit).axes]
+    ['(Intercept)', 'Days']
+    """
+    if not isinstance(fit, BayesFit):
+        return _of_ranef(ranef(fit), group, level=level, ax=ax)  # type: ignore[arg-type]
+    return _caterpillars(_posterior_intervals(fit, group, level), f"Group effect, {100 * level:g}% interval", ax)
+
+
+@specialises(plot)
+@specialises(dotplot)
+def _of_ranef(effects: RandomEffects, group: str | None = None, *, level: float = 0.95, ax: Any = None) -> Any:
+    return _caterpillars(_normal_intervals(effects, group, level), f"Group effect, {100 * level:g}% interval", ax)
+
+
+@specialises(plot)
+@specialises(dotplot)
+def _of_separate_fits(fit: LmList, *, level: float = 0.95, ax: Any = None) -> Any:
+    centres, ends = coef(fit), confint(fit, level=level).to_numpy()  # type: ignore[arg-type]
+    effects = _Effects(centres, ends[:, 0].reshape(centres.shape), ends[:, 1].reshape(centres.shape))
+    return _caterpillars({str(fit.levels.name): effects}, f"Coefficient, {100 * level:g}% interval", ax, zero=False)
+
+
+@specialises(qqmath)
+def _quantiles(effects: RandomEffects, group: str | None = None, *, level: float = 0.95, ax: Any = None) -> Any:
+    groupings = _normal_intervals(effects, group, level)
+    panels, cells = _panels(ax, groupings, 2.8)
+    for each, name, place in cells:
+        centres, lower, upper = groupings[name]
+        order = np.argsort(centres.to_numpy()[:, place])
+        ordered = (values[order, place] for values in (centres.to_numpy(), lower, upper))
+        marks.intervals(each, *ordered, places=marks.normal_scores(len(order)))  # type: ignore[misc]
+        marks.reference_line(each, x=0)
+        label_axes(each, f"Effect of {name.strip('`')}")
+    panels.label(y="Standard normal quantile")
+    return panels.figure
+
+
+def _unpooled_steps(fit: Any, grouping: Grouping) -> Floats:
+    """(levels, k): how far least squares within each group would move its effects. NaN where it cannot tell."""
+    design, rows = fit.design, fitted_matrices(fit.design, []).complete
+    z = np.vstack([term.columns for term in design.terms if term.grouping is grouping])
+    whitener = np.linalg.pinv(np.linalg.qr(z.T, mode="r")).T  # so that units and origins do not decide the rank
+    z, root = whitener @ z, np.sqrt(weights(fit).dropna().to_numpy())
+    columns = np.vstack([z, residuals(fit, "response").to_numpy()[rows]]) * root
+    sums = np.transpose([[np.bincount(grouping.codes, one * other) for one in columns] for other in columns[:-1]])
+    gram, moments = sums[:, :-1], sums[:, -1]
+    is_full = np.linalg.matrix_rank(gram, hermitian=True, rtol=1e-10) == len(z)
+    steps = np.full(moments.shape, np.nan)
+    steps[is_full] = np.linalg.solve(gram[is_full], moments[is_full, :, None])[..., 0]
+    return steps @ whitener
+
+
+@method
+def plot_shrinkage(
+    fit: Fit,
+    separate: LmList | None = None,
+    *,
+    group: str | None = None,
+    effects: str | Sequence[str] | None = None,
+    ax: Any = None,
+) -> Any:
+    """Arrows from each group's own least-squares coefficients to those of a linear mixed model.
+
+    separate: an `lmList` fit. By default each group's varying coefficients are refitted to its rows alone, with
+        the rest of the model held still. That is `lmList`'s answer when all coefficients vary.
+    group, effects: the grouping, and one or two of its effects; by default the first.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> plot_shrinkage(fit).axes[0].get_ylabel()
+    'Days'
+    """
+    if isinstance(fit, LmList) or (hasattr(fit, "family") and not is_linear(fit.family)):
+        raise ArgumentError("plot_shrinkage() needs a fit by lmer() or stan_lmer(). For others, see dotplot().")
+    grouping = grouping_named(fit.design, group)
+    varying = list(ranef(fit)[grouping.name].columns)  # type: ignore[arg-type]
+    names = name_list("effects", effects) or varying[:2]
+    if len(names) > 2 or not set(names) <= set(varying):
+        raise ArgumentError(f"effects must be one or two of {listing(varying, 12)}, not {effects!r}.")
+    mixed = coef(fit)[grouping.name][names]
+    if separate is None:
+        alone = mixed + _unpooled_steps(fit, grouping)[:, [varying.index(name) for name in names]]
+    elif isinstance(separate, LmList):
+        alone = coef(separate).reindex(index=mixed.index, columns=names)
+    else:
+        raise ArgumentError(f"separate must be a fit by lmList(), not {separate!r:.40}. Name a grouping with group=.")
+    known = np.flatnonzero(alone.notna().all(axis=1))
+    if not len(known):
+        raise DataError(f"No level of {grouping.name} has estimates of its own for {listing(names)}. Use dotplot().")
+    shown = known[marks.evenly(len(known), _MOST_ARROWS)]
+    start, end = alone.to_numpy()[shown], mixed.to_numpy()[shown]
+    centre = fixef(fit).reindex(names, fill_value=0.0).to_numpy()  # type: ignore[arg-type]
+
+    panels = Panels(ax, size=(5, 4 if len(names) == 2 else 2.6))
+    panels.label(*names)
+    if len(names) == 1:
+        start, end, centre = np.insert(start, 1, 1, axis=1), np.insert(end, 1, 0, axis=1), np.append(centre, 0)
+        panels.axes[0].set_yticks([0, 1], ["Mixed", "Separate"])
+    note = f"{len(shown):,} of {grouping.size:,} levels of {grouping.name}" if len(shown) < grouping.size else None
+    panels.legend(_arrows(panels.axes[0], start, end, centre), note)
+    return panels.figure
+
+
+def _arrows(ax: Any, start: Floats, end: Floats, centre: Floats) -> list[tuple[str, Any]]:
+    size = 5 if len(start) <= 50 else 3
+    styles: dict[str, dict[str, Any]] = {
+        "Separate fit": {"marker": "o", "color": RED, "markerfacecolor": "white", "markersize": size},
+        "Mixed model": {"marker": "o", "color": BLUE, "markersize": size},
+        "Population": {"marker": "P", "color": "black", "markeredgecolor": "white", "markersize": 11},
+    }
+    for where, style in zip((start, end, centre[None]), styles.values(), strict=True):
+        ax.plot(*where.T, linestyle="none", **style)
+    arrow = {"angles": "xy", "scale_units": "xy", "scale": 1, "headwidth": 5, "headlength": 8, "headaxislength": 7}
+    ax.quiver(*start.T, *(end - start).T, color=GREY, width=0.0006 * size, zorder=1.5, **arrow)
+    return [(text, key(linestyle="none", **style)) for text, style in styles.items()]
+
+

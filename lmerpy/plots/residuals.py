@@ -1,0 +1,141 @@
+"""Residuals against predictions, and normal Q-Q plots. `plot` and `qqmath` are defined here, and extended elsewhere."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import betaincinv, ndtri
+
+from lmerpy.arrays import Floats, Seed, places_by_code
+from lmerpy.design.replay import fitted_matrices
+from lmerpy.design.values import Factor
+from lmerpy.errors import ArgumentError, choose
+from lmerpy.inference.residual_checks import quantile_residuals
+from lmerpy.models.fit import LikelihoodFit, method
+from lmerpy.models.linear import LinearFit
+from lmerpy.models.predictions import fitted_mean, linear_predictor, residuals
+from lmerpy.plots import marks
+from lmerpy.plots.canvas import BLUE, GREY, LIGHT, RED, Panels, label_axes, name_ticks
+from lmerpy.plots.variables import column
+
+_SIMULATED_VALUES = 20_000_000
+_MOST_BOXES = 40
+_TAIL = 500  # order statistics at each end of a Q-Q plot that are never thinned
+
+
+class _Residuals:
+    def __init__(self, fit: LikelihoodFit, kind: str | None, seed: Seed) -> None:
+        default = "pearson" if isinstance(fit, LinearFit) else "quantile"
+        kind = choose("type", kind or default, ["pearson", "quantile", "response", "deviance", "working"])
+        rows = fitted_matrices(fit.design, [])
+        if kind == "quantile":
+            # They are uniform for any number of simulations, so large data can do with fewer.
+            nsim = int(np.clip(_SIMULATED_VALUES // fit.design.n, 20, 250))
+            values = quantile_residuals(fit, nsim, seed, normal=True)
+            # These hold the group effects, so against the fitted values they would rise even if the model is right.
+            self.predicted = fit.mean(linear_predictor(fit, rows, {}))
+            self.predicted_name = "Prediction from the fixed effects"
+        else:
+            values = residuals(fit, kind, scaled=kind == "pearson")
+            self.predicted, self.predicted_name = fitted_mean(fit), "Fitted value"
+        self.values = values.to_numpy()[rows.complete]
+        self.name = f"{'Scaled Pearson' if kind == 'pearson' and fit.has_sigma else kind.capitalize()} residual"
+
+
+def _scatter(ax: Any, x: Floats, y: Floats) -> None:
+    known = np.isfinite(x) & np.isfinite(y)
+    x, y = x[known].astype(float), y[known]
+    marks.cloud(ax, x, y)
+    bins = int(np.clip(len(x) // 25, 3, 20))
+    ax.plot(*marks.binned(x, y, np.ones(len(x)), bins)[:2], color=RED, linewidth=1.5)
+
+
+def _boxes(ax: Any, factor: Factor, y: Floats) -> None:
+    y, factor = y[factor.codes >= 0], factor[np.flatnonzero(factor.codes >= 0)].without_unused_levels()
+    if len(factor.levels) > _MOST_BOXES:
+        marks.cloud(ax, factor.codes, y)
+    else:
+        ax.boxplot(
+            [y[rows] for rows in places_by_code(factor.codes)],
+            positions=range(len(factor.levels)),
+            medianprops={"color": RED},
+            flierprops={"markersize": 3, "markeredgecolor": BLUE, "rasterized": len(y) > 100_000},
+        )
+    name_ticks(ax.xaxis, factor.labels, 25)
+
+
+def _quantiles(ax: Any, shown: _Residuals) -> None:
+    ordered = np.sort(shown.values[np.isfinite(shown.values)])
+    count = len(ordered)
+    ranks = np.arange(count)
+    ranks = np.union1d(marks.evenly(count, _TAIL), ranks[(ranks < _TAIL) | (ranks >= count - _TAIL)])
+    scores, (first, third) = marks.normal_scores(count)[ranks], np.quantile(ordered, [0.25, 0.75])
+    # Quantile residuals should be standard normal. Others get R's line, through the quartiles.
+    is_standard = shown.name.startswith("Quantile")
+    centre, spread = (0, 1) if is_standard else ((first + third) / 2, (third - first) / (2 * ndtri(0.75)))
+    band = centre + spread * ndtri(betaincinv(ranks + 1, count - ranks, [[0.025], [0.975]]))
+    ax.fill_between(scores, *band, color=LIGHT, alpha=0.45, linewidth=0)
+    ax.plot(scores[[0, -1]], centre + spread * scores[[0, -1]], color=GREY, linewidth=0.8)
+    marks.points(ax, scores, ordered[ranks], alpha=0.75)
+    label_axes(ax, "Standard normal quantile", shown.name)
+
+
+@method
+def plot(fit: LikelihoodFit, x: str | None = None, *, type: str | None = None, seed: Seed = 0, ax: Any = None) -> Any:
+    """Draw the usual figure for a fit or a result, and return it as a matplotlib figure.
+
+    For a likelihood fit that is its residuals against the fitted values, or against the column `x`, with their
+    means in bins. `type` is one of `residuals`, or "quantile"; the default is "pearson" for a linear model and
+    "quantile" for others. It also takes a Bayesian fit, and the results of `ranef`, `lmList`, `profile`,
+    `bootMer`, `emmeans`, `emtrends`, their contrasts, and `power`.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> plot(fit, "Days").axes[0].get_xlabel()
+    'Days'
+    """
+    if not isinstance(x, str | None):
+        raise ArgumentError(f"x must name a column of the data, not be a {x.__class__.__name__}.")
+    against = None if x is None else column(fit.design, x)
+    if against is not None and pd.isna(against.levels[:1] if isinstance(against, Factor) else against).all():
+        raise ArgumentError(f"{x!r} is missing in every row of the fit. Choose another column.")
+    shown, panels = _Residuals(fit, type, seed), Panels(ax)
+    if isinstance(against, Factor):
+        _boxes(panels.axes[0], against, shown.values)
+    else:
+        _scatter(panels.axes[0], shown.predicted if against is None else against, shown.values)
+    marks.reference_line(panels.axes[0], y=0)
+    panels.label(x or shown.predicted_name, shown.name)
+    return panels.figure
+
+
+@method
+def qqmath(fit: LikelihoodFit, *, type: str | None = None, seed: Seed = 0, ax: Any = None) -> Any:
+    """A normal Q-Q plot of a fit's residuals (see `plot`), or of the group effects in `ranef(fit)`.
+
+    The band holds each of that many independent normal values with probability 0.95.
+
+    >>> fit = glmer("cbind(incidence, size - incidence) ~ period + (1 | herd)", load_dataset("cbpp"), "binomial")
+    >>> qqmath(fit).axes[0].get_ylabel()
+    'Quantile residual'
+    """
+    shown, panels = _Residuals(fit, type, seed), Panels(ax, size=(3.8, 3.5))
+    _quantiles(panels.axes[0], shown)
+    return panels.figure
+
+
+@method
+def plot_diagnostics(fit: LikelihoodFit, *, type: str | None = None, seed: Seed = 0, ax: Any = None) -> Any:
+    """Three views of the residuals (see `plot`): for a trend, for a changing spread, and for their distribution.
+
+    >>> len(plot_diagnostics(lmer("Yield ~ (1 | Batch)", load_dataset("Dyestuff"))).axes)
+    3
+    """
+    shown, panels = _Residuals(fit, type, seed), Panels(ax, 3, (3.0, 2.7))
+    trend, spread, distribution = panels.axes
+    _scatter(trend, shown.predicted, shown.values)
+    marks.reference_line(trend, y=0)
+    label_axes(trend, shown.predicted_name, shown.name)
+    _scatter(spread, shown.predicted, np.sqrt(np.abs(shown.values)))
+    label_axes(spread, shown.predicted_name, "Root of the absolute residual")
+    _quantiles(distribution, shown)
+    return panels.figure
