@@ -16,8 +16,9 @@ MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 BLUE, RED, LIGHT, GREY = COLOURS[0], COLOURS[1], "#9CC7E4", "#666666"
 PLAIN = {"parse_math": False, "usetex": False}
 MOST_PANELS = 100
-MOST_LABELS = 50
+MOST_LABELS = 60
 _MOST_LINES = 3
+_TICK_WIDTH = 40
 
 
 def wrapped(text: object, width: int) -> str:
@@ -33,18 +34,19 @@ def check_series(count: int, what: str, remedy: str) -> None:
         raise LimitError(f"{what} would need {count:,} colours; only {len(COLOURS)} can be told apart. {remedy}")
 
 
-def name_ticks(axis: Any, labels: Sequence[Any], most: int = MOST_LABELS) -> None:
-    """Label the places 0, 1, ... of an axis: all of them, or `most` at even steps."""
+def name_ticks(axis: Any, labels: Sequence[Any], most: int = MOST_LABELS, room: int = 40) -> None:
+    """Label the places 0, 1, ... of an axis, or `most` at even steps. Past `room` characters they stand upright."""
     step = max(math.ceil(len(labels) / most), 1)
-    shown = [wrapped(each, 40) for each in labels[::step]]
-    is_crowded = axis.axis_name == "x" and len(shown) * max(map(len, shown), default=0) > 40
+    shown = [wrapped(each, _TICK_WIDTH) for each in labels[::step]]
+    is_crowded = axis.axis_name == "x" and len(shown) * max(map(len, shown), default=0) > room
     style = {"rotation": 90} if is_crowded else {}
     axis.set_ticks(range(0, len(labels), step), shown, fontsize="small", **style, **PLAIN)
 
 
-def rows_height(count: int, lines: int = 1) -> float:
-    """Inches for a panel with this many labelled rows."""
-    return 1.0 + min(count, MOST_LABELS) * (0.26 if count <= 12 else 0.16) * lines
+def rows_height(labels: Sequence[Any], least: float = 0.0) -> float:
+    """Inches for a panel with a row for each label."""
+    lines = max(wrapped(each, _TICK_WIDTH).count("\n") + 1 for each in labels[:1000])
+    return 1.0 + min(len(labels), MOST_LABELS) * max(0.16 * lines + 0.1 * (len(labels) <= 12), least)
 
 
 def key(**style: Any) -> Any:
@@ -92,12 +94,13 @@ class Panels:
         rows = math.ceil(count / self.columns)
         inches = self.size[0] * self.columns + 0.4, self.size[1] * rows + 0.4
         axes = pyplot.subplots(rows, self.columns, figsize=inches, layout="constrained", squeeze=False, **layout)[1]
+        axes[0, 0].figure.get_layout_engine().set(w_pad=0.06, h_pad=0.06)
         for place in range(count, axes.size):
             axes.flat[place - self.columns].tick_params(labelbottom=True)
             axes.flat[place].remove()
         for each in axes.flat[:count]:
             each.tick_params(labelsize="small")
-            each.locator_params(nbins=4 if self.size[0] < 3 else 7)
+            each.locator_params(nbins=5 if self.size[0] < 3 else 7, steps=[1, 2, 5, 10])
         return list(axes.flat[:count])
 
     def title(self, ax: Any, text: object) -> None:
@@ -117,10 +120,10 @@ class Panels:
         """Above a new figure, where it hides nothing; otherwise inside the first panel."""
         # matplotlib would drop a label that starts with an underscore, so the labels go in afterwards.
         handles, blanks = [handle for _, handle in entries], ["-"] * len(entries)
-        style = {"frameon": False, "fontsize": "small", "title_fontsize": "small"}
+        style = {"frameon": False, "fontsize": "small", "title_fontsize": "small", "columnspacing": 1.2}
         if self.is_own:
-            widest = min(max(len(text) for text, _ in entries), 30)
-            columns = max(int(self.figure.get_figwidth() / (0.55 + 0.06 * widest)), 1)
+            widths = np.sort([0.55 + 0.068 * min(len(text), 30) for text, _ in entries])[::-1]  # in inches
+            columns = max(int(np.sum(widths.cumsum() < self.figure.get_figwidth())), 1)
             legend = self.figure.legend(handles, blanks, loc="outside upper center", ncols=columns, **style)
         else:
             legend = self.axes[0].legend(handles, blanks, loc="best", **style)

@@ -128,7 +128,7 @@ class _Predictions:
             elif isinstance(self.fit, LmList):
                 means = predict(self.fit, new, offset=offset)  # type: ignore[arg-type]
             else:
-                means = predict(self.fit, new, re_form, type="response", offset=offset)
+                means = predict(self.fit, new, re_form, True, "response", offset=offset)
             total = total + np.atleast_2d(means.to_numpy()) @ self.averages[part]
         return np.split(total, self.ends, axis=1)
 
@@ -150,7 +150,8 @@ def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: A
     places = values.codes if is_factor else values
     shown = np.zeros(1, dtype=np.intp) if grouping is None else _levels_shown(grouping, levels)
     members = [np.arange(design.n)] if grouping is None else places_by_code(grouping.codes)
-    grid = np.linspace(places.min(), places.max(), _STEPS)
+    seen = np.concatenate([places[members[code]] for code in shown])
+    grid = np.linspace(seen.min(), seen.max(), _STEPS)
     curves = [
         _Curve(panel, int(each), rows[series[rows] == each], np.unique(places[rows]) if is_factor else grid)
         for panel, rows in enumerate(members[code] for code in shown[:MOST_PANELS])
@@ -183,12 +184,11 @@ def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: A
         if grouping is not None:
             panels.title(each, label(grouping.levels[code]))
         if is_factor:
-            name_ticks(each.xaxis, values.labels, 8)
-            each.tick_params(axis="x", labelrotation=90 if len(shown) > 1 else None)
+            name_ticks(each.xaxis, values.labels, 8, int(8 * panels.size[0]))
     panels.label(name, f"Proportion of {_success(fit)}" if is_binomial else response_name(fit))
     entries = [(text, key(color=c, marker=m)) for text, c, m in zip(labels, COLOURS, MARKERS, strict=False) if text]
     if has_population:
-        solid = "Mean over the groups" if grouping is None else f"This {grouping.name.strip('`')}"
+        solid = "Mean of groups" if grouping is None else f"This {grouping.name.strip('`')}"
         entries += [(solid, key(color=GREY if by else COLOURS[0])), ("Typical group", key(color=GREY, linestyle="--"))]
     is_some = grouping is not None and len(shown) < grouping.size
     if entries or is_some:
@@ -220,6 +220,7 @@ def plot_groups(
     group, levels: the grouping (by default the first), and its levels to show (by default up to 36, evenly spaced).
     level: of the band around a Bayesian fit's curves.
 
+    >>> from lmerpy import lmer, load_dataset, plot_groups
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> [ax.get_title() for ax in plot_groups(fit, "Days", levels=[308, 309]).axes]
     ['308', '309']
@@ -243,6 +244,7 @@ def plot_psychometric(
     Without `group`, one panel pools the observers. Its solid curve is their mean, which is shallower than the dashed
     curve of a typical observer. With `group`, each observer has a panel. See `plot_groups` for the other arguments.
 
+    >>> from lmerpy import binomial, glm, plot_psychometric
     >>> trials = {"x": [1, 2, 3, 4, 5], "yes": [1, 5, 10, 15, 19]}
     >>> plot_psychometric(glm("cbind(yes, 20 - yes) ~ x", trials, binomial("probit"))).axes[0].get_ylabel()
     'Proportion of yes'

@@ -72,8 +72,8 @@ def _diverged(sample: NamedDraws) -> np.ndarray:
     return np.flatnonzero(sample.sample_stats.get("diverging", []))
 
 
-def _divergence_key(count: int, marker: str) -> list[tuple[str, Any]]:
-    return [(counted(count, "divergence"), key(color="black", marker=marker, linestyle="none"))] * bool(count)
+def _divergence_key(count: int, marker: str, colour: str) -> list[tuple[str, Any]]:
+    return [(counted(count, "divergence"), key(color=colour, marker=marker, linestyle="none"))] * bool(count)
 
 
 @public
@@ -84,6 +84,7 @@ def mcmc_trace(x: Any, pars: Any = None, regex_pars: Any = None, *, inc_warmup: 
     pars, regex_pars: as in `summary`. By default, all but the groups' own effects.
     inc_warmup: also show the warm-up, which only `metropolis` keeps.
 
+    >>> from lmerpy import mcmc_trace, metropolis
     >>> draws = metropolis(lambda x: -(x[0] ** 2) / 2, {"mu": 0}, scale=2.4, seed=1)
     >>> len(mcmc_trace(draws).axes[0].lines)
     4
@@ -105,13 +106,13 @@ def mcmc_trace(x: Any, pars: Any = None, regex_pars: Any = None, *, inc_warmup: 
         if inc_warmup and isinstance(sample, MetropolisDraws):
             each.axvspan(0, sample.warmup, color="0.92", zorder=0)
         if len(diverged):
-            bottom = {"transform": each.get_xaxis_transform(), "color": "black", "linewidth": 0.7}
-            each.vlines(diverged % chains.shape[1] + 1, 0, 0.06, **bottom)
+            bottom = {"transform": each.get_xaxis_transform(), "color": "black", "linewidth": 1.0}
+            each.vlines(diverged % chains.shape[1] + 1, 0, 0.08, **bottom)
         panels.title(each, name)
     panels.label("Iteration" if inc_warmup else "Draw")
     entries = [(f"Chain {place + 1}", key(color=colour)) for place, colour in enumerate(colours[: len(COLOURS)])]
     entries += [("Warm-up", key(color="0.92", linewidth=7))] * inc_warmup
-    panels.legend(entries + _divergence_key(len(diverged), "|"))
+    panels.legend(entries + _divergence_key(len(diverged), "|", "black"))
     return panels.figure
 
 
@@ -121,6 +122,7 @@ def mcmc_pairs(x: Any, pars: Any = None, regex_pars: Any = None, *, ax: Any = No
 
     ax: a square array of axes. Those above the diagonal are hidden.
 
+    >>> from lmerpy import mcmc_pairs
     >>> mcmc_pairs({"a": [1, 2, 4], "b": [3, 1, 2]}).axes[-1].get_xlabel()
     'b'
     """
@@ -130,7 +132,10 @@ def mcmc_pairs(x: Any, pars: Any = None, regex_pars: Any = None, *, ax: Any = No
         raise LimitError(f"Pairs of {count:,} parameters are too many; the limit is {_MOST_PAIRS}. Choose with pars=.")
     side = 1.5 if count > 3 else 2.1
     panels, draws = Panels(ax, count**2, (side, side), count, sharex="col"), list(chosen.items())
-    shown, diverged_shown = marks.evenly(len(draws[0][1]), _MOST_DOTS), diverged[marks.evenly(len(diverged), _MOST_DOTS)]
+    shown, diverged_shown = (
+        marks.evenly(len(draws[0][1]), _MOST_DOTS),
+        diverged[marks.evenly(len(diverged), _MOST_DOTS)],
+    )
     for each, (row, column) in zip(panels.axes, np.ndindex(count, count), strict=True):
         (y_name, y), (x_name, values) = draws[row], draws[column]
         if column > row:
@@ -140,12 +145,12 @@ def mcmc_pairs(x: Any, pars: Any = None, regex_pars: Any = None, *, ax: Any = No
             each.set_yticks([])
             each.spines["left"].set_visible(False)
         else:
-            marks.points(each, values[shown], y[shown])
-            each.plot(values[diverged_shown], y[diverged_shown], "x", color="black", markersize=4, linestyle="none")
+            marks.points(each, values[shown], y[shown], markersize=1.8 if len(shown) > 500 else 3)
+            each.plot(values[diverged_shown], y[diverged_shown], "x", color=RED, markersize=5, markeredgewidth=1.3)
             each.tick_params(labelleft=column == 0)
         label_axes(each, x_name if row == count - 1 else None, y_name if column == 0 and row else None, int(side * 11))
     if len(diverged):
-        panels.legend(_divergence_key(len(diverged), "x"))
+        panels.legend(_divergence_key(len(diverged), "x", RED))
     return panels.figure
 
 
@@ -181,6 +186,7 @@ def mcmc_intervals(
     point_est: "median" or "mean".
     interval: "central", or "hpd" for the shortest ones.
 
+    >>> from lmerpy import mcmc_intervals
     >>> [text.get_text() for text in mcmc_intervals({"a": [1, 2, 4], "b": [3, 1, 2]}).axes[0].get_yticklabels()]
     ['a', 'b']
     """
@@ -191,7 +197,7 @@ def mcmc_intervals(
     centres, inner, outer = _summaries({names[row]: chosen[names[row]] for row in rows}, probs, point_est, interval)
     if prob > prob_outer:
         raise ArgumentError(f"prob={prob} is for the inner interval, so it cannot exceed prob_outer={prob_outer}.")
-    panels, weight = Panels(ax, size=(5.5, rows_height(len(rows)))), 1 if len(rows) <= 60 else 0.4
+    panels, weight = Panels(ax, size=(5.5, rows_height(names))), 1 if len(rows) <= 60 else 0.4
     each, point = panels.axes[0], {"marker": "o", "color": BLUE, "markerfacecolor": "white", "linestyle": "none"}
     each.hlines(rows, *outer.T, color=BLUE, linewidth=weight)
     each.hlines(rows, *inner.T, color=BLUE, linewidth=3.5 * weight)
@@ -218,6 +224,7 @@ def mcmc_areas(
 ) -> Any:
     """The densities of up to 50 parameters, at equal heights, each shaded over an interval. See `mcmc_intervals`.
 
+    >>> from lmerpy import mcmc_areas
     >>> len(mcmc_areas({"a": [1, 2, 4], "b": [3, 1, 2]}, prob=0.8).axes)
     1
     """
@@ -225,7 +232,7 @@ def mcmc_areas(
     if len(chosen) > _MOST_AREAS:
         raise LimitError(f"{len(chosen):,} densities are too many; the limit is {_MOST_AREAS}. Use mcmc_intervals().")
     centres, ends = _summaries(chosen, {"prob": prob}, point_est, interval)
-    panels = Panels(ax, size=(5.5, rows_height(len(chosen), 2)))
+    panels = Panels(ax, size=(5.5, rows_height(list(chosen), 0.45 if len(chosen) <= 12 else 0.3)))
     each = panels.axes[0]
     for row, values in enumerate(chosen.values()):  # the axis points down
         grid, heights = marks.density(values)
@@ -249,6 +256,7 @@ def posterior_vs_prior(
 
     prior: draws from the prior under the same names. By default the model is sampled again with `prior_PD=True`.
 
+    >>> from lmerpy import load_dataset, posterior_vs_prior, stan_lmer
     >>> fit = stan_lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"), seed=1)
     >>> posterior_vs_prior(fit, "Days").axes[0].get_title()
     'Days'

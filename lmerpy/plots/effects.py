@@ -22,7 +22,7 @@ from lmerpy.models.fit import Fit, method, specialises
 from lmerpy.models.generalised import is_linear
 from lmerpy.models.predictions import residuals
 from lmerpy.plots import marks
-from lmerpy.plots.canvas import BLUE, GREY, RED, Panels, key, label_axes, name_ticks, rows_height
+from lmerpy.plots.canvas import BLUE, GREY, MOST_LABELS, RED, Panels, key, label_axes, name_ticks, rows_height
 from lmerpy.plots.residuals import plot, qqmath
 from lmerpy.plots.variables import grouping_named
 
@@ -71,18 +71,20 @@ def _panels(ax: Any, groupings: Mapping[str, _Effects], height: float) -> tuple[
 
 
 def _caterpillars(groupings: Mapping[str, _Effects], what: str, ax: Any, zero: bool = True) -> Any:
-    levels = max(len(each.centres) for each in groupings.values())
-    panels, cells = _panels(ax, groupings, rows_height(levels if levels <= 60 else 18))
+    levels = [each.centres.index for each in groupings.values()]
+    panels, cells = _panels(
+        ax, groupings, max(rows_height(each) if len(each) <= MOST_LABELS else 3.5 for each in levels)
+    )
     for count, (each, name, place) in enumerate(cells):
         centres, lower, upper = groupings[name]
-        is_named = len(centres) <= 60  # then a row is the same level in every panel
+        is_named = len(centres) <= MOST_LABELS  # then a row is the same level in every panel
         order = np.argsort(centres.iloc[:, 0 if is_named else place].to_numpy(), kind="stable")
         marks.intervals(each, centres.to_numpy()[order, place], lower[order, place], upper[order, place])
         if zero:
             marks.reference_line(each, x=0)
         is_first = place == 0 or count % panels.columns == 0
         if is_named:
-            name_ticks(each.yaxis, [label(level) for level in centres.index[order]], 60)
+            name_ticks(each.yaxis, [label(level) for level in centres.index[order]])
             each.set_ylim(-0.7, len(centres) - 0.3)
         each.tick_params(labelleft=is_first)
         label_axes(each, y=(name.strip("`") + ("" if is_named else ", by rank")) if is_first else None)
@@ -97,6 +99,7 @@ def dotplot(fit: Fit, group: str | None = None, *, level: float = 0.95, ax: Any 
     It takes a fit, `ranef(fit)` or an `lmList`. A likelihood fit shows conditional modes and normal intervals from
     the conditional SDs; a Bayesian fit shows posterior medians and central intervals. `group` picks one grouping.
 
+    >>> from lmerpy import dotplot, lmer, load_dataset
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> [ax.get_title() for ax in dotplot(fit).axes]
     ['(Intercept)', 'Days']
@@ -165,6 +168,7 @@ def plot_shrinkage(
         the rest of the model held still. That is `lmList`'s answer when all coefficients vary.
     group, effects: the grouping, and one or two of its effects; by default the first.
 
+    >>> from lmerpy import lmer, load_dataset, plot_shrinkage
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> plot_shrinkage(fit).axes[0].get_ylabel()
     'Days'
@@ -212,5 +216,3 @@ def _arrows(ax: Any, start: Floats, end: Floats, centre: Floats) -> list[tuple[s
     arrow = {"angles": "xy", "scale_units": "xy", "scale": 1, "headwidth": 5, "headlength": 8, "headaxislength": 7}
     ax.quiver(*start.T, *(end - start).T, color=GREY, width=0.0006 * size, zorder=1.5, **arrow)
     return [(text, key(linestyle="none", **style)) for text, style in styles.items()]
-
-

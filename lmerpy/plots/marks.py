@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from lmerpy.arrays import Floats, Ints
 from lmerpy.bayes.diagnostics import arviz
@@ -16,6 +16,13 @@ _MOST_POINTS = 20_000
 def evenly(count: int, most: int) -> Ints:
     """At most `most` of the places below `count`, with the first and the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
+
+
+def with_tails(count: int) -> Ints:
+    """Which of many ordered values to draw: all the extremes, and evenly spaced ranks and normal scores between."""
+    share = MOST_VECTOR_MARKS // 8
+    ends, scores = np.arange(min(count, share)), np.linspace(-1, 1, 2 * share) * ndtri(0.5 / max(count, 1))
+    return np.unique([*ends, *(count - 1 - ends), *evenly(count, 4 * share), *(count * ndtr(scores)).astype(np.intp)])
 
 
 def points(ax: Any, x: Floats, y: Floats, colour: str = BLUE, **style: Any) -> None:
@@ -70,8 +77,8 @@ def shaded_density(ax: Any, curve: tuple[Floats, Floats], ends: Floats, base: fl
 
 
 def intervals(ax: Any, centres: Floats, lower: Floats, upper: Floats, places: Floats | None = None) -> None:
-    """Estimates on horizontal bars, at heights 0, 1, ... or `places`. Of very many, evenly spaced ones are drawn."""
-    shown, is_many = evenly(len(centres), MOST_VECTOR_MARKS), len(centres) > 100
+    """Estimates on horizontal bars, at heights 0, 1, ... or `places`. Very many are thinned."""
+    shown, is_many = with_tails(len(centres)), len(centres) > 100
     heights = shown if places is None else places[shown]
     style = {"color": LIGHT, "linewidth": 0.6} if is_many else {"color": BLUE, "linewidth": 1.2}
     ax.hlines(heights, lower[shown], upper[shown], **style)

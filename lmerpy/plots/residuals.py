@@ -20,7 +20,6 @@ from lmerpy.plots.variables import column
 
 _SIMULATED_VALUES = 20_000_000
 _MOST_BOXES = 40
-_TAIL = 500  # order statistics at each end of a Q-Q plot that are never thinned
 
 
 class _Residuals:
@@ -33,8 +32,8 @@ class _Residuals:
             nsim = int(np.clip(_SIMULATED_VALUES // fit.design.n, 20, 250))
             values = quantile_residuals(fit, nsim, seed, normal=True)
             # These hold the group effects, so against the fitted values they would rise even if the model is right.
-            self.predicted = fit.mean(linear_predictor(fit, rows, {}))
-            self.predicted_name = "Prediction from the fixed effects"
+            self.predicted = linear_predictor(fit, rows, {})
+            self.predicted_name = "Fixed part of the linear predictor"
         else:
             values = residuals(fit, kind, scaled=kind == "pearson")
             self.predicted, self.predicted_name = fitted_mean(fit), "Fitted value"
@@ -67,8 +66,7 @@ def _boxes(ax: Any, factor: Factor, y: Floats) -> None:
 def _quantiles(ax: Any, shown: _Residuals) -> None:
     ordered = np.sort(shown.values[np.isfinite(shown.values)])
     count = len(ordered)
-    ranks = np.arange(count)
-    ranks = np.union1d(marks.evenly(count, _TAIL), ranks[(ranks < _TAIL) | (ranks >= count - _TAIL)])
+    ranks = marks.with_tails(count)
     scores, (first, third) = marks.normal_scores(count)[ranks], np.quantile(ordered, [0.25, 0.75])
     # Quantile residuals should be standard normal. Others get R's line, through the quartiles.
     is_standard = shown.name.startswith("Quantile")
@@ -89,6 +87,7 @@ def plot(fit: LikelihoodFit, x: str | None = None, *, type: str | None = None, s
     "quantile" for others. It also takes a Bayesian fit, and the results of `ranef`, `lmList`, `profile`,
     `bootMer`, `emmeans`, `emtrends`, their contrasts, and `power`.
 
+    >>> from lmerpy import lmer, load_dataset, plot
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> plot(fit, "Days").axes[0].get_xlabel()
     'Days'
@@ -114,6 +113,7 @@ def qqmath(fit: LikelihoodFit, *, type: str | None = None, seed: Seed = 0, ax: A
 
     The band holds each of that many independent normal values with probability 0.95.
 
+    >>> from lmerpy import glmer, load_dataset, qqmath
     >>> fit = glmer("cbind(incidence, size - incidence) ~ period + (1 | herd)", load_dataset("cbpp"), "binomial")
     >>> qqmath(fit).axes[0].get_ylabel()
     'Quantile residual'
@@ -127,6 +127,7 @@ def qqmath(fit: LikelihoodFit, *, type: str | None = None, seed: Seed = 0, ax: A
 def plot_diagnostics(fit: LikelihoodFit, *, type: str | None = None, seed: Seed = 0, ax: Any = None) -> Any:
     """Three views of the residuals (see `plot`): for a trend, for a changing spread, and for their distribution.
 
+    >>> from lmerpy import lmer, load_dataset, plot_diagnostics
     >>> len(plot_diagnostics(lmer("Yield ~ (1 | Batch)", load_dataset("Dyestuff"))).axes)
     3
     """

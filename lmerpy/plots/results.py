@@ -93,7 +93,7 @@ def _forest(table: GroupedTable, what: str, ax: Any) -> Any:
     keys = [name for name in table.columns[: table.keys_shown] if name not in table.by]
     labels, estimates = _cell_labels(table, keys), _estimates(table)
     groups = labels.groupby(_cell_labels(table, table.by, True), sort=False).indices
-    size = (4.6 if len(groups) == 1 else 3.0, rows_height(max(map(len, groups.values()))))
+    size = (4.6 if len(groups) == 1 else 3.0, rows_height(labels[max(groups.values(), key=len)].tolist()))
     panels = Panels(ax, len(groups), size, remedy="Choose fewer values with at=.", sharex=True)
     for place, (each, (title, rows)) in enumerate(zip(panels.axes, groups.items(), strict=True)):
         marks.intervals(each, *estimates[:, rows])
@@ -101,7 +101,8 @@ def _forest(table: GroupedTable, what: str, ax: Any) -> Any:
             each.text(0.5, missing, "not estimable", transform=each.get_yaxis_transform(), ha="center", va="center")
         name_ticks(each.yaxis, labels[rows].tolist())
         each.set_ylim(len(rows) - 0.4, -0.6)
-        each.tick_params(labelleft=not panels.is_own or place % panels.columns == 0)
+        repeats = place % panels.columns and labels[rows].tolist() == labels[list(groups.values())[place - 1]].tolist()
+        each.tick_params(labelleft=not (panels.is_own and repeats))
         if "contrast" in keys:
             marks.reference_line(each, x=1 if "null" in table else 0)
         panels.title(each, title)
@@ -146,6 +147,7 @@ def emmip(fit: LikelihoodFit, formula: str, *, ax: Any = None, **options: Any) -
 
     formula: "a ~ b | c" puts b on the horizontal axis, with a line for each a and a panel for each c.
 
+    >>> from lmerpy import emmip, lmer, load_dataset
     >>> fit = lmer("angle ~ recipe * temperature + (1 | recipe:replicate)", load_dataset("cake"))
     >>> emmip(fit, "recipe ~ temperature").axes[0].get_xlabel()
     'temperature'
