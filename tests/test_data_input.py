@@ -136,7 +136,7 @@ def test_numbers_read_as_text(sleep, spoil, advice, formula):
         lp.lmer(formula, sleep.assign(text=spoil(sleep["Reaction"].astype(str))))
 
 
-def test_labels_that_differ_only_in_case_or_spaces(sleep):
+def test_labels_that_differ_only_in_case(sleep):
     with pytest.warns(lp.DataWarning, match="'ctrl', 'Ctrl '"):
         lp.lm("Reaction ~ f", sleep.assign(f=np.resize(["ctrl", "Ctrl ", "drug"], 180)))
 

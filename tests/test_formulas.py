@@ -1,6 +1,5 @@
 """What the formula language adds to R's, what it refuses, and that it runs no code."""
 
-import contextlib
 import warnings
 
 import numpy as np
@@ -75,6 +74,29 @@ def test_own_functions_must_keep_their_columns():
     fit = lp.lm("y ~ f(k)", DATA, functions={"f": lambda k: pd.get_dummies(k, drop_first=True)})
     with pytest.raises(lp.DataError, match="3 columns"):
         fit.predict({"k": [0, 1, 2]})
+
+
+def test_polynomial_contrasts_of_many_levels():
+    data = {"y": RNG.normal(size=240), "f": pd.Categorical(np.arange(240) % 120, ordered=True)}
+    x = np.asarray(lp.lm("y ~ f", data).model_matrix())[:120, 1:]
+    assert_close(x.T @ x, np.eye(119))
+    assert_close(x[:, 0] / x[-1, 0], np.linspace(-1, 1, 120))
+
+
+@pytest.mark.parametrize(
+    ("formula", "advice", "column"),
+    [
+        ("y \u223c x", "plain ~", 2),
+        ("y ~ I(a == \u201cp\u201d)", 'plain "', 11),
+        ("y ~ `x" + "\\`" * 40_000, "Close the quotes", 4),
+        ("反応 ~ e\u0301 $ x", "backticks", 9),
+    ],
+    ids=["tilde", "quotes", "unclosed", "wide"],
+)
+def test_the_caret_is_under_the_fault(formula, advice, column):
+    with pytest.raises(lp.FormulaError, match=advice) as caught:
+        lp.lm(formula, DATA)
+    assert str(caught.value).splitlines()[-1] == " " * (4 + column) + "^"
 
 
 def test_a_power_outside_i_warns():
@@ -160,8 +182,13 @@ EXPRESSIONS = st.recursive(st.sampled_from(ATOMS), compound, max_leaves=5)
 
 
 def assert_fits_or_is_refused(formula):
-    with warnings.catch_warnings(action="ignore", category=lp.LmerpyWarning), contextlib.suppress(lp.LmerpyError):
-        fit = lp.lmer(formula, DATA)
+    with warnings.catch_warnings(action="ignore", category=lp.LmerpyWarning):
+        try:
+            fit = lp.lmer(formula, DATA)
+        except lp.LmerpyError as error:
+            if isinstance(error, lp.FormulaError) and formula and "no random effects" not in str(error):
+                assert str(error).endswith(" ^")  # noqa: PT017
+            return
         assert np.isfinite(fit.logLik())
         assert_close(fit.predict(DATA.loc[fit.fitted().index]), fit.fitted(), 1e-6)
 

@@ -1,6 +1,7 @@
 """Bad input is refused with advice, doubtful fits are flagged, and both point at the caller's line."""
 
 import traceback
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -144,8 +145,9 @@ def test_a_variance_that_cannot_be_identified_is_reported(sleep):
         "factor(a):factor(b)",
         "(factor(a) | g)",
         "(factor(a %% 70) | g)",
+        f"cbind({', '.join(['1:9999'] * 100)})",
     ],
-    ids=["characters", "product", "power", "columns", "effects", "parameters"],
+    ids=["characters", "product", "power", "columns", "effects", "parameters", "ranges"],
 )
 def test_limits_of_a_formula(right):
     rows = np.arange(600)
@@ -153,7 +155,42 @@ def test_limits_of_a_formula(right):
         lp.lmer(f"y ~ (1 | g) + {right}", pd.DataFrame({"y": np.sin(rows), "a": rows, "b": rows, "g": rows % 4}))
 
 
-@pytest.mark.parametrize("right", ["(" * 5000 + "x" + ")" * 5000, "-" * 5000 + "x", "x" + "^x" * 5000], ids=list("(-^"))
+@pytest.mark.parametrize(
+    "right",
+    [
+        "f",
+        "(0 + f | g)",
+        "(0 + h | g)",
+        "poly(x, 500, raw = TRUE)",
+        "bs(x, df = 500)",
+        " + ".join(f"I(x + {i})" for i in range(200)),
+        " + ".join(f"(0 + I(x + {i}):k | g)" for i in range(20)),
+    ],
+    ids=lambda right: right[:20],
+)
+def test_limits_refuse_before_allocating(monkeypatch, right):
+    monkeypatch.setattr(limits, "MATRIX_CELLS", 2_000_000)
+    rows = np.arange(20_000)
+    factors = {name: pd.Categorical(rows % count) for name, count in {"f": 9000, "h": 400, "k": 50, "g": 7}.items()}
+    tracemalloc.start()
+    try:
+        with pytest.raises(lp.LimitError):
+            lp.lmer(f"y ~ (1 | g) + {right}", {"y": np.sin(rows), "x": rows, **factors})
+        assert tracemalloc.get_traced_memory()[1] < 8 * limits.MATRIX_CELLS
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "right",
+    [
+        "(" * 5000 + "x" + ")" * 5000,
+        "-" * 5000 + "x",
+        "x" + "^x" * 5000,
+        "(" * 45 + "x" + ":x %% x*x + x < x & x)" * 45,
+    ],
+    ids=list("(-^&"),
+)
 def test_limit_of_nesting(sleep, right):
     with pytest.raises(lp.FormulaError, match="nests deeper"):
         lp.lm(f"y ~ {right}", sleep)

@@ -1,6 +1,7 @@
 """Orthogonal polynomials and splines with R's columns. Each is learnt once, then evaluated on any x."""
 
 import numpy as np
+from scipy.linalg import eigh_tridiagonal
 
 from lmerpy.arrays import Floats
 
@@ -25,6 +26,17 @@ def polynomials(x: Floats, recurrence: Floats) -> Floats:
     for d in range(len(norms) - 1):
         columns.append(((x - centres[d]) * columns[-1] - norms[d] * columns[-2]) / norms[d + 1])
     return np.array(columns[2:])
+
+
+def equally_spaced_polynomials(count: int) -> Floats:
+    """(count - 1, count): all orthonormal polynomials on `count` points, without the constant.
+
+    The recurrence loses its digits beyond some 30 degrees; its matrix's eigenvectors do not (Golub and Welsch 1969).
+    """
+    degrees = np.arange(1.0, count)
+    norms = degrees / 2 * np.sqrt((count**2 - degrees**2) / (4 * degrees**2 - 1))
+    vectors = eigh_tridiagonal(np.zeros(count), norms)[1]
+    return vectors[1:] * np.sign(vectors[0])
 
 
 def quantile_knots(x: Floats, count: int, boundary: Floats) -> Floats:

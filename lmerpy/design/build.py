@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from lmerpy import limits
-from lmerpy.arrays import Floats
-from lmerpy.design.columns import Layout, lay_out
+from lmerpy.arrays import Floats, Ints
+from lmerpy.design.columns import Layout, check_cells, lay_out, widths_of
 from lmerpy.design.design import Design, Grouping, Options, RandomTerm
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.rows import choose_rows, numeric_argument, subset_mask, warn_of_undefined
 from lmerpy.design.table import Table
-from lmerpy.design.text_checks import check_labels, check_predictor
-from lmerpy.design.values import Factor, Value, as_factor, crossed
+from lmerpy.design.text_checks import check_labels, check_last_row, check_predictor
+from lmerpy.design.values import Factor, Value, as_groups, crossed
 from lmerpy.errors import ArgumentError, DataError, LimitError, choose, listing, suggestion
 from lmerpy.formula.model import Formula, grouping_name, parse_formula
-from lmerpy.formula.nodes import Name, Node
+from lmerpy.formula.nodes import Call, Name, Node
+from lmerpy.formula.parser import parse
 
 
 def build_design(
@@ -28,7 +29,7 @@ def build_design(
 
     Contrasts that were meant for the `inherited` design lapse when their factor leaves the formula.
     """
-    formula = parse_formula(source, table.columns, needs_response)
+    formula, table = _parsed(source, table, options, needs_response)
     if inherited is not None and options.contrasts is inherited.options.contrasts:
         present = formula.fixed.variables.keys() | {grouping_name([each]) for each in formula.fixed.variables.values()}
         options = replace(options, contrasts={k: v for k, v in options.contrasts.items() if k in present})
@@ -37,6 +38,7 @@ def build_design(
     predictors = formula.fixed.variables | {k: v for bar in formula.bars for k, v in bar.effects.variables.items()}
     groupers = {node.text: node for bar in formula.bars for each in bar.groupings for node in each}
     nodes = predictors | groupers | ({formula.response.text: formula.response} if formula.response else {})
+    check_cells(len(table), len(nodes))
     whole = {text: scope.variable(node) for text, node in nodes.items()}
     offsets = {node.text: scope.numeric(node) for node in formula.offsets}
     given = {
@@ -55,10 +57,10 @@ def build_design(
     response = used[formula.response.text] if formula.response else None
     for text in predictors | groupers:
         if isinstance(value := used[text], Factor):
-            used[text] = value = value.without_unused_levels()
-            if text in predictors:
-                check_predictor(text, value)
-            check_labels(text, value)
+            used[text] = value.without_unused_levels()
+    _check_text(scope, predictors, groupers, used, rows.used)
+    if formula.response:
+        check_last_row(formula.response.text, used[formula.response.text])
     values = {text: used[text] for text in predictors}
     fixed = lay_out(formula.fixed, values, _contrasts_by_text(options.contrasts, formula, values))
     _check_names(fixed)
@@ -80,6 +82,44 @@ def build_design(
         weights=_frozen(given["weights"][rows.used]) if "weights" in given else None,
         offset=_frozen(np.sum(offset_parts, axis=0)[rows.used]) if offset_parts else None,
     )
+
+
+def _parsed(source: str, table: Table, options: Options, needs_response: bool) -> tuple[Formula, Table]:
+    """The formula, and the table with any header such as 'Days ' spelt as the model spells it."""
+    formula = parse_formula(source, table.columns, needs_response)
+    parts = [formula.response, *formula.fixed.variables.values(), *formula.offsets]
+    for bar in formula.bars:
+        parts += [*bar.effects.variables.values(), *(node for each in bar.groupings for node in each)]
+    texts = [each for each in (options.weights, options.offset, options.subset) if isinstance(each, str)]
+    parts += [Name(text) if text in table else parse(text) for text in texts]
+    respelt = table.spelt_as({node.name for part in parts if part for node in part.walk() if isinstance(node, Name)})
+    if respelt is not table:  # '.' must know the response by its new name
+        formula = parse_formula(source, respelt.columns, needs_response)
+    return formula, respelt
+
+
+def _check_text(
+    scope: Scope,
+    predictors: Mapping[str, Node],
+    groupers: Mapping[str, Node],
+    used: Mapping[str, Value],
+    rows: Ints | slice,
+) -> None:
+    """Check factors as the model uses them, and then the columns that only functions and conditions read."""
+    checked = set()
+    for text, node in {**predictors, **groupers}.items():
+        if isinstance(value := used[text], Factor):
+            name = node.name if isinstance(node, Name) else text
+            if text in predictors and not (isinstance(node, Call) and node.function == "as.character"):
+                check_predictor(name, value)
+            if value.origin != "logical":
+                check_labels(name, value)
+                checked.update(each.name for each in node.walk() if isinstance(each, Name))
+    in_terms = {each.name for node in predictors.values() for each in node.walk() if isinstance(each, Name)}
+    for name, column in scope.columns.items():
+        if isinstance(column, Factor) and name not in checked and name not in used:
+            seen = column[rows] if name in in_terms else column  # a condition sees the rows that it drops
+            check_labels(name, replace(seen.without_unused_levels(), origin="category"))
 
 
 def _frozen(array: Floats) -> Floats:
@@ -116,7 +156,7 @@ def _check_names(layout: Layout) -> None:
 
 
 def _grouping(variables: tuple[Node, ...], values: Mapping[str, Value]) -> Grouping:
-    factors = [as_factor(values[node.text]) for node in variables]
+    factors = [as_groups(node.text, values[node.text]) for node in variables]
     if len(factors) == 1:
         codes, parts = factors[0].codes, np.arange(len(factors[0].levels))[None]
     else:
@@ -124,17 +164,28 @@ def _grouping(variables: tuple[Node, ...], values: Mapping[str, Value]) -> Group
     return Grouping(grouping_name(variables), variables, tuple(each.levels for each in factors), parts, codes)
 
 
-def _random_terms(formula: Formula, values: Mapping[str, Value], n: int) -> tuple[RandomTerm, ...]:
-    groupings: dict[tuple[Node, ...], Grouping] = {}
-    terms = []
+def _check_bars(formula: Formula, values: Mapping[str, Value], n: int) -> None:
+    total = 0
     for bar in formula.bars:
-        layout = lay_out(bar.effects, values, {})
-        width = len(layout.names)
+        width = bar.effects.intercept + sum(widths_of(bar.effects, values))
         if width > limits.EFFECTS_PER_GROUP:
             raise LimitError(
                 f"{bar.text(grouping_name(bar.groupings[0]))} has {width:,} effects for each group; the limit is "
                 f"{limits.EFFECTS_PER_GROUP}. For a factor f with many levels, use (1 | g/f)."
             )
+        total += width * len(bar.groupings)
+    if total > limits.MATRIX_COLUMNS:
+        raise LimitError(f"The bars have {total:,} columns in all; the limit is {limits.MATRIX_COLUMNS:,}. Use fewer.")
+    check_cells(n, total)
+
+
+def _random_terms(formula: Formula, values: Mapping[str, Value], n: int) -> tuple[RandomTerm, ...]:
+    groupings: dict[tuple[Node, ...], Grouping] = {}
+    terms = []
+    _check_bars(formula, values, n)
+    for bar in formula.bars:
+        layout = lay_out(bar.effects, values, {})
+        width = len(layout.names)
         columns = _frozen(layout.build(values, n))
         for part in [slice(i, i + 1) for i in range(width)] if bar.split else [slice(0, width)]:
             for variables in bar.groupings:

@@ -50,11 +50,7 @@ class Layout:
 
     def build(self, values: Mapping[str, Value], rows: int) -> Floats:
         """(columns, rows), from complete values whose factors have the fitted levels."""
-        if (width := len(self.term_of_column)) * rows > limits.MATRIX_CELLS:
-            raise LimitError(
-                f"{rows:,} rows of {width:,} columns exceed the limit of {limits.MATRIX_CELLS:,} "
-                "cells. A factor with many levels is better a random effect, as in (1 | g)."
-            )
+        check_cells(rows, len(self.names))
         # formulaic sees placeholders, so that no name of the user's is ever evaluated.
         prepared: dict[str, Any] = {"one": 1.0}
         terms = []
@@ -86,13 +82,24 @@ class _Materializer(FormulaMaterializer):
 _Materializer.__abstractmethods__ = frozenset()  # it is given no constants or categories to encode
 
 
-def lay_out(terms: TermList, values: Mapping[str, Value], contrasts: Mapping[str, Any]) -> Layout:
+Plan = list[list[tuple[str, bool]]]  # for each term, its variables and whether each gets contrasts
+
+
+def check_cells(rows: int, columns: int) -> None:
+    if rows * columns > limits.MATRIX_CELLS:
+        raise LimitError(
+            f"{rows:,} rows of {columns:,} columns exceed the limit of {limits.MATRIX_CELLS:,} cells. "
+            "Use fewer columns. A factor with many levels is better a random effect, as in (1 | g)."
+        )
+
+
+def _plan(terms: TermList, values: Mapping[str, Value]) -> Plan:
     """Choose between contrasts and indicators as R does (Chambers and Hastie 1992, section 2.4).
 
     A factor gets contrasts where the rest of its term lies within an earlier term. In a model with
     no intercept, the first factor gets indicators.
     """
-    plan: list[list[tuple[str, bool]]] = []
+    plan: Plan = []
     earlier: list[set[str]] = [set()]
     needs_constant = not terms.intercept
     for term in terms.terms:
@@ -104,6 +111,11 @@ def lay_out(terms: TermList, values: Mapping[str, Value], contrasts: Mapping[str
             plan[-1].append((name, is_factor and not needs_constant and any(rest <= each for each in earlier)))
             needs_constant &= not is_factor
         earlier.append(members)
+    return plan
+
+
+def lay_out(terms: TermList, values: Mapping[str, Value], contrasts: Mapping[str, Any]) -> Layout:
+    plan = _plan(terms, values)
     _check_width(plan, values)
     coded = [tuple(_code(name, values[name], reduced, contrasts) for name, reduced in term) for term in plan]
     names = [
@@ -116,17 +128,28 @@ def lay_out(terms: TermList, values: Mapping[str, Value], contrasts: Mapping[str
     return Layout(terms, tuple(coded), tuple(names))
 
 
-def _check_width(plan: list[list[tuple[str, bool]]], values: Mapping[str, Value]) -> None:
+def widths_of(terms: TermList, values: Mapping[str, Value]) -> list[int]:
+    """The number of columns of each term, without making any."""
+    return _widths(_plan(terms, values), values)
+
+
+def _widths(plan: Plan, values: Mapping[str, Value]) -> list[int]:
     def width(value: Value) -> int:
         return len(value.levels if isinstance(value, Factor) else value.columns if isinstance(value, Matrix) else [0])
 
-    widths = [math.prod(width(values[name]) - reduced for name, reduced in term) for term in plan]
+    return [math.prod(width(values[name]) - reduced for name, reduced in term) for term in plan]
+
+
+def _check_width(plan: Plan, values: Mapping[str, Value]) -> None:
+    widths = _widths(plan, values)
     if sum(widths) > limits.MATRIX_COLUMNS:
         widest = ":".join(name for name, _ in plan[widths.index(max(widths))])
         raise LimitError(
             f"The terms expand to {sum(widths):,} columns, {max(widths):,} of them from {widest}; the limit is "
             f"{limits.MATRIX_COLUMNS:,}. A factor with many levels is better a random effect, as in (1 | g)."
         )
+    if plan:
+        check_cells(len(values[plan[0][0][0]]), sum(widths))
 
 
 def _code(name: str, value: Value, reduced: bool, contrasts: Mapping[str, Any]) -> Coded:

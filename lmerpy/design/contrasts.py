@@ -45,9 +45,8 @@ def contrast_for(name: str, factor: Factor, requested: Any = None) -> Contrast:
     if kind == "contr.helmert":
         return Contrast((np.diag(np.arange(count)) - np.triu(np.ones(count), 1))[:, 1:], numbered)
     if kind == "contr.poly":
-        scores = np.arange(count, dtype=np.float64)
         suffixes = (".L", ".Q", ".C", *(f"^{degree}" for degree in range(4, count)))
-        return Contrast(bases.polynomials(scores, bases.learn_polynomials(scores, count - 1)).T, suffixes[: count - 1])
+        return Contrast(bases.equally_spaced_polynomials(count).T, suffixes[: count - 1])
     return _treatment(factor, count - 1 if kind == "contr.SAS" else 0)
 
 

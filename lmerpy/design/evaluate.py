@@ -2,6 +2,7 @@
 
 import operator
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,11 +12,12 @@ import pandas as pd
 
 from lmerpy import limits
 from lmerpy.design import functions
+from lmerpy.design.columns import check_cells
 from lmerpy.design.functions import Memory, NotNumericError, from_plain, numbers, plain
 from lmerpy.design.table import Table
 from lmerpy.design.text_checks import conversion_advice
 from lmerpy.design.values import Factor, Matrix, Value, as_factor, logical, match_levels
-from lmerpy.errors import DataError, LmerpyError, suggestion
+from lmerpy.errors import DataError, LimitError, LmerpyError, suggestion
 from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node, Unary
 
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
@@ -44,6 +46,7 @@ class Scope:
     learnt: dict[str, Any] = field(default_factory=dict)
     replaying: bool = False
     columns: dict[str, Value] = field(default_factory=dict)  # those read so far
+    made: Counter[str] = field(default_factory=Counter)  # the size of what functions have returned so far
 
     def variable(self, node: Node) -> Value:
         """The value of `node` in every row."""
@@ -64,7 +67,7 @@ class Scope:
 
     def _value(self, node: Node) -> Any:
         try:
-            return self._compute(node)
+            value = self._compute(node)
         except LmerpyError:
             raise
         except NotNumericError as error:
@@ -72,6 +75,22 @@ class Scope:
         except (TypeError, ValueError, IndexError, OverflowError, AttributeError) as error:
             reason = re.sub(r"^\S+\(\) ", "it ", str(error)).rstrip(".")
             raise node.error(f"{node.text} cannot be computed: {reason}.") from error
+        if isinstance(node, Call | Chain):
+            self._count(value)
+        return value
+
+    def _count(self, value: Any) -> None:
+        """Stop a short formula from filling the memory with bases and ranges that are each within the limits."""
+        if isinstance(value, Matrix):
+            self.made["columns"] += len(value.columns)
+            check_cells(len(self.table), self.made["columns"])
+        elif isinstance(value, np.ndarray) and value.size != len(self.table):
+            self.made["entries"] += value.size
+        if self.made.total() > limits.FORMULA_VALUES:
+            raise LimitError(
+                f"The formula's bases and ranges have more than {limits.FORMULA_VALUES:,} columns and entries. "
+                "Use smaller ones, or compute a column instead."
+            )
 
     def _not_numeric(self, node: Node, value: object) -> LmerpyError:
         if not isinstance(value, Factor):
@@ -83,7 +102,7 @@ class Scope:
         match node:
             case Literal():
                 return node.value
-            case Name() if node.name in _CONSTANTS and node.name not in self.table.columns:
+            case Name() if node.name in _CONSTANTS and node.name not in self.table:
                 return _CONSTANTS[node.name]
             case Name():
                 if node.name not in self.columns:

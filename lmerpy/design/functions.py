@@ -13,6 +13,7 @@ from scipy import special
 from lmerpy import limits
 from lmerpy.arrays import Floats
 from lmerpy.design import bases
+from lmerpy.design.columns import check_cells
 from lmerpy.design.contrasts import Treatment
 from lmerpy.design.table import read_series
 from lmerpy.design.values import Factor, Matrix, as_factor, crossed, is_missing, label, logical, match_levels
@@ -99,11 +100,14 @@ def _log(x: Any, base: Any = None) -> Any:
 
 def _ifelse(test: Any, yes: Any, no: Any) -> Any:
     test = numbers(test)
-    chosen = np.where(test != 0, np.asarray(plain(yes), dtype=object), np.asarray(plain(no), dtype=object))
+    yes, no = (np.asarray(numbers(each) if isinstance(each, Matrix) else plain(each), object) for each in (yes, no))
+    chosen = np.where(test != 0, yes, no)
     return from_plain(np.where(np.isnan(test), np.array(None), chosen), "ifelse")
 
 
 def _vector(*items: Any) -> np.ndarray:
+    if sum(np.size(plain(item)) for item in items) > limits.FORMULA_VALUES and len(items) > 1:
+        raise ValueError("it joins single values and short lists; for columns side by side use cbind()")
     joined = np.concatenate([np.atleast_1d(np.asarray(plain(item), dtype=object)) for item in items])
     return joined if any(isinstance(item, str) for item in joined) else joined.astype(np.float64)
 
@@ -114,6 +118,7 @@ def cbind(columns: list[tuple[str, Any]]) -> Matrix:
         each if isinstance(each, Matrix) else Matrix(np.atleast_2d(numbers(each)), (name,)) for name, each in columns
     ]
     rows = max(map(len, parts))
+    check_cells(rows, sum(len(part.columns) for part in parts))
     stacked = np.vstack([np.broadcast_to(part.columns, (len(part.columns), rows)) for part in parts])
     names = tuple(name for part in parts for name in part.suffixes)
     return Matrix(stacked, names) if len(set(names)) == len(names) else Matrix.numbered(stacked)
@@ -151,6 +156,7 @@ def _scale(memory: Memory, x: Any, center: Any = True, scale: Any = True) -> Flo
 
 def _poly(memory: Memory, x: Any, degree: Any = 1, raw: bool = False) -> Matrix:
     degree = _count(degree, "degree")
+    check_cells(np.size(numbers(x)), degree)
     if raw:
         return Matrix.numbered(numbers(x) ** np.arange(1, degree + 1)[:, None])
     if not memory.replaying and degree >= (distinct := len(np.unique(_known(x)))):
@@ -165,6 +171,8 @@ def _knots(x: Any, df: Any, df_without_knots: int, knots: Any, boundary: Any) ->
         count = 0 if df is None else _count(df, "df", df_without_knots) - df_without_knots
         knots = bases.quantile_knots(known, count, ends)
     knots = np.sort(np.atleast_1d(numbers(knots)))
+    _count(len(knots), "the number of knots", 0)
+    check_cells(np.size(numbers(x)), len(knots) + df_without_knots)
     if len(ends) != 2 or not ends[0] < ends[1] or not np.all((knots > ends[0]) & (knots < ends[1])):
         raise ValueError("the knots must lie between two different boundary knots, by default the range of x")
     return np.concatenate([ends[:1], knots, ends[1:]])

@@ -11,9 +11,10 @@ from lmerpy.arrays import Floats, Ints
 from lmerpy.design.design import Design, Grouping
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.rows import check_finite, numeric_argument, refuse_rows
+from lmerpy.design.spelling import gists
 from lmerpy.design.table import Table
-from lmerpy.design.values import Factor, Matrix, Value, as_factor, crossed, is_missing
-from lmerpy.errors import ArgumentError, DataError, counted, listing
+from lmerpy.design.values import Factor, Matrix, Value, as_factor, as_groups, crossed, is_missing
+from lmerpy.errors import ArgumentError, DataError, DataWarning, counted, listing, warn
 from lmerpy.formula.nodes import Node
 
 
@@ -67,7 +68,10 @@ def new_matrices(
     nodes = design.fixed.terms.variables | {k: v for term in chosen for k, v in term.layout.terms.variables.items()}
     values = {text: replay_variable(scope, node, design.values[text]) for text, node in nodes.items()}
     groupings = {term.grouping.name: term.grouping for term in chosen[: len(terms)]}
-    members = {name: [as_factor(scope.variable(node)) for node in each.variables] for name, each in groupings.items()}
+    members = {
+        name: [as_groups(node.text, scope.variable(node)) for node in each.variables]
+        for name, each in groupings.items()
+    }
     total_offset = sum(map(scope.numeric, design.formula.offsets), _argument(design, scope, "offset", offset, 0.0))
 
     needed = [*values.values(), *(factor for factors in members.values() for factor in factors), total_offset]
@@ -135,6 +139,9 @@ def new_weights(design: Design, data: Any, weights: Any) -> Floats:
 
 def _group_codes(grouping: Grouping, factors: list[Factor], allow_new_levels: bool) -> Ints:
     factors = [each.on_levels(levels) for each, levels in zip(factors, grouping.variable_levels, strict=True)]
+    if allow_new_levels:
+        for factor, known in zip(factors, grouping.variable_levels, strict=True):
+            _check_new_labels(grouping.name, factor, len(known))
     # Crossing the fitted levels together with the new rows numbers both alike.
     together = [
         Factor(np.concatenate([fitted, each.codes]), each.levels)
@@ -152,3 +159,18 @@ def _group_codes(grouping: Grouping, factors: list[Factor], allow_new_levels: bo
         )
     code_of_cell[unseen] = grouping.size + np.arange(len(unseen))
     return code_of_cell[cells[grouping.size :]]
+
+
+def _check_new_labels(name: str, factor: Factor, known: int) -> None:
+    """Warn of new groups, the levels after the first `known`, that may be fitted ones misspelt."""
+    new = np.unique(factor.codes[factor.codes >= known])
+    if not len(new) or not isinstance(factor.levels[0], str):
+        return
+    keys = gists(factor.labels)
+    fitted = dict(zip(keys[:known], factor.labels, strict=False))
+    if alike := [[factor.labels[code], fitted[keys[code]]] for code in new.tolist() if keys[code] in fitted]:
+        warn(
+            f"{name} has new groups that differ from fitted ones only in case or spelling: {listing(alike)}. "
+            "If they are the same, spell them as in the fitted data.",
+            DataWarning,
+        )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lmerpy import limits
 from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.functions import NotNumericError, numbers
@@ -29,7 +30,7 @@ class Rows:
 def numeric_argument(scope: Scope, given: Any, argument: str) -> Floats:
     """`weights` or `offset`, from a column's name, an expression or an array."""
     if isinstance(given, str):
-        return scope.numeric(Name(given) if given in scope.table.columns else parse(given))
+        return scope.numeric(Name(given) if given in scope.table else parse(given))
     value = scope.table.per_row(given, argument)
     try:
         return numbers(value).copy()
@@ -47,7 +48,7 @@ def subset_mask(scope: Scope, subset: Any) -> Bools:
         wanted[subset.used] = True
         return wanted
     if isinstance(subset, str):
-        chosen = scope.variable(Name(subset) if subset in table.columns else parse(subset))
+        chosen = scope.variable(Name(subset) if subset in table else parse(subset))
     else:
         chosen = table.per_row(subset, "subset")
     if not (isinstance(chosen, Factor) and chosen.origin == "logical"):
@@ -71,8 +72,22 @@ def choose_rows(table: Table, values: Mapping[str, Value], wanted: Bools, weight
         cause = f"values are missing: {counts}" if counts else "check subset and weights"
         raise DataError(f"None of the {len(table):,} rows can be used ({cause if len(table) else 'no data'}).")
     for name, value in values.items():
-        check_finite(table, name, value, complete)
+        _check_magnitude(table, name, value, complete)
     return Rows(slice(None) if complete.all() else np.flatnonzero(complete), incomplete, weightless)
+
+
+def _check_magnitude(table: Table, name: str, value: Value, used: Bools) -> None:
+    if isinstance(value, Factor) or (isinstance(value, np.ndarray) and value.dtype.kind == "i"):
+        return
+    entries = value.columns if isinstance(value, Matrix) else value
+    entries = entries if used.all() else entries[..., used]
+    peak = max(entries.max(), -entries.min())
+    if peak > limits.MAGNITUDE or 0 < peak < 1 / limits.MAGNITUDE:
+        check_finite(table, name, value, used)
+        raise DataError(
+            f"The values of {name} reach {peak:.3g} in size, too {'large' if peak > 1 else 'small'} to be squared. "
+            f"Change the unit, so that the largest lies between {1 / limits.MAGNITUDE:g} and {limits.MAGNITUDE:g}."
+        )
 
 
 def check_finite(table: Table, name: str, value: Value, used: Bools) -> None:

@@ -1,18 +1,21 @@
 """A private snapshot of the user's data, from pandas, Polars, Arrow or a dict, read column by column."""
 
+import os
+import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from lmerpy.design.values import Factor, as_factor, label, logical, text_factor
+from lmerpy.design.spelling import as_seen
+from lmerpy.design.values import Factor, declared_factor, label, logical, text_factor
 from lmerpy.errors import ArgumentError, DataError, suggestion
 
 # From pandas 3 on, a shallow copy is safe from edits to the original.
 _SHALLOW_COPIES_ARE_SAFE = int(pd.__version__.partition(".")[0]) >= 3
+_TITLE_ROWS = 30  # searched for a missing name
 
 
 class Table:
@@ -25,21 +28,47 @@ class Table:
     def __len__(self) -> int:
         return len(self.index)
 
+    def __contains__(self, name: str) -> bool:
+        return bool(self.spellings(name))
+
+    def spellings(self, name: str) -> list[str]:
+        """The columns of this very name or, failing that, of one that looks the same."""
+        exact = [column for column in self.columns if column == name]
+        return exact or [column for column in self.columns if as_seen(column) == as_seen(name)]
+
+    def spelt_as(self, names: set[str]) -> "Table":
+        """The table, with those columns renamed that only look like one of `names`."""
+        found = {name: self.spellings(name) for name in names.difference(self.columns)}
+        new_names = {columns[0]: name for name, columns in found.items() if len(columns) == 1}
+        if not new_names:
+            return self
+        is_pandas = isinstance(self.frame, pd.DataFrame)
+        return Table(self.frame.rename(columns=new_names) if is_pandas else self.frame.rename(new_names), self.name)
+
     def series(self, name: str) -> pd.Series:
-        count = self.columns.count(name)
-        if count == 0:
+        found = self.spellings(name)
+        if not found:
             raise DataError(f"The data have no column {name!r}. {self._hint(name)}")
-        if count > 1:
-            raise DataError(f"The data have {count} columns named {name!r}. Rename all but one.")
+        if len(found) > 1:
+            raise DataError(f"The data have {len(found)} columns named {name!r}. Rename all but one.")
         if isinstance(self.frame, pd.DataFrame):
-            return self.frame[self.frame.columns[self.columns.index(name)]]
-        return _to_pandas(self.frame[name])
+            return self.frame[self.frame.columns[self.columns.index(found[0])]]
+        return _to_pandas(self.frame[found[0]])
 
     def _hint(self, name: str) -> str:
-        if any(name in column and (";" in column or "\t" in column) for column in self.columns):
+        def holds_name(text: object) -> bool:
+            return name in (as_seen(part).strip("\"'()") for part in re.split("[;,|\t]", str(text)))
+
+        top = self.frame.head(_TITLE_ROWS)
+        if isinstance(top, pd.DataFrame) and top.columns.nlevels > 1:
+            return "The header has several rows: keep one, as with data.droplevel(0, axis=1)."
+        if any(map(holds_name, self.columns)) or (len(self.columns) == 1 and name in self.columns[0].split()):
             return "The whole header is in one column: read the file again with the right separator."
-        if any(name == index_name for index_name in self.index.names):
+        if name in self.index.names:
             return "It is in the index: call data.reset_index()."
+        rows = top.itertuples(name=None) if isinstance(top, pd.DataFrame) else top.iter_rows()
+        if any(holds_name(cell) for row in rows for cell in row):
+            return "That name is in a row below the header: read the file again, and skip the lines above the names."
         return suggestion(name, self.columns)
 
     def read(self, name: str) -> np.ndarray | Factor:
@@ -91,6 +120,8 @@ def shape_of(given: Any, argument: str) -> tuple[int, ...]:
 
 
 def _snapshot(data: Any) -> Any:
+    if isinstance(data, str | os.PathLike):
+        raise DataError("The data must be a table, not a file's name. Read the file first, as with pd.read_csv.")
     if isinstance(data, pd.DataFrame):
         return data.copy(deep=not _SHALLOW_COPIES_ARE_SAFE)
     try:
@@ -112,6 +143,8 @@ def _to_pandas(column: Any) -> pd.Series:
     is_arrow = column.implementation.is_pyarrow()
     if is_arrow and column.dtype == nw.Categorical:
         return column.to_native().to_pandas()
+    if column.dtype.is_nested():
+        raise _holds_containers(column.name)
     if column.dtype == nw.Enum:
         return pd.Series(pd.Categorical(column.to_list(), list(column.dtype.categories)))
     if column.dtype.is_integer() and column.null_count():
@@ -125,19 +158,25 @@ def read_series(series: pd.Series, name: str) -> np.ndarray | Factor:
     if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):
         return read_series(series.array.__arrow_array__().to_pandas(), name)
     if isinstance(dtype, pd.CategoricalDtype):
-        return Factor(series.array.codes.astype(np.intp), dtype.categories.to_numpy(object), bool(dtype.ordered))
+        return declared_factor(
+            series.array.codes.astype(np.intp), dtype.categories.to_numpy(object), bool(dtype.ordered)
+        )
     if isinstance(dtype, np.dtype) and dtype.kind in "fi":
         return series.to_numpy(np.float64 if dtype.kind == "f" else np.int64)
     try:
         codes, distinct = pd.factorize(series)
-    except TypeError:
-        raise DataError(f"{name!r} holds lists or other containers. Give one plain value in each row.") from None
+    except (TypeError, NotImplementedError):
+        raise _holds_containers(name) from None
     return _from_distinct(codes, distinct.to_numpy(object), name)
+
+
+def _holds_containers(name: str) -> DataError:
+    return DataError(f"{name!r} holds lists or other containers. Give one plain value in each row.")
 
 
 def _from_distinct(codes: np.ndarray, distinct: np.ndarray, name: str) -> np.ndarray | Factor:
     kind = pd.api.types.infer_dtype(distinct)
-    if kind == "boolean":
+    if kind == "boolean" or (kind.startswith("mixed") and _mixes_truth_and_digits(distinct)):
         return logical(np.append(distinct, False).astype(bool)[codes], codes < 0)
     if kind == "integer" and np.abs(distinct).max() > 2**53:  # ids that floats would merge
         order = np.argsort(distinct)
@@ -145,8 +184,11 @@ def _from_distinct(codes: np.ndarray, distinct: np.ndarray, name: str) -> np.nda
     if kind in ("integer", "floating", "mixed-integer-float", "decimal", "empty"):
         return np.append(distinct.astype(np.float64), np.nan)[codes]
     if kind in ("datetime", "datetime64", "date", "timedelta", "timedelta64", "time", "period"):
-        times = as_factor(np.append(np.argsort(np.argsort(distinct)), np.nan)[codes])
-        return replace(times, levels=np.sort(distinct), origin="time")
+        try:
+            order = np.argsort(distinct)
+        except TypeError:
+            raise DataError(f"{name!r} mixes kinds of date or time zone. Convert it with pd.to_datetime.") from None
+        return Factor(codes, distinct, origin="time").recoded(np.argsort(order), distinct[order])
     if kind == "complex":
         raise DataError(f"{name!r} holds complex numbers. Use their real part or their magnitude.")
     if kind != "string":
@@ -154,3 +196,8 @@ def _from_distinct(codes: np.ndarray, distinct: np.ndarray, name: str) -> np.nda
         merged, distinct = pd.factorize(np.array(texts, dtype=object))
         codes = np.append(merged, -1)[codes]
     return text_factor(codes, distinct.tolist())
+
+
+def _mixes_truth_and_digits(distinct: np.ndarray) -> bool:
+    """Spreadsheets let 1 stand beside FALSE in one column."""
+    return len(distinct) == 2 and set(distinct) == {0, 1} and any(isinstance(each, bool) for each in distinct)

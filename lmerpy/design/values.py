@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from lmerpy.arrays import Bools, Floats, Ints
+from lmerpy.design.spelling import SEPARATOR, all_as_seen, as_seen
 from lmerpy.errors import DataError
 from lmerpy.formula.nodes import number_text
 
@@ -93,13 +94,14 @@ def match_levels(new: np.ndarray, known: np.ndarray) -> Ints:
 
 
 def _loose_key(level: object) -> str:
-    text = label(level).strip()
+    text = label(level)
+    text = text if text.isascii() and text.isalnum() else as_seen(text)
     if text.isdecimal():
         return text.lstrip("0") or "0"
     try:
         return label(float(text))
     except ValueError:
-        return text.upper() if text.upper() in ("TRUE", "FALSE") else text
+        return {"TRUE": "1", "FALSE": "0"}.get(text.upper(), text)
 
 
 def logical(truth: Bools, missing: Bools | bool = False) -> Factor:
@@ -107,17 +109,34 @@ def logical(truth: Bools, missing: Bools | bool = False) -> Factor:
 
 
 def text_factor(codes: Ints, labels: list[str]) -> Factor:
-    """A factor of distinct `labels`, sorted as R sorts in English (a A b B). Blank labels are missing."""
-    # Passing all labels through as one string keeps 100,000 ids fast.
-    joined = unicodedata.normalize("NFD", "\uffff".join(labels))
-    letters = joined.casefold().translate(_WITHOUT_ACCENTS).translate(_PUNCTUATION).split("\uffff")
-    keys: list[Any] = letters
-    if len(set(letters)) < len(labels):
-        keys = list(zip(letters, joined.casefold().split("\uffff"), joined.swapcase().split("\uffff"), strict=True))
-    order = [place for place in sorted(range(len(labels)), key=keys.__getitem__) if labels[place].strip()]
-    new_codes = np.full(len(labels) + 1, -1)
+    """A factor of distinct `labels`, sorted as R sorts in English (a A b B)."""
+    merged, seen = _merged(Factor(codes, np.array(labels, dtype=object), origin="text"), labels)
+    joined = unicodedata.normalize("NFD", SEPARATOR.join(seen))
+    keys: list[Any] = joined.casefold().translate(_WITHOUT_ACCENTS).translate(_PUNCTUATION).split(SEPARATOR)
+    if len(set(keys)) < len(seen):
+        keys = list(zip(keys, joined.casefold().split(SEPARATOR), joined.swapcase().split(SEPARATOR), strict=True))
+    order = np.array(sorted(range(len(seen)), key=keys.__getitem__), dtype=np.intp)
+    new_codes = np.empty_like(order)
     new_codes[order] = np.arange(len(order))
-    return Factor(new_codes[codes], np.array(labels, dtype=object)[order], origin="text")
+    return merged.recoded(new_codes, merged.levels[order])
+
+
+def declared_factor(codes: Ints, levels: np.ndarray, ordered: bool) -> Factor:
+    """A factor with its levels in the user's order."""
+    factor = Factor(codes, levels, ordered)
+    return _merged(factor, levels.tolist())[0] if pd.api.types.infer_dtype(levels) == "string" else factor
+
+
+def _merged(factor: Factor, labels: list[str]) -> tuple[Factor, list[str]]:
+    """The factor with one level for labels that look the same and none for blank ones, and how its levels look."""
+    seen = all_as_seen(labels)
+    if seen is labels:
+        return factor, seen
+    new_codes, looks = pd.factorize(np.array([each or None for each in seen], dtype=object))
+    levels, kept = looks.copy(), new_codes >= 0
+    is_alone = kept & (np.bincount(new_codes + 1)[new_codes + 1] == 1)
+    levels[new_codes[is_alone]] = factor.levels[is_alone]  # the user's own spelling, so that results join their data
+    return factor.recoded(new_codes, levels), looks.tolist()
 
 
 def as_factor(value: Value) -> Factor:
@@ -136,6 +155,17 @@ def as_factor(value: Value) -> Factor:
         merged, rounded = pd.factorize(np.array([float(f"{level:.15g}") for level in levels]))
         return Factor(codes, levels).recoded(merged, rounded)
     return Factor(codes, levels)
+
+
+def as_groups(name: str, value: Value) -> Factor:
+    """`as_factor` for ids, which must not have been rounded."""
+    factor = as_factor(value)
+    if factor.levels.dtype.kind == "f" and np.any(np.abs(factor.levels) >= 2**53):
+        raise DataError(
+            f"{name} holds ids such as {np.abs(factor.levels).max():g}, but they were read as floats, "
+            "which may have rounded different ids to one. Read the column as text, as with dtype=str."
+        )
+    return factor
 
 
 def crossed(factors: list[Factor]) -> tuple[Ints, Ints]:

@@ -1,6 +1,7 @@
 """The syntax tree of a formula. Every node knows its text as R would print it, which names columns."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -49,8 +50,14 @@ class Node:
         """An error that shows the formula with a caret under this node."""
         start = max(self.position - 60, 0)
         excerpt = re.sub(r"\s", " ", self.source[start : self.position + 40])
-        pointer = f"\n    {excerpt}\n    {' ' * (self.position - start)}^" if self.source else ""
-        return FormulaError(message + pointer)
+        indent = " " * sum(map(_printed_width, excerpt[: self.position - start]))
+        return FormulaError(f"{message}\n    {excerpt}\n    {indent}^" if self.source else message)
+
+
+def _printed_width(character: str) -> int:
+    if unicodedata.category(character) in ("Mn", "Me", "Cf"):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node, Unary
 _TOKEN = re.compile(
     r"""\s*(?:
       (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?L?)
-    | (?P<name>(?:[^\W\d]|\.)(?:[\w.]|[\u0300-\u036f\u0900-\u0dff\u0e31-\u0e4e])*(?:::[\w.]+)?)
+    | (?P<name>(?:[^\W\d]|\.)[\w.\u0300-\u036f\u0591-\u06ed\u0900-\u109f\u1780-\u17d3\u3099\u309a]*(?:::[\w.]+)?)
     | (?P<quoted>`(?:[^`\\]|\\.)+`)
     | (?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
     | (?P<symbol>%in%|%/%|%%|\*\*|\|\||&&|[<>=!]=|[-+*/:^~|&<>!=(),\[\]])
     | (?P<end>\Z)
-    | (?P<stray>.)
+    | (?P<stray>.).*  # takes the rest, or each unclosed quote would be scanned to the end
     )""",
     re.VERBOSE | re.DOTALL,
 )
@@ -27,6 +27,10 @@ _CONSTANTS: dict[str, float | bool | None] = {
     "TRUE": True, "FALSE": False, "True": True, "False": False,
     "NULL": None, "None": None, "NA": float("nan"), "Inf": float("inf"),
 }  # fmt: skip
+# What word processors and PDFs make of a formula's symbols.
+_LOOKALIKES = dict(
+    zip("\u223c\u02dc\uff5e\u2212\u2013\u2014\xd7\u2217\u2223\u2018\u2019\u201c\u201d", "~~~---**|''\"\"", strict=True)
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +53,15 @@ def parse(source: object) -> Node:
     tree = parser.expression(0)
     if parser.token.kind != "end":
         raise parser.unexpected("an operator such as '+'")
-    return tree
+    level = [tree] if len(parser.tokens) > limits.FORMULA_NESTING else []
+    for _ in range(2 * limits.FORMULA_NESTING):  # a*b + c deepens the tree without deepening the parser's calls
+        if not (level := [child for node in level for child in node.children]):
+            return tree
+    raise _too_deep(level[0])
+
+
+def _too_deep(place: Node) -> FormulaError:
+    return place.error(f"The formula nests deeper than {limits.FORMULA_NESTING} levels. Compute a column instead.")
 
 
 class _Parser:
@@ -77,6 +89,10 @@ class _Parser:
         found = "the end of the formula" if self.token.kind == "end" else repr(self.token.text)
         odd_name = self.token.kind in ("name", "number", "stray")
         hint = " Put a name with spaces or symbols in `backticks`." if odd_name else ""
+        if self.token.text in _LOOKALIKES:
+            hint = f" Type a plain {_LOOKALIKES[self.token.text]} in its place."
+        elif self.token.text in ("`", "'", '"'):
+            hint = " Close the quotes, with some text between them."
         return Node(**self.place()).error(f"Expected {wanted} but found {found}.{hint}")
 
     def infix_rank(self) -> int:
@@ -87,9 +103,7 @@ class _Parser:
         """Parse operands joined by operators that bind at least as tightly as rank `loosest`."""
         self.depth += 1
         if self.depth > limits.FORMULA_NESTING:
-            raise Node(**self.place()).error(
-                f"The formula nests deeper than {limits.FORMULA_NESTING} levels. Compute a column instead."
-            )
+            raise _too_deep(Node(**self.place()))
         place, node = self.place(), self.operand()
         while (rank := self.infix_rank()) >= loosest:
             operands, operators = [node], []
