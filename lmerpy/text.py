@@ -60,27 +60,36 @@ def named_numbers(values: Mapping[str, str], gap: int = 1) -> str:
     return "\n".join((" " * gap).join(pair[row].rjust(width) for pair in line) for line in lines for row in (0, 1))
 
 
-def starred_table(table: pd.DataFrame, digits: int, together: Sequence[str] = ()) -> str:
-    """Estimates and tests with significance stars. Columns in `together` share their decimals."""
+def stars(p: float) -> str:
+    return next((mark for level, mark in _STARS if p < level), "")
+
+
+def starred_cells(table: pd.DataFrame, digits: int, together: Sequence[str] = ()) -> dict[str, list[str]]:
+    """Each column as text, and last the significance stars, under no name. Those in `together` share their decimals."""
     cells: dict[str, list[str]] = {}
     if together:
         joint = table[list(together)].to_numpy(np.float64)
         smallest = np.abs(joint[np.isfinite(joint) & (joint != 0)]).min(initial=10.0 ** (digits - 2))
         shown = numbers(np.round(joint.T, max(1, digits - 1 - int(np.floor(np.log10(smallest))))), digits)
         cells = {name: shown[i * len(table) : (i + 1) * len(table)] for i, name in enumerate(together)}
-    stars: list[str] = []
+    marks = [""] * len(table)
     for name in table.columns.difference(list(together), sort=False):
         values = table[name].to_numpy()
         if values.dtype.kind not in "fiu":
             cells[name] = [str(value) for value in values]
         elif name.startswith("Pr(") or name == "p.value":
             cells[name] = p_values(values, digits - 1)
-            stars = [next((mark for level, mark in _STARS if p < level), "") for p in values]
+            marks = [stars(p) for p in values]
         else:
             is_statistic = name.endswith(" value") or name in ("Chisq", "LRT")
             cells[name] = numbers(np.round(values, digits - 1) if is_statistic else values, digits, missing="")
-    shown_table = grid(table.index.tolist(), [*cells.items(), ("", stars or [""] * len(table))], left=[""])
-    return f"{shown_table}\n{LEGEND}" if any(stars) else shown_table
+    return cells | {"": marks}
+
+
+def starred_table(table: pd.DataFrame, digits: int, together: Sequence[str] = ()) -> str:
+    cells = starred_cells(table, digits, together)
+    shown = grid(table.index.tolist(), cells.items(), left=[""])
+    return f"{shown}\n{LEGEND}" if any(cells[""]) else shown
 
 
 class Printed(pd.DataFrame):
@@ -98,9 +107,6 @@ class Printed(pd.DataFrame):
 
     def __repr__(self) -> str:
         return "\n".join(filter(None, [self.heading, starred_table(self, 5), *self.notes]))
-
-    def _repr_html_(self) -> None:
-        """Notebooks fall back on the text, which has the heading and notes."""
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(self, copy=True)

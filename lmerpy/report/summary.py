@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import fdtrc
 
 from lmerpy import text
 from lmerpy.arrays import Floats
@@ -14,10 +13,11 @@ from lmerpy.inference.coefficients import coefficient_table
 from lmerpy.models import checks
 from lmerpy.models.accessors import AIC, BIC, df_residual, logLik, ngrps, sigma, vcov
 from lmerpy.models.effects import coef
-from lmerpy.models.fit import LikelihoodFit, method, specialises
-from lmerpy.models.predictions import fitted_mean, residuals
+from lmerpy.models.fit import Fit, LikelihoodFit, method, specialises
+from lmerpy.models.predictions import residuals
 from lmerpy.models.variances import VarCorr, VarianceComponents, sds_and_correlations
 from lmerpy.report.abbreviations import abbreviations
+from lmerpy.report.glance import explained
 
 _MOST_CORRELATIONS = 12  # coefficients, beyond which their correlations are not printed
 
@@ -49,18 +49,31 @@ class Summary:
     def to_frame(self) -> pd.DataFrame:
         return self.coefficients.copy()
 
+    @property
+    def aligned(self) -> list[str]:
+        """The columns that share their decimals."""
+        return [name for name in ("Estimate", "Std. Error", "df") if name in self.coefficients]
+
+    @property
+    def quartiles(self) -> tuple[str, dict[str, str]]:
+        """A title, and the residuals' quartiles as text. As in R, those of `lm` are not scaled."""
+        title, unit = ("Residuals", self.sigma) if self.fit.fitter == "lm" else ("Scaled residuals", 1)
+        quartiles = np.nanquantile(self.residuals * unit, [0, 0.25, 0.5, 0.75, 1])
+        decimals = max(0, round(5 - np.log10(np.abs(quartiles).max() or 1)))  # R's zapsmall
+        shown = text.numbers(np.round(quartiles, decimals), 4)
+        return title, dict(zip(["Min", "1Q", "Median", "3Q", "Max"], shown, strict=True))
+
     @public
     def __repr__(self) -> str:
-        fit, coefficients = self.fit, self.coefficients
-        together = [name for name in ("Estimate", "Std. Error", "df") if name in coefficients]
-        table = text.starred_table(coefficients, 4, together) if fit.names else "(none)"
+        fit, (title, quartiles) = self.fit, self.quartiles
+        table = text.starred_table(self.coefficients, 4, self.aligned) if fit.names else "(none)"
+        spread = f"{title}:\n{text.named_numbers(quartiles)}"
         if fit.fitter == "lm":
-            middle = [_quartiles("Residuals:", self.residuals * self.sigma), f"Coefficients:\n{table}", _explained(fit)]
+            middle = [spread, f"Coefficients:\n{table}", explained_lines(fit)]
         else:
-            middle = [_criteria(fit, 1), _quartiles("Scaled residuals:", self.residuals)]
-            middle += [_random_effects(fit, variances=True), f"Fixed effects:\n{table}"]
+            middle = [_criteria(fit, 1), spread, _random_effects(fit, variances=True), f"Fixed effects:\n{table}"]
             middle += [_correlations(fit)] if self.correlation and len(fit.names) > 1 else []
-        return "\n\n".join(filter(None, [_heading(fit, self.ddf), *middle, "\n".join(notes(fit))]))
+        return "\n\n".join(filter(None, [heading(fit, self.ddf), *middle, "\n".join(notes(fit))]))
 
 
 @method
@@ -88,7 +101,7 @@ def describe(fit: LikelihoodFit) -> str:
     estimates = (
         text.named_numbers(dict(zip(fit.names, text.numbers(fit.beta, 4), strict=True)), 2) if fit.names else "(none)"
     )
-    parts = [_heading(fit), _criteria(fit, 4) if fit.fitter != "lm" else "", _random_effects(fit, variances=False)]
+    parts = [heading(fit), _criteria(fit, 4) if fit.fitter != "lm" else "", _random_effects(fit, variances=False)]
     parts += ["Fixed Effects:" if fit.design.terms else "Coefficients:", estimates, *notes(fit)]
     return "\n".join(filter(None, parts))
 
@@ -106,7 +119,7 @@ def notes(fit: LikelihoodFit) -> list[str]:
     return [*left_out, *(note for note, _ in checks.findings(fit))]
 
 
-def _heading(fit: LikelihoodFit, ddf: str = "lme4") -> str:
+def heading(fit: LikelihoodFit, ddf: str = "lme4") -> str:
     design, options = fit.design, fit.design.options
     tests = f". t-tests use {ddf}'s method" if ddf in ("Satterthwaite", "Kenward-Roger") else ""
     lines = [
@@ -119,52 +132,50 @@ def _heading(fit: LikelihoodFit, ddf: str = "lme4") -> str:
     return "\n".join(lines)
 
 
+def reml_line(fit: LikelihoodFit, decimals: int) -> str:
+    return f"REML criterion at convergence: {-2 * logLik(fit):.{min(decimals, 3)}f}"
+
+
+def criteria(fit: LikelihoodFit, decimals: int) -> dict[str, str]:
+    values = {"AIC": AIC(fit), "BIC": BIC(fit), "logLik": logLik(fit), "-2*log(L)": -2 * logLik(fit)}
+    return {name: f"{value:.{decimals}f}" for name, value in values.items()} | {"df.resid": str(df_residual(fit))}
+
+
 def _criteria(fit: LikelihoodFit, decimals: int) -> str:
-    likelihood = logLik(fit)
-    if fit.reml:
-        return f"REML criterion at convergence: {-2 * likelihood:.{min(decimals, 3)}f}"
-    values = {"AIC": AIC(fit), "BIC": BIC(fit), "logLik": likelihood, "-2*log(L)": -2 * likelihood}
-    shown = {name: f"{value:.{decimals}f}" for name, value in values.items()}
-    return text.named_numbers(shown | {"df.resid": str(df_residual(fit))})
+    return reml_line(fit, decimals) if fit.reml else text.named_numbers(criteria(fit, decimals))
 
 
-def _quartiles(title: str, values: pd.Series) -> str:
-    quartiles = np.nanquantile(values, [0, 0.25, 0.5, 0.75, 1])
-    decimals = max(0, round(5 - np.log10(np.abs(quartiles).max() or 1)))  # R's zapsmall
-    shown = text.numbers(np.round(quartiles, decimals), 4)
-    return f"{title}\n{text.named_numbers(dict(zip(['Min', '1Q', 'Median', '3Q', 'Max'], shown, strict=True)))}"
+def counts(fit: Fit) -> str:
+    groups = "; ".join(f"{name}, {count}" for name, count in ngrps(fit).items())
+    return f"Number of obs: {fit.design.n}, groups:  {groups}"
 
 
 def _random_effects(fit: LikelihoodFit, variances: bool) -> str:
-    if not fit.design.terms:
-        return ""
-    groups = "; ".join(f"{name}, {count}" for name, count in ngrps(fit).items())
-    return f"Random effects:\n{VarCorr(fit).format(4, variances)}\nNumber of obs: {fit.design.n}, groups:  {groups}"
+    return f"Random effects:\n{VarCorr(fit).format(4, variances)}\n{counts(fit)}" if fit.design.terms else ""
+
+
+def correlations(fit: LikelihoodFit) -> Floats:
+    return np.round(sds_and_correlations(fit.beta_root @ fit.beta_root.T)[1], 3) + 0.0
 
 
 def _correlations(fit: LikelihoodFit) -> str:
-    correlations = np.round(sds_and_correlations(fit.beta_root @ fit.beta_root.T)[1], 3) + 0.0
-    count = len(fit.names)
+    count, values = len(fit.names), correlations(fit)
     columns = [
-        (name, [f"{correlations[i, j]:6.3f}" if i > j else "" for i in range(1, count)])
+        (name, [f"{values[i, j]:6.3f}" if i > j else "" for i in range(1, count)])
         for j, name in enumerate(abbreviations(fit.names, 6)[:-1])
     ]
     table = text.grid(abbreviations(fit.names, 11)[1:], columns, left=[name for name, _ in columns])
     return f"Correlation of Fixed Effects:\n{table}"
 
 
-def _explained(fit: LikelihoodFit) -> str:
+def explained_lines(fit: LikelihoodFit) -> str:
     """The last lines of R's summary of a least-squares fit."""
-    weights, intercept, df = fit.prior_weights, fit.design.fixed.terms.intercept, df_residual(fit)
+    df, found = df_residual(fit), explained(fit)
     lines = [f"Residual standard error: {text.number(sigma(fit), 4)} on {df} degrees of freedom"]
-    if slopes := len(fit.names) - intercept:
-        fitted: Floats = fitted_mean(fit) - (0 if fit.design.offset is None else fit.design.offset)
-        explained = weights @ (fitted - intercept * np.average(fitted, weights=weights)) ** 2
-        share, statistic = explained / (explained + df * sigma(fit) ** 2), explained / slopes / sigma(fit) ** 2
-        adjusted = 1 - (1 - share) * (fit.design.n - intercept) / df
+    if found["df"] > 0:
         lines += [
-            f"Multiple R-squared: {share:.4g}, Adjusted R-squared: {adjusted:.4g}",
-            f"F-statistic: {statistic:.4g} on {slopes} and {df} DF, "
-            f"p-value: {text.p_values([fdtrc(slopes, df, statistic)], 4)[0]}",
+            f"Multiple R-squared: {found['r.squared']:.4g}, Adjusted R-squared: {found['adj.r.squared']:.4g}",
+            f"F-statistic: {found['statistic']:.4g} on {found['df']} and {df} DF, "
+            f"p-value: {text.p_values([found['p.value']], 4)[0]}",
         ]
     return "\n".join(lines)

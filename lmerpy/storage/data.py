@@ -13,12 +13,13 @@ from lmerpy.design.design import Design, Options
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.table import Table
 from lmerpy.design.values import is_missing
+from lmerpy.design.variables import columns_of, variables_of
 from lmerpy.errors import ArgumentError, listing
 from lmerpy.formula.nodes import Call, Node
 from lmerpy.storage.archive import CodeNeededError, shaped
 from lmerpy.storage.columns import Entry, decode_column, decode_index, encode_column, encode_index, without_backend
 from lmerpy.storage.labels import decode_label, encode_label
-from lmerpy.storage.withholding import SavedTable, Withheld, columns_of, redacted, variables_of
+from lmerpy.storage.withholding import SavedTable, Withheld, redacted
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,10 @@ from lmerpy.models.control import as_control
 from lmerpy.models.fit import Estimates, LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit, _problem
 from lmerpy.models.linear import LinearFit, least_squares, linear_problem
+from lmerpy.models.predictions import fitted_mean
 from lmerpy.models.responses import read_response
 from lmerpy.numerics.conditioning import Basis
+from lmerpy.numerics.laplace import LaplaceSolution
 from lmerpy.storage.archive import shaped
 from lmerpy.storage.columns import Entry
 from lmerpy.storage.designs import check_design, differs
@@ -71,7 +73,19 @@ def decode_generalised(document: Entry, design: Design, family: Any) -> Generali
     conditioned = np.linalg.solve(problem.basis.to_coefficients, estimates.beta[0])[None]
     params = problem.joined(estimates.params, conditioned, np.array([[float(entry["dispersion"])]]))
     estimates = replace(estimates, params=params)
-    return _restored(GeneralisedFit, entry, design, problem, response.y, estimates, response, entry["nAGQ"])
+    fit = _restored(GeneralisedFit, entry, design, problem, response.y, estimates, response, entry["nAGQ"])
+    if fit.diagnoses or not estimates.converged[0]:
+        _pin_solution(fit, conditioned)
+    return fit
+
+
+def _pin_solution(fit: GeneralisedFit, conditioned: Floats) -> None:
+    """Short of an optimum, as under separation, the solution depends on its start. Tests must use the saved one."""
+    problem, y, params = fit.problem, fit.y[None], fit.estimates.params
+    start = problem.rows.linearised_at(y, fitted_mean(fit)[None], problem.dispersion(params))
+    vars(fit)["solution"] = solution = LaplaceSolution(problem, y, params, start)
+    root = np.linalg.solve(fit.basis.to_coefficients, fit.beta_root)
+    vars(solution).update(coefficients=conditioned, coefficient_root=root[None])
 
 
 def _estimates(entry: Entry, design: Design, basis: Basis, unit: float) -> Estimates:

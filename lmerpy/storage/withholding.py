@@ -16,10 +16,10 @@ from lmerpy.design.functions import STATEFUL
 from lmerpy.design.rows import subset_mask
 from lmerpy.design.table import Table
 from lmerpy.design.values import Factor, Matrix, Value, is_missing
+from lmerpy.design.variables import columns_of, variables_of
 from lmerpy.errors import DataError, counted
-from lmerpy.formula.model import Formula, parse_formula, updated
+from lmerpy.formula.model import parse_formula, updated
 from lmerpy.formula.nodes import Call, Name, Node
-from lmerpy.formula.parser import parse
 from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.refits import update
 
@@ -48,20 +48,6 @@ class SavedTable(Table):
             "A saved fit holds only the columns that its model uses. Pass data= to update(), or save with "
             f"keep_columns=[{name!r}]. {super()._hint(name)}"
         )
-
-
-def variables_of(formula: Formula, options: Options, columns: list[str]) -> dict[str, Node]:
-    """Every expression that a model evaluates on the data, by its text."""
-    nodes = [*filter(None, [formula.response]), *formula.fixed.variables.values(), *formula.offsets]
-    for bar in formula.bars:
-        nodes += [*bar.effects.variables.values(), *(node for each in bar.groupings for node in each)]
-    given = [each for each in (options.weights, options.offset) if isinstance(each, str)]
-    nodes += [Name(each) if each in columns else parse(each) for each in given]
-    return {node.text: node for node in nodes}
-
-
-def columns_of(node: Node, table: Table) -> list[str]:
-    return [each.name for each in node.walk() if isinstance(each, Name) and each.name in table.columns]
 
 
 def _blank(column: pd.Series, hidden: Bools) -> pd.Series:

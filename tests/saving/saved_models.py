@@ -92,6 +92,7 @@ MODELS = {
     "glmer": lambda: lp.glmer(HERDS, herds(), "binomial"),
     "quadrature": lambda: lp.glmer(HERDS, herds(), lp.binomial("probit"), nAGQ=7),
     "no_trials": _no_trials,
+    "separated": lambda: lp.glmer(HERDS, herds().eval("incidence = incidence * (period != '4')"), lp.binomial("log")),
     "own_link": lambda: lp.glmer(HERDS, herds(), **OWN["own_link"]),
     "gamma": lambda: lp.glmer(SLOPES, sleep(), lp.Gamma("log")),
     "glm": lambda: lp.glm("incidence ~ period + offset(log(size))", herds(), "poisson"),

@@ -1,0 +1,21 @@
+"""Which expressions a model evaluates, and which of the data's columns they read."""
+
+from lmerpy.design.design import Options
+from lmerpy.design.table import Table
+from lmerpy.formula.model import Formula
+from lmerpy.formula.nodes import Name, Node
+from lmerpy.formula.parser import parse
+
+
+def variables_of(formula: Formula, options: Options, columns: list[str]) -> dict[str, Node]:
+    """Every expression that a model evaluates on the data, by its text."""
+    nodes = [*filter(None, [formula.response]), *formula.fixed.variables.values(), *formula.offsets]
+    for bar in formula.bars:
+        nodes += [*bar.effects.variables.values(), *(node for each in bar.groupings for node in each)]
+    given = [each for each in (options.weights, options.offset) if isinstance(each, str)]
+    nodes += [Name(each) if each in columns else parse(each) for each in given]
+    return {node.text: node for node in nodes}
+
+
+def columns_of(node: Node, table: Table) -> list[str]:
+    return [each.name for each in node.walk() if isinstance(each, Name) and each.name in table.columns]

@@ -1,0 +1,140 @@
+"""`augment`: rows of data beside what a fit says of each, with the columns of R's broom and broom.mixed."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.predictions import Predictor
+from lmerpy.design.design import Design
+from lmerpy.design.replay import fitted_matrices
+from lmerpy.design.table import Table
+from lmerpy.design.variables import columns_of, variables_of
+from lmerpy.errors import ArgumentError, choose, flag, probability
+from lmerpy.formula.nodes import Name
+from lmerpy.inference.influence import cooks_distance, hatvalues
+from lmerpy.inference.lm_list import LmList
+from lmerpy.inference.predict import predict
+from lmerpy.models.accessors import deviance, df_residual, sigma
+from lmerpy.models.fit import Fit, LikelihoodFit, method, specialises
+from lmerpy.models.predictions import by_row, fitted, residuals
+
+_FROM_PREDICT = {"fit": ".fitted", "se.fit": ".se.fit", "lwr": ".lower", "upr": ".upper"}
+
+
+@method
+def augment(
+    fit: LikelihoodFit,
+    data: Any = None,
+    newdata: Any = None,
+    *,
+    type_predict: str = "link",
+    type_residuals: str | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """The model's columns with `.fitted`, `.resid`, `.hat` and `.cooksd`, and for a mixed model `.fixed` and `.mu`.
+
+    data: the table that was fitted, to keep its other columns.
+    newdata: other rows, which get only predictions.
+    type_predict: the scale of `.fitted` and of `.fixed` (which has no random effects): "link" or "response".
+    type_residuals: as `type` in `residuals`.
+    options: those of `predict`. `se_fit=True` adds `.se.fit`, and `interval=` adds `.lower` and `.upper`.
+
+    For a Bayesian fit, `.fitted` and `.se.fit` are the posterior mean and SD, and the options are `posterior_epred`'s.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> augment(fit).head(1).round(2)
+       Reaction  Days Subject  .fitted  .resid  .hat  .cooksd  .fixed     .mu
+    0    249.56     0     308   253.66    -4.1  0.23      0.0  251.41  253.66
+    """
+    table, predicted = _rows(fit, data, newdata), predict(fit, newdata, type=type_predict, **options)
+    columns = dict(predicted.rename(columns=_FROM_PREDICT).items()) if predicted.ndim > 1 else {".fitted": predicted}
+    if newdata is None:
+        leverage = hatvalues(fit)
+        columns |= {".resid": residuals(fit, type_residuals), ".hat": leverage, ".cooksd": cooks_distance(fit)}
+        if fit.design.terms:
+            columns |= {".fixed": predict(fit, re_form="~0", type=type_predict), ".mu": fitted(fit)}
+        else:
+            scaled = residuals(fit, "deviance") / np.sqrt(1 - leverage)
+            columns[".sigma"] = np.sqrt((deviance(fit) - scaled**2) / (df_residual(fit) - 1))  # without the row
+            columns[".std.resid"] = scaled / sigma(fit)
+    return _beside(table, columns)
+
+
+def _beside(table: pd.DataFrame, columns: dict[str, Any]) -> pd.DataFrame:
+    return table.assign(**{name: np.asarray(values) for name, values in columns.items()})
+
+
+def _frame(table: Table, names: list[str] | None = None) -> pd.DataFrame:
+    if names is None and isinstance(table.frame, pd.DataFrame):
+        return table.frame
+    return pd.DataFrame({name: table.series(name).array for name in names or table.columns}, table.index)
+
+
+def _rows(fit: Fit, data: Any, newdata: Any) -> pd.DataFrame:
+    """The rows that results have, with the user's columns or the model's."""
+    design = fit.design
+    if data is not None and newdata is not None:
+        raise ArgumentError("Give data (the table that was fitted) or newdata (other rows), not both.")
+    if newdata is not None:
+        return _frame(Table(newdata))
+    is_padded = len(fitted_matrices(design, []).index) > design.n
+    shown = np.union1d(design.positions, design.rows.incomplete) if is_padded else design.positions
+    if data is not None:
+        return _own_rows(design, _frame(Table(data)), shown)
+    nodes = variables_of(design.formula, design.options, design.table.columns).values()
+    names = list(dict.fromkeys(name for node in nodes for name in columns_of(node, design.table)))
+    table, response = _frame(design.table, names).iloc[shown], design.formula.response
+    if isinstance(fit, LikelihoodFit) and isinstance(response, Name) and isinstance(design.response, np.ndarray):
+        own = design.table.read(response.name)[design.rows.used]
+        if not np.array_equal(own, fit.y):  # it was refitted
+            return table.assign(**{response.name: by_row(fit, fit.y).to_numpy()})
+    return table
+
+
+def _own_rows(design: Design, data: pd.DataFrame, shown: np.ndarray) -> pd.DataFrame:
+    """By label where the labels tell, and else by position."""
+    labels = design.table.index[shown]
+    for rows in [shown] * (len(data) == len(design.table)) + [slice(None)] * (len(data) == len(shown)):
+        if data.index[rows].equals(labels):
+            return data.iloc[rows]
+    if data.index.is_unique and labels.isin(data.index).all():
+        return data.loc[labels]
+    raise ArgumentError("The row labels of data are not those that were fitted. For other rows, pass newdata=.")
+
+
+@specialises(augment)
+def _by_group(fit: LmList, data: Any = None, newdata: Any = None, **options: Any) -> pd.DataFrame:
+    columns = {".fitted": predict(fit, newdata, **options)}  # type: ignore[arg-type]
+    return _beside(_rows(fit, data, newdata), columns | ({".resid": residuals(fit)} if newdata is None else {}))  # type: ignore[arg-type]
+
+
+@specialises(augment)
+def _posterior(
+    fit: BayesFit,
+    data: Any = None,
+    newdata: Any = None,
+    *,
+    type_predict: str = "link",
+    se_fit: bool = True,
+    interval: str | None = None,
+    level: float = 0.9,
+    **options: Any,
+) -> pd.DataFrame:
+    table, predictor = _rows(fit, data, newdata), Predictor(fit, newdata, **options)
+    is_link = choose("type_predict", type_predict, ["link", "response"]) == "link"
+    has_ends = choose("interval", interval or "none", ["none", "confidence"]) != "none"
+    tails = [(1 - probability("level", level)) / 2, (1 + level) / 2]
+    found = np.full((5, predictor.n), np.nan)
+    for part, eta in predictor.chunks():
+        means = fit.family.link.mean(eta)
+        draws, found[4, part] = eta if is_link else means, means.mean(axis=0)
+        found[:2, part] = draws.mean(axis=0), draws.std(axis=0, ddof=1)
+        if has_ends:
+            found[2:4, part] = np.quantile(draws, tails, axis=0)
+    if newdata is None:
+        found[4] = fit.specification.response.y - found[4]
+    wanted = (True, flag("se_fit", se_fit), has_ends, has_ends, newdata is None)
+    named = zip([*_FROM_PREDICT.values(), ".resid"], predictor.rows.padded(found), wanted, strict=True)
+    return _beside(table, {name: values for name, values, is_wanted in named if is_wanted})

@@ -1,0 +1,84 @@
+"""`glance`: a fit in one row, with the columns of R's broom and broom.mixed."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import fdtrc
+
+from lmerpy.bayes.comparison import loo
+from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.metropolis import MetropolisDraws
+from lmerpy.design.columns import lay_out
+from lmerpy.errors import flag
+from lmerpy.inference.explained import r2
+from lmerpy.inference.lm_list import LmList
+from lmerpy.models.accessors import AIC, BIC, REMLcrit, deviance, df_residual, logLik, sigma
+from lmerpy.models.fit import LikelihoodFit, method, specialises
+from lmerpy.numerics.families import negative_binomial
+
+
+@method
+def glance(fit: LikelihoodFit) -> pd.DataFrame:
+    """One row: `nobs`, `sigma`, `logLik`, `AIC`, `BIC`, `REMLcrit` or `deviance`, and `df.residual`.
+
+    `lm` adds R2 and the F test, and `glm` the null deviance. A Bayesian fit gives `algorithm`, `pss` (the number of
+    draws), `nobs` and `sigma`, and with `looic=True` also `elpd_loo`, `p_loo` and `looic`.
+
+    >>> glance(lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))).round(1)
+       nobs  sigma  logLik     AIC     BIC  REMLcrit  df.residual
+    0   180   25.6  -871.8  1755.6  1774.8    1743.6          174
+    """
+    row = {"logLik": float(logLik(fit)), "AIC": AIC(fit), "BIC": BIC(fit)}
+    row |= {"REMLcrit": REMLcrit(fit)} if fit.reml else {"deviance": deviance(fit)}
+    row["df.residual"] = df_residual(fit)
+    if fit.design.terms:
+        return pd.DataFrame([{"nobs": fit.design.n, "sigma": sigma(fit)} | row])
+    return pd.DataFrame([(explained(fit) if fit.fitter == "lm" else _null(fit)) | row | {"nobs": fit.design.n}])
+
+
+def explained(fit: LikelihoodFit) -> dict[str, float]:
+    """What R's summary of a least-squares fit ends with. With no slopes there is no test."""
+    intercept, df = fit.design.fixed.terms.intercept, df_residual(fit)
+    slopes, parts = len(fit.names) - intercept, r2(fit).variances
+    share = parts["fixed"] / parts.sum() if slopes else 0.0
+    statistic = parts["fixed"] / slopes / (parts["residual"] / df) if slopes else np.nan
+    return {
+        "r.squared": share,
+        "adj.r.squared": 1 - (1 - share) * (fit.design.n - intercept) / df,
+        "sigma": sigma(fit),
+        "statistic": statistic,
+        "p.value": fdtrc(slopes, df, statistic),
+        "df": slopes or np.nan,
+    }
+
+
+def _null(fit: LikelihoodFit) -> dict[str, float]:
+    """The model with only the intercept, if there is one, and the offset."""
+    design, family = fit.design, fit.family
+    layout = lay_out(replace(design.fixed.terms, terms=()), {}, {})
+    bare = replace(design, fixed=layout, columns=design.columns[: len(layout.names)], response=fit.response_value)
+    if isinstance(family, negative_binomial):  # deviances compare at one shape
+        family = negative_binomial(fit.shape, family.link)
+    return {"null.deviance": deviance(fit.fit_design(bare, family=family)), "df.null": design.n - len(layout.names)}
+
+
+@specialises(glance)
+def _by_group(fit: LmList) -> pd.DataFrame:
+    pooled = sigma(fit)  # type: ignore[arg-type]
+    return pd.DataFrame([{"nobs": fit.design.n, "sigma": pooled, "df.residual": int(fit.residual_df.sum())}])
+
+
+@specialises(glance)
+def _posterior(fit: BayesFit, looic: bool = False) -> pd.DataFrame:
+    row = {"algorithm": "sampling", "pss": len(fit.draws), "nobs": fit.design.n, "sigma": sigma(fit)}  # type: ignore[arg-type]
+    return pd.DataFrame([row | (loo(fit).to_frame()["Estimate"].to_dict() if flag("looic", looic) else {})])
+
+
+@specialises(glance)
+def _walk(fit: MetropolisDraws) -> pd.DataFrame:
+    row = {"algorithm": "metropolis", "pss": fit.sample_stats["lp"].size, "acceptance": fit.acceptance_rate}
+    return pd.DataFrame([row])
+
+
+MetropolisDraws.glance = glance  # type: ignore[attr-defined]

@@ -1,0 +1,204 @@
+"""HTML for notebooks: each result's tables, with the headings and notes of its printed form."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmerpy import text
+from lmerpy.bayes.comparison import Criterion
+from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.metropolis import MetropolisDraws
+from lmerpy.boundary import public
+from lmerpy.design.values import label
+from lmerpy.inference.comparisons import GroupedTable
+from lmerpy.inference.lm_list import LmList
+from lmerpy.inference.marginal_means import MarginalMeans, MeansAndContrasts
+from lmerpy.inference.psychometric import Thresholds
+from lmerpy.models.effects import ByName, coef
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.variances import VarCorr, VarianceComponents
+from lmerpy.report import posterior, summary
+from lmerpy.report.lm_list import LmListSummary
+from lmerpy.report.markup import Block, Grid, Heading, page
+from lmerpy.report.tidy import tidy
+
+_MOST_ROWS, _ROWS_AT_EACH_END = 200, 10
+_LEGEND = text.LEGEND.removeprefix("---\n")
+
+Cells = Mapping[str, Sequence[str]]
+
+
+def shown_as_html(*kinds: type) -> Callable[[Callable[[Any], list[Block]]], Callable[[Any], list[Block]]]:
+    """Use the decorated function's blocks as the HTML of these classes."""
+
+    def register(blocks: Callable[[Any], list[Block]]) -> Callable[[Any], list[Block]]:
+        for kind in kinds:
+            kind._repr_html_ = public(lambda result: page(blocks(result)))  # type: ignore[attr-defined]
+        return blocks
+
+    return register
+
+
+def _table(frame: pd.DataFrame, cells_of: Callable[[Any], Cells], labelled: bool = True, left: int = 0) -> list[Block]:
+    """A frame whose first `left` columns are labels. Of a long one, only the ends are formatted and shown."""
+    is_long = len(frame) > _MOST_ROWS
+    part = frame.iloc[np.r_[:_ROWS_AT_EACH_END, -_ROWS_AT_EACH_END:0]] if is_long else frame
+    columns = [("", [label(each) for each in part.index])] * labelled + list(cells_of(part).items())
+    rows = [list(row) for row in zip(*(cells for _, cells in columns), strict=True)]
+    if is_long:
+        rows.insert(_ROWS_AT_EACH_END, ["..."] * len(columns))
+    sides = ["left" if place < left + labelled or not name else "right" for place, (name, _) in enumerate(columns)]
+    return [Grid([name for name, _ in columns], rows, sides), f"{len(frame):,} rows; see .to_frame()." * is_long]
+
+
+def _numbers(frame: pd.DataFrame, digits: int = 5) -> list[Block]:
+    frame = frame.rename(columns=str)
+    names = [f"{name}{' ' * list(frame.columns[:place]).count(name)}" for place, name in enumerate(frame.columns)]
+    return _table(frame.set_axis(names, axis=1), lambda part: {k: text.numbers(v, digits, "") for k, v in part.items()})
+
+
+def _starred(frame: pd.DataFrame, digits: int, together: Sequence[str] = ()) -> list[Block]:
+    has_stars = any(text.starred_cells(frame.filter(regex=r"^(Pr\(|p\.value)"), digits)[""])
+    return [*_table(frame, lambda part: text.starred_cells(part, digits, together)), _LEGEND * has_stars]
+
+
+def _rounded(frame: pd.DataFrame, digits: int) -> list[Block]:
+    decimals = dict.fromkeys(frame, digits) | {"n_eff": 0, "Rhat": max(digits, 2)}
+    return _table(frame, lambda part: {k: [f"{x:z.{decimals[k]}f}" for x in v] for k, v in part.items()})
+
+
+def _titled(lines: str) -> list[Block]:
+    first, _, rest = lines.partition("\n")
+    return [Heading(first), rest]
+
+
+def _fields(fields: Mapping[str, object]) -> str:
+    return "\n".join(f"{name}: {value}" for name, value in fields.items() if value)
+
+
+def _row(values: Mapping[str, str]) -> Grid:
+    return Grid(list(values), [list(values.values())], ["right"] * len(values))
+
+
+@shown_as_html(text.Printed)
+def _printed(table: text.Printed) -> list[Block]:
+    return [table.heading, *_starred(table.to_frame(), 5), *table.notes]
+
+
+@shown_as_html(GroupedTable)
+def _grouped(table: GroupedTable) -> list[Block]:
+    cells = pd.DataFrame({name: table._cells(name, place) for place, name in enumerate(table.columns)})
+    cells = cells[[*table.by, *(name for name in cells if name not in table.by)]]
+    return [*_table(cells, lambda part: part.to_dict("list"), False, table.keys_shown), "\n".join(table.notes)]
+
+
+@shown_as_html(MarginalMeans, Thresholds)
+def _estimates(result: MarginalMeans | Thresholds) -> list[Block]:
+    return _grouped(result._table)
+
+
+@shown_as_html(MeansAndContrasts)
+def _means_and_contrasts(both: MeansAndContrasts) -> list[Block]:
+    return [Heading("emmeans"), *_estimates(both.emmeans), Heading("contrasts"), *_grouped(both.contrasts)]
+
+
+@shown_as_html(ByName)
+def _by_name(frames: ByName) -> list[Block]:
+    return [block for name, frame in frames.items() for block in (Heading(name), *_numbers(frame))]
+
+
+@shown_as_html(VarianceComponents)
+def _variances(components: VarianceComponents) -> list[Block]:
+    rows: list[tuple[str, str, float, list[str]]] = []
+    for group in components:
+        sds, lower = components.sd(group), np.tril(components.corr(group), -1)
+        for i, (name, sd) in enumerate(sds.items()):
+            shown = [f"{r:z.2f}".replace("nan", "NaN") for r in lower[i, :i]] if np.nan_to_num(lower).any() else []
+            rows.append(("" if i else group, name, sd, shown))
+    if components.sigma is not None:
+        rows.append(("Residual", "", components.sigma, []))
+    width, deviations = max((len(row[3]) for row in rows), default=0), np.array([row[2] for row in rows])
+    figures = zip(text.numbers(deviations**2, 4), text.numbers(deviations, 4), strict=True)
+    cells = [[*row[:2], *pair, *row[3], *[""] * (width - len(row[3]))] for row, pair in zip(rows, figures, strict=True)]
+    headings = ["Groups", "Name", "Variance", "Std.Dev.", *["Corr", *[""] * width][:width]]
+    return [Grid(headings, cells, ["left", "left", *["right"] * (2 + width)])]
+
+
+def _random_effects(fit: Any) -> list[Block]:
+    return [Heading("Random effects"), *_variances(VarCorr(fit)), summary.counts(fit)] if fit.design.terms else []
+
+
+def _criteria(fit: LikelihoodFit) -> list[Block]:
+    return [] if fit.fitter == "lm" else [summary.reml_line(fit, 1) if fit.reml else _row(summary.criteria(fit, 1))]
+
+
+@shown_as_html(LikelihoodFit)
+def _fit(fit: LikelihoodFit) -> list[Block]:
+    fixed = [Heading("Fixed effects"), *_numbers(pd.DataFrame({"Estimate": fit.beta}, fit.names), 4)]
+    return [*_titled(summary.heading(fit)), *_criteria(fit), *_random_effects(fit), *fixed, *summary.notes(fit)]
+
+
+@shown_as_html(summary.Summary)
+def _summary(result: summary.Summary) -> list[Block]:
+    fit = result.fit
+    title, quartiles = result.quartiles
+    blocks = [*_titled(summary.heading(fit, result.ddf)), *_criteria(fit), Heading(title), _row(quartiles)]
+    blocks += [*_random_effects(fit), Heading("Fixed effects"), *_starred(result.coefficients, 4, result.aligned)]
+    if fit.fitter == "lm":
+        blocks.append(summary.explained_lines(fit))
+    elif result.correlation and len(fit.names) > 1:
+        lower = pd.DataFrame(summary.correlations(fit), fit.names, fit.names).where(np.tri(len(fit.names), k=-1) > 0)
+        cells = lower.iloc[1:, :-1].map(lambda r: "" if np.isnan(r) else f"{r:.3f}")
+        blocks += [Heading("Correlation of fixed effects"), *_table(cells, lambda part: part.to_dict("list"))]
+    return [*blocks, *summary.notes(fit)]
+
+
+def _pooled(fit: LmList) -> str:
+    return f"Residual standard error: {text.number(fit.sigma(), 7)} on {fit.residual_df.sum():.0f} degrees of freedom"
+
+
+@shown_as_html(LmList)
+def _list(fit: LmList) -> list[Block]:
+    return [Heading(f"lmList({fit.formula})"), *_numbers(coef(fit)), _pooled(fit)]
+
+
+@shown_as_html(LmListSummary)
+def _list_summary(result: LmListSummary) -> list[Block]:
+    blocks: list[Block] = [Heading(f"lmList({result.fit.formula})")]
+    for term, table in result.coefficients.groupby(level=1, sort=False):
+        blocks += [Heading(term), *_starred(table.droplevel(1), 5)]
+    return [*blocks, _pooled(result.fit) * result.pool]
+
+
+@shown_as_html(BayesFit)
+def _posterior(fit: BayesFit) -> list[Block]:
+    table = tidy(fit, ["fixed", "auxiliary"])  # type: ignore[arg-type]
+    medians = pd.DataFrame(table[["estimate", "std.error"]].to_numpy(), table["term"], ["Median", "MAD_SD"])
+    heading = [Heading(fit.fitter), _fields(posterior._model(fit) | {"observations": fit.design.n})]
+    shown = _rounded(medians, posterior._enough_digits(medians["MAD_SD"]))
+    return [*heading, *shown, *_random_effects(fit), *posterior._notes(fit)]
+
+
+@shown_as_html(posterior.PosteriorSummary)
+def _posterior_summary(result: posterior.PosteriorSummary) -> list[Block]:
+    table = _rounded(result.to_frame(), result.digits)
+    legend = posterior._LEGEND.replace("\n", " ")
+    return [Heading("Model Info"), _fields(posterior._info(result.fit)), *table, legend, *posterior._notes(result.fit)]
+
+
+@shown_as_html(MetropolisDraws)
+def _walk(walk: Any) -> list[Block]:
+    return _posterior_summary(walk.summary())
+
+
+@shown_as_html(posterior.Precis)
+def _precis(table: posterior.Precis) -> list[Block]:
+    return [*_rounded(table.to_frame(), table.digits), *table.notes]
+
+
+@shown_as_html(Criterion)
+def _criterion(result: Criterion) -> list[Block]:
+    heading, _, *notes = repr(result).split("\n\n")
+    return [heading, *_rounded(result.to_frame(), 1), *notes]

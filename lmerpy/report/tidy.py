@@ -1,0 +1,182 @@
+"""`tidy`: a fit's parameters, one to a row, with the columns of R's broom.mixed."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri, stdtrit
+
+from lmerpy.arrays import Floats, Seed
+from lmerpy.design.design import RandomTerm
+from lmerpy.errors import ArgumentError, choose, flag, probability
+from lmerpy.inference.coefficients import coefficient_table
+from lmerpy.inference.intervals import confint
+from lmerpy.inference.lm_list import LmList
+from lmerpy.models.accessors import df_residual
+from lmerpy.models.effects import coef, ranef
+from lmerpy.models.fit import LikelihoodFit, method, specialises
+from lmerpy.models.variances import _rho, sds_and_correlations, term_parameters
+
+ENDS = ["conf.low", "conf.high"]
+_COLUMNS = [
+    "effect",
+    "component",
+    "group",
+    "level",
+    "term",
+    "estimate",
+    "std.error",
+    "statistic",
+    "df",
+    "p.value",
+    *ENDS,
+]
+_FROM_SUMMARY = {"Estimate": "estimate", "Std. Error": "std.error"}
+_FROM_SUMMARY |= {f"{letter} value": "statistic" for letter in "tz"} | {
+    f"Pr(>|{letter}|)": "p.value" for letter in "tz"
+}
+_FROM_EFFECTS = {"grpvar": "group", "grp": "level", "condval": "estimate", "condsd": "std.error"}
+
+
+class Variation(NamedTuple):
+    """An SD, correlation, variance or covariance."""
+
+    group: str
+    term: str
+    values: Floats  # one for an estimate, or one for each draw
+
+
+def variations(
+    terms: Sequence[RandomTerm], covariances: Sequence[Floats], sigma: Floats | None, scales: str
+) -> Iterator[Variation]:
+    """Each term's free parameters and then the residual's, in the order of `confint`."""
+    as_sds = choose("scales", scales, ["sdcor", "vcov"]) == "sdcor"
+    single, joint = ("sd", "cor") if as_sds else ("var", "cov")
+    for term, covariance in zip(terms, covariances, strict=True):
+        sds, correlations = sds_and_correlations(covariance)
+        names = term.names
+        for i, j in term_parameters(term).values():
+            if i == j:
+                name = "*" if term.bar.homogeneous and len(names) > 1 else names[i]
+                yield Variation(term.name, f"{single}__{name}", sds[:, i] if as_sds else covariance[:, i, i])
+            elif term.bar.structure == "us":
+                values = (correlations if as_sds else covariance)[:, i, j]
+                yield Variation(term.name, f"{joint}__{names[i]}.{names[j]}", values)
+            else:
+                yield Variation(term.name, "cor__rho", _rho(correlations, term.bar.structure))
+    if sigma is not None:
+        yield Variation("Residual", f"{single}__Observation", sigma if as_sds else sigma**2)
+
+
+def chosen_effects(effects: Any, known: Sequence[str]) -> list[str]:
+    given = list(effects) if isinstance(effects, list | tuple | set) else [effects]
+    if not (chosen := {choose("effects", each, known) for each in given}):
+        raise ArgumentError(f"effects is empty. Choose from {', '.join(known)}.")
+    return [each for each in known if each in chosen]
+
+
+def assembled(parts: dict[str, pd.DataFrame], exponentiate: bool) -> pd.DataFrame:
+    """The parts under one another. Exponentiating concerns coefficients only, with errors by the delta method."""
+    filled = {name: part for name, part in parts.items() if len(part)} or parts
+    table = pd.concat([part.assign(effect=name) for name, part in filled.items()], ignore_index=True)
+    if flag("exponentiate", exponentiate):
+        rows, columns = table["effect"].isin(["fixed", "ran_coefs"]), table.columns.intersection(["estimate", *ENDS])
+        table.loc[rows, columns] = np.exp(table.loc[rows, columns])
+        if "std.error" in table:
+            table.loc[rows, "std.error"] *= table.loc[rows, "estimate"]
+    return table[[name for name in _COLUMNS if name in table]]
+
+
+def by_level(effects: Any) -> pd.DataFrame:
+    """The result of `ranef` or `coef`."""
+    return effects.to_frame().rename(columns=_FROM_EFFECTS).astype({"level": object})
+
+
+def _with_margins(table: pd.DataFrame, quantile: Any) -> pd.DataFrame:
+    margin = quantile * table["std.error"]
+    return table.assign(**{ENDS[0]: table["estimate"] - margin, ENDS[1]: table["estimate"] + margin})
+
+
+@method
+def tidy(
+    fit: LikelihoodFit,
+    effects: str | Sequence[str] = ("fixed", "ran_pars"),
+    *,
+    conf_int: bool = False,
+    conf_level: float = 0.95,
+    conf_method: str | None = None,
+    exponentiate: bool = False,
+    scales: str = "sdcor",
+    ddf: str = "Satterthwaite",
+    nsim: int = 500,
+    seed: Seed = None,
+    n_jobs: int | None = None,
+) -> pd.DataFrame:
+    """A row for each parameter: `effect`, `group`, `term`, `estimate`, `std.error`, `statistic`, `df` and `p.value`.
+
+    effects: "fixed", "ran_pars" (SDs and correlations), "ran_vals" (as `ranef`) or "ran_coefs" (as `coef`).
+    conf_int: add `conf.low` and `conf.high`, at `conf_level`.
+    conf_method: "Wald" (on the tests' df; none for "ran_pars"), "profile" or "boot". As in R, the default is
+        "profile" for `glm` and "Wald" otherwise. `nsim`, `seed` and `n_jobs` go to `confint`.
+    exponentiate: give the coefficients as ratios, such as odds ratios.
+    scales: "vcov" gives variances and covariances in place of SDs and correlations.
+    ddf: as in `summary`.
+
+    For a Bayesian fit, estimates are medians and errors are scaled MADs; `conf_level` is 0.9 by default, and
+    `conf_method` is "quantile" or "HPDinterval".
+
+    >>> fit = lmer("Reaction ~ Days + (1 | Subject)", load_dataset("sleepstudy"))
+    >>> tidy(fit)[["effect", "term", "estimate"]].round(1)
+         effect             term  estimate
+    0     fixed      (Intercept)     251.4
+    1     fixed             Days      10.5
+    2  ran_pars  sd__(Intercept)      37.1
+    3  ran_pars  sd__Observation      31.0
+    """
+    wanted, is_mixed = chosen_effects(effects, ["fixed", "ran_pars", "ran_vals", "ran_coefs"]), bool(fit.design.terms)
+    if not is_mixed and "fixed" not in wanted:
+        raise ArgumentError(f"A fit by {fit.fitter}() has no random effects. Use effects='fixed'.")
+    level, conf_int = probability("conf_level", conf_level), flag("conf_int", conf_int)
+    default = "profile" if fit.fitter == "glm" else "Wald"
+    kind = choose("conf_method", default if conf_method is None else conf_method, ["Wald", "profile", "boot"])
+    sigma = fit.estimates.sigma if fit.has_sigma else None
+    varying = list(variations(fit.design.terms, fit.estimates.covariances, sigma, scales))
+    parts, places = {}, {}
+    if "fixed" in wanted:
+        parts["fixed"] = table = coefficient_table(fit, ddf)[0].rename(columns=_FROM_SUMMARY).reset_index(names="term")
+        places["fixed"] = list(range(len(varying), len(varying) + len(table)))
+        if conf_int:
+            df = table["df"] if "df" in table else df_residual(fit) if fit.has_sigma and not is_mixed else np.inf
+            parts["fixed"] = _with_margins(table, stdtrit(df, (1 + level) / 2))
+    if "ran_pars" in wanted and is_mixed:
+        rows = [(each.group, each.term, each.values[0], *[np.nan] * 2 * conf_int) for each in varying]
+        parts["ran_pars"] = pd.DataFrame(rows, columns=["group", "term", "estimate", *ENDS * conf_int])
+        places["ran_pars"] = list(range(len(varying)))
+    if conf_int and kind != "Wald" and (chosen := [place for each in places.values() for place in each]):
+        ends = confint(fit, chosen, kind, level, nsim, seed=seed, n_jobs=n_jobs).set_axis(chosen)
+        for name, own in places.items():
+            parts[name][ENDS] = _on_scale(parts[name], ends.loc[own].to_numpy(), name)
+    if "ran_vals" in wanted and is_mixed:
+        table = by_level(ranef(fit))
+        parts["ran_vals"] = _with_margins(table, ndtri((1 + level) / 2)) if conf_int else table
+    if "ran_coefs" in wanted and is_mixed:
+        parts["ran_coefs"] = by_level(coef(fit))
+    table = assembled(parts, exponentiate)
+    return table if is_mixed else table.drop(columns="effect")
+
+
+def _on_scale(table: pd.DataFrame, ends: Floats, effect: str) -> Floats:
+    """An SD's interval gives its variance's, but a correlation's does not give a covariance's."""
+    kinds = table["term"].str[:3].to_numpy(str)[:, None]
+    return ends if effect == "fixed" else np.select([kinds == "var", kinds == "cov"], [ends**2, np.nan], ends)
+
+
+@specialises(tidy)
+def _by_group(
+    fit: LmList, *, conf_int: bool = False, conf_level: float = 0.95, exponentiate: bool = False
+) -> pd.DataFrame:
+    table = fit.to_frame().rename(columns=_FROM_SUMMARY).reset_index(names=["group", "term"])
+    if flag("conf_int", conf_int):
+        table = _with_margins(table, stdtrit(table["df"], (1 + probability("conf_level", conf_level)) / 2))
+    return assembled({"fixed": table}, exponentiate).drop(columns="effect")
