@@ -130,3 +130,12 @@ def test_a_long_table_shows_its_ends():
     fit = lp.lmer("y ~ (1 | g)", {"g": groups, "y": rng.normal(rng.normal(size=500)[groups])})
     shown = cells(lp.ranef(fit)._repr_html_())
     assert (len(shown), shown[2], shown[-2]) == (44, "0", "499")
+
+
+@pytest.mark.parametrize("page", ["saving.md", "reporting.md"])
+def test_the_manual(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    source = (Path(__file__).parent.parent / "docs" / page).read_text("utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", source, re.DOTALL)), {})
+    printed = capsys.readouterr().out
+    assert all(each in printed for each in ["logLik", *re.findall(r"```text\n(.*?)```", source, re.DOTALL)])

@@ -88,7 +88,7 @@ def _rows(fit: Fit, data: Any, newdata: Any) -> pd.DataFrame:
     table, response = _frame(design.table, names).iloc[shown], design.formula.response
     if isinstance(fit, LikelihoodFit) and isinstance(response, Name) and isinstance(design.response, np.ndarray):
         own = design.table.read(response.name)[design.rows.used]
-        if not np.array_equal(own, fit.y):  # it was refitted
+        if not (isinstance(own, np.ndarray) and np.array_equal(own, fit.y)):  # it was refitted
             return table.assign(**{response.name: by_row(fit, fit.y).to_numpy()})
     return table
 

@@ -26,7 +26,8 @@ _MARKDOWN = str.maketrans(
     | {"&": "&amp;", "<": "&lt;", ">": "&gt;", "$": "<span>&#36;</span>", "\\": "<span>&#92;</span>"}
 )
 _STYLE = (
-    "<style>.lmerpy{overflow-x:auto}.lmerpy table{white-space:nowrap;border-collapse:collapse;margin:.3em 0 .8em;table-layout:auto;width:auto;"
+    "<style>.lmerpy{overflow-x:auto}.lmerpy table{white-space:nowrap;border-collapse:collapse;"
+    "margin:.3em 0 .8em;table-layout:auto;width:auto;"
     "border-top:1px solid;border-bottom:1px solid;font-variant-numeric:tabular-nums}"
     ".lmerpy thead{border-bottom:1px solid}.lmerpy table td,.lmerpy table th{padding:.15em .6em;text-align:left}"
     ".lmerpy tr.rule{border-top:1px solid}.lmerpy p{margin:.4em 0;white-space:pre-line}</style>"

@@ -143,10 +143,10 @@ def _listed(given: Any) -> list[Any]:
 
 
 def _named(fits: tuple[Any, ...], names: Any) -> dict[str, Any]:
-    if len(fits) == 1 and isinstance(fits[0], dict | list | tuple):
-        is_dict = isinstance(fits[0], dict)
-        names = list(fits[0]) if is_dict and names is None else names
-        fits = tuple(fits[0].values() if is_dict else fits[0])
+    if len(fits) == 1 and isinstance(fits[0], dict):
+        fits, names = tuple(fits[0].values()), list(fits[0]) if names is None else names
+    elif len(fits) == 1 and isinstance(fits[0], list | tuple):
+        fits = tuple(fits[0])
     if not fits or not all(isinstance(fit, LikelihoodFit | BayesFit) for fit in fits):
         raise ArgumentError("model_table() takes one or more fits by lmer, glmer, lm, glm or a stan_ function.")
     names = model_names(fits) if names is None else [str(name) for name in _listed(names)]

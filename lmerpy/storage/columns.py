@@ -34,7 +34,7 @@ def encode_column(values: pd.Series | pd.Index) -> Entry:
     dtype, array = column.dtype, column.array
     if isinstance(dtype, np.dtype) and dtype.kind in "biufMm":
         return {"type": "array", "values": column.to_numpy()}
-    if isinstance(array, tuple(_NULLABLE.values())):
+    if type(array) in _NULLABLE.values():
         return {"type": "nullable", "values": array.to_numpy(dtype.numpy_dtype, na_value=0), "missing": array.isna()}
     if isinstance(dtype, pd.CategoricalDtype):
         levels = encode_column(dtype.categories)

@@ -29,7 +29,7 @@ def _numbers(value: Value) -> Floats:
     return value.columns if isinstance(value, Matrix) else value[None]
 
 
-def _parts(design: Design) -> Iterator[tuple[str, list[str], Floats]]:
+def _parts(design: Design) -> Iterator[tuple[str, list[str], np.ndarray]]:
     """What each part of the design is called, its columns' names, and its numbers (k, n)."""
     yield "rows", [""], design.positions[None]
     yield "fixed effects", list(design.fixed.names), design.columns
