@@ -24,6 +24,8 @@ _MOST_CORRELATIONS = 12  # coefficients, beyond which their correlations are not
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
+    """From `summary`: `coefficients` is the table of fixed effects, and `ddf` the method behind its tests."""
+
     fit: LikelihoodFit
     coefficients: pd.DataFrame
     ddf: str
@@ -86,6 +88,10 @@ def summary(fit: LikelihoodFit, ddf: str = "Satterthwaite", correlation: bool | 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> summary(fit).coefficients["t value"].round(2).tolist()
     [36.84, 6.77]
+    >>> summary(fit, ddf="lme4").coefficients.round(2)
+                 Estimate  Std. Error  t value
+    (Intercept)    251.41        6.82    36.84
+    Days            10.47        1.55     6.77
     """
     table, ddf = coefficient_table(fit, ddf)
     return Summary(fit, table, ddf, len(fit.names) <= _MOST_CORRELATIONS if correlation is None else correlation)

@@ -55,7 +55,7 @@ def _encode_choice(choice: Choice) -> Entry:
 
 
 def _decode_choice(entry: Entry) -> Choice:
-    return Choice(entry["name"], decode_setting(entry["specified"]), decode_setting(entry["used"]))
+    return Choice(str(entry["name"]), decode_setting(entry["specified"]), decode_setting(entry["used"]))
 
 
 def encode_priors(priors: Priors) -> Entry:
