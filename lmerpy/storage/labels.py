@@ -19,7 +19,10 @@ def encode_zone(zone: dt.tzinfo, at: dt.datetime | None = None) -> str | float:
 
 
 def decode_zone(zone: str | float) -> dt.tzinfo:
-    return ZoneInfo(zone) if isinstance(zone, str) else dt.timezone(dt.timedelta(seconds=zone))
+    """Of the class that this pandas gives such a name. ZoneInfo first refuses a name that is a path."""
+    if isinstance(zone, str):
+        return pd.DatetimeTZDtype(tz=ZoneInfo(zone).key).tz
+    return dt.timezone(dt.timedelta(seconds=zone))
 
 
 def encode_label(label: Any) -> Any:
