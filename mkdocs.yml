@@ -51,6 +51,7 @@ nav:
       - marginal-means.md
       - Diagnostics: diagnostics.md
       - bayes.md
+      - plots.md
   - API reference:
       - api-models.md
       - api-inference.md

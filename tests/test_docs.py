@@ -7,6 +7,7 @@ import runpy
 import warnings
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pytest
 
 import lmerpy
@@ -65,6 +66,7 @@ def fits_for_r_users():
 def test_translations_from_r_run(call, fits_for_r_users):
     with warnings.catch_warnings(action="ignore", category=LmerpyWarning):
         assert eval(call, fits_for_r_users) is not None
+    plt.close("all")
 
 
 @pytest.mark.parametrize("call", code_in_column(BAYESIAN_CALLS, 1))
