@@ -52,6 +52,8 @@ nav:
       - Diagnostics: diagnostics.md
       - bayes.md
       - plots.md
+      - reporting.md
+      - saving.md
   - API reference:
       - api-models.md
       - api-inference.md

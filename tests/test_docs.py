@@ -59,7 +59,7 @@ LIKELIHOOD_CALLS, _, BAYESIAN_CALLS = CALLS.partition("### rstanarm")
 
 @pytest.fixture(scope="module")
 def fits_for_r_users():
-    return run_examples("docs/from-r.md")
+    return vars(lmerpy) | run_examples("docs/from-r.md")
 
 
 @pytest.mark.parametrize("call", code_in_column(LIKELIHOOD_CALLS, 1))
