@@ -36,6 +36,8 @@ def _vcov(fit: BayesFit) -> pd.DataFrame:
 
 @specialises(sigma)
 def _sigma(fit: BayesFit) -> float:
+    if fit.specification.is_process and not fit.specification.counts_successes:
+        raise ArgumentError(f"{fit.family.name} has no single sigma. Use posterior_epred(fit, dpar=) for its spread.")
     return 1.0 if (draws := _sigmas(fit)) is None else float(np.median(draws))
 
 

@@ -7,17 +7,25 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from lmerpy.arrays import Floats
 from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.bayes.prior_choice import Priors
+from lmerpy.bayes.process.design import is_rate, owners
+from lmerpy.bayes.process.family import ProcessFamily
 from lmerpy.boundary import public
 from lmerpy.design.design import Design, RandomTerm
 from lmerpy.design.values import label
 from lmerpy.models.fit import Fit
 from lmerpy.models.responses import Response
 from lmerpy.models.variances import sds_and_correlations, term_parameters
-from lmerpy.numerics.families import Family
+from lmerpy.numerics.families import Family, binomial
+
+
+def response_family(family: Family | ProcessFamily) -> Family:
+    """The family to give to `read_response`."""
+    return family.response_family if isinstance(family, ProcessFamily) else family
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +33,7 @@ class Specification:
     """A model, with every default settled."""
 
     design: Design
-    family: Family
+    family: Any  # a `Family` or a `ProcessFamily`
     response: Response
     priors: Priors
     parameterization: str
@@ -36,11 +44,28 @@ class Specification:
         """(p, n): X', less the centres at which the intercept has its prior."""
         return self.design.columns - self.priors.centres[:, None]
 
+    @property
+    def is_process(self) -> bool:
+        return isinstance(self.family, ProcessFamily)
+
+    @property
+    def response_family(self) -> Family:
+        return response_family(self.family)
+
+    @property
+    def counts_successes(self) -> bool:
+        return isinstance(self.response_family, binomial)
+
+    @property
+    def has_sizes(self) -> bool:
+        """Whether weights are trials or precisions, which shape a new response. Otherwise they count rows."""
+        return self.counts_successes or not (self.is_process or self.family.discrete)
+
     def constants(self, response: Response) -> Floats:
         """(n,): the part of each row's log-likelihood that has no parameter in it."""
         if response.trials is None:
-            return self.family.constant(response.y, response.weights)
-        return self.family.constant(response.y, response.trials) * response.weights / response.trials
+            return self.response_family.constant(response.y, response.weights)
+        return self.response_family.constant(response.y, response.trials) * response.weights / response.trials
 
 
 @dataclass(frozen=True)
@@ -62,9 +87,10 @@ class Draws:
     auxiliary: Floats | None  # (S,): sigma, or whatever the family has in its place
     roots: tuple[Floats, ...]  # for each term (S, k, k): L, where LL' is the covariance of its effects
     effects: tuple[Floats, ...]  # for each term (S, k, G)
+    shapes: Floats | None = None  # (S, 2 R): a and b of the beta distribution of each of a process model's R rates
 
     def __post_init__(self) -> None:
-        for array in (self.beta, self.auxiliary, *self.roots, *self.effects):
+        for array in (self.beta, self.auxiliary, self.shapes, *self.roots, *self.effects):
             if array is not None:
                 array.flags.writeable = False
 
@@ -72,9 +98,9 @@ class Draws:
         return len(self.beta)
 
     def __getitem__(self, chosen: Any) -> "Draws":
-        auxiliary = None if self.auxiliary is None else self.auxiliary[chosen]
+        auxiliary, shapes = (None if each is None else each[chosen] for each in (self.auxiliary, self.shapes))
         roots, effects = (tuple(each[chosen] for each in arrays) for arrays in (self.roots, self.effects))
-        return Draws(self.beta[chosen], auxiliary, roots, effects)
+        return Draws(self.beta[chosen], auxiliary, roots, effects, shapes)
 
     @property
     def covariances(self) -> list[Floats]:
@@ -97,7 +123,8 @@ class BayesFit(Fit, NamedDraws):
         return self.sampling.chains
 
     @property
-    def family(self) -> Family:
+    def family(self) -> Any:
+        """A `Family` or a `ProcessFamily`."""
         return self.specification.family
 
     @property
@@ -108,7 +135,7 @@ class BayesFit(Fit, NamedDraws):
     def sizes(self) -> Floats:
         """(n,): the trials behind a binomial row, the precision of a continuous one, and 1 for a count."""
         response = self.specification.response
-        if self.family.discrete and self.family.name != "binomial":
+        if not self.specification.has_sizes:
             return np.ones(self.design.n)
         return response.weights if response.trials is None else response.trials
 
@@ -116,15 +143,15 @@ class BayesFit(Fit, NamedDraws):
     def observed(self) -> Floats:
         """(n,): the response as `posterior_predict` draws it, so for the binomial family the successes."""
         y = self.specification.response.y
-        return np.round(y * self.sizes) if self.family.name == "binomial" else y.copy()
+        return np.round(y * self.sizes) if self.specification.counts_successes else y.copy()
 
     @cached_property
     @public
     def bambi(self) -> Any:
         """The built `bambi.Model` that was sampled."""
-        from lmerpy.bayes.backend.model import Model
+        from lmerpy.bayes.backend.process import model_for
 
-        return Model(self.specification).bambi
+        return model_for(self.specification).bambi
 
     @property
     def pymc(self) -> Any:
@@ -153,12 +180,15 @@ class BayesFit(Fit, NamedDraws):
                     key = f"b[{name} {group}:{level}]"
                     varying[f"{key}.{g}" if key in varying else key] = effects[:, i, g]
             for j, i in itertools.combinations_with_replacement(range(len(names)), 2):
-                if i == j or term.bar.structure != "diag":
+                if (i == j or term.bar.structure != "diag") and not is_rate(term):
                     covariances[f"Sigma[{group}:{names[i]},{names[j]}]"] = covariance[:, i, j]
         auxiliary = {}
         if self.priors.auxiliary and draws.auxiliary is not None:
             name = self.priors.auxiliary.name  # which a predictor may have too
             auxiliary[f"{name}.aux" if name in self.design.fixed.names else name] = draws.auxiliary
+        if draws.shapes is not None:
+            shapes = [choice.name for term in self.priors.terms for choice in term.shapes]
+            auxiliary = dict(zip(shapes, draws.shapes.T, strict=True))
         return {
             "alpha": dict(coefficients[:has_intercept]),
             "beta": dict(coefficients[has_intercept:]),
@@ -169,13 +199,30 @@ class BayesFit(Fit, NamedDraws):
 
     @cached_property
     def derived(self) -> dict[str, dict[str, Floats]]:
-        """The terms' SDs and correlations (S,), under the names that `confint` gives them."""
+        """The terms' SDs and correlations (S,), under the names that `confint` gives them.
+
+        A process model adds a kind for each parameter: its coefficients, or for a rate each group's value.
+        """
         found: dict[str, dict[str, Floats]] = {"sd": {}, "cor": {}}
         for term, covariance in zip(self.design.terms, self.draws.covariances, strict=True):
             sds, correlations = sds_and_correlations(covariance)
             for name, (i, j) in term_parameters(term).items():
                 kind, values = (found["sd"], sds[:, i]) if i == j else (found["cor"], correlations[:, i, j])
                 kind[name.removesuffix(term.grouping.name) + term.name if name in kind else name] = values
+        return found | (self._by_parameter() if self.specification.is_process else {})
+
+    def _by_parameter(self) -> dict[str, dict[str, Floats]]:
+        found: dict[str, dict[str, Floats]] = {name: {} for name in self.family.predicted}
+        for owner, name, values in zip(
+            owners(self.design.fixed), self.design.fixed.names, self.draws.beta.T, strict=True
+        ):
+            found[self.family.predicted[owner]][name] = values
+        pairs = [pair for pair in zip(self.design.terms, self.draws.effects, strict=True) if is_rate(pair[0])]
+        for name, (term, effects) in zip(self.family.rates, pairs, strict=True):
+            rates, levels = expit(found[name][term.names[0]] + effects[:, 0].T), term.grouping.levels
+            found[name] = {
+                f"{name}[{term.grouping.name}:{label(each)}]": x for each, x in zip(levels, rates, strict=True)
+            }
         return found
 
     def _group_label(self, term: RandomTerm) -> str:

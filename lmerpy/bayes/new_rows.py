@@ -27,7 +27,7 @@ def _response_value(fit: BayesFit, newdata: Any) -> Value:
 def new_sizes(fit: BayesFit, newdata: Any, weights: Any) -> Floats:
     """For all rows of `newdata`, what `BayesFit.sizes` is for the fitted ones."""
     design = fit.design
-    if fit.family.discrete and fit.family.name != "binomial":
+    if not fit.specification.has_sizes:
         return new_weights(replace(design, options=Options()), newdata, None)
     if fit.specification.response.trials is None or weights is not None:
         return new_weights(design, newdata, weights)
@@ -52,7 +52,7 @@ def new_response(fit: BayesFit, newdata: Any, weights: Any, rows: Matrices) -> R
         "columns": np.zeros((0, len(known))),
     }
     bare = replace(design, values={}, terms=(), response=value[known], weights=given[known], offset=None, **changes)
-    used, response = read_response(bare, fit.family)
+    used, response = read_response(bare, fit.specification.response_family)
 
     def padded(values: Floats) -> Floats:
         full = np.full(len(table), np.nan)

@@ -12,15 +12,19 @@ import numpy as np
 import pandas as pd
 
 from lmerpy import limits
-from lmerpy.arrays import Floats, Seed
+from lmerpy.arrays import Bools, Floats, Ints, Seed
 from lmerpy.bayes.auxiliary import dispersion_from
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.new_rows import new_response, new_sizes
+from lmerpy.bayes.process.angles import wrapped
+from lmerpy.bayes.process.design import is_rate, owners
+from lmerpy.bayes.process.rates import draw_logits
 from lmerpy.design.selection import selected_effects
 from lmerpy.errors import ArgumentError, LimitError, choose, flag, whole_number
 from lmerpy.models.fit import method, specialises
 from lmerpy.models.predictions import by_row, fitted, generator, matrices_for, residuals
 from lmerpy.models.responses import Response
+from lmerpy.numerics.kernels import add_effects
 
 _NUMBERS_PER_CHUNK = 1_000_000
 
@@ -53,30 +57,49 @@ class Predictor:
                 raise ArgumentError(f"draws is {draws:,}, but the fit has only {len(fit.draws):,}. Ask for fewer.")
             self.draws = fit.draws[np.sort(self.rng.choice(len(fit.draws), int(draws), replace=False))]
         self.n = self.rows.columns.shape[1]
-        self.terms = [self._term(place, wanted, redraw) for place, wanted in selected.items()]
+        self.is_process = fit.specification.is_process
+        self.terms = [part for place, wanted in selected.items() for part in self._term(place, wanted, redraw)]
         auxiliary = self.draws.auxiliary
         self.dispersion: Any = np.asarray(
             dispersion_from(fit.family, None if auxiliary is None else auxiliary[:, None])
         )
 
-    def _term(self, place: int, wanted: Any, redraw: bool) -> tuple[Any, Floats, Floats]:
-        """A term's codes (n,), columns (k, n) and effects (S, k, groups). Each new group gets draws of its own."""
-        codes, effects = self.rows.codes[self.fit.design.terms[place].grouping.name], self.draws.effects[place]
-        kept = effects[..., :0] if redraw else effects
-        if (new := codes.max(initial=-1) + 1 - kept.shape[2]) > 0:
-            drawn = self.draws.roots[place] @ self.rng.standard_normal((*effects.shape[:2], new))
-            kept = np.concatenate([kept, drawn], axis=2)
-        return codes, self.rows.effects[place] * wanted[:, None], kept
+    def _term(self, place: int, wanted: Bools, redraw: bool) -> Iterator[tuple[int, Ints, Floats, Floats]]:
+        """For each parameter that a term feeds: its place, codes (n,), columns (k, n) and effects (S, k, groups)."""
+        term, effects = self.fit.design.terms[place], self.draws.effects[place]
+        codes, effects = self.rows.codes[term.grouping.name], effects[..., :0] if redraw else effects
+        if (new := codes.max(initial=-1) + 1 - effects.shape[2]) > 0:
+            effects = np.concatenate([effects, self._new_effects(place, new)], axis=2)
+        fed = owners(term.layout)[term.part]
+        for owner in np.unique(fed[wanted]):
+            own = slice(None) if (chosen := wanted & (fed == owner)).all() else chosen
+            yield owner, codes, self.rows.effects[place][own], np.ascontiguousarray(effects[:, own])
+
+    def _new_effects(self, place: int, groups: int) -> Floats:
+        """(S, k, groups): each new group gets draws of its own."""
+        terms, root = self.fit.design.terms, self.draws.roots[place]
+        if not is_rate(terms[place]):
+            return root @ self.rng.standard_normal((*root.shape[:2], groups))
+        assert self.draws.shapes is not None
+        pair = self.draws.shapes.reshape(len(root), -1, 2)[:, place - len(terms)]  # the terms of rates are last
+        a, b = pair.T[:, :, None, None].repeat(groups, axis=3)
+        return draw_logits(a, b, self.rng) - np.log(a / b)
 
     def chunks(self) -> Iterator[tuple[slice, Floats]]:
-        """Some of the n complete rows, and their linear predictor (S, rows)."""
+        """Some of the n complete rows, and their linear predictor (S, rows); for a process model, all (m, S, rows)."""
         step, offset = max(_NUMBERS_PER_CHUNK // len(self.draws), 1), np.broadcast_to(self.rows.offset, self.n)
+        fed, count = owners(self.fit.design.fixed), len(self.fit.family.predicted) if self.is_process else 1
+        coefficients = self.draws.beta * (fed == np.arange(count)[:, None, None])
         for part in (slice(start, start + step) for start in range(0, self.n, step)):
-            eta = self.draws.beta @ self.rows.columns[:, part] + offset[part]
-            for codes, columns, effects in self.terms:
-                for i, column in enumerate(columns):
-                    eta += effects[:, i].take(codes[part], axis=1) * column[part]
-            yield part, eta
+            eta = coefficients @ self.rows.columns[:, part]
+            eta[0] += offset[part]
+            for owner, codes, columns, effects in self.terms:
+                add_effects(codes[part].copy(), np.array(columns[:, part], order="C"), effects, eta[owner])
+            yield part, eta if self.is_process else eta[0]
+
+    def mean(self, eta: Floats) -> Floats:
+        family = self.fit.family
+        return family.mean(**family.values(eta)) if self.is_process else family.link.mean(eta)
 
     def frame(self, function: Callable[[slice, Floats], Floats]) -> pd.DataFrame:
         """`function` of each chunk, side by side, with NaN for the incomplete rows."""
@@ -93,13 +116,17 @@ class Predictor:
 
     def responses(self, eta: Floats, sizes: Floats) -> Floats:
         """New responses, given each row's trials or precision. NaN where that or the mean is undefined."""
-        family, mean = self.fit.family, self.fit.family.link.mean(eta)
+        if self.is_process and not self.fit.specification.counts_successes:
+            return self.fit.family.draw(**self.fit.family.values(eta), rng=self.rng)
+        family, mean = self.fit.specification.response_family, self.mean(eta)
         valid = np.isfinite(mean) & (sizes >= 0) & ((mean >= 0) | (family.name == "gaussian"))
         drawn = family.draw(np.where(valid, mean, 0.5), np.where(sizes > 0, sizes, 1), self.dispersion, self.rng)
         return np.where(valid, np.round(drawn * sizes) if family.name == "binomial" else drawn, np.nan)
 
     def log_likelihoods(self, part: slice, eta: Floats, response: Response, constants: Floats) -> Floats:
         family, y, weights = self.fit.family, response.y[part], response.weights[part]
+        if self.is_process:
+            return weights * family.log_density_at(y, eta) + constants[part]
         if family.name == "binomial":  # from eta, since a probability can round to 1
             return family.working(y, eta, weights, self.dispersion).log_likelihood + constants[part]
         return family.log_density(y, family.link.mean(eta), weights, self.dispersion) + constants[part]
@@ -107,17 +134,50 @@ class Predictor:
 
 @method
 def posterior_linpred(
-    fit: BayesFit, newdata: Any = None, re_form: object = None, *, transform: bool = False, **options: Any
+    fit: BayesFit,
+    newdata: Any = None,
+    re_form: object = None,
+    *,
+    transform: bool = False,
+    dpar: str | None = None,
+    **options: Any,
 ) -> pd.DataFrame:
-    """Draws of the linear predictor, or with `transform` of the mean. Options: see `posterior_predict`."""
-    mean = fit.family.link.mean if flag("transform", transform) else np.asarray
-    return Predictor(fit, newdata, re_form, **options).frame(lambda _, eta: mean(eta))
+    """Draws of the linear predictor, or with `transform` of the mean. Options: see `posterior_predict`.
+
+    dpar: a parameter of a process family, such as "kappa", in place of the first. `transform` then undoes its link.
+
+    >>> from lmerpy import load_dataset, posterior_linpred, stan_lmer
+    >>> fit = stan_lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"), seed=1)
+    >>> posterior_linpred(fit, {"Days": [0, 9]}, re_form="~0").mean().round(-1).tolist()
+    [250.0, 350.0]
+    """
+    predictor, transform, family = Predictor(fit, newdata, re_form, **options), flag("transform", transform), fit.family
+    if dpar is None:
+        return predictor.frame(lambda _, eta: predictor.mean(eta) if transform else eta[0] if eta.ndim > 2 else eta)
+    if not predictor.is_process:
+        raise ArgumentError(f"dpar chooses among the parameters of a process family, which {family!r} is not.")
+    name = choose("dpar", dpar, list(family.links))
+    if transform:
+        return predictor.frame(lambda _, eta: family.values(eta)[name])
+    if name in family.constants:
+        raise ArgumentError(f"{name} is fixed at {family.constants[name]:g}, and so has no linear predictor.")
+    return predictor.frame(lambda _, eta: eta[family.predicted.index(name)])
 
 
 @method
-def posterior_epred(fit: BayesFit, newdata: Any = None, re_form: object = None, **options: Any) -> pd.DataFrame:
-    """Draws of the mean response; for the binomial family, a probability. Options: see `posterior_predict`."""
-    return posterior_linpred(fit, newdata, re_form, transform=True, **options)
+def posterior_epred(
+    fit: BayesFit, newdata: Any = None, re_form: object = None, *, dpar: str | None = None, **options: Any
+) -> pd.DataFrame:
+    """Draws of the mean response; for the binomial family, a probability. Options: see `posterior_predict`.
+
+    dpar: gives the draws of this parameter of a process family instead, such as "kappa" or "lapse".
+
+    >>> from lmerpy import load_dataset, posterior_epred, stan_lmer
+    >>> fit = stan_lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"), seed=1)
+    >>> posterior_epred(fit, {"Days": [0], "Subject": ["309"]}).shape
+    (4000, 1)
+    """
+    return posterior_linpred(fit, newdata, re_form, transform=True, dpar=dpar, **options)
 
 
 @method
@@ -182,12 +242,14 @@ def bayes_R2(fit: BayesFit, re_form: object = None) -> pd.Series:
 
     This is the model-based R^2 of Gelman, Goodrich, Gabry and Vehtari (2019, Am. Stat. 73, 307-309).
     """
-    predictor, family = Predictor(fit, None, re_form), fit.family
+    predictor, family = Predictor(fit, None, re_form), fit.specification.response_family
+    if predictor.is_process and not fit.specification.counts_successes:
+        raise ArgumentError(f"bayes_R2() needs a residual variance, which {family.name} does not state. Use loo().")
     total, squares, residual = np.zeros((3, len(fit.draws)))
     units = fit.sizes if family.name == "binomial" else np.ones(predictor.n)  # as in rstanarm, successes are counted
     origin = np.mean(fit.specification.response.y * units)  # keeps the sums of squares accurate
     for part, eta in predictor.chunks():
-        mean = family.link.mean(eta)
+        mean = predictor.mean(eta)
         total += np.sum(mean * units[part] - origin, axis=1)
         squares += np.sum((mean * units[part] - origin) ** 2, axis=1)
         residual += family.variance(mean, predictor.dispersion)[0] @ (units[part] ** 2 / fit.sizes[part])
@@ -201,7 +263,8 @@ def _mean_at_medians(fit: BayesFit) -> Floats:
         beta=np.median(fit.draws.beta, axis=0, keepdims=True),
         effects=tuple(np.median(each, axis=0, keepdims=True) for each in fit.draws.effects),
     )
-    return fit.family.link.mean(np.hstack([eta[0] for _, eta in Predictor(replace(fit, draws=medians)).chunks()]))
+    predictor = Predictor(replace(fit, draws=medians))
+    return np.hstack([predictor.mean(eta)[0] for _, eta in predictor.chunks()])
 
 
 @specialises(fitted)
@@ -212,4 +275,5 @@ def _fitted(fit: BayesFit) -> pd.Series:
 @specialises(residuals)
 def _residuals(fit: BayesFit, type: str = "response") -> pd.Series:
     choose("type", type, ["response"])
-    return by_row(fit, fit.specification.response.y - _mean_at_medians(fit))
+    gaps = fit.specification.response.y - _mean_at_medians(fit)
+    return by_row(fit, wrapped(gaps) if fit.specification.is_process and fit.family.circular else gaps)

@@ -27,23 +27,27 @@ class Choice:
 
 @dataclass(frozen=True)
 class TermPrior:
-    """A term has either a `decov` or priors on its `sds`: one each, or one for all if they are equal."""
+    """A term has either a `decov` or priors on its `sds`: one each, or one for all if they are equal.
+
+    A term of rates has neither, but priors on the two `shapes` of their beta distribution.
+    """
 
     regularization: float
     decov: Decov | None
     sds: tuple[Choice, ...] = ()
+    shapes: tuple[Choice, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Priors:
-    coefficients: tuple[Choice, ...]  # one for each column of X
+    coefficients: tuple[Choice, ...]  # one for each column of X, but for the intercepts of rates, which are last
     auxiliary: Choice | None
     terms: tuple[TermPrior, ...]
     centres: Floats  # (p,): the intercept's prior is on the linear predictor at these values of the others
 
     @property
     def choices(self) -> list[Choice]:
-        sds = [sd for term in self.terms for sd in term.sds]
+        sds = [sd for term in self.terms for sd in (*term.sds, *term.shapes)]
         return [*self.coefficients, *filter(None, [self.auxiliary]), *sds]
 
 
@@ -55,45 +59,48 @@ def choose_priors(design: Design, y: Floats, family: Any, auxiliary: str | None,
     has_intercept = int(design.fixed.terms.intercept)
     names, columns = design.fixed.names[has_intercept:], design.columns[has_intercept:]
 
-    slopes = _by_name("prior", given["prior"], names, normal(0, scale, autoscale=True))
-    spreads = [column.std(ddof=1) if np.ptp(column) else 1.0 for column in columns]
-    coefficients = list(map(_choice, names, slopes, [unit / spread for spread in spreads]))
+    slopes = by_name("prior", given["prior"], names, normal(0, scale, autoscale=True))
+    coefficients = list(map(in_units, names, slopes, [unit / spread(column) for column in columns]))
     centres = np.zeros(len(design.columns))
     if has_intercept:
         location = y.mean() if is_gaussian and family.link.name == "identity" else 0
-        intercept = _single("prior_intercept", given["prior_intercept"], normal(location, scale, autoscale=True))
-        coefficients.insert(0, _choice(INTERCEPT, intercept, unit))
+        intercept = single("prior_intercept", given["prior_intercept"], normal(location, scale, autoscale=True))
+        coefficients.insert(0, in_units(INTERCEPT, intercept, unit))
         centres[1:] = columns.mean(axis=1) * given["center_intercept"]
     else:
-        _refuse_unused("prior_intercept", given, "The model has no intercept")
+        refuse_unused("prior_intercept", given, "The model has no intercept")
 
     further = None
     if auxiliary:
-        prior = _single("prior_aux", given["prior_aux"], exponential(1, autoscale=True))
-        further = _positive(_choice(auxiliary, prior, unit))
+        prior = single("prior_aux", given["prior_aux"], exponential(1, autoscale=True))
+        further = positive(in_units(auxiliary, prior, unit))
     else:
-        _refuse_unused("prior_aux", given, f"The {family.name} family has no auxiliary parameter")
+        refuse_unused("prior_aux", given, f"The {family.name} family has no auxiliary parameter")
     if not design.terms:
-        _refuse_unused("prior_covariance", given, "The model has no group effects")
-    return Priors(tuple(coefficients), further, _term_priors(design, given["prior_covariance"], unit), centres)
+        refuse_unused("prior_covariance", given, "The model has no group effects")
+    return Priors(tuple(coefficients), further, term_priors(design, given["prior_covariance"], unit, decov()), centres)
+
+
+def spread(column: Floats) -> float:
+    return column.std(ddof=1) if np.ptp(column) else 1.0
 
 
 def _is_default(given: Any) -> bool:
     return isinstance(given, str) and given == DEFAULT
 
 
-def _refuse_unused(argument: str, given: Mapping[str, Any], reason: str) -> None:
+def refuse_unused(argument: str, given: Mapping[str, Any], reason: str) -> None:
     if given[argument] is not None and not _is_default(given[argument]):
         raise ArgumentError(
             f"{reason}, so {argument} matches no parameter. Leave it out, or in update() set it to None."
         )
 
 
-def _choice(name: str, prior: Prior, unit: float) -> Choice:
+def in_units(name: str, prior: Prior, unit: float) -> Choice:
     return Choice(name, prior, prior.in_units_of(unit))
 
 
-def _positive(choice: Choice) -> Choice:
+def positive(choice: Choice) -> Choice:
     if choice.used.distribution == "uniform" and choice.used.support[0] < 0:
         raise ArgumentError(f"{choice.name} is positive, but its prior is {choice.used}. Use a lower end of 0 or more.")
     return choice
@@ -107,22 +114,22 @@ def _as_prior(argument: str, given: Any, default: Prior) -> Prior:
     return given or flat()
 
 
-def _single(argument: str, given: Any, default: Prior) -> Prior:
+def single(argument: str, given: Any, default: Prior) -> Prior:
     return _as_prior(argument, given, default).each(1, argument)[0]
 
 
-def _check_names(argument: str, given: Mapping[str, Any], known: Sequence[str]) -> None:
+def check_names(argument: str, given: Mapping[str, Any], known: Sequence[str]) -> None:
     for name in given:
         if name not in known:
-            is_intercept = argument == "prior" and name in (INTERCEPT, "Intercept")
+            is_intercept = argument == "prior" and str(name).endswith((INTERCEPT, "Intercept"))
             advice = "The intercept's prior is prior_intercept=." if is_intercept else suggestion(name, known)
             raise ArgumentError(f"{argument} names {name!r}, which matches no parameter. {advice}")
 
 
-def _by_name(argument: str, given: Any, names: Sequence[str], default: Prior) -> list[Prior]:
+def by_name(argument: str, given: Any, names: Sequence[str], default: Prior) -> list[Prior]:
     if isinstance(given, Mapping):
-        _check_names(argument, given, names)
-        return [_single(f"{argument}[{name!r}]", given.get(name, DEFAULT), default) for name in names]
+        check_names(argument, given, names)
+        return [single(f"{argument}[{name!r}]", given.get(name, DEFAULT), default) for name in names]
     if not names and isinstance(given, Prior):
         raise ArgumentError(
             f"The model has no coefficients but an intercept, so {argument} matches no parameter. "
@@ -131,13 +138,13 @@ def _by_name(argument: str, given: Any, names: Sequence[str], default: Prior) ->
     return _as_prior(argument, given, default).each(len(names), f"{argument} (for {listing(names)})")
 
 
-def _term_priors(design: Design, given: Any, unit: float) -> tuple[TermPrior, ...]:
+def term_priors(design: Design, given: Any, unit: float, default: Decov | Lkj) -> tuple[TermPrior, ...]:
     by_group = given if isinstance(given, Mapping) else dict.fromkeys(design.groupings, given)
-    _check_names("prior_covariance", by_group, list(design.groupings))
+    check_names("prior_covariance", by_group, list(design.groupings))
     chosen = [by_group.get(term.grouping.name, DEFAULT) for term in design.terms]
     priors = []
     for term, prior in zip(design.terms, chosen, strict=True):
-        prior = decov() if _is_default(prior) else prior
+        prior = default if _is_default(prior) else prior
         if isinstance(prior, Decov):
             priors.append(TermPrior(prior.regularization, prior))
         elif isinstance(prior, Lkj):
@@ -161,9 +168,9 @@ def _sd_priors(term: RandomTerm, prior: Lkj, sharing: Sequence[RandomTerm], unit
     names = [f"{effect}|{term.grouping.name}" for effect in effects]
     if isinstance(prior.sd, Mapping):
         pairs = [(effect, other.grouping.name) for other in sharing for effect in _effects_with_sds(other)]
-        _check_names("lkj(sd=)", prior.sd, [effect for effect, _ in pairs] + ["|".join(pair) for pair in pairs])
+        check_names("lkj(sd=)", prior.sd, [effect for effect, _ in pairs] + ["|".join(pair) for pair in pairs])
         given = [prior.sd.get(name, prior.sd.get(effect, DEFAULT)) for name, effect in zip(names, effects, strict=True)]
-        each = [_single("lkj(sd=)", one, prior.otherwise) for one in given]
+        each = [single("lkj(sd=)", one, prior.otherwise) for one in given]
     else:
         each = (prior.sd or prior.otherwise).each(len(effects), f"lkj(sd=) for {term.text}")
-    return tuple(_positive(_choice(f"sd_{name}", one, unit)) for name, one in zip(names, each, strict=True))
+    return tuple(positive(in_units(f"sd_{name}", one, unit)) for name, one in zip(names, each, strict=True))

@@ -11,12 +11,16 @@ from lmerpy import limits
 from lmerpy.arrays import Seed
 from lmerpy.bayes.auxiliary import auxiliary_name, check_family
 from lmerpy.bayes.diagnostics import findings
-from lmerpy.bayes.fit import BayesFit, Sampling, Specification
+from lmerpy.bayes.fit import BayesFit, Sampling, Specification, response_family
 from lmerpy.bayes.guess import LENIENT
 from lmerpy.bayes.prior_choice import DEFAULT, Priors, choose_priors
+from lmerpy.bayes.process.angles import von_mises_mixture
+from lmerpy.bayes.process.design import Formulas, design_for
+from lmerpy.bayes.process.family import ProcessFamily
+from lmerpy.bayes.process.priors import choose_process_priors
+from lmerpy.bayes.process.psychometric import psychometric
 from lmerpy.bayes.roots import check_size
 from lmerpy.boundary import public
-from lmerpy.design.build import build_design
 from lmerpy.design.design import Design, Options
 from lmerpy.design.table import Table
 from lmerpy.errors import (
@@ -33,6 +37,7 @@ from lmerpy.errors import (
     warn,
     whole_number,
 )
+from lmerpy.formula.model import updated
 from lmerpy.models import checks
 from lmerpy.models.fit import specialises
 from lmerpy.models.generalised import is_linear
@@ -41,6 +46,7 @@ from lmerpy.models.refits import update, updated_design
 from lmerpy.models.responses import read_response
 from lmerpy.numerics.families import Family, as_family, negative_binomial
 
+PROCESS_FAMILIES = {each.__name__: each for each in (psychometric, von_mises_mixture)}
 _OPTIONS = [field.name for field in fields(Options)]
 
 
@@ -74,6 +80,8 @@ def stan_glmer(
 ) -> BayesFit:
     """Sample the posterior of a generalised linear mixed model, by default under rstanarm's priors.
 
+    family: as for `glmer`, or a process family such as `psychometric()` or `von_mises_mixture()`. With one of those,
+        `prior`, `prior_intercept` and `prior_aux` also take dicts by parameter.
     prior: for all coefficients but the intercept, such as `normal(0, 1)`, or a dict by name. None is flat.
     prior_intercept: for the intercept with the predictors at their means, or at zero if not `center_intercept`.
     prior_aux: for sigma, or the family's shape.
@@ -121,10 +129,25 @@ def stan_glm(formula: str, data: Any, family: Any = "gaussian", **arguments: Any
 
 @specialises(update)
 def _update(fit: BayesFit, formula: str | None = None, data: Any = None, **changes: Any) -> BayesFit:
-    design, changes = updated_design(fit, formula, data, changes)
+    family = _as_family(changes.get("family", fit.family))
+    if isinstance(family, ProcessFamily):
+        source = fit.formula if formula is None else updated(fit.formula, formula)
+        formulas = Formulas(source, (fit.design.table if data is None else Table(data)).columns, family)
+        union, changes = updated_design(fit, formulas.union, data, changes)
+        design = formulas.design(union)
+    else:
+        design, changes = updated_design(fit, formula, data, changes)
     arguments = {**fit.arguments, **changes}
     is_same_kind = bool(design.terms) == bool(fit.design.terms) and "family" not in changes
     return _fit(fit.fitter if is_same_kind else "stan_glmer" if design.terms else "stan_glm", design, arguments)
+
+
+def _as_family(family: Any) -> Family | ProcessFamily:
+    """A family from its name, its class or itself."""
+    family = PROCESS_FAMILIES.get(family, family) if isinstance(family, str) else family
+    if isinstance(family, type) and issubclass(family, ProcessFamily):
+        return family()
+    return family if isinstance(family, ProcessFamily) else as_family(family)
 
 
 def _completed(fitter: str, family: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -136,7 +159,7 @@ def _completed(fitter: str, family: Any, arguments: Mapping[str, Any]) -> dict[s
 
 def _fit_formula(fitter: str, formula: str, data: Any, arguments: dict[str, Any]) -> BayesFit:
     options = Options(*(arguments.pop(name) for name in _OPTIONS))
-    design = build_design(formula, Table(data, callers_name_for(data)), options)
+    design = design_for(formula, Table(data, callers_name_for(data)), options, _as_family(arguments["family"]))
     checks.check_bars(design, "stan_glmer", "stan_glm", wanted=fitter != "stan_glm")
     return _fit(fitter, design, arguments)
 
@@ -144,10 +167,10 @@ def _fit_formula(fitter: str, formula: str, data: Any, arguments: dict[str, Any]
 def _fit(fitter: str, design: Design, arguments: dict[str, Any]) -> BayesFit:
     specification, sampling, rng = specified(design, arguments), _sampling(arguments), generator(arguments["seed"])
     _check_memory(specification.design, sampling)
-    from lmerpy.bayes.backend.model import Model  # slow to import, so every check comes first
+    from lmerpy.bayes.backend.process import model_for  # slow to import, so every check comes first
     from lmerpy.bayes.backend.sampler import sample
 
-    model = Model(specification)
+    model = model_for(specification)
     draws, statistics = sample(model, sampling, rng)
     fit = BayesFit(specification.design, fitter, _kept(arguments), specification, sampling, draws, statistics)
     vars(fit)["bambi"] = model.bambi
@@ -163,15 +186,19 @@ def _kept(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def specified(design: Design, arguments: Mapping[str, Any]) -> Specification:
-    family, prior_only = as_family(arguments["family"]), flag("prior_PD", arguments["prior_PD"])
-    check_family(family)
-    design, response = read_response(design, family)
+    family, prior_only = _as_family(arguments["family"]), flag("prior_PD", arguments["prior_PD"])
+    if isinstance(family, Family):
+        check_family(family)
+    design, response = read_response(design, response_family(family))
     if not (family.discrete or prior_only):
         checks.check_variation(design, response.y)
-    checks.check_levels(design, LENIENT, family.has_sigma)
+    checks.check_levels(design, LENIENT, response_family(family).has_sigma)
     check_size(design)
     flag("center_intercept", arguments["center_intercept"])
-    priors = choose_priors(design, response.y, family, auxiliary_name(family), arguments)
+    if isinstance(family, ProcessFamily):
+        priors = choose_process_priors(design, response.y, family, arguments)
+    else:
+        priors = choose_priors(design, response.y, family, auxiliary_name(family), arguments)
     if not (priors.choices or design.terms):
         raise FormulaError("The model has no parameters. Give it an intercept or a predictor.")
     if prior_only:
@@ -185,11 +212,12 @@ def _check_proper(priors: Priors) -> None:
         raise ArgumentError(f"prior_PD=True cannot draw from the flat prior of {listing(names)}. Give a proper prior.")
 
 
-def _parameterization(given: str | None, family: Family, prior_only: bool) -> str:
-    default = "marginal" if is_linear(family) else "adaptive"
+def _parameterization(given: str | None, family: Family | ProcessFamily, prior_only: bool) -> str:
+    linear = isinstance(family, Family) and is_linear(family)
+    default = "marginal" if linear else "adaptive"
     options = ["marginal", "adaptive", "centered", "noncentered"]
     chosen = choose("parameterization", default if given is None else given, options)
-    if chosen == "marginal" and not is_linear(family):
+    if chosen == "marginal" and not linear:
         raise ArgumentError(
             f"Group effects integrate out exactly only in a linear model, not with {family!r}. "
             "Leave parameterization out."

@@ -8,6 +8,9 @@ from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node, Unary, withou
 from lmerpy.formula.parser import parse
 
 STRUCTURES = ("us", "diag", "cs", "ar1")
+_ONE_BAR = (
+    "A term has one '|'. Write (1 | a/b) for b nested in a. Only the formulas of a process model take (1 | p | g)."
+)
 
 
 @dataclass(frozen=True)
@@ -19,9 +22,11 @@ class Bar:
     structure: str = "us"
     homogeneous: bool = False
     split: bool = False  # written with ||
+    label: str | None = None  # the p of (x | p | g), which joins terms across the formulas of a process model
 
     def text(self, grouping: str, effects: TermList | None = None) -> str:
-        inside = f"{(effects or self.effects).text} {'||' if self.split else '|'} {grouping}"
+        bars = f"| {self.label} |" if self.label else "||" if self.split else "|"
+        inside = f"{(effects or self.effects).text} {bars} {grouping}"
         if self.structure == "us":
             return f"({inside})"
         is_default = self.homogeneous == (self.structure == "ar1")
@@ -44,8 +49,13 @@ def grouping_name(variables: Sequence[Node]) -> str:
     return ":".join(each.name if isinstance(each, Name) else each.text for each in variables)
 
 
-def parse_formula(source: str, columns: Sequence[str] = (), needs_response: bool = True) -> Formula:
-    """Parse `source`. A '.' stands for those of `columns` that the response does not use."""
+def parse_formula(
+    source: str, columns: Sequence[str] = (), needs_response: bool = True, labelled: bool = False
+) -> Formula:
+    """Parse `source`. A '.' stands for those of `columns` that the response does not use.
+
+    labelled: whether a term may be written `(x | p | g)`.
+    """
     tree = parse(source)
     response, right = _sides(tree)
     if response is None and needs_response:
@@ -69,6 +79,13 @@ def parse_formula(source: str, columns: Sequence[str] = (), needs_response: bool
             offsets.append(special)
         else:
             bars.append(_read_bar(special))
+            if bars[-1].label and not labelled:
+                raise special.children[2].error(_ONE_BAR)
+            if bars[-1].label in columns:
+                raise special.children[1].error(
+                    "The middle of (x | p | g) is a label, but this is a column. Write (1 | a/b) for b nested in a, "
+                    "or choose another label."
+                )
     if response and (response,) in fixed:
         raise fixed[fixed.index((response,))][0].error("The response is also a predictor. Remove it there.")
     text = _written_out(response, everything) if has_dot else tree.text
@@ -154,8 +171,10 @@ def _read_bar(node: Node) -> Bar:
     if isinstance(node, Call):
         return _read_structured_bar(node)
     assert isinstance(node, Chain)
+    if node.operators == ("|", "|") and isinstance(label := node.operands[1], Name | Literal):
+        return replace(_read_bar(replace(node, operands=node.operands[::2], operators=("|",))), label=label.text)
     if len(node.operands) > 2:
-        raise node.operands[2].error("A term has one '|'. Write (1 | a/b) for b nested in a.")
+        raise node.operands[2].error(_ONE_BAR)
     effects, groups = (expand(operand) for operand in node.operands)
     for inner in (*effects.variables.values(), *groups.variables.values()):
         if _is_bar(inner) or _is_offset(inner):
@@ -173,7 +192,7 @@ def _read_bar(node: Node) -> Bar:
 def _read_structured_bar(call: Call) -> Bar:
     (_, inside), *options = call.arguments
     inside = without_parentheses(inside)
-    if not (isinstance(inside, Chain) and inside.operators[0] == "|"):
+    if not (isinstance(inside, Chain) and inside.operators == ("|",)):
         raise inside.error(f"{call.function}() takes a term with a single bar, as in {call.function}(0 + f | g).")
     homogeneous = call.function == "ar1"
     for keyword, value in options:

@@ -49,7 +49,15 @@ def _fields(fields: Mapping[str, object]) -> str:
 def _model(fit: BayesFit) -> dict[str, str]:
     success = fit.specification.response.success
     family = f"{fit.family.name} [{fit.family.link.name}]" + (f", success is {success!r}" if success else "")
-    return {"family": family, "formula": fit.formula}
+    further = fit.family.arguments if fit.specification.is_process else {}
+    further = {
+        name: f"{fit.family.links[name]}({name}) {given}"
+        if isinstance(given, str) and name not in fit.family.rates
+        else str(given)
+        for name, given in further.items()
+        if given is not None and name != "link"
+    }
+    return {"family": family, "formula": fit.formula, **further}
 
 
 def _info(fit: BayesFit | MetropolisDraws) -> dict[str, object]:
@@ -130,7 +138,8 @@ def _summary(
     digits = None if digits is None else whole_number("digits", digits, 0)
     estimates, overall = _table(fit, fit.selected(pars, regex_pars), probs), {}
     if pars is None and regex_pars is None:
-        overall = {"mean_PPD": mean_ppd(fit)} if isinstance(fit, BayesFit) and not fit.specification.prior_only else {}
+        if isinstance(fit, BayesFit) and not (fit.specification.prior_only or getattr(fit.family, "circular", False)):
+            overall["mean_PPD"] = mean_ppd(fit)
         overall["log-posterior"] = fit.sample_stats["lp"].ravel()
     digits = _enough_digits(_table_spreads(estimates)) if digits is None else digits
     return PosteriorSummary(fit, estimates, _table(fit, overall, probs), digits)
@@ -152,7 +161,7 @@ def describe(fit: BayesFit) -> str:
     auxiliary = _medians(fit.parameters["aux"])
     digits = _enough_digits([*coefficients["MAD_SD"], *auxiliary["MAD_SD"]])
     parts = [_rounded(coefficients, digits)] * len(coefficients[:1])
-    parts += [f"Auxiliary parameter(s):\n{_rounded(auxiliary, digits)}"] * len(auxiliary)
+    parts += [f"Auxiliary parameter(s):\n{_rounded(auxiliary, digits)}"] * len(auxiliary[:1])
     if fit.design.terms:
         levels = ", ".join(f"{name} {count}" for name, count in ngrps(fit).items())
         parts.append(f"Error terms:\n{VarCorr(fit).format(digits + 1)}\nNum. levels: {levels}")  # type: ignore[arg-type]

@@ -29,13 +29,14 @@ class PriorSummary:
 
     def __repr__(self) -> str:
         priors = self.priors
-        intercept = [each for each in priors.coefficients if each.name == INTERCEPT]
-        slopes = priors.coefficients[len(intercept) :]
+        intercepts = [each for each in priors.coefficients if each.name.endswith(INTERCEPT)]
+        slopes = [each for each in priors.coefficients if not each.name.endswith(INTERCEPT)]
         blocks = []
-        if intercept:
-            blocks.append(
-                ["Intercept" + " (after predictors centered)" * bool(priors.centres.any()), _line(*intercept)]
+        for each in intercepts:
+            heading = (
+                f"Intercept of {each.name.removesuffix(f'_{INTERCEPT}')}" if each.name != INTERCEPT else "Intercept"
             )
+            blocks.append([heading + " (after predictors centered)" * bool(priors.centres.any()), _line(each)])
         if slopes:
             blocks.append(["Coefficients", *_named_lines(slopes)])
         if priors.auxiliary:
@@ -65,6 +66,8 @@ def _named_lines(choices: Sequence[Choice]) -> list[str]:
 
 
 def _covariance(term: RandomTerm, prior: TermPrior) -> list[str]:
+    if prior.shapes:
+        return [f"Shapes of {term.text}", *_named_lines(prior.shapes)]
     heading = f"Covariance of {term.text}"
     if prior.decov:
         return [heading, f" ~ {prior.decov}"]

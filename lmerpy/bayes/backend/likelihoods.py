@@ -18,7 +18,7 @@ def log_likelihood(specification: Specification, y: Any, eta: Any, auxiliary: An
     if family.name == "binomial":
         value = weights * _bernoulli(link, y, eta)
     elif family.name == "gaussian":
-        value = _normal((y - _mean(link, eta)) ** 2, weights / auxiliary**2)
+        value = _normal((y - inverse_link(link, eta)) ** 2, weights / auxiliary**2)
     elif family.name == "inverse_gaussian":
         value = _normal((y * pt.exp(-_log_mean(link, eta)) - 1) ** 2 / y, weights * auxiliary)
     elif family.name == "Gamma":
@@ -30,7 +30,7 @@ def log_likelihood(specification: Specification, y: Any, eta: Any, auxiliary: An
         rising = log_gamma(y + shape) - log_gamma(pt.atleast_1d(shape))[0]
         value = weights * (rising + y * log_odds - (y + shape) * pt.softplus(log_odds))
     else:
-        value = weights * (y * _log_mean(link, eta) - _mean(link, eta))
+        value = weights * (y * _log_mean(link, eta) - inverse_link(link, eta))
     return value + data(specification.constants(specification.response))
 
 
@@ -38,7 +38,7 @@ def _normal(square: Any, precision: Any) -> Any:
     return (pt.log(precision / (2 * np.pi)) - precision * square) / 2
 
 
-def _mean(link: Link, eta: Any) -> Any:
+def inverse_link(link: Link, eta: Any) -> Any:
     if link.name in ("identity", "inverse"):
         return eta if link.name == "identity" else 1 / eta
     return pt.exp(_log_mean(link, eta))

@@ -20,7 +20,7 @@ from lmerpy.bayes.backend.likelihoods import log_likelihood
 from lmerpy.bayes.backend.ops import Kernel, ValueAndGradients, data
 from lmerpy.bayes.backend.variables import Variable, positive_scalar, unbounded, variables
 from lmerpy.bayes.fit import Draws, Specification
-from lmerpy.bayes.guess import first_guess
+from lmerpy.bayes.guess import Guess, first_guess
 from lmerpy.bayes.priors import Prior
 from lmerpy.bayes.roots import Roots
 
@@ -36,10 +36,10 @@ class _Family(bmb.Family):
 
 
 class Model:
-    def __init__(self, specification: Specification) -> None:
+    def __init__(self, specification: Specification, guess: Guess | None = None) -> None:
         self.specification = specification
         design, priors = specification.design, specification.priors
-        self.roots, self.guess = Roots(design, priors.terms), first_guess(specification)
+        self.roots, self.guess = Roots(design, priors.terms), guess or first_guess(specification)
         used = [choice.used for choice in priors.coefficients]
         self.coefficients = variables("beta", used, self.guess.beta, design.fixed.names)
         self.columns = specification.centred_columns[_places(self.coefficients)]
@@ -53,7 +53,8 @@ class Model:
         shapes = np.reshape(self.roots.fraction_priors, (-1, 2))
         betas = [Prior("beta", {"a": a, "b": b}) for a, b in shapes]
         self.fractions = variables("fractions", betas, shapes[:, 0] / shapes.sum(axis=1))
-        self.population = [*self.coefficients, *self.auxiliary, *self.scales, *self.fractions]
+        further_population, further_effects = self._further_variables()
+        self.population = [*self.coefficients, *self.auxiliary, *self.scales, *self.fractions, *further_population]
 
         self.is_marginal = specification.parameterization == "marginal"
         self.effects: list[Variable] = []
@@ -63,7 +64,12 @@ class Model:
             working = None if specification.parameterization == "noncentered" else self.guess.working
             self.centring = centring.Centring.of(design, self.roots.factors, self.columns, working)
             self.effects = [self._effects_variable()]
+        self.effects += further_effects
         self.bambi = self._bambi_model()
+
+    def _further_variables(self) -> tuple[list[Variable], list[Variable]]:
+        """Those that a subclass adds to `population` and to `effects`."""
+        return [], []
 
     def _starting_scales(self) -> Floats:
         relative = self.roots.powers["scale"] @ self.roots.powers["auxiliary"][0] > 0
@@ -112,15 +118,15 @@ class Model:
             return pm.Potential(name, self._marginal(beta, auxiliary, roots))
         for each in self.constant:
             eta += model[each.name] @ data(specification.centred_columns[each.places, 0])
-        if self.effects:
+        if specification.design.terms:
             places, values = centring.sparse_columns(specification.design, self.roots.factors)
             effects = self._effects(model[self.effects[0].name], roots, beta)
             eta += Kernel(centring.z_times, 1, 1, centring.z_times_gradient)(effects, data(places), data(values))
-        if specification.prior_only:
-            return None
+        return None if specification.prior_only else self._observed(name, eta, auxiliary, observed, dims)
 
+    def _observed(self, name: str, eta: Any, auxiliary: Any, observed: Floats, dims: Any) -> Any:
         def logp(y: Any, eta: Any, auxiliary: Any = None) -> Any:
-            return log_likelihood(specification, y, eta, auxiliary)
+            return log_likelihood(self.specification, y, eta, auxiliary)
 
         further = [] if auxiliary is None else [auxiliary]
         return pm.CustomDist(name, eta, *further, logp=logp, observed=observed, dims=dims)
@@ -151,9 +157,7 @@ class Model:
         return effects
 
     def _roots(self, values: Any, xp: Any = np, data: Any = np.asarray) -> Any:
-        scales = _joined(self.scales, values, xp)
-        if len(self.scales) > 1:
-            scales = scales[..., data(np.argsort(_places(self.scales)))]
+        scales = in_order(self.scales, values, xp, data)
         fractions, auxiliary = (values[each[0].name] if each else None for each in (self.fractions, self.auxiliary))
         return self.roots(scales, fractions, auxiliary, xp, data)
 
@@ -182,6 +186,12 @@ class Model:
 
 def _places(parts: Sequence[Variable]) -> np.ndarray:
     return np.array([place for part in parts for place in part.places], dtype=np.intp)
+
+
+def in_order(parts: Sequence[Variable], values: Any, xp: Any = np, data: Any = np.asarray) -> Any:
+    """The vector of which the variables hold some places each."""
+    joined = _joined(parts, values, xp)
+    return joined[..., data(np.argsort(_places(parts)))] if len(parts) > 1 else joined
 
 
 def _joined(parts: Sequence[Variable], values: Any, xp: Any = np) -> Any:

@@ -45,7 +45,7 @@ def sample(model: Model, sampling: Sampling, rng: np.random.Generator) -> tuple[
 
     def initial_point(seed: int) -> Floats:
         jitter = np.random.default_rng(seed).uniform(-1, 1, density.size)
-        standardised = [variable.name for variable in model.effects] == ["z"]
+        standardised = np.repeat([variable.name != "b" for variable in variables], sizes)[dense:]
         return np.concatenate([_DISPERSION * jitter[:dense], start[dense:] + 2 * standardised * jitter[dense:]])
 
     try:

@@ -1,0 +1,1 @@
+"""Process models: families with several parameters, each of which takes a formula."""
