@@ -106,7 +106,9 @@ def test_labels_stay_text_in_latex(odd, tmp_path):
         subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, timeout=60)
 
 
-@pytest.mark.parametrize("name", ["lmer", "lm", "untidy", "separated", "singular", "lmList", "stan_lmer", "metropolis"])
+@pytest.mark.parametrize(
+    "name", ["lmer", "lm", "untidy", "separated", "singular", "lmList", "stan_lmer", "von_mises", "metropolis"]
+)
 def test_html_keeps_the_notes_and_coefficients_of_the_text(name):
     fit = lp.load(SAVED / f"{name}.lmerpy")
     for result in (fit, lp.summary(fit)):

@@ -133,3 +133,14 @@ def test_the_null_deviance_of_a_negative_binomial_is_at_the_fitted_shape():
     shape, y = lp.getME(fit, "glmer.nb.theta"), data["TICKS"]
     saturated, null = (stats.nbinom.logpmf(y, shape, shape / (shape + mean)).sum() for mean in (y, y.mean()))
     assert lp.glance(fit)["null.deviance"].item() == pytest.approx(2 * (saturated - null))
+
+
+def test_process_models():
+    angles, lapses = (lp.load(SAVED / f"{name}.lmerpy") for name in ("von_mises", "psychometric"))
+    assert lp.tidy(angles, "fixed").set_index("term")["estimate"].to_dict() == lp.fixef(angles).to_dict()
+    assert lp.tidy(lapses, "auxiliary")["term"].tolist() == ["lapse_a", "lapse_b"]
+    assert "sigma" not in lp.glance(angles)
+    assert_allclose(lp.augment(lapses, type_predict="response")[".fitted"], lp.posterior_epred(lapses).mean())
+    table = lp.augment(angles)
+    assert {"cue", "alpha_deg"} < set(table)
+    assert_allclose(table[".resid"], lp.angle_difference(table["rerr"], table[".fitted"]), atol=1e-12)

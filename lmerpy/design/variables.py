@@ -1,6 +1,8 @@
 """Which expressions a model evaluates, and which of the data's columns they read."""
 
-from lmerpy.design.design import Options
+from dataclasses import replace
+
+from lmerpy.design.design import Design, Options
 from lmerpy.design.table import Table
 from lmerpy.formula.model import Formula
 from lmerpy.formula.nodes import Name, Node
@@ -19,3 +21,10 @@ def variables_of(formula: Formula, options: Options, columns: list[str]) -> dict
 
 def columns_of(node: Node, table: Table) -> list[str]:
     return [each.name for each in node.walk() if isinstance(each, Name) and each.name in table.columns]
+
+
+def variables_in(design: Design) -> dict[str, Node]:
+    """Those of a design, which for a process model has more than its main formula does."""
+    bars = tuple(replace(t.bar, effects=t.layout.terms, groupings=(t.grouping.variables,)) for t in design.terms)
+    formula = replace(design.formula, fixed=design.fixed.terms, bars=bars)
+    return variables_of(formula, design.options, design.table.columns)

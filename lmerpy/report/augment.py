@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lmerpy.arrays import Floats
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.predictions import Predictor
+from lmerpy.bayes.process.angles import wrapped
 from lmerpy.design.design import Design
 from lmerpy.design.replay import fitted_matrices
 from lmerpy.design.table import Table
-from lmerpy.design.variables import columns_of, variables_of
+from lmerpy.design.variables import columns_of, variables_in
 from lmerpy.errors import ArgumentError, choose, flag, probability
 from lmerpy.formula.nodes import Name
 from lmerpy.inference.influence import cooks_distance, hatvalues
@@ -83,7 +85,7 @@ def _rows(fit: Fit, data: Any, newdata: Any) -> pd.DataFrame:
     shown = np.union1d(design.positions, design.rows.incomplete) if is_padded else design.positions
     if data is not None:
         return _own_rows(design, _frame(Table(data)), shown)
-    nodes = variables_of(design.formula, design.options, design.table.columns).values()
+    nodes = variables_in(design).values()
     names = list(dict.fromkeys(name for node in nodes for name in columns_of(node, design.table)))
     table, response = _frame(design.table, names).iloc[shown], design.formula.response
     if isinstance(fit, LikelihoodFit) and isinstance(response, Name) and isinstance(design.response, np.ndarray):
@@ -110,6 +112,12 @@ def _by_group(fit: LmList, data: Any = None, newdata: Any = None, **options: Any
     return _beside(_rows(fit, data, newdata), columns | ({".resid": residuals(fit)} if newdata is None else {}))  # type: ignore[arg-type]
 
 
+def _side_by_side(angles: Floats) -> Floats:
+    """Draws (S, rows) within half a turn of their mean direction, so that those near pi and -pi average to there."""
+    centre = np.arctan2(np.sin(angles).sum(axis=0), np.cos(angles).sum(axis=0))
+    return centre + wrapped(angles - centre)
+
+
 @specialises(augment)
 def _posterior(
     fit: BayesFit,
@@ -126,15 +134,17 @@ def _posterior(
     is_link = choose("type_predict", type_predict, ["link", "response"]) == "link"
     has_ends = choose("interval", interval or "none", ["none", "confidence"]) != "none"
     tails = [(1 - probability("level", level)) / 2, (1 + level) / 2]
-    found = np.full((5, predictor.n), np.nan)
+    found, is_circular = np.full((5, predictor.n), np.nan), predictor.is_process and fit.family.circular
     for part, eta in predictor.chunks():
-        means = fit.family.link.mean(eta)
-        draws, found[4, part] = eta if is_link else means, means.mean(axis=0)
+        means = _side_by_side(predictor.mean(eta)) if is_circular else predictor.mean(eta)
+        draws = means if not is_link else eta[0] if predictor.is_process else eta
+        found[4, part] = means.mean(axis=0)
         found[:2, part] = draws.mean(axis=0), draws.std(axis=0, ddof=1)
         if has_ends:
             found[2:4, part] = np.quantile(draws, tails, axis=0)
     if newdata is None:
-        found[4] = fit.specification.response.y - found[4]
+        gaps = fit.specification.response.y - found[4]
+        found[4] = wrapped(gaps) if is_circular else gaps
     wanted = (True, flag("se_fit", se_fit), has_ends, has_ends, newdata is None)
     named = zip([*_FROM_PREDICT.values(), ".resid"], predictor.rows.padded(found), wanted, strict=True)
     return _beside(table, {name: values for name, values, is_wanted in named if is_wanted})

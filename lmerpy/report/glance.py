@@ -71,7 +71,9 @@ def _by_group(fit: LmList) -> pd.DataFrame:
 
 @specialises(glance)
 def _posterior(fit: BayesFit, looic: bool = False) -> pd.DataFrame:
-    row = {"algorithm": "sampling", "pss": len(fit.draws), "nobs": fit.design.n, "sigma": sigma(fit)}  # type: ignore[arg-type]
+    row = {"algorithm": "sampling", "pss": len(fit.draws), "nobs": fit.design.n}
+    if not fit.specification.is_process:
+        row["sigma"] = sigma(fit)  # type: ignore[arg-type]
     return pd.DataFrame([row | (loo(fit).to_frame()["Estimate"].to_dict() if flag("looic", looic) else {})])
 
 

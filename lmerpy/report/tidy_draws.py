@@ -55,7 +55,7 @@ def _posterior(
 ) -> pd.DataFrame:
     wanted = chosen_effects(effects, ["fixed", "ran_pars", "auxiliary", "ran_vals", "ran_coefs"])
     describe, draws, terms = _describer(conf_int, conf_level, conf_method), fit.draws, fit.design.terms
-    has_residual, parts = fit.family.name == "gaussian" and bool(terms), {}
+    has_residual, parts = fit.family.name == "gaussian" and bool(terms) and draws.auxiliary is not None, {}
     if "fixed" in wanted:
         parts["fixed"] = _named(fit.parameters["alpha"] | fit.parameters["beta"], describe)
     if "ran_pars" in wanted and terms:

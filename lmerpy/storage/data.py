@@ -13,7 +13,7 @@ from lmerpy.design.design import Design, Options
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.table import Table
 from lmerpy.design.values import is_missing
-from lmerpy.design.variables import columns_of, variables_of
+from lmerpy.design.variables import columns_of, variables_in
 from lmerpy.errors import ArgumentError, listing
 from lmerpy.formula.nodes import Call, Node
 from lmerpy.storage.archive import CodeNeededError, shaped
@@ -38,11 +38,9 @@ def _mask(table: Table, *positions: Any) -> Bools:
     return mask
 
 
-def encode_data(designs: Sequence[Design], keeping: Keeping) -> Entry:
-    """For one or more formulas on the same rows, with the options of the first."""
-    design = designs[0]
+def encode_data(design: Design, keeping: Keeping) -> Entry:
     table, options, rows = design.table, design.options, design.rows
-    variables = {k: v for each in designs for k, v in variables_of(each.formula, each.options, table.columns).items()}
+    variables = variables_in(design)
     names = dict.fromkeys(
         [*(name for node in variables.values() for name in columns_of(node, table)), *keeping.columns]
     )

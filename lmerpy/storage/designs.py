@@ -4,12 +4,13 @@ import threading
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lmerpy.arrays import Floats
-from lmerpy.design.build import build_design
+from lmerpy.bayes.process.design import design_for
 from lmerpy.design.design import Design, Options
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.table import Table
@@ -76,11 +77,11 @@ def _replaced_response(design: Design) -> Entry | None:
     }
 
 
-def decode_design(entry: Entry, table: Table, options: Options) -> Design:
+def decode_design(entry: Entry, table: Table, options: Options, family: Any) -> Design:
     """The design before the family has read its response; `check_design` comes after that."""
     try:
         with _FILTERS, warnings.catch_warnings(action="ignore", category=LmerpyWarning):  # the fit gave them
-            design = build_design(entry["formula"], table, options, needs_response=False)
+            design = design_for(entry["formula"], table, options, family)
     except LmerpyError as error:
         raise differs(str(error).rstrip(".")) from None
     if (saved := entry["response"]) is None:

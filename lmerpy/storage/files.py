@@ -26,6 +26,7 @@ from lmerpy.storage.archive import CodeNeededError, SavedFitError
 from lmerpy.storage.columns import Entry
 from lmerpy.storage.data import Keeping, check_functions, decode_data, encode_data
 from lmerpy.storage.designs import decode_design, encode_design
+from lmerpy.storage.families import decode_family
 
 # Each kind of model: its class, its writer and its reader.
 _KINDS: dict[str, tuple[type, Callable[..., Entry], Callable[..., Fit]]] = {
@@ -74,7 +75,7 @@ def save(
         "kind": kind,
         "model": _KINDS[kind][1](fit),
         "design": encode_design(design),
-        "data": encode_data([design], keeping),
+        "data": encode_data(design, keeping),
     }
     _check_loads(document, fit)
     archive.write(document, path)
@@ -114,7 +115,8 @@ def _decoded(document: Entry, functions: Any, family: Any) -> Fit | MetropolisDr
     if document["kind"] not in _KINDS:
         raise SavedFitError(f"It holds a kind of fit, {document['kind']!r}, that this release does not have. Upgrade.")
     check_functions(document["data"], functions)
-    design = decode_design(document["design"], *decode_data(document["data"], functions))
+    family = decode_family(document["model"]["family"], family) if "family" in document["model"] else None
+    design = decode_design(document["design"], *decode_data(document["data"], functions), family)
     return _KINDS[document["kind"]][2](document, design, family)
 
 

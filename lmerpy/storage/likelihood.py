@@ -21,7 +21,7 @@ from lmerpy.numerics.laplace import LaplaceSolution
 from lmerpy.storage.archive import shaped
 from lmerpy.storage.columns import Entry
 from lmerpy.storage.designs import check_design, differs
-from lmerpy.storage.families import decode_family, encode_family
+from lmerpy.storage.families import encode_family
 
 _TOPICS = {"convergence": errors.ConvergenceWarning, "separation": errors.SeparationWarning}
 _SETTINGS = ("tolerance", "maxiter", "check_nobs_vs_nlev", "check_nobs_vs_nRE", "check_conv_singular")
@@ -65,7 +65,6 @@ def decode_linear(document: Entry, design: Design, family: Any) -> LinearFit:
 
 def decode_generalised(document: Entry, design: Design, family: Any) -> GeneralisedFit:
     entry = document["model"]
-    family = decode_family(entry["family"], family)
     design, response = read_response(design, family)
     check_design(document["design"], design)
     problem = _problem(design, family, entry["nAGQ"], response)

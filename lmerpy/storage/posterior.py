@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lmerpy.bayes.fit import BayesFit, Draws, Specification
+from lmerpy.bayes.fit import BayesFit, Draws, Specification, response_family
 from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.bayes.stan import _DEFAULTS, _OPTIONS, _sampling
 from lmerpy.design.design import Design
@@ -13,7 +13,7 @@ from lmerpy.models.responses import read_response
 from lmerpy.storage.archive import shaped
 from lmerpy.storage.columns import Entry
 from lmerpy.storage.designs import check_design
-from lmerpy.storage.families import decode_family, encode_family
+from lmerpy.storage.families import encode_family
 from lmerpy.storage.priors import decode_priors, decode_setting, encode_priors, encode_setting
 
 
@@ -35,6 +35,7 @@ def encode_posterior(fit: BayesFit) -> Entry:
         "priors": encode_priors(fit.priors),
         "coefficients": draws.beta,
         "auxiliary": draws.auxiliary,
+        "shapes": draws.shapes,
         "terms": [{"root": root, "effects": effects} for root, effects in zip(draws.roots, draws.effects, strict=True)],
         "statistics": dict(fit.sample_stats),
     }
@@ -42,14 +43,13 @@ def encode_posterior(fit: BayesFit) -> Entry:
 
 def decode_posterior(document: Entry, design: Design, family: Any) -> BayesFit:
     entry, used = document["model"], document["model"]["used"]
-    family = decode_family(entry["family"], family)
-    design, response = read_response(design, family)
+    design, response = read_response(design, response_family(family))
     check_design(document["design"], design)
     defaults = {name: each for name, each in _DEFAULTS.items() if name not in _OPTIONS}
     arguments = {"family": family, **defaults, **{k: decode_setting(v) for k, v in entry["arguments"].items()}}
     priors, sampling = decode_priors(entry["priors"], design), _sampling(arguments | used)
     specification = Specification(design, family, response, priors, used["parameterization"], bool(used["prior_PD"]))
-    count = sampling.chains * sampling.draws
+    count, shapes = sampling.chains * sampling.draws, sum(len(term.shapes) for term in priors.terms)
     terms = [
         (each, len(term.names), term.grouping.size) for each, term in zip(entry["terms"], design.terms, strict=True)
     ]
@@ -58,6 +58,7 @@ def decode_posterior(document: Entry, design: Design, family: Any) -> BayesFit:
         None if entry["auxiliary"] is None else shaped(entry["auxiliary"], count, what="the vector of draws"),
         tuple(shaped(each["root"], count, k, k, what="the array of covariances") for each, k, _ in terms),
         tuple(shaped(each["effects"], count, k, size, what="the array of effects") for each, k, size in terms),
+        shaped(entry["shapes"], count, shapes, what="the table of shapes") if shapes else None,
     )
     statistics = _statistics(entry, sampling.chains, sampling.draws)
     return BayesFit(design, str(entry["function"]), arguments, specification, sampling, draws, statistics)

@@ -7,6 +7,7 @@ import numpy as np
 
 from lmerpy.bayes.prior_choice import Choice, Priors, TermPrior
 from lmerpy.bayes.priors import Decov, Lkj, Prior
+from lmerpy.bayes.process.design import is_rate
 from lmerpy.design.design import Design
 from lmerpy.storage.archive import shaped
 from lmerpy.storage.columns import Entry
@@ -64,20 +65,31 @@ def encode_priors(priors: Priors) -> Entry:
         "centres": priors.centres,
         "auxiliary": priors.auxiliary and _encode_choice(priors.auxiliary),
         "terms": [
-            {"lkj": term.regularization, "decov": encode_setting(term.decov), "sds": [*map(_encode_choice, term.sds)]}
+            {
+                "lkj": term.regularization,
+                "decov": encode_setting(term.decov),
+                "sds": [*map(_encode_choice, term.sds)],
+                "shapes": [*map(_encode_choice, term.shapes)],
+            }
             for term in priors.terms
         ],
     }
 
 
 def decode_priors(entry: Entry, design: Design) -> Priors:
-    if (len(entry["coefficients"]), len(entry["terms"])) != (len(design.columns), len(design.terms)):
+    rates = sum(map(is_rate, design.terms))  # whose intercepts have no prior of their own
+    if (len(entry["coefficients"]) + rates, len(entry["terms"])) != (len(design.columns), len(design.terms)):
         raise ValueError("its priors do not match its parameters")
     return Priors(
         tuple(map(_decode_choice, entry["coefficients"])),
         entry["auxiliary"] and _decode_choice(entry["auxiliary"]),
         tuple(
-            TermPrior(float(term["lkj"]), decode_setting(term["decov"]), tuple(map(_decode_choice, term["sds"])))
+            TermPrior(
+                float(term["lkj"]),
+                decode_setting(term["decov"]),
+                tuple(map(_decode_choice, term["sds"])),
+                tuple(map(_decode_choice, term.get("shapes", ()))),
+            )
             for term in entry["terms"]
         ),
         shaped(entry["centres"], len(design.columns), what="the vector of centres"),

@@ -10,13 +10,16 @@ import pandas as pd
 
 from lmerpy.arrays import Bools, Ints
 from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.process.design import Formulas
+from lmerpy.bayes.process.family import ProcessFamily
+from lmerpy.bayes.stan import _as_family
 from lmerpy.design.design import Options
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.functions import STATEFUL
 from lmerpy.design.rows import subset_mask
 from lmerpy.design.table import Table
 from lmerpy.design.values import Factor, Matrix, Value, is_missing
-from lmerpy.design.variables import columns_of, variables_of
+from lmerpy.design.variables import columns_of, variables_in, variables_of
 from lmerpy.errors import DataError, counted
 from lmerpy.formula.model import parse_formula, updated
 from lmerpy.formula.nodes import Call, Name, Node
@@ -144,8 +147,10 @@ def check_update(fit: Fit, formula: str | None, changes: Mapping[str, Any]) -> N
         return
     options = replace(old, **{name: changes[name] for name in changes.keys() & vars(old).keys() - {"functions"}})
     options = replace(options, functions={**old.functions, **(changes.get("functions") or {})})
-    model = fit.design.formula if formula is None else parse_formula(updated(fit.formula, formula))
-    variables, known = variables_of(model, options, table.columns), variables_of(fit.design.formula, old, table.columns)
+    source = fit.formula if formula is None else updated(fit.formula, formula)
+    if isinstance(fit, BayesFit) and isinstance(family := _as_family(changes.get("family", fit.family)), ProcessFamily):
+        source = Formulas(source, table.columns, family).union
+    variables, known = variables_of(parse_formula(source), options, table.columns), variables_in(fit.design)
     wanted = table.withheld.rows.copy()
     if not isinstance(options.subset, str) or options.subset == table.subset:
         wanted &= subset_mask(Scope(table, {}), options.subset)

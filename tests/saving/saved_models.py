@@ -30,7 +30,24 @@ class Guessing(lp.Link):
         return 0.99 * p * (1 - p), 0.99 * p * (1 - p) * (1 - 2 * p)
 
 
+class lognormal(lp.ProcessFamily):
+    links = {"mu": "identity", "sigma": "log"}  # noqa: RUF012
+
+    def log_density(self, y, mu, sigma, xp):
+        return -(((xp.log(y) - mu) / sigma) ** 2) / 2 - xp.log(y * sigma * xp.sqrt(2 * xp.pi))
+
+    def draw(self, mu, sigma, rng):
+        return rng.lognormal(mu, sigma)
+
+    def mean(self, mu, sigma):
+        return np.exp(mu + sigma**2 / 2)
+
+    def typical(self, y):
+        return {"mu": np.log(y).mean(), "sigma": np.log(y).std()}
+
+
 OWN = {
+    "own_process": {"family": lognormal},
     "own_function": {"functions": {"standard": lambda x: (x - x.mean()) / x.std()}},
     "own_link": {"family": lp.binomial(link=Guessing())},
 }
@@ -100,6 +117,18 @@ MODELS = {
     "lmList": lambda: lp.lmList("Reaction ~ Days | Subject", sleep()),
 }
 SAMPLED = {
+    "psychometric": lambda: lp.stan_glmer(
+        "rr ~ dx + (dx | id)", lp.load_dataset("bisection_simulated")[::15], lp.psychometric("~ beta(1 | id)"), **SHORT
+    ),
+    "von_mises": lambda: lp.stan_glmer(
+        "rerr ~ 1 + (1 | p | id)",
+        lp.load_dataset("cueing_simulated")[::19],
+        lp.von_mises_mixture(kappa="~ factor(cue) + scale(alpha_deg) + (1 | p | id)", guess=0.05),
+        prior={"kappa": lp.normal(0, 1)},
+        subset="location > 1",
+        **SHORT,
+    ),
+    "own_process": lambda: lp.stan_glm("Reaction ~ 1", sleep(), lognormal(sigma="~ Days"), **SHORT),
     "metropolis": lambda: lp.metropolis(lambda x: -x @ x, {"a": 0, "b": 1}, chains=2, iter=50, seed=1),
     "stan_lmer": lambda: lp.stan_lmer(
         SLOPES,

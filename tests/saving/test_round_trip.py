@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from saved_models import HERDS, MODELS, OWN, SAMPLED, SLOPES, figures, herds, quietly, sleep, untidy
+from saved_models import FOLDER, HERDS, MODELS, OWN, SAMPLED, SLOPES, figures, herds, lognormal, quietly, sleep, untidy
 
 import lmerpy as lp
 
@@ -106,6 +106,25 @@ def test_a_loaded_posterior(again):
         assert repr(view(loaded)) == repr(view(fit))
     assert_array_equal(*(lp.posterior_predict(each, sleep()[:7], seed=1) for each in (loaded, fit)))
     assert lp.update(loaded).to_frame().equals(fit.to_frame())
+
+
+@pytest.mark.parametrize("name", ["psychometric", "von_mises", "own_process"])
+def test_a_loaded_process_model(name, again):
+    fit = lp.load(FOLDER / f"{name}.lmerpy", **OWN.get(name, {}))
+    loaded = again(fit, {"family": fit.family})
+    assert loaded.to_frame().equals(fit.to_frame())
+    for view in (repr, lp.summary, lp.prior_summary):
+        assert repr(view(loaded)) == repr(view(fit))
+    assert_allclose(*(lp.posterior_predict(each, redraw=True, seed=1) for each in (loaded, fit)))
+
+
+def test_a_process_model_needs_its_own_family_and_its_rows():
+    with pytest.raises(lp.ArgumentError, match="your own family 'lognormal'"):
+        lp.load(FOLDER / "own_process.lmerpy")
+    with pytest.raises(lp.ArgumentError, match="differs.*~ Days"):
+        lp.load(FOLDER / "own_process.lmerpy", family=lognormal(sigma="~ 1"))
+    with pytest.raises(lp.DataError, match="keep_rows=True"):
+        lp.update(lp.load(FOLDER / "von_mises.lmerpy"), family=lp.von_mises_mixture(kappa="~ poly(alpha_deg, 2)"))
 
 
 def test_a_loaded_walk(again):
