@@ -5,13 +5,15 @@ which makes such products a hundred times slower on a busy machine.
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that it is found below)
 from threadpoolctl import ThreadpoolController
+
+R = TypeVar("R")
 
 _WORTH_THREADS = 2000  # rows of a dense factorisation
 
@@ -22,37 +24,59 @@ def _libraries() -> list[Any]:
 
 
 def _set(counts: list[int]) -> None:
-    for library, count in zip(_libraries(), counts, strict=True):
+    for library, count in zip(_libraries(), counts, strict=False):
         library.set_num_threads(count)
 
 
 class _OneThread:
-    """Counts its users, so that nested calls and concurrent threads restore the setting once."""
+    """Knows its users, so that nested calls and concurrent threads restore the setting once."""
 
     def __init__(self) -> None:
-        self.lock, self.users = threading.Lock(), 0
-        self.original: list[int] = []
+        self.lock = threading.Lock()
+        self.users: set[object] = set()
+        self.original: list[int] = []  # empty unless the setting is ours
+
+    def run(self, function: Callable[..., R], args: Sequence[Any], kwargs: Mapping[str, Any]) -> R:
+        """Unlike `with`, this nests, and restores the setting even if Ctrl-C lands while it is being changed."""
+        user = object()
+        try:
+            self._hold(user)
+            return function(*args, **kwargs)
+        finally:
+            try:
+                self._release(user)
+            except KeyboardInterrupt:
+                self._release(user)
+                raise
 
     def __enter__(self) -> None:
-        with self.lock:
-            if not self.users:
-                self.original = [library.num_threads for library in _libraries()]
-                _set([1] * len(self.original))
-            self.users += 1
+        self._hold(self)
 
     def __exit__(self, *_: object) -> None:
+        self._release(self)
+
+    def _hold(self, user: object) -> None:
         with self.lock:
-            self.users -= 1
+            self.users.add(user)
+            if not self.original:
+                self.original = [library.num_threads for library in _libraries()]
+                _set([1] * len(self.original))
+
+    def _release(self, user: object) -> None:
+        with self.lock:
+            self.users.discard(user)
             if not self.users:
                 _set(self.original)
+                self.original = []
 
     @contextmanager
     def lifted(self) -> Iterator[None]:
-        with self:
-            _set(self.original)
-            try:
-                yield
-            finally:
+        try:
+            with self.lock:
+                _set(self.original)
+            yield
+        finally:
+            with self.lock:
                 _set([1] * len(self.original))
 
 

@@ -1,13 +1,14 @@
 """What every public call does on the way in and out."""
 
 import functools
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from lmerpy import blas
-from lmerpy.errors import LmerpyError
+from lmerpy.errors import KeywordError, LmerpyError, suggestion
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -22,10 +23,24 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
-            with blas.one_thread, np.errstate(all="ignore"):
-                return function(*args, **kwargs)
+            with np.errstate(all="ignore"):
+                return blas.one_thread.run(function, args, kwargs)
         except LmerpyError as error:
             error.__traceback__ = None
             raise
+        except TypeError:
+            if advice := _keyword_advice(function, args, kwargs):
+                raise KeywordError(advice) from None
+            raise
 
     return call
+
+
+def _keyword_advice(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+    called = function.dispatch(type(args[0])) if args and hasattr(function, "dispatch") else function
+    parameters = inspect.signature(called).parameters
+    unknown = [name for name in kwargs if name not in parameters]
+    if not unknown or any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return None
+    known = [name for name, each in parameters.items() if each.kind is not each.VAR_POSITIONAL and name != "self"]
+    return f"{function.__name__}() has no argument {unknown[0]!r}. {suggestion(unknown[0], known)}"

@@ -29,6 +29,10 @@ class ArgumentError(LmerpyError, ValueError):
     """An argument has a value that the function cannot use."""
 
 
+class KeywordError(ArgumentError, TypeError):
+    """The function has no argument of this name."""
+
+
 class LimitError(LmerpyError, ValueError):
     """The job is beyond a documented limit of size."""
 

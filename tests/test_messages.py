@@ -206,3 +206,17 @@ def test_limits_of_memory(sleep, monkeypatch, name):
 def test_limit_of_simulations(slopes):
     with pytest.raises(lp.LimitError):
         slopes.simulate(10**9)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda fit, data: lp.lmer(SLOPES, data, reml=False), r"lmer\(\) has no argument 'reml'. Did you mean 'REML'"),
+        (lambda fit, data: fit.predict(new_data=data), "Did you mean 'newdata'"),
+        (lambda fit, data: lp.bootMer(fit, **{"use.u": True}), "Did you mean 'use_u'"),
+    ],
+)
+def test_an_unknown_keyword_gets_the_nearest_name(slopes, sleep, call, message):
+    with pytest.raises(lp.ArgumentError, match=message) as caught:
+        call(slopes, sleep)
+    assert isinstance(caught.value, TypeError)

@@ -10,6 +10,9 @@ import lmerpy as lp
 from lmerpy.inference import profile
 
 CASES = reference("inference")["reading"]
+# Before SciPy 1.16, the SLSQP that serves as an oracle here reports its own steps beyond the bounds.
+pytestmark = pytest.mark.filterwarnings("ignore:Values in x were outside bounds:RuntimeWarning")
+
 CUTOFF = stats.chi2.ppf(0.95, 1)
 
 

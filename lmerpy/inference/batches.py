@@ -1,6 +1,7 @@
 """Run many small fits as batches, spread over joblib, with the same numbers for any number of workers."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from typing import Any, TypeVar
 
 import numpy as np
@@ -29,7 +30,8 @@ def spread(
     if n_jobs is not None and (not isinstance(n_jobs, int | np.integer) or n_jobs == 0):
         raise ArgumentError(f"n_jobs must be a number of workers, or -1 for all cores, not {n_jobs!r}.")
     results = Parallel(n_jobs=n_jobs, return_as="generator")(delayed(_run)(task, *each) for each in arguments)
-    with tqdm(total=sum(sizes), desc=label, unit="fit", delay=2, leave=False) as progress:
+    # Closing the results stops the workers, should Ctrl-C arrive between two of them.
+    with closing(results), tqdm(total=sum(sizes), desc=label, unit="fit", delay=2, leave=False) as progress:
         for result, size in zip(results, sizes, strict=True):
             progress.update(size)
             yield result

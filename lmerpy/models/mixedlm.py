@@ -5,15 +5,10 @@ terms, so the subclass supplies `loglike`, `score` and `hessian` from the blocke
 Unstructured terms are the diagonal blocks of `cov_re`, and all other variances are `vcomp`.
 """
 
-import threading
 import warnings
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-from statsmodels.base.model import LikelihoodModel
-from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams
-from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from lmerpy.arrays import Floats, Ints
 from lmerpy.numerics.charts import lower_triangle, packed_places
@@ -21,8 +16,11 @@ from lmerpy.numerics.linear import LinearProblem, LinearSolution, Responses
 from lmerpy.numerics.newton import Control, Evaluation, Optimum, minimise
 from lmerpy.numerics.structures import Unstructured
 
+with warnings.catch_warnings():  # on import, statsmodels adds warning filters
+    from statsmodels.base.model import LikelihoodModel
+    from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams
+
 _METHOD = "certified_newton"
-_FILTERS_IN_USE = threading.Lock()  # warning filters belong to the whole process
 
 
 class _WithCertifiedNewton(LikelihoodModel):
@@ -89,7 +87,8 @@ class BlockedMixedLM(MixedLM, _WithCertifiedNewton):
         return self._at(cov_re, vcomp).coefficients[0], False
 
     def get_scale(self, fe_params: Floats, cov_re: Floats, vcomp: Floats) -> float:
-        return self._at(cov_re, vcomp).sigma[0] ** 2
+        """None is given: `MixedLM.fit` would warn of any variance below 0.01, in whatever unit. Sigma is lmerpy's."""
+        return np.nan
 
     def _optimise(self, loss: Any, score: Any, start: Floats, *_: Any, hess: Any, **__: Any) -> tuple[Floats, Any]:
         """statsmodels' protocol for an optimiser. Its functions give minus the log-likelihood per row."""
@@ -103,12 +102,10 @@ class BlockedMixedLM(MixedLM, _WithCertifiedNewton):
         self.optimum = minimise(deviance, self.problem.space, start[None, self.places], self.control, restarts)
         found = self.packed(self.optimum.params[0])
         self.solution(found)
-        # What MixedLM says from here on depends on units; users hear lmerpy's own verdict.
-        self._quiet.enter_context(_FILTERS_IN_USE)
-        self._quiet.enter_context(warnings.catch_warnings(action="ignore", category=ConvergenceWarning))
-        return found, {"converged": bool(self.optimum.converged[0]), "iterations": self.optimum.steps}
+        # The verdict is in `optimum`. Told of a failure, MixedLM would add warnings of its own, which could be
+        # silenced only for all threads at once.
+        return found, {"converged": True, "iterations": self.optimum.steps}
 
     def optimised(self, start: Floats, reml: bool) -> tuple[Optimum, LinearSolution]:
-        with ExitStack() as self._quiet:
-            results = self.fit(start_params=self.packed(start[0]), reml=reml, method=_METHOD)
+        results = self.fit(start_params=self.packed(start[0]), reml=reml, method=_METHOD)
         return self.optimum, self._at(results.params_object.cov_re, results.params_object.vcomp)

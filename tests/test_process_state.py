@@ -1,0 +1,141 @@
+"""Interrupts and threads, and the settings of the process, which no call may leave changed."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import INTERCEPTS, QUIET, SLOPES
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import lmerpy as lp
+from lmerpy import blas
+
+# The libraries' own imports come first: what they set up then is theirs.
+PRELUDE = f"""
+import multiprocessing, os, random, signal, sys, warnings
+import joblib, numba, numpy as np, pandas as pd, polars, scipy.linalg, scipy.sparse, scipy.special, threadpoolctl
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threadpoolctl.threadpool_limits(2, "blas")
+
+def state():
+    return dict(
+        seeds=(random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2]),
+        filters=list(warnings.filters), errors=np.geterr(), printing=np.get_printoptions(),
+        options=pd.describe_option(_print_desc=False), environment=dict(os.environ),
+        blas={{each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"}},
+        handler=signal.getsignal(signal.SIGINT),
+    )
+
+def assert_unchanged():
+    variables = {{name for name, _ in before["environment"].items() ^ os.environ.items()}}
+    changed = [name for name, now in state().items() if now != before[name]]
+    assert not changed, (changed, variables, [each for each in warnings.filters if each not in before["filters"]])
+
+before = state()
+import lmerpy as lp
+sleep = lp.load_dataset("sleepstudy")
+fit = lp.lmer({SLOPES!r}, sleep)
+"""
+
+
+def test_calls_leave_the_process_as_it_was():
+    calls = """
+str(fit.summary()), fit.anova(), fit.simulate(), fit.predict(sleep), fit.statsmodels.summary()
+lp.bootMer(fit, nsim=4), lp.confint(fit), str(lp.emmeans(fit, "Days"))
+lp.glmer("cbind(incidence, size - incidence) ~ period + (1 | herd)", lp.load_dataset("cbpp"), family="binomial")
+try:
+    lp.lmer("Reaction ~ absent", sleep)
+except lp.DataError:
+    assert_unchanged()
+    print("unchanged")
+"""
+    done = subprocess.run([sys.executable, "-c", PRELUDE + calls], capture_output=True, text=True, timeout=300)
+    assert done.stdout == "unchanged\n", done.stderr
+
+
+LONG_JOBS = [
+    "lp.lmer('y ~ x + (x | a) + (x | b)', crossed)",
+    "lp.profile(smaller)",
+    "lp.bootMer(fit, nsim=10**6)",
+    "lp.bootMer(fit, nsim=10**6, n_jobs=2)",
+    "lp.power(fit, 'Days', nsim=10**6)",
+]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
+def test_ctrl_c_stops_long_jobs_and_later_fits_work():
+    script = f"""
+rng = np.random.default_rng(1)
+crossed = pd.DataFrame(dict(a=rng.integers(1500, size=50_000), b=rng.integers(1500, size=50_000)))
+crossed = crossed.assign(x=rng.normal(size=50_000), y=np.sin(crossed.a) + np.sin(crossed.b) + rng.normal(size=50_000))
+smaller = lp.lmer("y ~ x + (1 | a) + (1 | b)", crossed)
+for job in {LONG_JOBS!r}:
+    try:
+        print("started", flush=True)
+        while True:
+            eval(job)
+    except KeyboardInterrupt:
+        assert not multiprocessing.active_children()
+        assert_unchanged()
+        assert lp.lmer({SLOPES!r}, sleep).REMLcrit() == fit.REMLcrit()
+        print("stopped", flush=True)
+assert lp.bootMer(fit, nsim=4, seed=1, n_jobs=2).t.equals(lp.bootMer(fit, nsim=4, seed=1).t)
+"""
+    with subprocess.Popen([sys.executable, "-c", PRELUDE + script], stdout=subprocess.PIPE, text=True) as child:
+        try:
+            for job in LONG_JOBS:
+                assert child.stdout.readline() == "started\n", job
+                time.sleep(1)
+                child.send_signal(signal.SIGINT)
+                assert child.stdout.readline() == "stopped\n", job
+            assert child.wait(120) == 0
+        finally:
+            child.kill()
+
+
+def blas_threads():
+    return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+
+@pytest.mark.parametrize("call", [1, 2], ids=["taking", "restoring"])
+def test_an_interrupt_while_blas_is_being_set(slopes, monkeypatch, call):
+    calls, set_threads = [], blas._set
+
+    def interrupted(counts):
+        calls.append(counts)
+        set_threads(counts if len(calls) != call else [1] * len(counts))
+        if len(calls) == call:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(blas, "_set", interrupted)
+    with threadpool_limits(2, "blas"):
+        before = blas_threads()
+        with pytest.raises(KeyboardInterrupt):
+            slopes.sigma()
+        assert blas_threads() == before
+
+
+def test_threads_give_the_numbers_that_they_give_alone(sleep):
+    shared, cbpp = lp.lmer(SLOPES, sleep), lp.load_dataset("cbpp")
+    jobs = [
+        lambda: lp.lmer(SLOPES, sleep).vcov(),
+        lambda: lp.lmer(INTERCEPTS, sleep.assign(Reaction=sleep["Reaction"] / 1e4), control=QUIET).fitted(),
+        lambda: lp.lmer("diameter ~ (1 | plate) + (1 | sample)", lp.load_dataset("Penicillin")).getME("theta"),
+        lambda: lp.glmer("cbind(incidence, size - incidence) ~ period + (1 | herd)", cbpp, family="binomial").fixef(),
+        lambda: lp.bootMer(shared, nsim=10, seed=1).t,
+        lambda: shared.anova(),
+        lambda: shared.predict(sleep),
+    ]
+    alone, filters = [np.asarray(job()) for job in jobs], list(warnings.filters)
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
+        before = blas_threads()
+        for together, expected in zip(pool.map(lambda job: job(), jobs * 5), alone * 5, strict=True):
+            np.testing.assert_array_equal(together, expected)
+        assert (blas_threads(), warnings.filters) == (before, filters)
