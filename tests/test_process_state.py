@@ -76,11 +76,11 @@ rng = np.random.default_rng(1)
 crossed = pd.DataFrame(dict(a=rng.integers(1500, size=50_000), b=rng.integers(1500, size=50_000)))
 crossed = crossed.assign(x=rng.normal(size=50_000), y=np.sin(crossed.a) + np.sin(crossed.b) + rng.normal(size=50_000))
 smaller = lp.lmer("y ~ x + (1 | a) + (1 | b)", crossed)
-for job in {LONG_JOBS!r}:
+for job in [{", ".join("lambda: " + each for each in LONG_JOBS)}]:
     try:
         print("started", flush=True)
         while True:
-            eval(job)
+            job()
     except KeyboardInterrupt:
         assert not multiprocessing.active_children()
         assert_unchanged()
