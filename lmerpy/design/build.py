@@ -106,7 +106,7 @@ def _check_text(
     rows: Ints | slice,
 ) -> None:
     """Check factors as the model uses them, and then the columns that only functions and conditions read."""
-    checked = set()
+    checked: set[str] = set()
     for text, node in {**predictors, **groupers}.items():
         if isinstance(value := used[text], Factor):
             name = node.name if isinstance(node, Name) else text

@@ -145,6 +145,8 @@ def as_factor(value: Value) -> Factor:
         return value
     if isinstance(value, Matrix):
         raise DataError("A matrix cannot be a factor. Use a single column.")
+    if not np.ndim(value):
+        raise ValueError("it needs a column, not a single value")
     if value.dtype.kind == "i" and len(value) and int(value.max()) - int(low := value.min()) < 2 * len(value):
         # Compact integer ids need no hashing.
         return Factor(value - low, np.arange(low, value.max() + 1)).without_unused_levels()
