@@ -171,10 +171,9 @@ KEYWORDS = ["", "", "", "", "df = ", "knots = ", "levels = ", "labels = ", "scal
 def compound(inner):
     argument = st.builds(str.__add__, st.sampled_from(KEYWORDS), inner)
     return st.one_of(
+        st.builds("({}{})".format, st.sampled_from("-!"), inner),
         st.builds("({} {} {})".format, inner, st.sampled_from(OPERATORS), inner),
-        st.builds(
-            "{}({})".format, st.sampled_from([*FUNCTIONS, "-", "!"]), st.lists(argument, max_size=3).map(", ".join)
-        ),
+        st.builds("{}({})".format, st.sampled_from(FUNCTIONS), st.lists(argument, max_size=3).map(", ".join)),
     )
 
 
