@@ -8,8 +8,8 @@ from support import SLOPES, reference
 
 import lmerpy as lp
 from lmerpy.bayes.diagnostics import arviz
-from lmerpy.bayes.stan import _DEFAULTS, specified
-from lmerpy.design.build import build_design
+from lmerpy.bayes.process.design import design_for
+from lmerpy.bayes.stan import _DEFAULTS, _as_family, specified
 from lmerpy.design.design import Options
 from lmerpy.design.table import Table
 
@@ -40,7 +40,7 @@ def quietly(function, *args, **kwargs):
 
 
 def specification(formula, data, family="gaussian", weights=None, **arguments):
-    design = build_design(formula, Table(data), Options(weights=weights))
+    design = design_for(formula, Table(data), Options(weights=weights), _as_family(family))
     return specified(design, {**_DEFAULTS, "family": family, **arguments})
 
 

@@ -17,6 +17,9 @@ from lmerpy.bayes.process.design import owners
 _ROUNDS = 40
 _LONGEST_STEP = 2.0  # in a predictor's units
 _SIMULATED_ROWS = 5_000  # in each round, and ten times as many at the mode
+# Lapses and guesses make a group's likelihood far flatter in its tails than at its peak. Effects that were centred
+# by the peak's curvature would seldom reach those tails.
+_TRUSTED_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +27,7 @@ class Mode:
     beta: Floats  # (p,), for the centred columns
     errors: Floats  # (p,): the order of magnitude of their posterior SDs
     sds: list[Floats]  # for each term (k,)
-    weights: Floats  # (m, C): the information about each predictor
+    weights: Floats  # (m, C): the information about each predictor, as far as it is trusted
     response: Floats  # (m, C): the working response, less the offset
 
 
@@ -111,6 +114,7 @@ def find_mode(cells: Cells) -> Mode:
         np.sqrt(each.reshape(-1, len(rough)).mean(axis=0)) for each, rough in zip(squares, problem.sds, strict=False)
     ]
     response = problem.matrix @ theta + score / weights
+    weights = _TRUSTED_SHARE * weights
     return Mode(
         theta[:p], np.sqrt(variances[:p]), sds, *(each.reshape(-1, cells.count) for each in (weights, response))
     )
