@@ -76,7 +76,14 @@ def _model_matrix(fit: BayesFit) -> pd.DataFrame:
 
 @method
 def posterior_interval(fit: NamedDraws, prob: float = 0.9, pars: Any = None, regex_pars: Any = None) -> pd.DataFrame:
-    """Central intervals, one row for each parameter. `summary` explains `pars` and `regex_pars`."""
+    """Central intervals, one row for each parameter. `summary` explains `pars` and `regex_pars`.
+
+    >>> from lmerpy import load_dataset, posterior_interval, stan_lmer
+    >>> fit = stan_lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"), seed=1)
+    >>> posterior_interval(fit, 0.5, pars="(Intercept)").round(-1)
+                   25%    75%
+    (Intercept)  250.0  260.0
+    """
     tail, chosen = (1 - probability("prob", prob)) / 2, fit.selected(pars, regex_pars)
     ends = [np.quantile(values, [tail, 1 - tail]) for values in chosen.values()]
     return pd.DataFrame(ends, list(chosen), percentages([tail, 1 - tail]))
@@ -88,6 +95,7 @@ def hpd_interval(fit: NamedDraws, prob: float = 0.95, pars: Any = None, regex_pa
 
     In place of a fit it takes draws of anything derived from one: a vector, or a table with a column for each.
 
+    >>> from lmerpy import hpd_interval
     >>> hpd_interval([1, 2, 3, 4, 50], prob=0.6).tolist()
     [1.0, 4.0]
     """

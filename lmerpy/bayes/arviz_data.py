@@ -1,11 +1,11 @@
 """Draws for ArviZ: an `InferenceData` up to ArviZ 0.23, and a `DataTree` from ArviZ 1."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.libraries import importing
 from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.bayes.predictions import pointwise
 
@@ -17,8 +17,7 @@ def _key(name: str) -> str:
 
 
 def inference_data(fit: NamedDraws) -> Any:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with importing():
         import arviz  # slow to import
 
     posterior = {_key(name): fit.by_chain(values) for name, values in fit.population.items()}

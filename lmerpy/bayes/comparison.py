@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from lmerpy import text
 from lmerpy.arrays import Floats
-from lmerpy.bayes.diagnostics import arviz
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.predictions import pointwise
+from lmerpy.bayes.psis import leave_one_out, log_mean_exp
 from lmerpy.errors import ArgumentError, LmerpyWarning, choose, counted, listing, warn
 from lmerpy.models.accessors import model_names
 from lmerpy.models.fit import method
@@ -90,15 +90,15 @@ def _criterion(fit: BayesFit, kind: str) -> Criterion:
         raise ArgumentError(f"{kind}() needs draws from the posterior. Fit the model without prior_PD.")
     parts = []
     for log_lik in pointwise(fit):
-        within = logsumexp(log_lik, axis=0) - np.log(len(log_lik))
+        within = log_mean_exp(log_lik)
         if kind == "loo":
-            log_weights, k = arviz().psislw(log_lik.T, r_eff=1.0)  # it takes the ratios as 1 / likelihood
-            elpd = logsumexp(log_weights + log_lik.T, axis=1) - logsumexp(log_weights, axis=1)
-            parts.append(pd.DataFrame({"elpd": elpd, "p": within - elpd, "pareto_k": k}))
+            elpd, k = leave_one_out(log_lik)
+            parts.append([elpd, within - elpd, k])
         else:
             p = log_lik.var(axis=0, ddof=1)
-            parts.append(pd.DataFrame({"elpd": within - p, "p": p}))
-    return Criterion(kind, pd.concat(parts).set_axis(fit.design.index), len(fit.draws), fit.observed)
+            parts.append([within - p, p])
+    columns = dict(zip(("elpd", "p", "pareto_k"), np.hstack(parts), strict=False))
+    return Criterion(kind, pd.DataFrame(columns, fit.design.index), len(fit.draws), fit.observed)
 
 
 def _announced(criterion: Criterion, name: str | None = None) -> Criterion:
@@ -109,13 +109,25 @@ def _announced(criterion: Criterion, name: str | None = None) -> Criterion:
 
 @method
 def loo(fit: BayesFit) -> Criterion:
-    """Leave-one-out cross-validation by Pareto-smoothed importance sampling: `.elpd`, `.se`, `.p`, `.pareto_k`."""
+    """Leave-one-out cross-validation by Pareto-smoothed importance sampling: `.elpd`, `.se`, `.p`, `.pareto_k`.
+
+    >>> from lmerpy import load_dataset, loo, stan_glm
+    >>> fit = stan_glm("Reaction ~ Days", load_dataset("sleepstudy"), seed=1)
+    >>> round(loo(fit).elpd)
+    -953
+    """
     return _announced(_criterion(fit, "loo"))
 
 
 @method
 def waic(fit: BayesFit) -> Criterion:
-    """The widely applicable information criterion: `.elpd`, `.se` and `.p`."""
+    """The widely applicable information criterion: `.elpd`, `.se` and `.p`.
+
+    >>> from lmerpy import load_dataset, stan_glm, waic
+    >>> fit = stan_glm("Reaction ~ Days", load_dataset("sleepstudy"), seed=1)
+    >>> round(waic(fit).elpd)
+    -953
+    """
     return _announced(_criterion(fit, "waic"))
 
 
@@ -152,7 +164,13 @@ def _ranked(models: Sequence[Any], kind: str | None, names: Sequence[str] | None
 def loo_compare(
     fit: BayesFit | Criterion, *others: Any, criterion: str | None = None, names: Sequence[str] | None = None
 ) -> pd.DataFrame:
-    """Fits of the same rows, or their `loo` or `waic` results, best first, with `elpd_diff` and its `se_diff`."""
+    """Fits of the same rows, or their `loo` or `waic` results, best first, with `elpd_diff` and its `se_diff`.
+
+    >>> from lmerpy import load_dataset, loo_compare, stan_glm, update
+    >>> fit = stan_glm("Reaction ~ Days", load_dataset("sleepstudy"), seed=1)
+    >>> loo_compare(update(fit, ". ~ 1"), fit, names=["flat", "rising"]).index.tolist()
+    ['rising', 'flat']
+    """
     chosen = None if criterion is None else choose("criterion", criterion, ["loo", "waic"])
     kind, table = _ranked((fit, *others), chosen, names)
     return table.rename(columns={"elpd": f"elpd_{kind}", "se": f"se_elpd_{kind}", "p": f"p_{kind}"})
@@ -165,6 +183,11 @@ def compare(
     """The table of McElreath's `rethinking`: WAIC, pWAIC, dWAIC, weight, SE and dSE, best model first.
 
     It is on the scale of a deviance, and the weights are Akaike's. `func="LOO"` uses PSIS-LOO instead.
+
+    >>> from lmerpy import compare, load_dataset, stan_glm, update
+    >>> fit = stan_glm("Reaction ~ Days", load_dataset("sleepstudy"), seed=1)
+    >>> compare(update(fit, ". ~ 1"), fit, names=["flat", "rising"]).index.tolist()
+    ['rising', 'flat']
     """
     func = choose("func", func or (fit.kind if isinstance(fit, Criterion) else "WAIC"), ["WAIC", "LOO"])
     table = _ranked((fit, *others), func.lower(), names)[1]

@@ -1,6 +1,5 @@
 """Whether the draws can be trusted, by the checks of Vehtari et al. (2021, Bayesian Analysis 16, 667-718)."""
 
-import warnings
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -10,6 +9,7 @@ import pandas as pd
 
 from lmerpy.arrays import Floats
 from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.libraries import importing
 from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.errors import counted, listing
 
@@ -21,8 +21,7 @@ _ESS_PER_CHAIN = 100
 @cache
 def arviz() -> Any:
     """ArviZ's statistics on plain arrays, which are the same in all its versions."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with importing():
         from arviz_stats.base import array_stats  # slow to import
 
     return array_stats

@@ -26,7 +26,7 @@ from lmerpy.models.predictions import by_row, fitted, generator, matrices_for, r
 from lmerpy.models.responses import Response
 from lmerpy.numerics.kernels import add_effects
 
-_NUMBERS_PER_CHUNK = 1_000_000
+_NUMBERS_PER_CHUNK = 250_000  # so that a chunk and its temporaries stay in the processor's cache
 
 
 class Predictor:
@@ -109,10 +109,10 @@ class Predictor:
                 f"{len(self.draws):,} draws of {len(index):,} rows exceed {limits.MATRIX_CELLS:,} values. "
                 "Pass draws=, or fewer rows as newdata."
             )
-        out, places = np.full((len(self.draws), len(index)), np.nan), np.arange(len(index))[self.rows.complete]
+        out, places = np.full((len(index), len(self.draws)), np.nan), np.arange(len(index))[self.rows.complete]
         for part, eta in self.chunks():
-            out[:, places[part]] = function(part, eta)
-        return pd.DataFrame(out, columns=index, copy=False)
+            out[places[part]] = function(part, eta).T
+        return pd.DataFrame(out.T, columns=index, copy=False)
 
     def responses(self, eta: Floats, sizes: Floats) -> Floats:
         """New responses, given each row's trials or precision. NaN where that or the mean is undefined."""
@@ -200,6 +200,11 @@ def posterior_predict(
     redraw: treat every group as new. A new group's effects are drawn from the population, and shared by its rows.
     weights, offset: for `newdata`, if the fit's were arrays. A binomial result counts successes, and
         `weights` gives the trials if `newdata` lacks the columns of `cbind()`.
+
+    >>> from lmerpy import load_dataset, posterior_predict, stan_lmer
+    >>> fit = stan_lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"), seed=1)
+    >>> posterior_predict(fit, {"Days": [9, 9], "Subject": ["308", "new"]}, draws=500, seed=1).shape
+    (500, 2)
     """
     predictor = Predictor(
         fit, newdata, re_form, draws=draws, redraw=redraw, allow_new_levels=allow_new_levels, offset=offset, seed=seed
@@ -212,7 +217,13 @@ def posterior_predict(
 
 @method
 def log_lik(fit: BayesFit, newdata: Any = None, *, weights: Any = None, **options: Any) -> pd.DataFrame:
-    """Each row's log-likelihood under each draw, given the group effects. `newdata` must hold the response."""
+    """Each row's log-likelihood under each draw, given the group effects. `newdata` must hold the response.
+
+    >>> from lmerpy import load_dataset, log_lik, stan_lmer
+    >>> fit = stan_lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"), seed=1)
+    >>> log_lik(fit).shape
+    (4000, 180)
+    """
     predictor, response = Predictor(fit, newdata, **options), fit.specification.response
     if newdata is not None:
         response = new_response(fit, newdata, weights, predictor.rows)
@@ -241,6 +252,11 @@ def bayes_R2(fit: BayesFit, re_form: object = None) -> pd.Series:
     """Draws of the variance of the means, over that plus the residual variance that the model expects.
 
     This is the model-based R^2 of Gelman, Goodrich, Gabry and Vehtari (2019, Am. Stat. 73, 307-309).
+
+    >>> from lmerpy import bayes_R2, load_dataset, stan_lmer
+    >>> fit = stan_lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"), seed=1)
+    >>> round(bayes_R2(fit).median().item(), 1)
+    0.8
     """
     predictor, family = Predictor(fit, None, re_form), fit.specification.response_family
     if predictor.is_process and not fit.specification.counts_successes:

@@ -98,6 +98,7 @@ def normal(location: Any = 0, scale: Any = 2.5, autoscale: bool = False) -> Prio
 
     autoscale: multiply `scale` by sd(y) in a Gaussian model, and for a coefficient divide it by sd(x).
 
+    >>> from lmerpy import normal
     >>> normal(0, [1, 10])
     normal(location = 0, scale = [1, 10])
     """
@@ -106,31 +107,56 @@ def normal(location: Any = 0, scale: Any = 2.5, autoscale: bool = False) -> Prio
 
 @public
 def student_t(df: Any = 1, location: Any = 0, scale: Any = 2.5, autoscale: bool = False) -> Prior:
-    """Student's t prior."""
+    """Student's t prior.
+
+    >>> from lmerpy import student_t
+    >>> student_t(3, 0, 10)
+    student_t(df = 3, location = 0, scale = 10)
+    """
     return _prior("student_t", autoscale, df=df, location=location, scale=scale)
 
 
 @public
 def cauchy(location: Any = 0, scale: Any = 2.5, autoscale: bool = False) -> Prior:
-    """A Cauchy prior; on an SD, half-Cauchy."""
+    """A Cauchy prior; on an SD, half-Cauchy.
+
+    >>> from lmerpy import cauchy
+    >>> cauchy(0, 0.5)
+    cauchy(location = 0, scale = 0.5)
+    """
     return _prior("cauchy", autoscale, location=location, scale=scale)
 
 
 @public
 def exponential(rate: Any = 1, autoscale: bool = False) -> Prior:
-    """An exponential prior with mean 1 / rate."""
+    """An exponential prior with mean 1 / rate.
+
+    >>> from lmerpy import exponential
+    >>> exponential(2)
+    exponential(rate = 2)
+    """
     return _prior("exponential", autoscale, rate=rate)
 
 
 @public
 def gamma(shape: Any, rate: Any = 1, autoscale: bool = False) -> Prior:
-    """A gamma prior with mean shape / rate. The family of responses is `Gamma`."""
+    """A gamma prior with mean shape / rate. The family of responses is `Gamma`.
+
+    >>> from lmerpy import gamma
+    >>> gamma(1, 0.2)
+    gamma(shape = 1, rate = 0.2)
+    """
     return _prior("gamma", autoscale, shape=shape, rate=rate)
 
 
 @public
 def uniform(lower: Any, upper: Any) -> Prior:
-    """A uniform prior."""
+    """A uniform prior.
+
+    >>> from lmerpy import uniform
+    >>> uniform(0, 2000)
+    uniform(lower = 0, upper = 2000)
+    """
     prior = _prior("uniform", lower=lower, upper=upper)
     count = max(map(np.size, prior.support))
     if any(low >= high for low, high in (each.support for each in prior.each(count, "uniform()"))):
@@ -139,7 +165,12 @@ def uniform(lower: Any, upper: Any) -> Prior:
 
 
 def flat() -> Prior:
-    """The improper flat prior. As R's NULL does, None means the same."""
+    """The improper flat prior. As R's NULL does, None means the same.
+
+    >>> from lmerpy import flat
+    >>> flat()
+    flat
+    """
     return Prior("flat", {})
 
 
@@ -149,6 +180,10 @@ def decov(regularization: float = 1, concentration: float = 1, shape: float = 1,
 
     The correlations are LKJ(`regularization`). The trace is k (tau sigma)^2, where tau is
     Gamma(`shape`, `scale`). The variances' shares of the trace are Dirichlet(`concentration`).
+
+    >>> from lmerpy import decov
+    >>> decov(regularization=2)
+    decov(reg. = 2, conc. = 1, shape = 1, scale = 1)
     """
     given = {"regularization": regularization, "concentration": concentration, "shape": shape, "scale": scale}
     return Decov(**{name: _checked("decov", name, value, several=False) for name, value in given.items()})
@@ -160,6 +195,10 @@ def lkj(regularization: float = 1, sd: Any = None, *, scale: float = 10, df: flo
 
     sd: a prior for every SD, such as `cauchy(0, 0.5)`, or priors by effect: {"Days": ...}, or for one
         grouping only {"Days|Subject": ...}. SDs without one get `student_t(df, 0, scale, autoscale)`.
+
+    >>> from lmerpy import cauchy, lkj
+    >>> lkj(2, sd=cauchy(0, 0.5)).sd
+    cauchy(location = 0, scale = 0.5)
     """
     priors = sd.values() if isinstance(sd, Mapping) else [] if sd is None else [sd]
     if not all(isinstance(each, Prior) for each in priors):

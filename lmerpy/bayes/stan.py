@@ -95,6 +95,12 @@ def stan_glmer(
     refresh: 0 hides the progress bar.
 
     The other arguments are `glmer`'s.
+
+    >>> from lmerpy import fixef, load_dataset, stan_glmer
+    >>> herds = load_dataset("cbpp")
+    >>> fit = stan_glmer("cbind(incidence, size - incidence) ~ period + (1 | herd)", herds, "binomial", seed=1)
+    >>> round(fixef(fit)["period2"].item())
+    -1
     """
     given = dict(locals())
     return _fit_formula("stan_glmer", given.pop("formula"), given.pop("data"), given)
@@ -107,6 +113,7 @@ _DEFAULTS: dict[str, Any] = vars(stan_glmer)["__wrapped__"].__kwdefaults__
 def stan_lmer(formula: str, data: Any, **arguments: Any) -> BayesFit:
     """Sample the posterior of a linear mixed model. The arguments are `stan_glmer`'s, without a family.
 
+    >>> from lmerpy import fixef, load_dataset, stan_lmer
     >>> fit = stan_lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"), seed=1)
     >>> round(fixef(fit)["(Intercept)"].item(), -1)
     250.0
@@ -116,14 +123,26 @@ def stan_lmer(formula: str, data: Any, **arguments: Any) -> BayesFit:
 
 @public
 def stan_glmer_nb(formula: str, data: Any, *, link: Any = "log", **arguments: Any) -> BayesFit:
-    """`stan_glmer` for negative binomial counts. Their shape is the parameter `reciprocal_dispersion`."""
+    """`stan_glmer` for negative binomial counts. Their shape is the parameter `reciprocal_dispersion`.
+
+    >>> from lmerpy import fixef, load_dataset, stan_glmer_nb
+    >>> fit = stan_glmer_nb("incidence ~ period + offset(log(size)) + (1 | herd)", load_dataset("cbpp"), seed=1)
+    >>> round(fixef(fit)["period2"].item())
+    -1
+    """
     family = negative_binomial(link=link)
     return _fit_formula("stan_glmer_nb", formula, data, _completed("stan_glmer_nb", family, arguments))
 
 
 @public
 def stan_glm(formula: str, data: Any, family: Any = "gaussian", **arguments: Any) -> BayesFit:
-    """`stan_glmer` for a model with no group effects."""
+    """`stan_glmer` for a model with no group effects.
+
+    >>> from lmerpy import load_dataset, sigma, stan_glm
+    >>> fit = stan_glm("Reaction ~ Days", load_dataset("sleepstudy"), seed=1)
+    >>> round(sigma(fit))
+    48
+    """
     return _fit_formula("stan_glm", formula, data, _completed("stan_glm", family, arguments))
 
 

@@ -191,6 +191,11 @@ def precis(fit: NamedDraws, depth: int = 1, pars: Any = None, prob: float = 0.89
     """The short table of McElreath's `rethinking`, with HPD intervals, and SDs and correlations for the covariances.
 
     depth: 2 adds each group's effects. `summary` explains `pars`.
+
+    >>> from lmerpy import load_dataset, precis, stan_lmer
+    >>> fit = stan_lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"), seed=1)
+    >>> precis(fit).columns.tolist()
+    ['Mean', 'StdDev', 'lower 0.89', 'upper 0.89', 'n_eff', 'Rhat']
     """
     if depth not in (1, 2):
         raise ArgumentError(f"depth must be 1, or 2 to show each group's effects, not {depth!r}.")

@@ -77,5 +77,11 @@ def _covariance(term: RandomTerm, prior: TermPrior) -> list[str]:
 
 @method
 def prior_summary(fit: BayesFit) -> PriorSummary:
-    """The priors that were used, beside those specified where autoscaling changed them."""
+    """The priors that were used, beside those specified where autoscaling changed them.
+
+    >>> from lmerpy import load_dataset, prior_summary, stan_lmer
+    >>> fit = stan_lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"), seed=1)
+    >>> round(prior_summary(fit).to_frame().loc["Days", "scale"].item(), 1)
+    48.9
+    """
     return PriorSummary(fit.priors, fit.design.terms)

@@ -1,8 +1,7 @@
 """All that needs Bambi, PyMC or nutpie. They are slow to import, so this package loads on first use."""
 
-import warnings
+from lmerpy.bayes.libraries import importing
 
-with warnings.catch_warnings():  # on import they add warning filters, and announce their future
-    warnings.simplefilter("ignore")
+with importing():
     import bambi  # noqa: F401
     import nutpie  # noqa: F401

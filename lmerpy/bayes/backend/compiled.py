@@ -9,11 +9,9 @@ import ctypes
 import hashlib
 import inspect
 import itertools
-import threading
 import uuid
-import warnings
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -33,13 +31,14 @@ from pytensor.graph.traversal import graph_inputs, io_toposort
 
 from lmerpy.arrays import Floats
 from lmerpy.bayes.backend.ops import Kernel
+from lmerpy.bayes.libraries import alone
 from lmerpy.numerics import kernels
+from lmerpy.numerics.caches import cached
 
 _DOUBLES = types.CPointer(types.double)
 _SIGNATURE = types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr)  # as nutpie calls it
 _LOADED: dict[str, Any] = {}
 _PENDING: dict[str, tuple[Callable[[], Any], tuple[Any, ...]]] = {}  # how to build a graph, and its arrays' types
-_LOCK = threading.Lock()
 
 
 def evaluated(outputs: Sequence[Any]) -> list[np.ndarray]:
@@ -125,14 +124,19 @@ def _inner_graph(op: Any) -> str:
 
 def _function(logp: Any, values: Sequence[Any], inputs: Sequence[Any], arrays: tuple[Any, ...]) -> Any:
     key = _key(logp, [*values, *inputs], arrays)
-    with _LOCK:
+    with alone():
         if key not in _LOADED:
             _PENDING[key] = cache(lambda: _build(logp, values, inputs)), arrays
+            # Numba numbers its symbols from 1 in every process, so two cached graphs could share a name, and the
+            # second to load would run the first one's code. PyTensor 3 takes the same precaution.
+            counter, unique = FunctionIdentity._unique_ids, itertools.count(uuid.uuid4().int)
+            FunctionIdentity._unique_ids = unique
             try:
-                with warnings.catch_warnings(action="ignore"):  # of layouts, and of a BLAS that only C code needs
-                    _LOADED[key] = _entry_point(key)
+                _LOADED[key] = _entry_point(key)
             finally:
                 del _PENDING[key]
+                if FunctionIdentity._unique_ids is unique:
+                    FunctionIdentity._unique_ids = counter
         return _LOADED[key]
 
 
@@ -140,10 +144,6 @@ def _build(logp: Any, values: Sequence[Any], inputs: Sequence[Any]) -> Any:
     """The slow part, which runs only when the disk has no code for this graph."""
     from pytensor.link.numba.dispatch import numba_funcify  # slow to import
 
-    # Numba numbers its symbols from 1 in every process, so two cached graphs could share a name, and the
-    # second to load would run the first one's code. PyTensor 3 takes the same precaution.
-    if isinstance(FunctionIdentity._unique_ids, itertools.count):
-        FunctionIdentity._unique_ids = itertools.count(uuid.uuid4().int)
     numba_funcify.register(Kernel, lambda op, **_: op.function)
     point, ends = pt.dvector("point"), pt.lvector("ends")
     stable = pytensor.graph.rewrite_graph(logp, include=["canonicalize", "stabilize"])
@@ -211,10 +211,10 @@ def _entry_point(key: str) -> Any:
         return 0 if np.isfinite(total) else 1  # nutpie treats a positive code as a divergence
 
     entry.__qualname__ = f"density_{key}"  # a cache file of its own, so that processes do not race for one
-    return numba.cfunc(_SIGNATURE, cache=True)(entry)
+    return cached(partial(numba.cfunc, _SIGNATURE), entry)
 
 
-@numba.cfunc(types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr), cache=True)
+@partial(cached, partial(numba.cfunc, types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr)))
 def keep_draw(size: int, _: int, z: Any, out: Any, table: Any) -> int:
     """What nutpie stores of a draw: all of it, as it is."""
     for i in range(size):

@@ -21,6 +21,7 @@ from lmerpy.bayes.backend.ops import Kernel, ValueAndGradients, data
 from lmerpy.bayes.backend.variables import Variable, positive_scalar, unbounded, variables
 from lmerpy.bayes.fit import Draws, Specification
 from lmerpy.bayes.guess import Guess, first_guess
+from lmerpy.bayes.libraries import alone
 from lmerpy.bayes.priors import Prior
 from lmerpy.bayes.roots import Roots
 
@@ -84,6 +85,7 @@ class Model:
         z = np.random.default_rng(0).standard_normal((1, q))
         return unbounded("b", self.centring.effects(z, self._roots(start), _joined(self.coefficients, start))[0])
 
+    @alone()
     def _bambi_model(self) -> bmb.Model:
         design, family = self.specification.design, self.specification.family
         frame = pd.DataFrame(

@@ -18,6 +18,7 @@ from lmerpy.bayes.backend.compiled import Density, evaluated, keep_draw
 from lmerpy.bayes.backend.model import Model
 from lmerpy.bayes.backend.variables import Variable
 from lmerpy.bayes.fit import Draws, Sampling
+from lmerpy.bayes.libraries import alone
 from lmerpy.errors import DataError
 
 _DISPERSION = 3.0  # chains start up to this many approximate posterior SDs from the mode, in each direction
@@ -40,7 +41,8 @@ def sample(model: Model, sampling: Sampling, rng: np.random.Generator) -> tuple[
     pymc_model, variables = model.bambi.backend.model, [*model.population, *model.effects]
     sizes = [len(variable.start) for variable in variables]
     dense = sum(sizes[: len(model.population)])
-    density = Density(pymc_model, [pymc_model[variable.name] for variable in variables], sizes, dense)
+    with alone():
+        density = Density(pymc_model, [pymc_model[variable.name] for variable in variables], sizes, dense)
     start = np.concatenate(_transformed(pymc_model, variables, [each.start for each in variables], "forward"))
 
     def initial_point(seed: int) -> Floats:
@@ -65,6 +67,7 @@ def sample(model: Model, sampling: Sampling, rng: np.random.Generator) -> tuple[
     return model.draws({each.name: value for each, value in zip(variables, values, strict=True)}, rng), statistics
 
 
+@alone()
 def _transformed(pymc_model: Any, variables: list[Variable], values: list[Floats], direction: str) -> list[Floats]:
     """To PyMC's unconstrained scale ("forward"), or from it."""
     graphs = {}

@@ -1,0 +1,52 @@
+"""Use PyMC, ArviZ and their kin without letting them change the process's settings."""
+
+import os
+import tempfile
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from numba.core.errors import NumbaWarning
+
+_LOCK = threading.RLock()
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """One thread at a time, and without the libraries' remarks on layouts, on BLAS and on their future.
+
+    PyTensor switches its global configuration while it builds a graph, and imports add warning filters. Other
+    threads still hear lmerpy's own warnings.
+    """
+    with _LOCK, warnings.catch_warnings():
+        for category in (FutureWarning, DeprecationWarning, NumbaWarning):
+            warnings.simplefilter("ignore", category)
+        warnings.filterwarnings("ignore", module="arviz|bambi|numba|nutpie|pymc|pytensor")
+        yield
+
+
+@cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    """Private, and removed at exit."""
+    return tempfile.TemporaryDirectory(prefix="lmerpy-")
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """As `alone`. PyTensor and ArviZ write to the home folder on import, so lend them another if it is read-only."""
+    with alone():
+        home, lent = Path(os.path.expanduser("~")), {}
+        if not (home.is_dir() and os.access(home, os.W_OK)):
+            flags = f"base_compiledir={_scratch().name},{os.environ.get('PYTENSOR_FLAGS', '')}"  # the user's own win
+            lent = {"PYTENSOR_FLAGS": flags, "XDG_CACHE_HOME": _scratch().name}
+        before = {name: os.environ[name] for name in lent if name in os.environ}
+        os.environ.update(lent)
+        try:
+            yield
+        finally:
+            for name in lent:
+                del os.environ[name]
+            os.environ.update(before)
