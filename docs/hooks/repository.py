@@ -26,7 +26,8 @@ def _on_site(path: str) -> str:
 
 def on_config(config: Any) -> None:
     if pages := _vignettes():
-        config.nav.insert(-2, {"Worked analyses": pages})
+        titles = (re.findall(r"(?m)^# (.+)", (ROOT / page).read_text("utf-8"))[0] for page in pages)
+        config.nav.insert(-2, {"Worked analyses": [{title: page} for title, page in zip(titles, pages, strict=True)]})
 
 
 def on_files(files: Files, config: Any) -> None:
