@@ -51,6 +51,7 @@ nav:
       - marginal-means.md
       - Diagnostics: diagnostics.md
       - bayes.md
+      - process-models.md
       - plots.md
       - reporting.md
       - saving.md
