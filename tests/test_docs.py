@@ -53,6 +53,11 @@ def test_the_reference_has_every_public_name_once():
     assert len(set(listed)) == len(listed)
 
 
+def test_every_public_function_has_an_example():
+    is_message = {name for name, each in PUBLIC.items() if inspect.isclass(each) and issubclass(each, Exception)}
+    assert [name for name, each in PUBLIC.items() if name not in is_message and ">>>" not in (each.__doc__ or "")] == []
+
+
 CALLS = read("docs/from-r.md").partition("## Call by call")[2].partition("## No counterpart")[0]
 LIKELIHOOD_CALLS, _, BAYESIAN_CALLS = CALLS.partition("### rstanarm")
 
