@@ -22,8 +22,8 @@ PACKAGES = {
     "lmerpy": Package("run_lmerpy"),
     "lme4": Package("run_lme4.R", ("r-lme4=2.0_6", "r-jsonlite")),
     "statsmodels": Package("run_statsmodels", ("statsmodels==0.15.0",)),
-    "glmm": Package("run_glmm", ("glmm==0.6.2", "pandas")),
-    "mixedlm": Package("run_mixedlm", ("mixedlm==1.3.0", "pandas")),
+    "glmm": Package("run_glmm", ("glmm==0.6.2", "pandas", "polars")),
+    "mixedlm": Package("run_mixedlm", ("mixedlm==1.3.0", "pandas", "polars")),
     "mixedlm-rs": Package("run_mixedlm_rs", ("mixedlm-rs==0.2.0",)),
 }
 

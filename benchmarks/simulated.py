@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.random import Generator
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 
 Array = NDArray[Any]
 
@@ -116,6 +117,68 @@ def contraception(rng: Generator) -> pd.DataFrame:
     return _frame(factors, age=age)
 
 
+def named_panel(rng: Generator) -> pd.DataFrame:
+    """A panel of 500,000 rows whose 50,000 people have ids such as "P3f2a9c1e", with precision weights."""
+    data = panel(rng, 500_000, 50_000)
+    ids = [f"P{number:08x}" for number in rng.choice(2**32, 50_000, replace=False)]
+    return data.assign(person=pd.Categorical(np.array(ids)[data["person"]]), w=rng.uniform(0.5, 2, len(data)))
+
+
+def wide(rng: Generator) -> pd.DataFrame:
+    """50,000 rows in 1,000 groups, with 199 correlated predictors."""
+    rows = 50_000
+    group, x = _uneven(rng, 1000, rows, 0.5), rng.standard_normal((199, rows)) + 0.5 * rng.standard_normal(rows)
+    mean = rng.normal(0, 0.2, len(x)) @ x + _effects(rng, group, [0.7])
+    return _frame({"g": group}, y=rng.normal(mean), **{f"x{j}": column for j, column in enumerate(x)})
+
+
+def conditions(rng: Generator) -> pd.DataFrame:
+    """300 subjects, each with about 10 trials in each of 8 conditions."""
+    subj = _uneven(rng, 300, 24_000, 0.2)
+    cond = rng.integers(8, size=len(subj))
+    mean = 0.1 * cond + _effects(rng, subj, [1] + [0.6] * 7, *np.eye(8)[1:, cond])
+    return _frame({"subj": subj, "cond": cond}, y=rng.normal(mean))
+
+
+def pairs(rng: Generator) -> pd.DataFrame:
+    """200,000 groups of two."""
+    pair, x = np.repeat(np.arange(200_000), 2), rng.standard_normal(400_000)
+    return _frame({"pair": pair}, y=rng.normal(0.3 * x + _effects(rng, pair, [0.8])), x=x)
+
+
+def nested(rng: Generator) -> pd.DataFrame:
+    """400,000 pupils in 20,000 rooms in 2,500 schools in 150 districts."""
+    room, x = _uneven(rng, 20_000, 400_000, 0.3), rng.standard_normal(400_000)
+    school = _uneven(rng, 2500, 20_000, 0.5)[room]
+    groups = {"room": room, "school": school, "district": _uneven(rng, 150, 2500, 0.8)[school]}
+    mean = 0.3 * x + sum(_effects(rng, codes, [sd]) for codes, sd in zip(groups.values(), [0.5, 0.4, 0.3], strict=True))
+    return _frame(groups, y=rng.normal(mean), x=x)
+
+
+def movers(rng: Generator, far: float) -> pd.DataFrame:
+    """Three years of 200,000 pupils in 20,000 schools. Each year a tenth move: a share `far` of them to any
+    school, and the others to one of the 20 nearest."""
+    pupils, schools = 200_000, 20_000
+    places = rng.random((schools, 2))
+    nearest, path = KDTree(places).query(places, 21)[1][:, 1:], [_uneven(rng, schools, pupils, 0.3)]
+    for _ in range(2):
+        near = nearest[path[-1], rng.integers(20, size=pupils)]
+        target = np.where(rng.random(pupils) < far, rng.integers(schools, size=pupils), near)
+        path.append(np.where(rng.random(pupils) < 0.1, target, path[-1]))
+    school, (year, pupil) = np.concatenate(path), np.divmod(np.arange(3 * pupils), pupils)
+    mean = 0.3 * year + _effects(rng, pupil, [1]) + _effects(rng, school, [0.5])
+    return _frame({"pupil": pupil, "school": school}, y=rng.normal(mean), year=year)
+
+
+def counts(rng: Generator) -> pd.DataFrame:
+    """20,000 counts of 100 species at 500 sites, Poisson and negative binomial."""
+    rows = 20_000
+    site, species, (x, z) = _uneven(rng, 500, rows, 0.5), _uneven(rng, 100, rows, 0.5), rng.standard_normal((2, rows))
+    mean = np.exp(0.8 + 0.3 * x - 0.2 * z + _effects(rng, site, [0.5]) + _effects(rng, species, [0.7]))
+    count, clumped = rng.poisson(mean), rng.poisson(mean * rng.gamma(2, 1 / 2, rows))
+    return _frame({"site": site, "species": species}, count=count, clumped=clumped, x=x, z=z)
+
+
 SIMULATED: dict[str, Callable[[Generator], pd.DataFrame]] = {
     "panel": partial(panel, rows=1_000_000, people=50_000),
     "panel_100k": partial(panel, rows=100_000, people=5_000),
@@ -125,4 +188,7 @@ SIMULATED: dict[str, Callable[[Generator], pd.DataFrame]] = {
     "Chem97": chem97,
     "star": star,
     "Contraception": contraception,
+    "movers_near": partial(movers, far=0),
+    "movers_anywhere": partial(movers, far=1),
+    **{make.__name__: make for make in (named_panel, wide, conditions, pairs, nested, counts)},
 }

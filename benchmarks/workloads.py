@@ -9,12 +9,17 @@ class Workload:
     data: str
     formula: str
     nsim: int = 0
+    family: str = "binomial"  # of a glmer task
+    weights: str = ""  # a column
+    form: str = "pandas"  # or "strings", with factors as plain text, or "polars"
 
 
 SLEEP = "Reaction ~ Days + (Days | Subject)"
 MAXIMAL = "rt ~ a * b + (a * b | subj) + (a * b | item)"
 INSTEVAL = "y ~ service + (1 | s) + (1 | d) + (1 | dept)"
 PANEL = "y ~ t + x + (t | person)"
+MOVERS = "y ~ year + (1 | pupil) + (1 | school)"
+COUNTS = "~ x + z + (1 | site) + (1 | species)"
 
 WORKLOADS = {
     "sleep": Workload("lmer", "sleepstudy", SLEEP),
@@ -34,10 +39,19 @@ WORKLOADS = {
     "verbagg": Workload("glmer", "VerbAgg", "r2 ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)"),
     "items_logit": Workload("glmer", "items", "correct ~ a * b + (a + b | subj) + (a | item)"),
     "panel_logit": Workload("glmer", "panel_100k", "hit ~ t + x + (t | person)"),
+    # Other shapes and forms of data.
+    "wide": Workload("lmer", "wide", f"y ~ {' + '.join(f'x{j}' for j in range(199))} + (1 | g)"),
+    "factor_slope": Workload("lmer", "conditions", "y ~ cond + (cond | subj)"),
+    "pairs": Workload("lmer", "pairs", "y ~ x + (1 | pair)"),
+    "nested": Workload("lmer", "nested", "y ~ x + (1 | district) + (1 | school) + (1 | room)"),
+    "movers_near": Workload("lmer", "movers_near", MOVERS),
+    "movers_anywhere": Workload("lmer", "movers_anywhere", MOVERS),
+    "string_ids": Workload("lmer", "named_panel", PANEL, form="strings"),
+    "polars": Workload("lmer", "named_panel", PANEL, form="polars"),
+    "weights": Workload("lmer", "named_panel", PANEL, weights="w"),
+    "poisson": Workload("glmer", "counts", f"count {COUNTS}", family="poisson"),
+    "negative_binomial": Workload("glmer", "counts", f"clumped {COUNTS}", family="negative_binomial"),
     # These include the fit, and no peer runs them.
-    "summary_maximal": Workload("summary", "items", MAXIMAL),
-    "summary_insteval": Workload("summary", "InstEval", INSTEVAL),
-    "summary_panel": Workload("summary", "panel", PANEL),
     "kenward_roger": Workload("kenward_roger", "panel_100k", PANEL),
     "refit_many": Workload("refit_many", "sleepstudy", SLEEP, nsim=20_000),
     # Last, because it takes the longest.

@@ -13,6 +13,8 @@ def split_formula(job: Job, data: pd.DataFrame) -> None:
     parts = re.fullmatch(r"([^|]+) \+ \(([^|]+) \| (\w+)\)", job["formula"])
     if not parts:
         raise UnsupportedError("more than one grouping factor")
+    if job["weights"] or job["form"] == "polars":
+        raise UnsupportedError("no weights and no Polars tables")
     job["fixed"], job["random"], job["group"] = parts.groups()
 
 

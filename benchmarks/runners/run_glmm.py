@@ -23,8 +23,10 @@ def prepare(job: Job, data: pd.DataFrame) -> None:
 
 
 def fit(job: Job, data: pd.DataFrame) -> float:
-    family = "binomial" if job["task"] == "glmer" else "gaussian"
-    return -2 * float(glmm.fit(data, job["formula"], family, satterthwaite=False, anova_test="Wald").loglik)
+    family = job["family"].replace("_", "") if job["task"] == "glmer" else "gaussian"
+    weights = data[job["weights"]].to_numpy() if job["weights"] else None
+    fitted = glmm.fit(data, job["formula"], family, weights=weights, satterthwaite=False, anova_test="Wald")
+    return -2 * float(fitted.loglik)
 
 
 if __name__ == "__main__":

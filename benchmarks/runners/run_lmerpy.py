@@ -14,11 +14,11 @@ def _finish(fit: Any) -> float:
 
 
 def lmer(job: Job, data: pd.DataFrame) -> float:
-    return _finish(lmerpy.lmer(job["formula"], data))
+    return _finish(lmerpy.lmer(job["formula"], data, weights=job["weights"] or None))
 
 
 def glmer(job: Job, data: pd.DataFrame) -> float:
-    return _finish(lmerpy.glmer(job["formula"], data, "binomial"))
+    return _finish(lmerpy.glmer(job["formula"], data, job["family"]))
 
 
 def boot(job: Job, data: pd.DataFrame) -> float:
@@ -30,12 +30,6 @@ def boot(job: Job, data: pd.DataFrame) -> float:
 def profile(job: Job, data: pd.DataFrame) -> float:
     fit = lmerpy.lmer(job["formula"], data)
     lmerpy.confint(fit, method="profile")
-    return _finish(fit)
-
-
-def summary(job: Job, data: pd.DataFrame) -> float:
-    fit = lmerpy.lmer(job["formula"], data)
-    str(lmerpy.summary(fit))
     return _finish(fit)
 
 
@@ -52,4 +46,4 @@ def refit_many(job: Job, data: pd.DataFrame) -> float:
 
 
 if __name__ == "__main__":
-    main("lmerpy", {task.__name__: task for task in (lmer, glmer, boot, profile, summary, kenward_roger, refit_many)})
+    main("lmerpy", {task.__name__: task for task in (lmer, glmer, boot, profile, kenward_roger, refit_many)})

@@ -15,7 +15,8 @@ def prepare(job: Job, data: pd.DataFrame) -> None:
 
 
 def _fit(job: Job, data: pd.DataFrame) -> Any:
-    return mixedlm.lmer(job["formula"], data, control=mixedlm.lmerControl(calc_derivs=False))
+    control = mixedlm.lmerControl(calc_derivs=False)
+    return mixedlm.lmer(job["formula"], data, weights=job["weights"] or None, control=control)
 
 
 def lmer(job: Job, data: pd.DataFrame) -> float:
@@ -23,7 +24,10 @@ def lmer(job: Job, data: pd.DataFrame) -> float:
 
 
 def glmer(job: Job, data: pd.DataFrame) -> float:
-    return -2 * float(mixedlm.glmer(job["formula"], data, mixedlm.families.Binomial()).logLik().value)
+    if job["family"] == "negative_binomial":
+        return -2 * float(mixedlm.glmer_nb(job["formula"], data).logLik().value)
+    family = getattr(mixedlm.families, job["family"].title())()
+    return -2 * float(mixedlm.glmer(job["formula"], data, family).logLik().value)
 
 
 def boot(job: Job, data: pd.DataFrame) -> float:

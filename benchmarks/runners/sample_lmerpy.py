@@ -7,7 +7,7 @@ from pathlib import Path
 
 import lmerpy
 from benchmarks.frames import read_frame
-from benchmarks.runners.timing import _peak_mb
+from benchmarks.runners.timing import peak_mb
 
 if __name__ == "__main__":
     job_file, result_file, draws_file, cores, seed = sys.argv[1:]
@@ -15,5 +15,5 @@ if __name__ == "__main__":
     data, family = read_frame(Path(job["csv"]), job["factors"]), "gaussian" if job["task"] == "lmer" else "binomial"
     start = time.perf_counter()
     fit = lmerpy.stan_glmer(job["formula"], data, family, cores=int(cores), seed=int(seed))
-    Path(result_file).write_text(json.dumps({"seconds": time.perf_counter() - start, "peak_mb": _peak_mb()}))
+    Path(result_file).write_text(json.dumps({"seconds": time.perf_counter() - start, "peak_mb": peak_mb()}))
     fit.to_frame(["alpha", "beta", "aux", "Sigma"]).to_csv(draws_file, index=False)

@@ -1,11 +1,10 @@
 # One Bayesian fit with rstanarm's default settings. Loading the package is not timed.
 suppressPackageStartupMessages(library(rstanarm))
+source(file.path(dirname(sub("--file=", "", grep("--file=", commandArgs(), value = TRUE))), "timing.R"))
 
 given <- commandArgs(trailingOnly = TRUE)
 job <- jsonlite::read_json(given[1], simplifyVector = TRUE)
-classes <- if (length(job$factors)) sapply(job$factors, function(f) "character") else NA
-data <- read.csv(job$csv, colClasses = classes, na.strings = "")
-for (name in names(job$factors)) data[[name]] <- factor(data[[name]], job$factors[[name]]$levels)
+data <- read_data(job)
 
 family <- if (job$task == "lmer") gaussian() else binomial()
 seconds <- system.time(

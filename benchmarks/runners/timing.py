@@ -32,29 +32,47 @@ def main(distribution: str, tasks: dict[str, Task], prepare: Prepare | None = No
         data = read_frame(Path(job["csv"]), job["factors"])
         if prepare:
             prepare(job, data)
-        result = _time(tasks[job["task"]], job, data)
+        data = _in_form(job, data)
+        result = timed(lambda: tasks[job["task"]](job, data), job["repeats"])
     except UnsupportedError as error:
         result = {"status": "n/a", "detail": str(error)}
     result["version"] = f"{version(distribution)} (Python {sys.version.split()[0]}, NumPy {version('numpy')})"
     result_file.write_text(json.dumps(result))
 
 
-def _time(task: Task, job: Job, data: pd.DataFrame) -> dict[str, Any]:
-    task(job, data)
-    rule, seconds = job["repeats"], []
+def _in_form(job: Job, data: pd.DataFrame) -> Any:
+    if job["form"] == "pandas":
+        return data
+    data = data.astype(dict.fromkeys(job["factors"], str))
+    if job["form"] == "strings":
+        return data
+    import polars
+
+    return polars.DataFrame({name: column.to_list() for name, column in data.items()})
+
+
+def timed(call: Callable[[], Any], rule: dict[str, float], before: Callable[[], Any] = object) -> dict[str, Any]:
+    """The median time of `call` after a warm-up, and what it returns. `before` runs untimed ahead of each call.
+
+    See `jobs.REPEATS` for the rule.
+    """
+    before()
+    call()
+    first, seconds = time.perf_counter(), []
     while True:
+        before()
         start = time.perf_counter()
-        criterion = task(job, data)
+        criterion = call()
         seconds.append(time.perf_counter() - start)
-        calls, spent = len(seconds), sum(seconds)
+        calls, spent = len(seconds), time.perf_counter() - first
         enough = calls >= rule["least"] and spent >= rule["seconds"]
         if enough or calls >= rule["most"] or spent >= rule["patience"]:
             break
     median = statistics.median(seconds)
-    return {"seconds": median, "repeats": calls, "criterion": criterion, "peak_mb": _peak_mb()}
+    return {"seconds": median, "repeats": calls, "criterion": criterion, "peak_mb": peak_mb()}
 
 
-def _peak_mb() -> float | None:
+def peak_mb() -> float | None:
     if sys.platform == "darwin":
         import resource
 

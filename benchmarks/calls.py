@@ -1,0 +1,134 @@
+"""Time what users call on a fit, on a small one and a large one, beside R, and print a Markdown table."""
+
+import argparse
+import copy
+import io
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from matplotlib import pyplot
+from tabulate import tabulate
+
+import lmerpy
+from benchmarks.frames import read_frame
+from benchmarks.jobs import find_data, write_job
+from benchmarks.packages import RUNNERS
+from benchmarks.record import describe_hardware
+from benchmarks.runners.timing import timed
+from benchmarks.workloads import PANEL, WORKLOADS, Workload
+
+REPEATS = {"seconds": 0.3, "least": 3, "most": 50, "patience": 1.5}
+NOTICEABLE = 0.01  # seconds
+
+
+class Call(NamedTuple):
+    ours: Callable[[Any], Any]  # of a namespace with the fit, its data, its focal predictor and a file's path
+    in_r: str
+
+
+def drawn(figure: Any) -> None:
+    figure.savefig(io.BytesIO(), format="pdf")
+    pyplot.close(figure)
+
+
+KEEPING = {
+    "save": Call(lambda c: lmerpy.save(c.fit, c.path), "saveRDS(fit, tempfile())"),
+    "load": Call(lambda c: lmerpy.load(c.path), "readRDS(path)"),
+}
+LIKELIHOOD = KEEPING | {
+    "summary": Call(lambda c: str(c.fit.summary()), "print(summary(fit))"),
+    "ranef with SDs": Call(lambda c: c.fit.ranef().to_frame(), "as.data.frame(ranef(fit))"),
+    "predict": Call(lambda c: c.fit.predict(c.data), "predict(fit, data)"),
+    "simulate 100": Call(lambda c: c.fit.simulate(100, seed=1), "simulate(fit, 100, seed = 1)"),
+    "hatvalues": Call(lambda c: c.fit.hatvalues(), "hatvalues(fit)"),
+    "anova": Call(lambda c: c.fit.anova(), "anova(fit)"),
+    "drop1": Call(
+        lambda c: c.fit.drop1(test="Chisq"), 'drop1(as(fit, sub("ModLmerTest", "Mod", class(fit))), test = "Chisq")'
+    ),
+    "emmeans": Call(lambda c: c.fit.emmeans(c.focal).to_frame(), "summary(emmeans::emmeans(fit, job$focal))"),
+    "caterpillar plot": Call(lambda c: drawn(c.fit.dotplot()), "print(lattice::dotplot(ranef(fit)))"),
+    "residual plot": Call(lambda c: drawn(c.fit.plot()), "print(plot(fit))"),
+}
+GENERALISED = LIKELIHOOD | {
+    "bootstrap 50": Call(
+        lambda c: c.fit.confint(method="boot", nsim=50, seed=1),
+        'confint(fit, method = "boot", nsim = 50, quiet = TRUE)',
+    ),
+    "profile": Call(lambda c: c.fit.confint(), "confint(fit, quiet = TRUE)"),
+}
+BAYESIAN = KEEPING | {
+    "summary": Call(lambda c: str(c.fit.summary()), "print(summary(fit))"),
+    "posterior_predict": Call(lambda c: c.fit.posterior_predict(seed=1), "rstanarm::posterior_predict(fit)"),
+    "loo": Call(lambda c: c.fit.loo(), "rstanarm::loo(fit)"),
+    "pp_check": Call(lambda c: drawn(c.fit.pp_check(seed=1)), "print(rstanarm::pp_check(fit))"),
+}
+FITS = {  # the model, a predictor for emmeans, and the calls
+    "sleep": (WORKLOADS["sleep"], "Days", LIKELIHOOD),
+    "insteval": (WORKLOADS["insteval"], "service", LIKELIHOOD),
+    "panel_100k": (Workload("lmer", "panel_100k", PANEL), "t", LIKELIHOOD),
+    "cbpp": (WORKLOADS["cbpp"], "period", GENERALISED),
+    "verbagg": (WORKLOADS["verbagg"], "btype", GENERALISED),
+    "stan sleep": (Workload("stan_lmer", "sleepstudy", WORKLOADS["sleep"].formula), "", BAYESIAN),
+    "stan sternberg": (Workload("stan_lmer", "sternberg", "RT ~ MemorySetSize + (1 | Participant)"), "", BAYESIAN),
+}
+
+
+def time_ours(job: dict[str, Any], calls: dict[str, Call], path: Path) -> dict[str, float]:
+    data = read_frame(Path(job["csv"]), job["factors"])
+    case = SimpleNamespace(data=data, focal=job["focal"], path=path)
+    sampled = lmerpy.stan_lmer(job["formula"], data, seed=1) if job["task"] == "stan_lmer" else None
+
+    def fit_afresh() -> None:
+        """So that no call gains from what an earlier one left in the fit."""
+        family = [job["family"]] * (job["task"] == "glmer")
+        case.fit = copy.copy(sampled) or getattr(lmerpy, job["task"])(job["formula"], data, *family)
+
+    def seconds(call: Call) -> float:
+        return timed(lambda: call.ours(case), REPEATS, fit_afresh)["seconds"]
+
+    return {name: seconds(call) for name, call in calls.items()}
+
+
+def lines(name: str, options: argparse.Namespace) -> list[dict[str, Any]]:
+    workload, focal, calls = FITS[name]
+    with tempfile.TemporaryDirectory() as folder:
+        job_file, answers = write_job(workload, find_data(workload.data, None)[0], Path(folder)), Path(folder, "r.json")
+        job = json.loads(job_file.read_text()) | {"focal": focal, "repeats": REPEATS, "limit": options.limit}
+        ours, theirs = time_ours(job, calls, Path(folder, "fit")), {}
+        if options.rscript:
+            job_file.write_text(json.dumps(job | {"calls": {name: call.in_r for name, call in calls.items()}}))
+            command = [options.rscript, RUNNERS / "time_calls.R", job_file, answers]
+            subprocess.run(command, check=True, capture_output=True)
+            theirs = json.loads(answers.read_text())
+    found = []
+    for call, seconds in ours.items():
+        other = theirs.get(call, "")
+        is_behind = not isinstance(other, str) and seconds > max(other, NOTICEABLE)
+        in_r = other if isinstance(other, str) else f"{other:.2g}"
+        found.append({"fit": name, "call": call, "lmerpy": f"{seconds:.2g}" + " (!)" * is_behind, "R": in_r})
+        print(*found[-1].values(), file=sys.stderr)
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.calls", description=__doc__)
+    add = parser.add_argument
+    add("fits", nargs="*", default=list(FITS), metavar="FIT", help=f"default: {', '.join(FITS)}")
+    add("--rscript", metavar="PATH", help="an Rscript with lmerTest, emmeans, rstanarm and jsonlite")
+    add("--limit", type=int, default=10, metavar="SECONDS", help="stop a call in R after this long (default 10)")
+    options = parser.parse_args()
+    if unknown := set(options.fits) - set(FITS):
+        parser.error(f"unknown fit {', '.join(sorted(unknown))}; choose from {', '.join(FITS)}")
+    table = [line for name in options.fits for line in lines(name, options)]
+    print(tabulate(table, "keys", "github", disable_numparse=True))
+    print(f"\nMedian seconds. (!) marks a call over 10 ms that is slower than R.\n\nHardware: {describe_hardware()}.")
+
+
+if __name__ == "__main__":
+    main()
