@@ -37,7 +37,7 @@ class _OneThread:
         self.original: list[int] = []  # empty unless the setting is ours
 
     def run(self, function: Callable[..., R], args: Sequence[Any], kwargs: Mapping[str, Any]) -> R:
-        """Unlike `with`, this nests, and restores the setting even if Ctrl-C lands while it is being changed."""
+        """Restores the setting even if Ctrl-C lands while it is being changed."""
         user = object()
         try:
             self._hold(user)
@@ -48,12 +48,6 @@ class _OneThread:
             except KeyboardInterrupt:
                 self._release(user)
                 raise
-
-    def __enter__(self) -> None:
-        self._hold(self)
-
-    def __exit__(self, *_: object) -> None:
-        self._release(self)
 
     def _hold(self, user: object) -> None:
         with self.lock:

@@ -44,17 +44,29 @@ def assert_same_model(data, clean):
     [
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: text.replace("Days,Subject", " Days\xa0,Subject\u200b"),
-        lambda text: text.replace("s308", " s308 ", 3).replace("s309", "s309\xa0", 1),
-        lambda text: text.replace("São Paulo", "São\xa0Paulo", 5).replace("東京", "東京\u200b", 2),
-        lambda text: text.replace("São", unicodedata.normalize("NFD", "São"), 7),
         lambda text: unicodedata.normalize("NFD", text),
         lambda text: text.replace("True", "true").replace("False", "FALSE"),
         lambda text: text + ",,,,\n,, , ,\n",
     ],
-    ids=["bom", "header", "ids", "labels", "some accents", "all accents", "booleans", "empty rows"],
+    ids=["bom", "header", "all accents", "booleans", "empty rows"],
 )
 def test_unseen_differences_change_nothing(clean, reader, spoil):
     assert_same_model(READERS[reader](spoil(clean.to_csv(index=False))), clean)
+
+
+@pytest.mark.parametrize("reader", READERS)
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda text: text.replace("s308", " s308 ", 3).replace("s309", "s309\xa0", 1),
+        lambda text: text.replace("São Paulo", "São\xa0Paulo", 5).replace("東京", "東京\u200b", 2),
+        lambda text: text.replace("São", unicodedata.normalize("NFD", "São"), 7),
+    ],
+    ids=["ids", "labels", "some accents"],
+)
+def test_labels_that_look_the_same_are_merged_and_named(clean, reader, spoil):
+    with pytest.warns(lp.DataWarning, match="count as one level: .*(s308|Paulo)"):
+        assert_same_model(READERS[reader](spoil(clean.to_csv(index=False))), clean)
 
 
 def test_a_spreadsheet_with_an_empty_row(clean):
@@ -78,7 +90,9 @@ def test_a_padded_header_reaches_everything(clean, container):
 
 def test_a_label_keeps_its_spelling_unless_it_is_merged(clean):
     ids = (clean["Subject"] + " ").mask(clean.index == 0, "s308")
-    assert list(lp.lmer(INTERCEPTS, clean.assign(Subject=ids)).design.terms[0].grouping.levels[:2]) == ["s308", "s309 "]
+    with pytest.warns(lp.DataWarning, match="'s308', 's308 '"):
+        fit = lp.lmer(INTERCEPTS, clean.assign(Subject=ids))
+    assert list(fit.design.terms[0].grouping.levels[:2]) == ["s308", "s309 "]
 
 
 @pytest.mark.parametrize("reader", ["pandas", "polars"])

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import QUIET, assert_close
 from textbook import LAYOUTS, TERMS, random_model
 
-from lmerpy import blas, lmer
+from lmerpy import lmer
 from lmerpy.numerics.linear import LinearSolution
 
 KINDS = st.sampled_from(list(TERMS))
@@ -21,12 +21,6 @@ PATHS = {
     "sparse coupling": dict(layout="partly crossed", kinds=["slope", "slope"], n=300, levels=(70, 30)),
     "several layers": dict(layout="partly crossed", kinds=["slope", "slope"], n=900, levels=(300, 170)),
 }
-
-
-@pytest.fixture(autouse=True)
-def _small_products_on_one_thread():
-    with blas.one_thread:
-        yield
 
 
 def fit_of(model, reml=True):

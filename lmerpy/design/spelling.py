@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-SEPARATOR = "\uffff"  # not a character. Joined by it, 100,000 labels pass through one string operation.
-_INVISIBLE = dict.fromkeys(map(ord, "\0\xad\u200b\u200e\u200f\u2060\ufeff" + SEPARATOR))
+SEPARATOR = "\0"  # Joined by it, 100,000 labels pass through one string operation.
+_INVISIBLE = dict.fromkeys(map(ord, "\xad\u200b\u200e\u200f\u2060\ufeff" + SEPARATOR))
 _LEADING_ZEROS = re.compile(SEPARATOR + r"0+(?=\d)")
 
 

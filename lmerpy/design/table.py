@@ -46,6 +46,10 @@ class Table:
         return Table(self.frame.rename(columns=new_names) if is_pandas else self.frame.rename(new_names), self.name)
 
     def series(self, name: str) -> pd.Series:
+        column = self._column(name)
+        return column if isinstance(column, pd.Series) else _to_pandas(column)
+
+    def _column(self, name: str) -> Any:
         found = self.spellings(name)
         if not found:
             raise DataError(f"The data have no column {name!r}. {self._hint(name)}")
@@ -53,7 +57,7 @@ class Table:
             raise DataError(f"The data have {len(found)} columns named {name!r}. Rename all but one.")
         if isinstance(self.frame, pd.DataFrame):
             return self.frame[self.frame.columns[self.columns.index(found[0])]]
-        return _to_pandas(self.frame[found[0]])
+        return self.frame[found[0]]
 
     def _hint(self, name: str) -> str:
         def holds_name(text: object) -> bool:
@@ -72,6 +76,10 @@ class Table:
         return suggestion(name, self.columns)
 
     def read(self, name: str) -> np.ndarray | Factor:
+        column = self._column(name)
+        if isinstance(column, nw.Series) and _is_text(column):
+            labels = column.drop_nulls().unique().to_list()  # so that no Python string is made for each row
+            return _from_distinct(_codes(column, labels), np.array(labels, dtype=object), name)
         return read_series(self.series(name), name)
 
     def blank(self, positions: np.ndarray) -> "Table":
@@ -138,6 +146,18 @@ def _snapshot(data: Any) -> Any:
         ) from None
 
 
+def _is_text(column: Any) -> bool:
+    return column.dtype == nw.String or (column.dtype == nw.Categorical and column.implementation.is_polars())
+
+
+def _codes(column: Any, labels: list[str]) -> np.ndarray:
+    """Each row's place in `labels`, or -1 where it is missing."""
+    if not labels:
+        return np.full(len(column), -1)
+    places = column.cast(nw.String).replace_strict(labels, list(range(len(labels))), return_dtype=nw.Int64)
+    return places.fill_null(-1).to_numpy()
+
+
 def _to_pandas(column: Any) -> pd.Series:
     """A narwhals series as a pandas one. Polars' Categorical has no order of its own, so it is text."""
     is_arrow = column.implementation.is_pyarrow()
@@ -146,7 +166,7 @@ def _to_pandas(column: Any) -> pd.Series:
     if column.dtype.is_nested():
         raise _holds_containers(column.name)
     if column.dtype == nw.Enum:
-        return pd.Series(pd.Categorical(column.to_list(), list(column.dtype.categories)))
+        return pd.Series(pd.Categorical.from_codes(_codes(column, labels := list(column.dtype.categories)), labels))
     if column.dtype.is_integer() and column.null_count():
         return pd.Series(column.fill_null(0).to_numpy()).convert_dtypes().mask(column.is_null().to_numpy())
     return pd.Series(column.to_numpy())

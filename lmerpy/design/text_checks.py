@@ -127,7 +127,13 @@ def check_labels(name: str, factor: Factor) -> None:
     """Warn of labels that are probably one level or none, and refuse a row of totals."""
     if not (len(factor.levels) and isinstance(factor.levels[0], str)):
         return
-    labels = [str(level) for level in factor.levels]
+    if factor.merged:
+        warn(
+            f"{name!r} has labels that differ only in spaces or invisible marks, and count as one level: "
+            f"{listing(sorted(factor.merged, key=as_seen))}. Clean them with .str.strip(), or rename them.",
+            DataWarning,
+        )
+    labels = list(map(str, factor.levels.tolist()))
     keys = gists(labels)
     distinct = set(keys)
     if 2 < len(keys) <= 20 and distinct <= _YES | _NO and distinct & _YES and distinct & _NO:

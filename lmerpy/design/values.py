@@ -15,7 +15,7 @@ from lmerpy.formula.nodes import number_text
 
 # Unicode collation puts these before digits and letters, in this order.
 _PUNCTUATION = {ord(mark): rank + 1 for rank, mark in enumerate(" _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$")}
-_WITHOUT_ACCENTS = dict.fromkeys(range(0x300, 0x370))
+_COLLATION = _PUNCTUATION | dict.fromkeys(range(0x300, 0x370))  # and without accents
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +25,7 @@ class Factor:
     ordered: bool = False
     origin: str = "category"  # or "text", "logical", "time": what the column held, unless declared a factor
     contrast: Any = None  # as given to C()
+    merged: tuple[str, ...] = ()  # labels that became one level with others that look the same
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -112,7 +113,7 @@ def text_factor(codes: Ints, labels: list[str]) -> Factor:
     """A factor of distinct `labels`, sorted as R sorts in English (a A b B)."""
     merged, seen = _merged(Factor(codes, np.array(labels, dtype=object), origin="text"), labels)
     joined = unicodedata.normalize("NFD", SEPARATOR.join(seen))
-    keys: list[Any] = joined.casefold().translate(_WITHOUT_ACCENTS).translate(_PUNCTUATION).split(SEPARATOR)
+    keys: list[Any] = joined.casefold().translate(_COLLATION).split(SEPARATOR)
     if len(set(keys)) < len(seen):
         keys = list(zip(keys, joined.casefold().split(SEPARATOR), joined.swapcase().split(SEPARATOR), strict=True))
     order = np.array(sorted(range(len(seen)), key=keys.__getitem__), dtype=np.intp)
@@ -136,7 +137,8 @@ def _merged(factor: Factor, labels: list[str]) -> tuple[Factor, list[str]]:
     levels, kept = looks.copy(), new_codes >= 0
     is_alone = kept & (np.bincount(new_codes + 1)[new_codes + 1] == 1)
     levels[new_codes[is_alone]] = factor.levels[is_alone]  # the user's own spelling, so that results join their data
-    return factor.recoded(new_codes, levels), looks.tolist()
+    merged = tuple(factor.levels[kept & ~is_alone])
+    return replace(factor.recoded(new_codes, levels), merged=merged), looks.tolist()
 
 
 def as_factor(value: Value) -> Factor:

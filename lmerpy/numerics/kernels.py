@@ -5,16 +5,18 @@ Stacks of G small blocks keep G last, so that the innermost loop runs over group
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
 import numpy as np
 
 from lmerpy.arrays import Bools, Floats, Ints
+from lmerpy.numerics.caches import cached
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})(function)
+    return cached(partial(numba.njit, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}), function)
 
 
 @kernel

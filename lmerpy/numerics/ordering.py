@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from lmerpy import limits
 from lmerpy.arrays import Ints
 from lmerpy.numerics import kernels
 
@@ -46,7 +47,8 @@ def order_nodes(sizes: Sequence[int], widths: Sequence[int], edges: Ints) -> tup
             return [Elimination(which, levels, None)], nodes
         neighbours = sparse.csr_array((links.data, nodes[links.indices], links.indptr), (len(levels), total))
         layers.append(Elimination(which, levels, neighbours))
-        if core <= _SMALL_CORE or work > max(1e8, 10 * core**2):  # the second fills the core completely
+        fills_core, is_vast = work > max(1e8, 10 * core**2), graph.nnz + work > limits.FACTOR_ENTRIES / 8
+        if core <= _SMALL_CORE or fills_core or is_vast:
             break
         graph = (graph[rest][:, rest] + links.T.tocsr() @ links).tocsr()
         chosen = _next_layer(graph, factor[nodes], width[nodes])
