@@ -17,7 +17,7 @@ from lmerpy.bayes.auxiliary import dispersion_from
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.new_rows import new_response, new_sizes
 from lmerpy.bayes.process.angles import wrapped
-from lmerpy.bayes.process.design import is_rate, owners
+from lmerpy.bayes.process.design import is_rate, owners, without_labels
 from lmerpy.bayes.process.rates import draw_logits
 from lmerpy.design.selection import selected_effects
 from lmerpy.errors import ArgumentError, LimitError, choose, flag, whole_number
@@ -50,6 +50,7 @@ class Predictor:
                 f"There is no option {name!r} here. Use draws, redraw, allow_new_levels, offset or seed."
             )
         self.fit, self.rng, self.draws = fit, generator(seed), fit.draws
+        re_form = without_labels(re_form) if fit.specification.is_process else re_form
         selected, redraw = selected_effects(fit.design, re_form), flag("redraw", redraw)
         self.rows = matrices_for(fit, newdata, selected, allow_new_levels, offset)
         if draws is not None:

@@ -69,6 +69,7 @@ def test_predictions_of_the_mixture(mixture):
         kappa
     )
     assert abs(gaps.mean(axis=None)) < 4.5 * gaps.to_numpy().std() / np.sqrt(gaps.size)
+    assert_close(lp.posterior_epred(mixture, data, "~ (0 + cue | p | id)", dpar="kappa"), kappa)
     assert lp.residuals(mixture).abs().max() <= np.pi
     for call in (lp.bayes_R2, lp.sigma, lp.predict):
         with pytest.raises(lp.ArgumentError, match="Use "):

@@ -114,7 +114,7 @@ class ProcessModel(Model):
         family, count = self.specification.family, self.cells.count
         normal = [each for each in family.predicted if each not in family.rates]
         parameters = {
-            each: inverse_link(family.link_of(each), eta[data(place * count + np.arange(count))])
+            each: inverse_link(family.link_of(each), eta[data(place * count) : data((place + 1) * count)])
             for place, each in enumerate(normal)
         }
         parameters |= {each: data(np.full(count, value)) for each, value in family.constants.items()}

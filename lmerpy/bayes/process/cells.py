@@ -21,13 +21,14 @@ class Cells:
         keys = [*design.columns, *(column for term in design.terms for column in term.columns)]
         keys += [grouping.codes for grouping in design.groupings.values()]
         table = pd.DataFrame(dict(enumerate([*keys, np.zeros(design.n) if design.offset is None else design.offset])))
-        self.of_row = table.groupby(list(table), sort=False).ngroup().to_numpy(np.intp)  # (n,)
+        # Sorted by the predictors, neighbours belong to different groups, and sums by group need not wait in turn.
+        self.of_row = table.groupby(list(table), sort=True).ngroup().to_numpy(np.intp)  # (n,)
         self.first = np.unique(self.of_row, return_index=True)[1]  # (C,): a row of each cell
         self.count = len(self.first)
 
     def sums(self, values: Floats) -> Floats:
         """(n,) to (C,)."""
-        return np.bincount(self.of_row, values, self.count)
+        return np.bincount(self.of_row, values, self.count).astype(np.float64)
 
     def design(self, with_rates: bool) -> Design:
         """Parameter after parameter, with centred columns that are zero in the rows of other parameters."""

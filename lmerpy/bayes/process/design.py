@@ -74,6 +74,19 @@ def is_rate(term: RandomTerm) -> bool:
     return isinstance(term, StackedTerm) and term.is_rate
 
 
+def without_labels(re_form: object) -> object:
+    """So that `re_form` can repeat a term as the model has it."""
+    if not (isinstance(re_form, str) and "|" in re_form):
+        return re_form
+    formula = parse_formula(re_form if "~" in re_form else f"~{re_form}", needs_response=False, labelled=True)
+    bars = [replace(bar, label=None).text(_crossing(each)) for bar in formula.bars for each in bar.groupings]
+    return f"~ {' + '.join([*formula.fixed.labels, *bars])}"
+
+
+def _crossing(variables: Sequence[Node]) -> str:
+    return ":".join(f"({each.text})" for each in variables)
+
+
 class Formulas:
     """The formula of each of `family.predicted`."""
 
@@ -97,7 +110,7 @@ class Formulas:
         bars = [bar for formula in self.each for bar in formula.bars]
         lists = [*(formula.fixed for formula in self.each), *(bar.effects for bar in bars)]
         terms = [f"({text})" for each in lists for text in each.variables]
-        terms += [f"(1 | {':'.join(f'({v.text})' for v in each)})" for bar in bars for each in bar.groupings]
+        terms += [f"(1 | {_crossing(each)})" for bar in bars for each in bar.groupings]
         assert self.main.response is not None
         return f"{self.main.response.text} ~ {' + '.join(['1', *terms, *(each.text for each in self.main.offsets)])}"
 

@@ -169,7 +169,9 @@ class ProcessFamily:
     def typical_predictors(self, y: Floats) -> Floats:
         """(m,)."""
         typical = self.typical(y)
-        etas = np.array([self.link_of(name).link(np.float64(typical.get(name, np.nan))) for name in self.predicted])
+        etas = np.array(
+            [self.link_of(name).link(np.array(typical.get(name, np.nan), float)) for name in self.predicted]
+        )
         if not (np.isfinite(etas).all() and np.isfinite(self.log_density_at(y, np.tile(etas[:, None], len(y)))).all()):
             raise ArgumentError(
                 f"{self.name}.typical() gave {dict(typical)}. It must give each of {listing(self.predicted)} a value "
@@ -208,7 +210,7 @@ class ProcessFamily:
     def _checked(self, name: str, given: Any) -> str | float:
         if isinstance(given, Real) and not isinstance(given, bool):
             with np.errstate(all="ignore"):
-                is_inside = np.isfinite(self.link_of(name).link(np.float64(given)))
+                is_inside = np.isfinite(self.link_of(name).link(np.array(given, float)))
             if not (is_inside or (given == 0 and self.links[name] in _OF_RATES)):
                 raise ArgumentError(f"{name}={given!r} is outside the range of its {self.links[name]} link.")
             return float(given)

@@ -73,7 +73,7 @@ def _by_parameter(argument: str, given: Mapping[str, Any], first: str, known: li
 
 def _in_units(prior: TermPrior, term: RandomTerm, units: Floats) -> TermPrior:
     own = units[owners(term.layout)[term.part]] / [choice.spread(column) for column in term.columns]
-    own = own if len(prior.sds) > 1 else [np.mean(own)]
+    own = own if len(prior.sds) > 1 else own.mean(keepdims=True)
     sds = (choice.in_units(sd.name, sd.specified, unit) for sd, unit in zip(prior.sds, own, strict=False))
     return replace(prior, sds=tuple(sds))
 
