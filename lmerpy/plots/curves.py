@@ -111,7 +111,7 @@ class _Predictions:
             blocks.append(sparse.kron(sparse.eye_array(len(curve.grid)), shares[kept, None] / shares[kept].sum()))
         source, value = np.concatenate(sources), np.concatenate(values)
         if isinstance(x, Factor):  # take each level from a row that has it, so that it keeps its type
-            value = table[name].iloc[np.unique(x.codes, return_index=True)[1][value]].array
+            value = table[name].iloc[np.unique(x.codes, return_index=True)[1][value.astype(np.intp)]].array
         self.new = table.iloc[source].assign(**{name: value})
         self.offset = None if design.options.offset is None else offset[source]
         self.averages = sparse.block_diag(blocks, format="csr")

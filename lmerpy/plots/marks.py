@@ -52,7 +52,7 @@ def binned(x: Floats, y: Floats, weights: Floats, bins: int) -> tuple[Floats, Fl
     if len(edges) > 1.5 * bins:
         edges = np.quantile(x, np.arange(bins) / bins)
     codes = np.searchsorted(edges, x, side="right") - 1
-    total, x_sum, y_sum = (np.bincount(codes, weights * each) for each in (1, x, y))
+    total, x_sum, y_sum = (np.bincount(codes, weights * each).astype(float) for each in (1, x, y))
     used = total > 0
     return x_sum[used] / total[used], y_sum[used] / total[used], total[used]
 

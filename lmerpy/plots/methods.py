@@ -1,5 +1,7 @@
 """Give results their figures as methods, so that `plot(x)` is also `x.plot()`. Tables keep pandas' own `.plot`."""
 
+from typing import Any
+
 from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.inference.bootstrap import Bootstrap
@@ -12,7 +14,7 @@ from lmerpy.plots.draws import FIGURES, posterior_vs_prior
 from lmerpy.plots.effects import dotplot
 from lmerpy.plots.residuals import plot, qqmath
 
-_METHODS = {
+_METHODS: dict[type, list[Any]] = {
     **{kind: [plot] for kind in (Bootstrap, MarginalMeans, MeansAndContrasts, Profile, Thresholds)},
     RandomEffects: [plot, dotplot, qqmath],
     NamedDraws: [plot, *FIGURES.values()],

@@ -52,7 +52,7 @@ def _scatter(ax: Any, x: Floats, y: Floats) -> None:
 def _boxes(ax: Any, factor: Factor, y: Floats) -> None:
     y, factor = y[factor.codes >= 0], factor[np.flatnonzero(factor.codes >= 0)].without_unused_levels()
     if len(factor.levels) > _MOST_BOXES:
-        marks.cloud(ax, factor.codes, y)
+        marks.cloud(ax, factor.codes.astype(float), y)
     else:
         ax.boxplot(
             [y[rows] for rows in places_by_code(factor.codes)],

@@ -1,0 +1,144 @@
+# %% [markdown]
+# # Searching memory: convergence and model comparison
+#
+# In Sternberg's task a person memorises a few digits, and then says whether a probe was among them. Each further digit
+# adds to the time. Does it add the same whether the probe is present or absent?
+#
+# This page follows Greg Francis's lecture on model convergence (PSY 626, Purdue University, 2016). The data are
+# **simulated** from his estimates, for 113 people with 60 trials each, so they are no evidence about memory.
+# `Condition` is 1 if the probe is present. The page takes a few minutes to run.
+
+# %%
+import tempfile
+from itertools import combinations
+from pathlib import Path
+
+import pandas as pd
+
+import lmerpy as lp
+
+search = lp.load_dataset("sternberg_simulated")
+classical = lp.lmer("RT ~ MemorySetSize * Condition + (MemorySetSize * Condition || Participant)", search)
+print(lp.anova(classical))
+lp.emmip(classical, "Condition ~ MemorySetSize", at={"MemorySetSize": [1, 3, 5]})
+
+# %% [markdown]
+# ## Centred, with uniform priors
+#
+# Everyone gets four coefficients of their own. The direct way to write that is *centred*: the sampler moves each
+# person's effect, whose prior has an SD that is itself being sampled. We give those SDs broad uniform priors, and use
+# Stan's default `adapt_delta` of 0.8, as the lecture does.
+
+# %%
+terms = ["MemorySetSize", "Condition", "MemorySetSize:Condition"]
+sampler = {"chains": 2, "adapt_delta": 0.8, "seed": 1}
+centred = lp.stan_lmer(
+    classical.formula,
+    search,
+    prior_intercept=lp.normal(1000, 1000),
+    center_intercept=False,
+    prior=lp.normal(0, 100),
+    prior_aux=lp.uniform(0, 1000),
+    prior_covariance=lp.lkj(sd={"(Intercept)": lp.uniform(0, 2000)} | dict.fromkeys(terms, lp.uniform(0, 200))),
+    parameterization="centered",
+    **sampler,
+)
+
+# %%
+print(lp.precis(centred).to_frame().round(2).to_string())
+lp.mcmc_trace(centred, "sd")
+
+# %% [markdown]
+# `n_eff` is the number of independent draws that the 2,000 are worth. A few hundred pin down a mean, and the tails
+# need more. The smallest SD, that of the interaction, falls far short, and its trace wanders.
+#
+# The cause is a funnel. When that SD is small, all 113 effects must be small, and while they are, the SD cannot grow.
+
+# %%
+lp.mcmc_pairs(centred, ["sd_MemorySetSize:Condition|Participant", "b[MemorySetSize:Condition Participant:1]"])
+
+# %% [markdown]
+# ## Three remedies
+#
+# The first is to run longer.
+
+# %%
+longer = lp.update(centred, iter=4000, warmup=1000)
+
+# %% [markdown]
+# The second is priors with a slope to them: half-Cauchy for the SDs, and a narrower one for the intercept. The third is
+# to sample each effect in units of its SD. This *non-centred* form describes the same model, without the funnel. As in
+# the lecture we do both at once, and let the effects correlate under an LKJ prior.
+
+# %%
+priors = {
+    "prior_intercept": lp.normal(1000, 500),
+    "center_intercept": False,
+    "prior_aux": lp.cauchy(0, 300),
+    "prior_covariance": lp.lkj(2, sd=lp.cauchy(0, 500)),
+}
+full = "RT ~ MemorySetSize * Condition + (MemorySetSize * Condition | Participant)"
+noncentred = lp.stan_lmer(full, search, prior=lp.normal(0, 100), parameterization="noncentered", **priors, **sampler)
+print(lp.precis(noncentred, pars=["alpha", "beta", "sd", "aux"]).to_frame().round(2).to_string())
+lp.mcmc_trace(noncentred, "sd")
+
+# %% [markdown]
+# For a linear model there is a fourth way, which is the default here. The effects are integrated out exactly, so the
+# sampler has 15 parameters to explore and not 467. Below are the effective sample sizes and divergences of all four.
+
+# %%
+marginal = lp.stan_lmer(full, search, prior=lp.normal(0, 100), **priors, **sampler)
+fits = {"centred": centred, "longer": longer, "non-centred": noncentred, "marginal": marginal}
+table = pd.DataFrame({name: lp.precis(fit, pars=["alpha", "beta", "sd", "aux"])["n_eff"] for name, fit in fits.items()})
+table.loc["divergences"] = [fit.sample_stats["diverging"].sum() for fit in fits.values()]
+table.loc["draws"] = [len(fit.draws) for fit in fits.values()]
+print(table.round().astype(int).to_string())
+
+# %% [markdown]
+# COMPARISON
+#
+# `depth=2` adds the 452 effects of the people to `precis`. Here are the first person's:
+
+# %%
+print(lp.precis(marginal, depth=2).filter(like="Participant:1]", axis=0).round(2).to_string())
+
+# %% [markdown]
+# ## Eight models
+#
+# We fit every subset of set size, condition and their product, each with effects for the people. WAIC estimates how
+# well a model would predict a new trial from these people; lower is better.
+
+# %%
+models = {}
+for subset in (each for size in range(4) for each in combinations(terms, size)):
+    right = " + ".join(subset) or "1"
+    slopes = {"prior": lp.normal(0, 100)} if subset else {}
+    models[right] = lp.stan_lmer(f"RT ~ {right} + ({right} | Participant)", search, **slopes, **priors, seed=1)
+
+labels = [name.replace("MemorySetSize", "Size") for name in models]
+print(lp.compare(*models.values(), names=labels).round(1).to_string())
+
+# %% [markdown]
+# WAIC
+#
+# ## Saving a fit
+#
+# A long analysis need not be run twice. This function loads a fit if its file exists, and otherwise makes and saves
+# it. Delete the file when you change the model or the data. We use a temporary folder; you would use a lasting one.
+
+
+# %%
+def kept(path: Path) -> object:
+    if not path.exists():
+        lp.save(lp.stan_lmer(full, search, prior=lp.normal(0, 100), **priors, seed=1), path)
+    return lp.load(path)
+
+
+with tempfile.TemporaryDirectory() as folder:
+    first, second = kept(Path(folder, "full.lmerpy")), kept(Path(folder, "full.lmerpy"))
+
+print("The same draws:", first.to_frame().equals(second.to_frame()))
+print(lp.precis(second, pars=["alpha", "beta"]))
+
+# %% [markdown]
+# The data were made with 755, 34.6, -63.2 and 21.0, and each estimate is within about one posterior SD of its value.
