@@ -85,3 +85,26 @@ def test_the_manuals_examples_run():
     page = (Path(__file__).parent.parent / "docs" / "plots.md").read_text("utf-8")
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
     assert len(pyplot.get_fignums()) == 5
+
+
+def test_checks_by_a_column_show_its_rows(fit, sleep):
+    ax = lp.pp_check(fit, "stat", 20, by="Subject", stat="max", seed=1).axes[1]
+    assert ax.get_title() == "Subject = 309"
+    assert ax.lines[0].get_xdata()[0] == sleep.query("Subject == '309'")["Reaction"].max()
+    assert ax.patches[-1].get_x() < 350  # the other people reach 466
+
+
+def test_psychometric_curves_level_off_at_the_lapse_rate():
+    x = np.linspace(-8, 8, 17)
+    trials = {"x": x, "yes": np.round(200 * (0.8 * stats.norm.cdf(x) + 0.1))}
+    fit = lp.stan_glm("cbind(yes, 200 - yes) ~ x", trials, lp.psychometric(), seed=1)
+    grid, curve = lp.plot_psychometric(fit).axes[0].lines[0].get_data()
+    assert curve == pytest.approx(0.8 * stats.norm.cdf(grid) + 0.1, abs=0.02)
+
+
+def test_angles_are_checked_on_the_circle():
+    angles = np.random.default_rng(1).vonmises(3.0, 10, 400)  # a third of them wrap round to near -3
+    fit = lp.stan_glm("y ~ 1", {"y": angles}, lp.von_mises_mixture(guess=0), seed=1)
+    assert lp.pp_check(fit, "stat", stat="sd").axes[0].lines[0].get_xdata()[0] == pytest.approx(stats.circstd(angles))
+    grid, height = lp.pp_check(fit, seed=1).axes[0].lines[-1].get_data()
+    assert height == pytest.approx(stats.vonmises.pdf(grid, 10, 3.0), abs=0.2)

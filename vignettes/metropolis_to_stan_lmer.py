@@ -54,9 +54,9 @@ print(lp.posterior_interval(walk, 0.95).round(1))
 lp.posterior_vs_prior(walk, prior=pd.DataFrame(prior.rvs((20_000, 3), random_state=1), columns=names))
 
 # %% [markdown]
-# This person slows by about 22 ms a day, and with probability 0.95 by between about 11 and 33. But see `n_eff`: the 60,000
-# draws are worth only one to three thousand independent ones, since each lies close to the last. With dozens of parameters a
-# blind walk is hopeless. Hamiltonian Monte Carlo follows the density's gradient instead, and `stan_lmer` uses it.
+# This person slows by about 22 ms a day, and with probability 0.95 by roughly 11 to 33. But see `n_eff`: each draw lies
+# close to the last, so the 60,000 are worth under 3,000 independent ones. With dozens of parameters a blind walk is
+# hopeless. Hamiltonian Monte Carlo follows the density's gradient instead, and `stan_lmer` uses it.
 #
 # ## Priors for a multilevel model
 #

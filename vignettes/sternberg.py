@@ -12,17 +12,23 @@
 import tempfile
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 import lmerpy as lp
 
 search = lp.load_dataset("sternberg_simulated")
-classical = lp.lmer("RT ~ MemorySetSize * Condition + (MemorySetSize * Condition || Participant)", search)
+cells = search.astype({"MemorySetSize": "category", "Condition": "category"})
+people = "(1 | Participant) + (1 | Participant:MemorySetSize) + (1 | Participant:Condition)"
+classical = lp.lmer(f"RT ~ MemorySetSize * Condition + {people}", cells)
 print(lp.anova(classical))
-lp.emmip(classical, "Condition ~ MemorySetSize", at={"MemorySetSize": [1, 3, 5]})
+lp.emmip(classical, "Condition ~ MemorySetSize")
 
 # %% [markdown]
+# This mixed model stands in for a repeated-measures ANOVA. It finds an interaction but no main effect of the condition,
+# because the lines cross near the average set size.
+#
 # ## Centred, with uniform priors
 #
 # Everyone gets four coefficients of their own. The direct way to write that is *centred*: the sampler moves each
@@ -33,7 +39,7 @@ lp.emmip(classical, "Condition ~ MemorySetSize", at={"MemorySetSize": [1, 3, 5]}
 terms = ["MemorySetSize", "Condition", "MemorySetSize:Condition"]
 sampler = {"chains": 2, "adapt_delta": 0.8, "seed": 1}
 centred = lp.stan_lmer(
-    classical.formula,
+    "RT ~ MemorySetSize * Condition + (MemorySetSize * Condition || Participant)",
     search,
     prior_intercept=lp.normal(1000, 1000),
     center_intercept=False,
@@ -95,7 +101,11 @@ table.loc["draws"] = [len(fit.draws) for fit in fits.values()]
 print(table.round().astype(int).to_string())
 
 # %% [markdown]
-# COMPARISON
+# The population means agree throughout; the SDs are where the forms differ. Running three times as long leaves the
+# worst one short of a hundred effective draws. The non-centred form has a few hundred for every parameter, though it is
+# worse for the intercept and its SD, which the data determine well. The marginal form is good for all of them.
+#
+# Note that the centred chains had no divergences, and were still unusable. Check `n_eff` and `Rhat` as well.
 #
 # `depth=2` adds the 452 effects of the people to `precis`. Here are the first person's:
 
@@ -119,7 +129,11 @@ labels = [name.replace("MemorySetSize", "Size") for name in models]
 print(lp.compare(*models.values(), names=labels).round(1).to_string())
 
 # %% [markdown]
-# WAIC
+# The full model wins, by about twice the standard error of the difference (`dSE`). The weights ignore that error, and
+# so overstate the certainty. The warnings concern at most three of 6,780 rows; `func="LOO"` is the more robust choice.
+#
+# Dropping `Condition` costs a good deal, although the ANOVA found no main effect. There is no conflict. Here that term
+# is the difference at a set size of zero, and dropping it also drops the differences between people in it.
 #
 # ## Saving a fit
 #
@@ -128,7 +142,7 @@ print(lp.compare(*models.values(), names=labels).round(1).to_string())
 
 
 # %%
-def kept(path: Path) -> object:
+def kept(path: Path) -> Any:
     if not path.exists():
         lp.save(lp.stan_lmer(full, search, prior=lp.normal(0, 100), **priors, seed=1), path)
     return lp.load(path)

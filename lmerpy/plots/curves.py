@@ -17,15 +17,23 @@ from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.predictions import posterior_epred
 from lmerpy.design.design import Design, Grouping
 from lmerpy.design.replay import replay_scope
-from lmerpy.design.values import Factor, as_factor, crossed, label, match_levels
+from lmerpy.design.values import Factor, as_factor, label, match_levels
 from lmerpy.errors import ArgumentError, listing, probability, suggestion
 from lmerpy.inference.lm_list import LmList
 from lmerpy.inference.predict import predict
-from lmerpy.inference.reference_grid import columns_in, name_list
+from lmerpy.inference.reference_grid import columns_in
 from lmerpy.models.fit import Fit, method
 from lmerpy.plots import marks
-from lmerpy.plots.canvas import COLOURS, GREY, MARKERS, MOST_PANELS, Panels, check_series, key, name_ticks
-from lmerpy.plots.variables import as_series, column, family_name, grouping_named, response_name
+from lmerpy.plots.canvas import COLOURS, GREY, MARKERS, MOST_PANELS, Panels, key, name_ticks
+from lmerpy.plots.variables import (
+    as_series,
+    column,
+    combinations,
+    family_name,
+    grouping_named,
+    is_circular,
+    response_name,
+)
 
 _STEPS = 41
 _USUAL_PANELS = 36
@@ -59,20 +67,6 @@ def _stimulus(design: Design, x: str | None) -> tuple[str, Any]:
     factors = [nodes[text] for text in nodes if isinstance(design.values[text], Factor)]
     is_factor = isinstance(values, Factor) or name in columns_in(design, factors)
     return name, as_factor(values).without_unused_levels() if is_factor else values.astype(float)
-
-
-def _series(design: Design, by: Any) -> tuple[Ints, list[str]]:
-    """Each row's combination of the `by` columns, and a label for each combination."""
-    names = name_list("by", by)
-    if not names:
-        return np.zeros(design.n, dtype=np.intp), [""]
-    factors = [as_factor(column(design, name)) for name in names]
-    if any((each.codes < 0).any() for each in factors):
-        raise ArgumentError(f"by={by!r} is missing in some rows of the fit. Fill it in, or choose another column.")
-    codes, parts = crossed(factors)
-    check_series(parts.shape[1], f"by={by!r}", "Choose columns with fewer values.")
-    named = list(zip(names, factors, parts, strict=True))
-    return codes, [", ".join(f"{n} = {f.labels[p[cell]]}" for n, f, p in named) for cell in range(parts.shape[1])]
 
 
 def _levels_shown(grouping: Grouping, levels: Any) -> Ints:
@@ -119,7 +113,8 @@ class _Predictions:
 
     def __call__(self, re_form: str | None) -> list[Floats]:
         """For each curve (draws, grid). A likelihood fit has one draw."""
-        total, step = 0.0, 10_000 if isinstance(self.fit, BayesFit) else len(self.new)
+        total: Any = 0.0
+        step = 10_000 if isinstance(self.fit, BayesFit) else len(self.new)
         for part in (slice(start, start + step) for start in range(0, len(self.new), step)):
             new, offset = self.new.iloc[part], None if self.offset is None else self.offset[part]
             if isinstance(self.fit, BayesFit):
@@ -129,7 +124,11 @@ class _Predictions:
                 means = predict(self.fit, new, offset=offset)  # type: ignore[arg-type]
             else:
                 means = predict(self.fit, new, re_form, True, "response", offset=offset)
-            total = total + np.atleast_2d(means.to_numpy()) @ self.averages[part]
+            means = np.atleast_2d(means.to_numpy())
+            total = total + (np.exp(1j * means) if is_circular(self.fit) else means) @ self.averages[part]
+        if is_circular(self.fit):  # mean directions, with each draw on the same turn as the others
+            centre = np.sum(total, axis=0)
+            total = np.angle(centre) + np.angle(total / centre)
         return np.split(total, self.ends, axis=1)
 
 
@@ -145,7 +144,8 @@ def _observed(fit: Any) -> tuple[Floats, Floats]:
 
 def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: Any, level: float, ax: Any) -> Any:
     design, tail, is_binomial = fit.design, (1 - probability("level", level)) / 2, family_name(fit) == "binomial"
-    (name, values), (series, labels), (y, sizes) = _stimulus(design, x), _series(design, by), _observed(fit)
+    (name, values), (y, sizes) = _stimulus(design, x), _observed(fit)
+    series, labels = combinations(design, by, len(COLOURS), "colours")
     is_factor = isinstance(values, Factor)
     places = values.codes if is_factor else values
     shown = np.zeros(1, dtype=np.intp) if grouping is None else _levels_shown(grouping, levels)
@@ -164,6 +164,7 @@ def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: A
     size, columns = (None, 1) if len(shown) == 1 else ((2.4, 2.1), 3) if len(shown) <= 6 else ((1.5, 1.45), 6)
     columns = 5 if 6 < len(shown) <= 15 else columns
     panels = Panels(ax, len(shown), size, columns, remedy="Choose fewer levels.", sharex=True, sharey=True)
+    rng = np.random.default_rng(0)
     for curve, draws, typical in zip(curves, own, population, strict=True):
         each, colour, marker, rows = panels.axes[curve.panel], COLOURS[curve.series], MARKERS[curve.series], curve.rows
         if is_binomial:
@@ -173,8 +174,9 @@ def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: A
             each.scatter(centres, shares, areas, colour, marker=marker, linewidths=0, zorder=3)
             each.set(ylim=(-0.04, 1.04), yticks=[0, 0.5, 1])
         else:
-            rows = np.random.default_rng(0).permutation(rows)[:_MOST_POINTS]
-            marks.points(each, places[rows], y[rows], colour, marker=marker)
+            rows = rng.permutation(rows)[:_MOST_POINTS]
+            jitter = rng.uniform(-0.15, 0.15, len(rows)) * (is_factor and len(rows) > 2 * len(curve.grid))
+            marks.points(each, places[rows] + jitter, y[rows], colour, marker=marker)
         each.plot(curve.grid, np.median(draws, axis=0), color=colour, linewidth=1.4, marker="_" if is_factor else "")
         if len(draws) > 1:
             each.fill_between(curve.grid, *np.quantile(draws, [tail, 1 - tail], axis=0), color=colour, alpha=0.2, lw=0)
@@ -185,6 +187,7 @@ def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: A
             panels.title(each, label(grouping.levels[code]))
         if is_factor:
             name_ticks(each.xaxis, values.labels, 8, int(8 * panels.size[0]))
+            each.set_xlim(-0.4, len(values.levels) - 0.6)
     panels.label(name, f"Proportion of {_success(fit)}" if is_binomial else response_name(fit))
     entries = [(text, key(color=c, marker=m)) for text, c, m in zip(labels, COLOURS, MARKERS, strict=False) if text]
     if has_population:

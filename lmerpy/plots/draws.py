@@ -161,7 +161,9 @@ def _summaries(chosen: Mapping[str, Floats], probs: Mapping[str, float], point_e
     values = np.array(list(chosen.values()))
     for prob in (probability(*each) for each in probs.items()):
         tails = [(1 - prob) / 2, (1 + prob) / 2]
-        found.append(hpd_interval(pd.DataFrame(values.T), prob).to_numpy() if is_hpd else np.quantile(values, tails, axis=1).T)
+        found.append(
+            hpd_interval(pd.DataFrame(values.T), prob).to_numpy() if is_hpd else np.quantile(values, tails, axis=1).T
+        )
     return [centre(values, axis=1), *found]
 
 

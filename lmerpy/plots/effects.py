@@ -24,7 +24,7 @@ from lmerpy.models.predictions import residuals
 from lmerpy.plots import marks
 from lmerpy.plots.canvas import BLUE, GREY, MOST_LABELS, RED, Panels, key, label_axes, name_ticks, rows_height
 from lmerpy.plots.residuals import plot, qqmath
-from lmerpy.plots.variables import grouping_named
+from lmerpy.plots.variables import family_name, grouping_named
 
 _MOST_ARROWS = 300
 
@@ -173,7 +173,11 @@ def plot_shrinkage(
     >>> plot_shrinkage(fit).axes[0].get_ylabel()
     'Days'
     """
-    if isinstance(fit, LmList) or (hasattr(fit, "family") and not is_linear(fit.family)):
+    if (
+        isinstance(fit, LmList)
+        or family_name(fit) != "gaussian"
+        or (hasattr(fit, "family") and not is_linear(fit.family))
+    ):
         raise ArgumentError("plot_shrinkage() needs a fit by lmer() or stan_lmer(). For others, see dotplot().")
     grouping = grouping_named(fit.design, group)
     varying = list(ranef(fit)[grouping.name].columns)  # type: ignore[arg-type]

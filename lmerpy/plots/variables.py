@@ -2,11 +2,15 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from lmerpy.arrays import Ints
+from lmerpy.bayes.fit import response_family
 from lmerpy.design.design import Design, Grouping
-from lmerpy.design.values import Factor
-from lmerpy.errors import ArgumentError, suggestion
+from lmerpy.design.values import Factor, as_factor, crossed
+from lmerpy.errors import ArgumentError, LimitError, suggestion
+from lmerpy.inference.reference_grid import name_list
 from lmerpy.models.fit import Fit
 
 
@@ -16,7 +20,12 @@ def response_name(fit: Fit) -> str:
 
 
 def family_name(fit: Fit) -> str:
-    return fit.family.name if hasattr(fit, "family") else "gaussian"
+    """That of the response, which for a psychometric function is "binomial"."""
+    return response_family(fit.family).name if hasattr(fit, "family") else "gaussian"
+
+
+def is_circular(fit: Fit) -> bool:
+    return getattr(getattr(fit, "family", None), "circular", False)
 
 
 def column(design: Design, name: str) -> Any:
@@ -43,3 +52,18 @@ def grouping_named(design: Design, group: str | None) -> Grouping:
     if not isinstance(group, str) or group not in groupings:
         raise ArgumentError(f"The model has no grouping {group!r}. {suggestion(group, design.groupings)}")
     return groupings[group]
+
+
+def combinations(design: Design, by: Any, most: int, things: str) -> tuple[Ints, list[str]]:
+    """Each row's combination of the `by` columns, and their labels. Each needs one of at most `most` `things`."""
+    names = name_list("by", by)
+    if not names:
+        return np.zeros(design.n, dtype=np.intp), [""]
+    factors = [as_factor(column(design, name)) for name in names]
+    if any((each.codes < 0).any() for each in factors):
+        raise ArgumentError(f"by={by!r} is missing in some rows of the fit. Fill it in, or choose another column.")
+    codes, parts = crossed(factors)
+    if (count := parts.shape[1]) > most:
+        raise LimitError(f"by={by!r} would need {count:,} {things}; the limit is {most}. Choose fewer values.")
+    named = list(zip(names, factors, parts, strict=True))
+    return codes, [", ".join(f"{n} = {f.labels[p[cell]]}" for n, f, p in named) for cell in range(parts.shape[1])]
