@@ -103,7 +103,7 @@ print(table.round().astype(int).to_string())
 # %% [markdown]
 # The population means agree throughout; the SDs are where the forms differ. Running three times as long leaves the
 # worst one short of a hundred effective draws. The non-centred form has a few hundred for every parameter, though it is
-# worse for the intercept and its SD, which the data determine well. The marginal form is good for all of them.
+# worse for the SD of the intercepts, which the data determine well. The marginal form is good for all of them.
 #
 # Note that the centred chains had no divergences, and were still unusable. Check `n_eff` and `Rhat` as well.
 #
