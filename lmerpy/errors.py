@@ -37,6 +37,10 @@ class LimitError(LmerpyError, ValueError):
     """The job is beyond a documented limit of size."""
 
 
+class SavedFitError(LmerpyError, ValueError):
+    """The file is no saved fit, is damaged, or comes from a later release."""
+
+
 class LmerpyWarning(UserWarning):
     """The base of every warning that lmerpy gives."""
 

@@ -27,6 +27,7 @@ def build_design(
 ) -> Design:
     """As in R, transformations see whole columns; then incomplete rows and unused levels go.
 
+    A transformation that is in `table.learnt` takes its centre, knots or the like from there.
     Contrasts that were meant for the `inherited` design lapse when their factor leaves the formula.
     """
     formula, table = _parsed(source, table, options, needs_response)
@@ -50,7 +51,10 @@ def build_design(
     for node in (*nodes.values(), *formula.offsets):
         warn_of_undefined(scope, node, (whole | offsets)[node.text], wanted)
     everything = whole | offsets | {f"{name}=": value for name, value in given.items()}
-    rows = choose_rows(table, everything, wanted, given.get("weights"), fail=options.na_action == "fail")
+    weightless, candidates = table.weightless[wanted[table.weightless]], wanted.copy()
+    candidates[weightless] = False  # blank, though not missing
+    rows = choose_rows(table, everything, candidates, given.get("weights"), fail=options.na_action == "fail")
+    rows = replace(rows, weightless=np.union1d(rows.weightless, weightless))
     n = len(table.index[rows.used])
 
     used = {text: value[rows.used] for text, value in whole.items()}
@@ -58,8 +62,9 @@ def build_design(
     for text in predictors | groupers:
         if isinstance(value := used[text], Factor):
             used[text] = value.without_unused_levels()
-    _check_text(scope, predictors, groupers, used, rows.used)
-    if formula.response:
+    if not table.is_vetted:
+        _check_text(scope, predictors, groupers, used, rows.used)
+    if formula.response and not table.is_vetted:
         check_last_row(formula.response.text, used[formula.response.text])
     values = {text: used[text] for text in predictors}
     fixed = lay_out(formula.fixed, values, _contrasts_by_text(options.contrasts, formula, values))

@@ -37,9 +37,13 @@ _CONSTANTS: dict[str, Any] = {
 _PACKAGE = re.compile(r"^(np\.|numpy\.|math\.|base::|stats::|splines::)")
 
 
+def bare_name(function: str) -> str:
+    return _PACKAGE.sub("", function)
+
+
 @dataclass(frozen=True)
 class Scope:
-    """The table and functions that names refer to. When replaying, transformations reuse `learnt`."""
+    """The table and functions that names refer to. Transformations reuse the table's `learnt`, and ours in a replay."""
 
     table: Table
     user_functions: Mapping[str, Callable[..., Any]]
@@ -137,11 +141,13 @@ class Scope:
     def _function(self, call: Call) -> Callable[..., Any]:
         if call.function in self.user_functions:
             return _on_plain_values(self.user_functions[call.function], call.text)
-        for name in (call.function, _PACKAGE.sub("", call.function)):
+        for name in (call.function, bare_name(call.function)):
             if name in functions.STATELESS:
                 return functions.STATELESS[name]
             if name in functions.STATEFUL:
-                memory = Memory(self.learnt, call.text, self.replaying)
+                if is_given := call.text in self.table.learnt:
+                    self.learnt.setdefault(call.text, self.table.learnt[call.text])
+                memory = Memory(self.learnt, call.text, self.replaying or is_given)
                 return lambda *args, **named: functions.STATEFUL[name](memory, *args, **named)
         known = [*self.user_functions, *functions.STATEFUL, *functions.STATELESS]
         raise call.error(

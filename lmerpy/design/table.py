@@ -24,6 +24,13 @@ class Table:
         self.frame = _snapshot(data)
         self.columns = [str(column) for column in self.frame.columns]
         self.index = self.frame.index if isinstance(self.frame, pd.DataFrame) else pd.RangeIndex(len(self.frame))
+        # For the table of a loaded fit, in which the rows that its model left out are blank:
+        self.learnt: Mapping[str, Any] = {}  # by transformations from the whole columns
+        self.weightless = np.zeros(0, dtype=np.intp)  # the blank rows that had zero weight
+        self.is_vetted = False  # the checks of plausibility were passed when the model was fitted
+
+    def check_update(self, design: Any, source: str, options: Any) -> None:
+        """Refuse a change to `design` that needs more than the table holds. A whole table allows any."""
 
     def __len__(self) -> int:
         return len(self.index)

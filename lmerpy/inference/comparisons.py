@@ -48,7 +48,7 @@ class GroupedTable(text.Printed):
         table.notes = tuple(dict.fromkeys(note for each in tables for note in each.notes))
         return table
 
-    def _cells(self, name: str, place: int) -> list[str]:
+    def printed_cells(self, name: str, place: int) -> list[str]:
         values = self[name].to_numpy()
         if place < self.keys_shown:
             return [f"{each:.6g}" if isinstance(each, float) else label(each) for each in values]
@@ -63,7 +63,7 @@ class GroupedTable(text.Printed):
         return text.numbers(visible, 3 if name == "SE" else 4, "nonEst" if place == self.keys_shown else "NA")
 
     def __repr__(self) -> str:
-        cells = {name: self._cells(name, place) for place, name in enumerate(self.columns)}
+        cells = {name: self.printed_cells(name, place) for place, name in enumerate(self.columns)}
         groups: dict[str, list[int]] = {}
         for row in range(len(self)):
             groups.setdefault(", ".join(f"{name} = {cells[name][row]}" for name in self.by), []).append(row)

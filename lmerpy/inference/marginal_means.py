@@ -87,9 +87,11 @@ class MarginalMeans:
             return [confidence, f"Intervals are back-transformed from the {scale.name} scale"]
         return [f"Results are given on the {scale.name} (not the response) scale.", confidence]
 
+    _table = property(lambda self: self.grouped_table)  # as the plots call it
+
     @cached_property
     @public
-    def _table(self) -> GroupedTable:
+    def grouped_table(self) -> GroupedTable:
         back = self.scale if self.on_response else None
         columns = self._columns(self._tested(self.rows[None]), self.column, self.level, "none", back)
         notes = [*self.notes, *self._scale_notes(self.scale, self.on_response, self.level)]
@@ -97,13 +99,13 @@ class MarginalMeans:
 
     def to_frame(self) -> pd.DataFrame:
         """The estimates with their intervals. Those that cannot be estimated are NaN."""
-        return self._table.to_frame()
+        return self.grouped_table.to_frame()
 
     def __getitem__(self, column: str) -> pd.Series:
         return self.to_frame()[column]
 
     def __repr__(self) -> str:
-        return repr(self._table)
+        return repr(self.grouped_table)
 
     @public
     def contrast(

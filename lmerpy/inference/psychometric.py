@@ -44,20 +44,22 @@ class Thresholds:
             ends[place] = np.quantile(rest[place], special.ndtr([-critical[place], critical[place]]), method="weibull")
         return {name: estimate, "SE": rest.std(axis=2, ddof=1), "lower.CL": ends[..., 0], "upper.CL": ends[..., 1]}
 
+    _table = property(lambda self: self.grouped_table)  # as the plots call it
+
     @cached_property
     @public
-    def _table(self) -> GroupedTable:
+    def grouped_table(self) -> GroupedTable:
         return GroupedTable.join(self.cells, self._columns(self.values[None], self.column, "none"), [], self.notes)
 
     def to_frame(self) -> pd.DataFrame:
         """The thresholds with their standard errors and intervals."""
-        return self._table.to_frame()
+        return self.grouped_table.to_frame()
 
     def __getitem__(self, column: str) -> pd.Series:
         return self.to_frame()[column]
 
     def __repr__(self) -> str:
-        return repr(self._table)
+        return repr(self.grouped_table)
 
     @public
     def pairs(

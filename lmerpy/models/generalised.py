@@ -289,7 +289,7 @@ def fit_generalised(
     design, response = read_response(design, family)
     checks.check_variation(design, response.y)
     checks.check_levels(design, control, family.has_sigma)
-    problem, y = _problem(design, family, nAGQ, response), response.y[None]
+    problem, y = laplace_problem(design, family, nAGQ, response), response.y[None]
     params, modes = problem.start(y)
     theta, beta = split_start(start, [design.fixed.names[place] for place in problem.basis.kept])
     if theta is not None:
@@ -306,7 +306,7 @@ def fit_generalised(
     return fit
 
 
-def _problem(design: Design, family: Family, nAGQ: int, response: Response) -> LaplaceProblem:
+def laplace_problem(design: Design, family: Family, nAGQ: int, response: Response) -> LaplaceProblem:
     points = whole_number("nAGQ", nAGQ, 0) if design.terms else 0
     if points > limits.QUADRATURE_POINTS:
         raise ArgumentError(
@@ -331,7 +331,7 @@ def stated_generalised(
     mean, rng = family.link.mean(eta)[None], np.random.default_rng(0)
     y = family.draw(mean, weights if trials is None else trials, dispersion, rng)[0]  # sets the scale
     response = Response(y, weights if trials is None else weights * trials, trials)
-    problem = _problem(design, family, nAGQ, response)
+    problem = laplace_problem(design, family, nAGQ, response)
     basis, kept = problem.basis, problem.basis.aliases @ beta
     conditioned_beta = np.linalg.solve(basis.to_coefficients, kept)[None]
     params = problem.joined(

@@ -50,12 +50,14 @@ def updated_design(fit: Fit, formula: str | None, data: Any, changes: dict[str, 
     options = replace(design.options, **{name: changes.pop(name) for name in option_names if name in changes})
     table = design.table if data is None else Table(data, callers_name_for(data))
     source = fit.formula if formula is None else updated(fit.formula, formula)
+    table.check_update(design, source, options)
     return build_design(source, table, options, inherited=design), changes
 
 
 def on_same_rows(fit: LikelihoodFit, formula: str) -> Design:
     """The design of another right-hand side for the fit's own rows and response."""
     options = replace(fit.design.options, subset=fit.design.rows)
+    fit.design.table.check_update(fit.design, formula, options)
     design = build_design(formula, fit.design.table, options, inherited=fit.design)
     return replace(design, response=fit.response_value)
 

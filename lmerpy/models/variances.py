@@ -76,7 +76,7 @@ class VarianceComponents(ByName):
                 else:
                     has_rho = i == 0 and bar.structure != "diag" and len(sds) > 1
                     shown = (
-                        f"{_rho(correlations, bar.structure):{decimals + 3}.{decimals}f} ({bar.structure})"
+                        f"{rho_of(correlations, bar.structure):{decimals + 3}.{decimals}f} ({bar.structure})"
                         if has_rho
                         else ""
                     )
@@ -99,7 +99,7 @@ class VarianceComponents(ByName):
         return self.format()
 
 
-def _rho(correlations: Floats, structure: str) -> Floats:
+def rho_of(correlations: Floats, structure: str) -> Floats:
     """The one correlation of a cs() or ar1() term, from whichever entries (..., k, k) are defined."""
     lags = np.arange(correlations.shape[-1]) - np.arange(correlations.shape[-1])[:, None]
     return np.fmax.reduce(correlations[..., lags == 1 if structure == "ar1" else lags > 0], axis=-1)
@@ -144,7 +144,7 @@ def all_parameters(fit: LikelihoodFit, estimates: Estimates) -> tuple[list[str],
                 values.append(sds[:, i])
             else:
                 values.append(
-                    correlations[:, i, j] if term.bar.structure == "us" else _rho(correlations, term.bar.structure)
+                    correlations[:, i, j] if term.bar.structure == "us" else rho_of(correlations, term.bar.structure)
                 )
     if fit.has_sigma:
         names.append("sigma")

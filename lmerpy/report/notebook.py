@@ -89,14 +89,14 @@ def _printed(table: text.Printed) -> list[Block]:
 
 @shown_as_html(GroupedTable)
 def _grouped(table: GroupedTable) -> list[Block]:
-    cells = pd.DataFrame({name: table._cells(name, place) for place, name in enumerate(table.columns)})
+    cells = pd.DataFrame({name: table.printed_cells(name, place) for place, name in enumerate(table.columns)})
     cells = cells[[*table.by, *(name for name in cells if name not in table.by)]]
     return [*_table(cells, lambda part: part.to_dict("list"), False, table.keys_shown), "\n".join(table.notes)]
 
 
 @shown_as_html(MarginalMeans, Thresholds)
 def _estimates(result: MarginalMeans | Thresholds) -> list[Block]:
-    return _grouped(result._table)
+    return _grouped(result.grouped_table)
 
 
 @shown_as_html(MeansAndContrasts)

@@ -16,7 +16,7 @@ from lmerpy.inference.lm_list import LmList
 from lmerpy.models.accessors import df_residual
 from lmerpy.models.effects import coef, ranef
 from lmerpy.models.fit import LikelihoodFit, method, specialises
-from lmerpy.models.variances import _rho, sds_and_correlations, term_parameters
+from lmerpy.models.variances import rho_of, sds_and_correlations, term_parameters
 
 ENDS = ["conf.low", "conf.high"]
 _COLUMNS = [
@@ -64,7 +64,7 @@ def variations(
                 values = (correlations if as_sds else covariance)[:, i, j]
                 yield Variation(term.name, f"{joint}__{names[i]}.{names[j]}", values)
             else:
-                yield Variation(term.name, "cor__rho", _rho(correlations, term.bar.structure))
+                yield Variation(term.name, "cor__rho", rho_of(correlations, term.bar.structure))
     if sigma is not None:
         yield Variation("Residual", f"{single}__Observation", sigma if as_sds else sigma**2)
 

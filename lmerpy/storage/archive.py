@@ -13,15 +13,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from lmerpy.errors import ArgumentError, LmerpyError
+from lmerpy.errors import ArgumentError, SavedFitError
 
 FORMAT, VERSION = "lmerpy fit", 1
 _DOCUMENT = "fit.json"
 _PLAIN_KINDS = "biufMm"
-
-
-class SavedFitError(LmerpyError, ValueError):
-    """The file is no saved fit, is damaged, or comes from a later release."""
 
 
 class CodeNeededError(ArgumentError):

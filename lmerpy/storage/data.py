@@ -15,11 +15,12 @@ from lmerpy.design.table import Table
 from lmerpy.design.values import is_missing
 from lmerpy.design.variables import columns_of, variables_in
 from lmerpy.errors import ArgumentError, listing
-from lmerpy.formula.nodes import Call, Node
+from lmerpy.formula.nodes import Node
 from lmerpy.storage.archive import CodeNeededError, shaped
 from lmerpy.storage.columns import Entry, decode_column, decode_index, encode_column, encode_index, without_backend
 from lmerpy.storage.labels import decode_label, encode_label
-from lmerpy.storage.withholding import SavedTable, Withheld, redacted
+from lmerpy.storage.learnt import calls_in, decode_learnt, encode_learnt
+from lmerpy.storage.withholding import SavedTable, Withheld, blanked
 
 
 @dataclass(frozen=True)
@@ -57,21 +58,19 @@ def encode_data(design: Design, keeping: Keeping) -> Entry:
         "index": encode_index(
             _labels(table.index, withheld.unlabelled) if keeping.index else pd.RangeIndex(len(table))
         ),
-        "columns": [[k, _column(k, v)] for k, v in redacted(whole, withheld.rows, scope, variables).items()],
+        "columns": [[k, _column(k, v if keeping.rows else blanked(v, withheld.rows))] for k, v in whole.items()],
+        "learnt": encode_learnt(design.learnt, variables.values(), scope, withheld.rows),
         "withheld": np.flatnonzero(withheld.rows),
         "unlabelled": np.flatnonzero(withheld.unlabelled),
+        "weightless": np.flatnonzero(withheld.weightless),
         "gaps": list(withheld.gaps.items()),
         "weights": argument(options.weights),
         "offset": argument(options.offset),
         "subset": {"condition": options.subset if isinstance(options.subset, str) else None, "rows": chosen},
         "na_action": options.na_action,
         "contrasts": [[encode_label(name), _encode_contrast(each)] for name, each in options.contrasts.items()],
-        "functions": sorted(options.functions.keys() & _called(list(variables.values()))),
+        "functions": sorted(options.functions.keys() & {call.function for call in calls_in(variables.values())}),
     }
-
-
-def _called(nodes: Sequence[Node]) -> set[str]:
-    return {each.function for node in nodes for each in node.walk() if isinstance(each, Call)}
 
 
 def _column(name: str, column: pd.Series) -> Entry:
@@ -84,8 +83,8 @@ def _column(name: str, column: pd.Series) -> Entry:
 def _withheld(design: Design, scope: Scope, variables: Mapping[str, Node], keeping: Keeping) -> Withheld:
     table, options, rows = design.table, design.options, design.rows
     nothing = _mask(table)
-    earlier = table.withheld if isinstance(table, SavedTable) else Withheld(nothing, {}, nothing)
-    hidden = nothing if keeping.rows else ~_mask(table, rows.used, rows.weightless) & ~earlier.rows
+    earlier = table.withheld if isinstance(table, SavedTable) else Withheld(nothing, {}, nothing, nothing)
+    hidden = nothing if keeping.rows else ~_mask(table, rows.used) & ~earlier.rows
     gaps = dict(earlier.gaps)
     if hidden.any():
         values = {text: scope.variable(node) for text, node in variables.items()}
@@ -96,7 +95,8 @@ def _withheld(design: Design, scope: Scope, variables: Mapping[str, Node], keepi
     unlabelled = (hidden & ~in_results | earlier.unlabelled) & (
         keeping.index and type(table.index) is not pd.RangeIndex
     )
-    return Withheld(hidden | earlier.rows, {text: each for text, each in gaps.items() if len(each)}, unlabelled)
+    weightless = hidden & _mask(table, rows.weightless) | earlier.weightless
+    return Withheld(hidden | earlier.rows, {k: v for k, v in gaps.items() if len(v)}, unlabelled, weightless)
 
 
 def _labels(index: pd.Index, unlabelled: Bools) -> pd.Index:
@@ -137,11 +137,12 @@ def decode_data(entry: Entry, functions: Mapping[str, Callable[..., Any]]) -> tu
     frame = pd.DataFrame(columns, copy=False).set_axis(index)
     plain = Table(frame[[]])
     gaps = {text: np.flatnonzero(_mask(plain, rows)) for text, rows in entry["gaps"]}
-    withheld = Withheld(_mask(plain, entry["withheld"]), gaps, _mask(plain, entry["unlabelled"]))
+    hidden, unlabelled, weightless = (_mask(plain, entry[key]) for key in ("withheld", "unlabelled", "weightless"))
+    withheld = Withheld(hidden, gaps, unlabelled, weightless)
     contrasts = {decode_label(name): _decode_contrast(each) for name, each in entry["contrasts"]}
     subset = chosen if condition is None else condition
     options = Options(entry["weights"], entry["offset"], contrasts, subset, entry["na_action"], functions)
-    return SavedTable(frame, entry["name"], withheld, condition), options
+    return SavedTable(frame, entry["name"], withheld, condition, decode_learnt(entry["learnt"])), options
 
 
 def check_functions(entry: Entry, functions: Any) -> None:

@@ -1,7 +1,6 @@
 """A design in a file: its formula, and the means to tell that the data give the same design again."""
 
-import threading
-import warnings
+import copy
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -15,12 +14,11 @@ from lmerpy.design.design import Design, Options
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.table import Table
 from lmerpy.design.values import Factor, Matrix, Value
-from lmerpy.errors import LmerpyError, LmerpyWarning
-from lmerpy.storage.archive import SavedFitError, shaped
+from lmerpy.errors import LmerpyError, SavedFitError
+from lmerpy.storage.archive import shaped
 from lmerpy.storage.columns import Entry, decode_column, encode_column
 
 _GOLDEN = (5**0.5 - 1) / 2
-_FILTERS = threading.Lock()
 
 
 def _numbers(value: Value) -> Floats:
@@ -79,9 +77,10 @@ def _replaced_response(design: Design) -> Entry | None:
 
 def decode_design(entry: Entry, table: Table, options: Options, family: Any) -> Design:
     """The design before the family has read its response; `check_design` comes after that."""
+    vetted = copy.copy(table)
+    vetted.is_vetted = True  # only for now: an update is checked like any other model
     try:
-        with _FILTERS, warnings.catch_warnings(action="ignore", category=LmerpyWarning):  # the fit gave them
-            design = design_for(entry["formula"], table, options, family)
+        design = replace(design_for(entry["formula"], vetted, options, family), table=table)
     except LmerpyError as error:
         raise differs(str(error).rstrip(".")) from None
     if (saved := entry["response"]) is None:

@@ -1,6 +1,8 @@
 """`save` and `load`. docs/saving.md describes the format."""
 
 import os
+import threading
+import warnings
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +16,7 @@ from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.boundary import public
 from lmerpy.design.design import Design
-from lmerpy.errors import ArgumentError, flag, suggestion
+from lmerpy.errors import ArgumentError, LmerpyWarning, SavedFitError, flag, listing, suggestion
 from lmerpy.inference.lm_list import LmList
 from lmerpy.models import checks
 from lmerpy.models.fit import Fit, LikelihoodFit, method, specialises
@@ -22,7 +24,7 @@ from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.linear import LinearFit
 from lmerpy.models.responses import read_response
 from lmerpy.storage import archive, likelihood, posterior
-from lmerpy.storage.archive import CodeNeededError, SavedFitError
+from lmerpy.storage.archive import CodeNeededError
 from lmerpy.storage.columns import Entry
 from lmerpy.storage.data import Keeping, check_functions, decode_data, encode_data
 from lmerpy.storage.designs import decode_design, encode_design
@@ -40,6 +42,7 @@ _DAMAGE = (
     zipfile.BadZipFile, EOFError, OSError, RuntimeError, TokenError, SyntaxError,
     ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError,
 )  # fmt: skip
+_FILTERS = threading.Lock()
 
 
 @method
@@ -56,7 +59,7 @@ def save(
     The file holds the rows and columns that the model uses, so that it can be shared.
 
     keep_columns: further columns for a later `update`, or True for all.
-    keep_rows: also write the rows that `subset` or missing values left out.
+    keep_rows: also write the rows that `subset`, missing values or zero weights left out, and unused levels.
     keep_index: False numbers the rows from 0, in place of their labels.
 
     >>> import tempfile
@@ -116,19 +119,23 @@ def _decoded(document: Entry, functions: Any, family: Any) -> Fit | MetropolisDr
         raise SavedFitError(f"It holds a kind of fit, {document['kind']!r}, that this release does not have. Upgrade.")
     check_functions(document["data"], functions)
     family = decode_family(document["model"]["family"], family) if "family" in document["model"] else None
-    design = decode_design(document["design"], *decode_data(document["data"], functions), family)
-    return _KINDS[document["kind"]][2](document, design, family)
+    with _FILTERS, warnings.catch_warnings(action="ignore", category=LmerpyWarning):  # the fit gave them
+        design = decode_design(document["design"], *decode_data(document["data"], functions), family)
+        return _KINDS[document["kind"]][2](document, design, family)
 
 
 def _check_loads(document: Entry, fit: Fit) -> None:
     """Better to hear of it now, while the fit still exists."""
     try:
         _decoded(document, fit.design.options.functions, getattr(fit, "family", None))
-    except SavedFitError:
+    except Exception as error:  # the user's own function may refuse blank rows in any manner
+        own = document["data"]["functions"]
         raise ArgumentError(
-            "The fit cannot be saved, since its data do not give the same model twice. If the formula calls a function "
-            "that draws random numbers, put its result in a column. For one group of an lmList, save the whole list."
-        ) from None
+            "The fit cannot be saved, since the rows that it used do not give the same model twice. If "
+            f"{listing(own) if own else 'a term'} needs the excluded rows or unused levels, write them too with "
+            "keep_rows=True, or put its result in a column, as you must if it draws random numbers. "
+            "For one group of an lmList, save the whole list."
+        ) from error
 
 
 @specialises(save)

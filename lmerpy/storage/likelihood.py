@@ -12,7 +12,7 @@ from lmerpy.inference.lm_list import LmList
 from lmerpy.models import checks
 from lmerpy.models.control import as_control
 from lmerpy.models.fit import Estimates, LikelihoodFit
-from lmerpy.models.generalised import GeneralisedFit, _problem
+from lmerpy.models.generalised import GeneralisedFit, laplace_problem
 from lmerpy.models.linear import LinearFit, least_squares, linear_problem
 from lmerpy.models.predictions import fitted_mean
 from lmerpy.models.responses import read_response
@@ -67,7 +67,7 @@ def decode_generalised(document: Entry, design: Design, family: Any) -> Generali
     entry = document["model"]
     design, response = read_response(design, family)
     check_design(document["design"], design)
-    problem = _problem(design, family, entry["nAGQ"], response)
+    problem = laplace_problem(design, family, entry["nAGQ"], response)
     estimates = _estimates(entry, design, problem.basis, 1.0)
     conditioned = np.linalg.solve(problem.basis.to_coefficients, estimates.beta[0])[None]
     params = problem.joined(estimates.params, conditioned, np.array([[float(entry["dispersion"])]]))
@@ -79,7 +79,7 @@ def decode_generalised(document: Entry, design: Design, family: Any) -> Generali
 
 
 def _pin_solution(fit: GeneralisedFit, conditioned: Floats) -> None:
-    """Short of an optimum, as under separation, the solution depends on its start. Tests must use the saved one."""
+    """Short of an optimum, as under separation, the solution depends on its start. Predictions need the saved one."""
     problem, y, params = fit.problem, fit.y[None], fit.estimates.params
     start = problem.rows.linearised_at(y, fitted_mean(fit)[None], problem.dispersion(params))
     vars(fit)["solution"] = solution = LaplaceSolution(problem, y, params, start)

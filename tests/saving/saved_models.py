@@ -98,6 +98,9 @@ MODELS = {
         contrasts={"größe": "contr.sum", "phase": np.array([[1, 0], [-1, 1], [0, -1.0]])},
         na_action="exclude",
     ),
+    "learnt": lambda: lp.lm(
+        "Reaction ~ ns(Days, 3) + cut(Days, 2) + as.numeric(Subject)", sleep(), subset="Subject != '310'"
+    ),
     "singular": lambda: lp.lmer("Yield ~ (1 | Batch)", lp.load_dataset("Dyestuff2")),
     "rank_one": lambda: lp.lmer("yield ~ nitro + (nitro | Block)", lp.load_dataset("Oats")),
     "nested": lambda: lp.lmer("strength ~ (1 | batch/cask)", lp.load_dataset("Pastes")),

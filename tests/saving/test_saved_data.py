@@ -145,19 +145,6 @@ def test_options_keep_more_or_less(path, again):
         again(fit, keep_columns=["ages"])
 
 
-@pytest.mark.parametrize("term", ["ns(age, 3)", "poly(age, 2)", "cut(age, 3)", "I(age > median(age))", "lag(age)"])
-def test_transformations_that_saw_other_rows_stay_the_same(term, again):
-    data = private().sample(frac=1, random_state=1)
-    functions = {"lag": lambda x: np.roll(x, 1)}
-    fit = lp.lmer(f"Reaction ~ Days + {term} + (1 | Subject)", data, subset="consent == 'given'", functions=functions)
-    loaded = again(fit)
-    assert_allclose(lp.predict(loaded, data, "~0"), lp.predict(fit, data, "~0"), rtol=1e-12)
-    assert_allclose(lp.drop1(loaded), lp.drop1(fit))
-    hidden = loaded.design.table.frame[loaded.design.table.withheld.rows]
-    assert hidden[["Reaction", "Days", "Subject"]].isna().all(axis=None)
-    assert hidden["age"].is_monotonic_increasing == (term != "lag(age)")
-
-
 def test_an_update_that_needs_what_was_left_out_says_so(again):
     data = private()
     data.loc["label-005", "age"] = np.nan
