@@ -117,6 +117,13 @@ def test_curves_average_over_other_predictors_and_offsets(sleep):
         )
 
 
+def test_a_step_in_a_number_keeps_its_axis(sleep):
+    fit = lp.lmer("Reaction ~ I(x > 20) + (1 | Subject)", sleep.assign(x=sleep["Days"] ** 2))
+    x, y = lp.plot_groups(fit, levels=308).axes[0].lines[2].get_data()
+    assert x.max() == 81
+    assert_close(y, np.polyval(lp.fixef(fit)[::-1], x > 20))
+
+
 def test_psychometric_points_pool_trials():
     trials = pd.DataFrame({"x": [1, 1, 2, 3, 3], "yes": [1, 3, 10, 15, 2], "n": [10, 30, 20, 16, 4]})
     fit = lp.glm("cbind(yes, n - yes) ~ x", trials, lp.binomial("probit"))

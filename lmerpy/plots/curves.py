@@ -64,8 +64,11 @@ def _stimulus(design: Design, x: str | None) -> tuple[str, Any]:
     if name not in known:
         raise ArgumentError(f"x={name!r} is not a column that the model's predictors use. {suggestion(name, known)}")
     values, nodes = column(design, name), design.fixed.terms.variables
-    factors = [nodes[text] for text in nodes if isinstance(design.values[text], Factor)]
-    is_factor = isinstance(values, Factor) or name in columns_in(design, factors)
+    made = [design.values[text] for text, node in nodes.items() if name in columns_in(design, [node])]
+    # factor(x) has a level for each value, but cut(x) and I(x > 0) leave x a number.
+    is_factor = isinstance(values, Factor) or any(
+        isinstance(each, Factor) and len(each.levels) >= len(np.unique(values)) for each in made
+    )
     return name, as_factor(values).without_unused_levels() if is_factor else values.astype(float)
 
 
@@ -94,7 +97,12 @@ class _Predictions:
         if design.options.offset is not None:  # the part that was given beside the formula
             offset = design.offset - sum(map(replay_scope(design, table).numeric, design.formula.offsets))
         others, rng = table.assign(**{name: offset}), np.random.default_rng(0)
-        most, sources, values, blocks = max(_ROWS_AVERAGED // len(curves), 50), [], [], []
+        most, sources, values, blocks = (
+            max(_ROWS_AVERAGED * _STEPS // sum(len(each.grid) for each in curves), 20),
+            [],
+            [],
+            [],
+        )
         for curve in curves:
             kinds = others.iloc[curve.rows].groupby(list(used), observed=True, sort=False, dropna=False).ngroup()
             rows = curve.rows[np.unique(kinds, return_index=True)[1]]
@@ -181,7 +189,8 @@ def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: A
         if len(draws) > 1:
             each.fill_between(curve.grid, *np.quantile(draws, [tail, 1 - tail], axis=0), color=colour, alpha=0.2, lw=0)
         if has_population:
-            each.plot(curve.grid, np.median(typical, axis=0), "--", color=colour if by else GREY, linewidth=0.9)
+            dashed = "_--" if is_factor else "--"
+            each.plot(curve.grid, np.median(typical, axis=0), dashed, color=colour if by else GREY, linewidth=0.9)
     for each, code in zip(panels.axes, shown, strict=True):
         if grouping is not None:
             panels.title(each, label(grouping.levels[code]))
