@@ -2,6 +2,7 @@
 
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -15,7 +16,7 @@ from benchmarks.workloads import WORKLOADS
 from lmerpy import lmer
 
 
-def panel_line(rows: int) -> dict[str, float]:
+def panel_line(rows: int) -> dict[str, Any]:
     data = panel(np.random.default_rng(0), rows, rows // 20)
     result = timed(lambda: lmer(WORKLOADS["panel"].formula, data).vcov(), REPEATS)
     seconds = result["seconds"]

@@ -1,7 +1,5 @@
 """lme4 and rstanarm for Python: mixed models from R's formulas, with R's answers."""
 
-from lmerpy._exports_keeping import *  # noqa: F403
-from lmerpy._exports_plots import *  # noqa: F403
 from lmerpy._exports_process import *  # noqa: F403
 from lmerpy.bayes.accessors import hpd_interval, posterior_interval
 from lmerpy.bayes.comparison import compare, loo, loo_compare, waic
@@ -20,6 +18,7 @@ from lmerpy.errors import (
     LmerpyError,
     LmerpyWarning,
     RankWarning,
+    SavedFitError,
     SeparationWarning,
     SingularFitWarning,
 )
@@ -64,10 +63,22 @@ from lmerpy.models.refits import refit, refitML, update
 from lmerpy.models.variances import VarCorr
 from lmerpy.numerics.families import Family, Gamma, binomial, gaussian, inverse_gaussian, negative_binomial, poisson
 from lmerpy.numerics.links import Link
+from lmerpy.plots import methods  # noqa: F401  (adds figures to results)
+from lmerpy.plots.curves import plot_groups, plot_psychometric
+from lmerpy.plots.draws import mcmc_areas, mcmc_intervals, mcmc_pairs, mcmc_trace, posterior_vs_prior
+from lmerpy.plots.effects import dotplot, plot_shrinkage
+from lmerpy.plots.predictive import pp_check
+from lmerpy.plots.residuals import plot, plot_diagnostics, qqmath
+from lmerpy.plots.results import emmip
 from lmerpy.report import views  # noqa: F401  (adds printing to fits)
+from lmerpy.report.augment import augment
+from lmerpy.report.glance import glance
+from lmerpy.report.model_table import model_table
 from lmerpy.report.posterior import precis
 from lmerpy.report.priors import prior_summary
 from lmerpy.report.summary import summary
+from lmerpy.report.tidy import tidy
+from lmerpy.storage.files import load, save
 
 __version__ = "0.1.0"
 
@@ -90,10 +101,12 @@ __all__ = [
     "PBmodcomp",
     "REMLcrit",
     "RankWarning",
+    "SavedFitError",
     "SeparationWarning",
     "SingularFitWarning",
     "VarCorr",
     "anova",
+    "augment",
     "bayes_R2",
     "binomial",
     "bootMer",
@@ -107,8 +120,10 @@ __all__ = [
     "decov",
     "deviance",
     "df_residual",
+    "dotplot",
     "drop1",
     "emmeans",
+    "emmip",
     "emtrends",
     "exponential",
     "fitted",
@@ -117,6 +132,7 @@ __all__ = [
     "gamma",
     "gaussian",
     "getME",
+    "glance",
     "glm",
     "glmer",
     "glmer_nb",
@@ -134,27 +150,41 @@ __all__ = [
     "lmList",
     "lmer",
     "lmerControl",
+    "load",
     "load_dataset",
     "logLik",
     "log_lik",
     "loo",
     "loo_compare",
+    "mcmc_areas",
+    "mcmc_intervals",
+    "mcmc_pairs",
+    "mcmc_trace",
     "model_matrix",
+    "model_table",
     "negative_binomial",
     "ngrps",
     "nobs",
     "normal",
+    "plot",
+    "plot_diagnostics",
+    "plot_groups",
+    "plot_psychometric",
+    "plot_shrinkage",
     "poisson",
     "posterior_epred",
     "posterior_interval",
     "posterior_linpred",
     "posterior_predict",
+    "posterior_vs_prior",
     "power",
+    "pp_check",
     "precis",
     "predict",
     "prior_summary",
     "profile",
     "pse",
+    "qqmath",
     "quantile_residuals",
     "r2",
     "ranef",
@@ -164,6 +194,7 @@ __all__ = [
     "refitML",
     "refit_many",
     "residuals",
+    "save",
     "sigma",
     "simulate",
     "stan_glm",
@@ -172,6 +203,7 @@ __all__ = [
     "stan_lmer",
     "student_t",
     "summary",
+    "tidy",
     "uniform",
     "update",
     "vcov",

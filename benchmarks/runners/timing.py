@@ -5,7 +5,7 @@ import re
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,7 @@ def _in_form(job: Job, data: pd.DataFrame) -> Any:
     return polars.DataFrame({name: column.to_list() for name, column in data.items()})
 
 
-def timed(call: Callable[[], Any], rule: dict[str, float], before: Callable[[], Any] = object) -> dict[str, Any]:
+def timed(call: Callable[[], Any], rule: Mapping[str, float], before: Callable[[], Any] = object) -> dict[str, Any]:
     """The median time of `call` after a warm-up, and what it returns. `before` runs untimed ahead of each call.
 
     See `jobs.REPEATS` for the rule.

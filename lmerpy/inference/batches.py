@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from joblib import Parallel, delayed
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from lmerpy.arrays import Seed
 from lmerpy.boundary import public

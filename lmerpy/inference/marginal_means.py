@@ -87,8 +87,6 @@ class MarginalMeans:
             return [confidence, f"Intervals are back-transformed from the {scale.name} scale"]
         return [f"Results are given on the {scale.name} (not the response) scale.", confidence]
 
-    _table = property(lambda self: self.grouped_table)  # as the plots call it
-
     @cached_property
     @public
     def grouped_table(self) -> GroupedTable:

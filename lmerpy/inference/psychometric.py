@@ -44,8 +44,6 @@ class Thresholds:
             ends[place] = np.quantile(rest[place], special.ndtr([-critical[place], critical[place]]), method="weibull")
         return {name: estimate, "SE": rest.std(axis=2, ddof=1), "lower.CL": ends[..., 0], "upper.CL": ends[..., 1]}
 
-    _table = property(lambda self: self.grouped_table)  # as the plots call it
-
     @cached_property
     @public
     def grouped_table(self) -> GroupedTable:

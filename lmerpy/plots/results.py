@@ -123,7 +123,7 @@ def _quantity(means: MarginalMeans) -> str:
 
 @specialises(plot)
 def _means(means: MarginalMeans, *, ax: Any = None) -> Any:
-    return _forest(means._table, f"{_quantity(means)}, {100 * means.level:g}% interval", ax)
+    return _forest(means.grouped_table, f"{_quantity(means)}, {100 * means.level:g}% interval", ax)
 
 
 @specialises(plot)
@@ -133,7 +133,7 @@ def _means_of_pair(result: MeansAndContrasts, *, ax: Any = None) -> Any:
 
 @specialises(plot)
 def _thresholds(result: Thresholds, *, ax: Any = None) -> Any:
-    return _forest(result._table, f"{result.column.upper()}, {100 * result.level:g}% interval", ax)
+    return _forest(result.grouped_table, f"{result.column.upper()}, {100 * result.level:g}% interval", ax)
 
 
 @specialises(plot)
@@ -156,7 +156,7 @@ def emmip(fit: LikelihoodFit, formula: str, *, ax: Any = None, **options: Any) -
     if not (tilde and right.partition("|")[0].strip()):
         raise ArgumentError(f"formula must be like 'a ~ b', '~ b' or 'a ~ b | c', not {formula!r}.")
     means = emmeans(fit, f"~ {left} * {right}", **options)
-    table = means._table
+    table = means.grouped_table
     lines = emmeans(fit, f"~ {left}", **options).cells.columns if left.strip() else []
     traces = [table.columns[means.cells.columns.get_loc(name)] for name in lines]
     across = [name for name in table.columns[: table.keys_shown] if name not in (*traces, *table.by)]

@@ -75,7 +75,15 @@ def test_no_canary_is_written_and_the_model_is_the_same(term, tmp_path):
     assert repr(lp.summary(lp.update(loaded, ". ~ . - Days"))) == repr(lp.summary(lp.update(fit, ". ~ . - Days")))
 
 
-@pytest.mark.parametrize("term", ["lag(x)", "z(x)", "ns(x, 3)", "bs(log(x), 4)", "I(x / max(x))"])
+@pytest.mark.parametrize("term", ["ns(x, 3)", "bs(log(x), 4)", "I(x / max(x))"])
+def test_a_knot_or_maximum_from_an_excluded_row_is_part_of_the_model(term, tmp_path):
+    data = marked()
+    data.iloc[REFUSED[0], data.columns.get_loc("x")] = 12.345
+    lp.save(fit := fitted_to(data, term), tmp_path / "fit")
+    assert_allclose(lp.predict(lp.load(tmp_path / "fit"), data[:9]), lp.predict(fit, data[:9]), rtol=1e-12)
+
+
+@pytest.mark.parametrize("term", ["lag(x)", "z(x)"])
 def test_a_term_that_would_show_excluded_rows_is_refused(term, tmp_path):
     data = marked()
     data.iloc[REFUSED[0], data.columns.get_loc("x")] = 12.345
