@@ -1,6 +1,9 @@
 """Process models recover known parameters, match exact posteriors, and are read like any Bayesian fit."""
 
 import pickle
+import re
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -127,3 +130,11 @@ def test_ones_own_family_has_its_closed_form(sleep):
     assert_follows(draws["(Intercept)"], stats.t(11, logs.mean(), logs.sem()))
     assert_follows(11 * logs.var() / np.exp(2 * draws["sigma_(Intercept)"]), stats.chi2(11))
     assert_close(lp.posterior_epred(fit)[0], np.exp(draws["(Intercept)"] + np.exp(2 * draws["sigma_(Intercept)"]) / 2))
+
+
+def test_the_manuals_examples_run(monkeypatch):
+    monkeypatch.setattr(lp, "stan_glmer", partial(lp.stan_glmer, iter=200, chains=2))
+    page, names = Path(__file__).parents[2] / "docs" / "process-models.md", {}
+    quietly(exec, "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)), names)
+    assert_close(names["reports"].error, names["reports"].rerr, 1e-5)
+    assert 3 < (names["sd"][1] - names["sd"][0]).median() < 10
