@@ -1,10 +1,13 @@
 """lme4 and rstanarm for Python: mixed models from R's formulas, with R's answers."""
 
-from lmerpy._exports_process import *  # noqa: F403
 from lmerpy.bayes.accessors import hpd_interval, posterior_interval
 from lmerpy.bayes.comparison import compare, loo, loo_compare, waic
+from lmerpy.bayes.metropolis import metropolis
 from lmerpy.bayes.predictions import bayes_R2, log_lik, posterior_epred, posterior_linpred, posterior_predict
 from lmerpy.bayes.priors import cauchy, decov, exponential, flat, gamma, lkj, normal, student_t, uniform
+from lmerpy.bayes.process.angles import angle_difference, kappa_to_sd, sd_to_kappa, von_mises_mixture
+from lmerpy.bayes.process.family import ProcessFamily
+from lmerpy.bayes.process.psychometric import psychometric
 from lmerpy.bayes.stan import stan_glm, stan_glmer, stan_glmer_nb, stan_lmer
 from lmerpy.datasets import list_datasets, load_dataset
 from lmerpy.errors import (
@@ -99,12 +102,14 @@ __all__ = [
     "LmerpyError",
     "LmerpyWarning",
     "PBmodcomp",
+    "ProcessFamily",
     "REMLcrit",
     "RankWarning",
     "SavedFitError",
     "SeparationWarning",
     "SingularFitWarning",
     "VarCorr",
+    "angle_difference",
     "anova",
     "augment",
     "bayes_R2",
@@ -144,6 +149,7 @@ __all__ = [
     "isREML",
     "isSingular",
     "jnd",
+    "kappa_to_sd",
     "list_datasets",
     "lkj",
     "lm",
@@ -160,6 +166,7 @@ __all__ = [
     "mcmc_intervals",
     "mcmc_pairs",
     "mcmc_trace",
+    "metropolis",
     "model_matrix",
     "model_table",
     "negative_binomial",
@@ -184,6 +191,7 @@ __all__ = [
     "prior_summary",
     "profile",
     "pse",
+    "psychometric",
     "qqmath",
     "quantile_residuals",
     "r2",
@@ -195,6 +203,7 @@ __all__ = [
     "refit_many",
     "residuals",
     "save",
+    "sd_to_kappa",
     "sigma",
     "simulate",
     "stan_glm",
@@ -207,6 +216,7 @@ __all__ = [
     "uniform",
     "update",
     "vcov",
+    "von_mises_mixture",
     "waic",
     "weights",
 ]
