@@ -28,15 +28,18 @@ class Response:
         return family.constant(y, self.trials) @ (self.weights / self.trials)
 
 
-def read_response(design: Design, family: Family) -> tuple[Design, Response]:
-    """The response, checked against the family's range, and the design without rows of zero trials."""
+def read_response(design: Design, family: Family, is_vetted: bool = False) -> tuple[Design, Response]:
+    """The response, checked against the family's range, and the design without rows of zero trials.
+
+    is_vetted: the model is fitted already, so its labels are not checked for plausibility again.
+    """
     assert design.formula.response is not None
     name, value = design.formula.response.text, design.response
     weights = np.ones(design.n) if design.weights is None else design.weights
     if isinstance(family, binomial) and isinstance(value, Matrix):
         return _read_counts(design, name, value, weights)
     if isinstance(family, binomial) and isinstance(value, Factor):
-        return design, _read_labels(name, value, weights)
+        return design, _read_labels(name, value, weights, is_vetted)
     y = checks.numeric_response(design)
     _refuse(design, ~family.in_range(y, weights), f"{name} is outside the {family.name} family's range", family.support)
     return design, Response(y, weights)
@@ -70,12 +73,13 @@ def _read_counts(design: Design, name: str, value: Matrix, weights: Floats) -> t
     return design, Response(counts[0] / trials, weights * trials, trials)
 
 
-def _read_labels(name: str, value: Factor, weights: Floats) -> Response:
+def _read_labels(name: str, value: Factor, weights: Floats, is_vetted: bool) -> Response:
     factor = value if len(value.levels) == 2 else value.without_unused_levels()
     if len(factor.levels) != 2:
         raise DataError(
             f"A binomial response has 2 levels, but {name} has {len(factor.levels):,}: {listing(factor.labels)}. "
             f"Merge or recode them, or name the success, as in I({name} == {factor.labels[-1]!r})."
         )
-    check_labels(name, factor)
+    if not is_vetted:
+        check_labels(name, factor)
     return Response(factor.codes.astype(np.float64), weights, success=factor.labels[1])

@@ -150,8 +150,10 @@ def _design_of(fit: Fit) -> Design:
     """A bootstrap replicate shares its design, though not its response, with the fit that it came from."""
     if not isinstance(fit, LikelihoodFit):
         return fit.design
-    is_generalised = isinstance(fit, GeneralisedFit)
-    own = read_response(fit.design, fit.family)[1].y if is_generalised else checks.numeric_response(fit.design)
+    if isinstance(fit, GeneralisedFit):
+        own = read_response(fit.design, fit.family, is_vetted=True)[1].y
+    else:
+        own = checks.numeric_response(fit.design)
     return fit.design if np.array_equal(own, fit.y) else replace(fit.design, response=fit.response_value)
 
 

@@ -65,7 +65,7 @@ def decode_linear(document: Entry, design: Design, family: Any) -> LinearFit:
 
 def decode_generalised(document: Entry, design: Design, family: Any) -> GeneralisedFit:
     entry = document["model"]
-    design, response = read_response(design, family)
+    design, response = read_response(design, family, is_vetted=True)
     check_design(document["design"], design)
     problem = laplace_problem(design, family, entry["nAGQ"], response)
     estimates = _estimates(entry, design, problem.basis, 1.0)

@@ -43,7 +43,7 @@ def encode_posterior(fit: BayesFit) -> Entry:
 
 def decode_posterior(document: Entry, design: Design, family: Any) -> BayesFit:
     entry, used = document["model"], document["model"]["used"]
-    design, response = read_response(design, response_family(family))
+    design, response = read_response(design, response_family(family), is_vetted=True)
     check_design(document["design"], design)
     defaults = {name: each for name, each in _DEFAULTS.items() if name not in _OPTIONS}
     arguments = {"family": family, **defaults, **{k: decode_setting(v) for k, v in entry["arguments"].items()}}

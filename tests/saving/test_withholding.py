@@ -117,13 +117,15 @@ def test_rows_without_trials_are_blank_and_not_missing(tmp_path):
 def test_loading_repeats_no_warning_and_no_check_of_plausibility(tmp_path, monkeypatch):
     data = sleep().assign(answer=np.where(np.arange(180) % 7 < 3, "yes", "Yes"), f=["a", "b"] * 90)
     with pytest.warns(lp.DataWarning):
-        lp.save(lp.glm("answer ~ f", data, "binomial"), tmp_path / "fit")
+        fit = lp.glm("answer ~ f", data, "binomial")
+    lp.save(fit, tmp_path / "fit")
 
     def stricter(*arguments):
         raise lp.DataError("a new check")
 
     for name in ("check_labels", "check_predictor", "check_last_row"):
         monkeypatch.setattr(build, name, stricter)
+    monkeypatch.setattr("lmerpy.models.responses.check_labels", stricter)
     loaded = lp.load(tmp_path / "fit")
     with pytest.raises(lp.DataError, match="a new check"):
         lp.update(loaded)
