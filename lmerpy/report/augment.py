@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lmerpy.arrays import Floats
+from lmerpy.arrays import Bools, Floats
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.predictions import Predictor
 from lmerpy.bayes.process.angles import wrapped
 from lmerpy.design.design import Design
 from lmerpy.design.replay import fitted_matrices
 from lmerpy.design.table import Table
+from lmerpy.design.values import Factor, as_factor
 from lmerpy.design.variables import columns_of, variables_in
-from lmerpy.errors import ArgumentError, choose, flag, probability
+from lmerpy.errors import ArgumentError, choose, counted, flag, probability
 from lmerpy.formula.nodes import Name
 from lmerpy.inference.influence import cooks_distance, hatvalues
 from lmerpy.inference.lm_list import LmList
@@ -37,7 +38,7 @@ def augment(
 ) -> pd.DataFrame:
     """The model's columns with `.fitted`, `.resid`, `.hat` and `.cooksd`, and for a mixed model `.fixed` and `.mu`.
 
-    data: the table that was fitted, to keep its other columns.
+    data: the table that was fitted, to keep its other columns. Its rows are checked against the fit's.
     newdata: other rows, which get only predictions.
     type_predict: the scale of `.fitted` and of `.fixed` (which has no random effects): "link" or "response".
     type_residuals: as `type` in `residuals`.
@@ -83,16 +84,25 @@ def _rows(fit: Fit, data: Any, newdata: Any) -> pd.DataFrame:
         return _frame(Table(newdata))
     is_padded = len(fitted_matrices(design, []).index) > design.n
     shown = np.union1d(design.positions, design.rows.incomplete) if is_padded else design.positions
-    if data is not None:
-        return _own_rows(design, _frame(Table(data)), shown)
     nodes = variables_in(design).values()
     names = list(dict.fromkeys(name for node in nodes for name in columns_of(node, design.table)))
-    table, response = _frame(design.table, names).iloc[shown], design.formula.response
+    replaced = _refitted_response(fit)
+    if data is None:
+        return _frame(design.table, names).iloc[shown].assign(**replaced)
+    table = _own_rows(design, _frame(Table(data)), shown)
+    used = Table(table.iloc[np.searchsorted(shown, design.positions)])
+    _check_same_rows(design, used, [name for name in names if name not in replaced])
+    return table.assign(**replaced)
+
+
+def _refitted_response(fit: Fit) -> dict[str, Floats]:
+    """By its column's name, if it is no longer the one in the data."""
+    design, response = fit.design, fit.design.formula.response
     if isinstance(fit, LikelihoodFit) and isinstance(response, Name) and isinstance(design.response, np.ndarray):
         own = design.table.read(response.name)[design.rows.used]
-        if not (isinstance(own, np.ndarray) and np.array_equal(own, fit.y)):  # it was refitted
-            return table.assign(**{response.name: by_row(fit, fit.y).to_numpy()})
-    return table
+        if not (isinstance(own, np.ndarray) and np.array_equal(own, fit.y)):
+            return {response.name: by_row(fit, fit.y).to_numpy()}
+    return {}
 
 
 def _own_rows(design: Design, data: pd.DataFrame, shown: np.ndarray) -> pd.DataFrame:
@@ -104,6 +114,28 @@ def _own_rows(design: Design, data: pd.DataFrame, shown: np.ndarray) -> pd.DataF
     if data.index.is_unique and labels.isin(data.index).all():
         return data.loc[labels]
     raise ArgumentError("The row labels of data are not those that were fitted. For other rows, pass newdata=.")
+
+
+def _check_same_rows(design: Design, given: Table, names: list[str]) -> None:
+    """Sorting and renumbering keeps the labels but not the rows, so the model's columns are compared too."""
+    for name in filter(given.__contains__, names):
+        if count := int(np.sum(~_agree(design.table.read(name)[design.rows.used], given.read(name)))):
+            raise ArgumentError(
+                f"data is not the table that was fitted: {name!r} differs in {counted(count, 'row')}. If the rows were "
+                "sorted or merged, pass the original table, or pass this one as newdata=. If only that column was "
+                "changed, leave it out."
+            )
+
+
+def _agree(fitted: Floats | Factor, given: Floats | Factor) -> Bools:
+    """Labels may have been renamed or stored in another type, as long as they divide the rows as they did."""
+    if isinstance(fitted, np.ndarray) and isinstance(given, np.ndarray):
+        return np.isclose(fitted, given, rtol=1e-6 if given.dtype.kind == "f" else 0, atol=0, equal_nan=True)
+    old, new = as_factor(fitted).without_unused_levels(), as_factor(given).without_unused_levels()
+    matched = new.on_levels(old.levels)
+    if len(matched.levels) == len(old.levels):
+        return matched.codes == old.codes
+    return pd.factorize(old.codes)[0] == pd.factorize(new.codes)[0]
 
 
 @specialises(augment)
