@@ -220,3 +220,19 @@ def test_an_unknown_keyword_gets_the_nearest_name(slopes, sleep, call, message):
     with pytest.raises(lp.ArgumentError, match=message) as caught:
         call(slopes, sleep)
     assert isinstance(caught.value, TypeError)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "condition", ["Machine != {}", "{} != Machine & score > 0", "Machine %in% c('A', {})", "!(Machine %in% [{}])"]
+)
+def test_a_subset_that_names_an_unknown_label_warns(condition):
+    machines = lp.load_dataset("Machines")
+    assert lp.nobs(lp.lm("score ~ 1", machines, subset=condition.format("'B'"))) == 36
+    with pytest.warns(lp.DataWarning, match="subset names the label 'b', which no row of Machine has"):
+        lp.lm("score ~ 1", machines, subset=condition.format("'b'"))
+
+
+def test_new_data_without_groups_points_to_re_form(sleep):
+    with pytest.raises(lp.DataError, match=r"no column 'Subject'.*pass re_form='~0'"):
+        lp.predict(lp.lmer("Reaction ~ Days + (1 | Subject)", sleep), {"Days": [1]})

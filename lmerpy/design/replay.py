@@ -68,10 +68,7 @@ def new_matrices(
     nodes = design.fixed.terms.variables | {k: v for term in chosen for k, v in term.layout.terms.variables.items()}
     values = {text: replay_variable(scope, node, design.values[text]) for text, node in nodes.items()}
     groupings = {term.grouping.name: term.grouping for term in chosen[: len(terms)]}
-    members = {
-        name: [as_groups(node.text, scope.variable(node)) for node in each.variables]
-        for name, each in groupings.items()
-    }
+    members = {name: _members(scope, each) for name, each in groupings.items()}
     total_offset = sum(map(scope.numeric, design.formula.offsets), _argument(design, scope, "offset", offset, 0.0))
 
     needed = [*values.values(), *(factor for factors in members.values() for factor in factors), total_offset]
@@ -93,6 +90,13 @@ def new_matrices(
         },
         total_offset[complete],
     )
+
+
+def _members(scope: Scope, grouping: Grouping) -> list[Factor]:
+    try:
+        return [as_groups(node.text, scope.variable(node)) for node in grouping.variables]
+    except DataError as error:
+        raise DataError(f"{error} To leave out the effects of {grouping.name}, pass re_form='~0'.") from None
 
 
 def replay_variable(scope: Scope, node: Node, fitted: Value) -> Value:

@@ -12,9 +12,9 @@ from lmerpy.design.evaluate import Scope
 from lmerpy.design.functions import NotNumericError, numbers
 from lmerpy.design.table import Table
 from lmerpy.design.text_checks import conversion_advice
-from lmerpy.design.values import Factor, Matrix, Value, is_missing
-from lmerpy.errors import ArgumentError, DataError, DataWarning, counted, listing, warn
-from lmerpy.formula.nodes import Name, Node
+from lmerpy.design.values import Factor, Matrix, Value, is_missing, match_levels
+from lmerpy.errors import ArgumentError, DataError, DataWarning, counted, listing, suggestion, warn
+from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node
 from lmerpy.formula.parser import parse
 
 
@@ -48,12 +48,33 @@ def subset_mask(scope: Scope, subset: Any) -> Bools:
         wanted[subset.used] = True
         return wanted
     if isinstance(subset, str):
-        chosen = scope.variable(Name(subset) if subset in table else parse(subset))
+        chosen = scope.variable(condition := Name(subset) if subset in table else parse(subset))
+        if not table.is_vetted:
+            _warn_of_unknown_labels(scope, condition)
     else:
         chosen = table.per_row(subset, "subset")
     if not (isinstance(chosen, Factor) and chosen.origin == "logical"):
         raise ArgumentError("subset must be True or False for each row, or a condition such as 'Days > 1'.")
     return chosen.codes == 1
+
+
+def _warn_of_unknown_labels(scope: Scope, condition: Node) -> None:
+    """A misspelt label matches no row, which in `!=` or `%in%` would go unnoticed."""
+    for node in condition.walk():
+        if not (isinstance(node, Chain) and node.operators in (("==",), ("!=",), ("%in%",))):
+            continue
+        for side, other in (node.operands, node.operands[::-1]):
+            column = scope.columns.get(side.name) if isinstance(side, Name) else None
+            if not isinstance(column, Factor):
+                continue
+            parts = other.children if isinstance(other, Call) and other.function == "c" else [other]
+            labels = np.array([e.value for e in parts if isinstance(e, Literal) and isinstance(e.value, str)], object)
+            for label in labels[match_levels(labels, column.levels) < 0]:
+                warn(
+                    f"subset names the label {label!r}, which no row of {side.text} has. "
+                    f"{suggestion(label, column.labels)}",
+                    DataWarning,
+                )
 
 
 def choose_rows(table: Table, values: Mapping[str, Value], wanted: Bools, weights: Floats | None, fail: bool) -> Rows:
