@@ -82,3 +82,15 @@ def test_ranova_reduces_structured_and_split_terms(sleep):
     assert lp.ranova(fit)["logLik"].tolist() == pytest.approx([lp.logLik(fit), lp.logLik(smaller)])
     table = lp.ranova(lp.lmer("Reaction ~ Days + (Days || Subject)", sleep))
     assert table.loc[["(1 | Subject)", "Days in (0 + Days | Subject)"], "LRT"].round(3).tolist() == [22.856, 42.796]
+
+
+@pytest.mark.parametrize(
+    ("name", "formula", "rows"),
+    [
+        ("Penicillin", "diameter ~ (1 | sample) + (1 | plate)", ["(1 | sample)", "(1 | plate)"]),
+        ("Penicillin", "diameter ~ (1 | plate) + (1 | sample)", ["(1 | plate)", "(1 | sample)"]),
+        ("Pastes", "strength ~ (1 | batch/cask)", ["(1 | cask:batch)", "(1 | batch)"]),
+    ],
+)
+def test_ranova_keeps_the_formulas_order_as_lmertest_does(name, formula, rows):
+    assert lp.ranova(lp.lmer(formula, lp.load_dataset(name))).index[1:].tolist() == rows

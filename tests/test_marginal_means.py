@@ -163,3 +163,45 @@ def test_a_number_inside_factor_must_be_a_level():
     assert emmeans(fitted("empty"), "temp", at={"temp": 175.0})["temp"].tolist() == [175]
     with pytest.raises(ArgumentError, match=r"factor\(temp\) has no level 176"):
         emmeans(fitted("empty"), "recipe", at={"temp": 176})
+
+
+def test_contrasts_of_contrasts_agree_with_r():
+    fit = lmer("angle ~ recipe * temperature + (1 | recipe:replicate)", load_dataset("cake"))
+    table = emmeans(fit, "~ recipe * temperature").contrast(interaction=["pairwise", "poly"]).iloc[[0, 1, 5]]
+    assert table["recipe_pairwise"].tolist() == ["A - B", "A - C", "B - C"]
+    assert table["temperature_poly"].tolist() == ["linear", "linear", "quadratic"]
+    expected = [[-3.8, 13.82251, 0.7837], [-0.733333, 13.82251, 0.9577], [-13.266667, 15.1418, 0.3819]]
+    np.testing.assert_allclose(table[["estimate", "SE", "p.value"]], expected, atol=5e-5)
+
+
+def test_contrasts_of_contrasts_are_the_interactions_coefficients():
+    cake = load_dataset("cake").assign(half=lambda d: d["replicate"].astype(int) > 7, hot=lambda d: d["temp"] > 200)
+    fit = glm("angle ~ recipe * hot * half", cake, "poisson")
+    beta = np.exp(lmerpy.fixef(fit))
+    within = emmeans(fit, "~ recipe * hot | half", type="response").contrast("trt.vs.ctrl", interaction=True)
+    assert within["ratio"][:2].tolist() == pytest.approx(beta[["recipeB:hotTRUE", "recipeC:hotTRUE"]].tolist())
+    assert "half = TRUE:" in repr(within)
+    assert "C / A" in within._repr_html_()
+    means = emmeans(fit, "~ recipe * hot * half", type="response")
+    assert means.contrast(interaction="trt.vs.ctrl")["ratio"].tolist() == pytest.approx(beta.iloc[-2:].tolist())
+    for bad in ({"interaction": ["poly"]}, {"interaction": "x"}, {"interaction": "poly", "method": "consec"}):
+        with pytest.raises(ArgumentError, match="interaction"):
+            means.contrast(**bad)
+
+
+@pytest.mark.parametrize("name", ["a|b", "a ~ b", "factor(a)", "1"])
+def test_specs_take_any_name_in_backticks_and_factor_calls(name):
+    cake = load_dataset("cake")
+    expected = emmeans(lm("angle ~ recipe * factor(temp)", cake), "recipe", by="temp").pairs()["estimate"]
+    fit = lm(f"angle ~ `{name}` * factor(temp)", cake.rename(columns={"recipe": name}))
+    assert_close(emmeans(fit, f"pairwise ~ `{name}` | factor(temp)").contrasts["estimate"], expected, 1e-10)
+
+
+def test_summary_and_confint_take_means_and_contrasts():
+    fit = lm("angle ~ recipe", load_dataset("cake"))
+    means = emmeans(fit, "recipe")
+    assert repr(lmerpy.summary(means)) == repr(means)
+    assert repr(lmerpy.confint(means, level=0.8)) == repr(emmeans(fit, "recipe", level=0.8))
+    assert repr(lmerpy.confint(lmerpy.summary(means.pairs()))) == repr(means.pairs())
+    with pytest.raises(ArgumentError, match="Pass level= to"):
+        lmerpy.confint(means.pairs(), level=0.8)

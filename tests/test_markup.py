@@ -95,7 +95,14 @@ def test_labels_stay_text_in_markdown(odd):
 
 
 def test_labels_stay_text_in_latex(odd, tmp_path):
-    source = lp.model_table(odd, statistic="conf.int", labels={"Days": "[d]\n\nx"}, title="5% & $").to_latex()
+    signs = "≤≥≠≈∞ \N{MINUS SIGN}1 CO₂ m⁻⁴ δ¹³C " + " ".join("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ")
+    table = lp.model_table(odd, statistic="conf.int", labels={"Days": "[d]\n\nx", "(Intercept)": signs}, title="5% & $")
+    source = table.to_latex("tab:odd_1")
+    assert "\\caption{5\\% \\& \\$}\n\\label{tab:odd_1}" in source
+    assert "$\\lambda$" in source
+    assert "ημέρες" in lp.model_table(odd, title="ημέρες").to_latex()
+    with pytest.raises(lp.ArgumentError, match="label"):
+        table.to_latex("}x")
     for expected in (r"f\$5 or \$6", r"a\&amp;b\_c", r"\textbar{}p\textbar{}\%", r"\textbackslash{}emph\{z\}", "$-$"):
         assert expected in source
     assert "\n {[}d{]}  x" in source

@@ -144,3 +144,53 @@ def test_process_models():
     table = lp.augment(angles)
     assert {"cue", "alpha_deg"} < set(table)
     assert_allclose(table[".resid"], lp.angle_difference(table["rerr"], table[".fitted"]), atol=1e-12)
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("key", ["Reaction", "Days"])
+def test_augment_refuses_rows_that_were_sorted_and_renumbered(sleep, kind, key):
+    moved = kind(sleep.sort_values(key).to_dict("list"))
+    for fit in (model("slopes"), lp.lmList("Reaction ~ Days | Subject", sleep), lp.load(SAVED / "stan_lmer.lmerpy")):
+        with pytest.raises(lp.ArgumentError, match="differs in"):
+            lp.augment(fit, moved)
+
+
+@pytest.mark.parametrize("column", ["Reaction", "Days", "Subject"])
+def test_any_of_the_models_columns_shows_that_rows_moved(sleep, column):
+    moved = sleep[[column]].sample(frac=1, random_state=1).reset_index(drop=True)
+    with pytest.raises(lp.ArgumentError, match=f"'{column}' differs in"):
+        lp.augment(model("slopes"), moved)
+
+
+def test_augment_takes_the_same_rows_in_another_form(sleep):
+    sleep = sleep.assign(Reaction=sleep["Reaction"].mask(sleep.index == 7))
+    fit = lp.lmer(SLOPES, sleep, subset="Days > 0", na_action="exclude")
+    for same in (
+        sleep.sort_values("Reaction"),
+        sleep.astype({"Subject": int, "Days": "category", "Reaction": "float32"}),
+        sleep.assign(Subject="S" + sleep["Subject"].astype(str)),
+        sleep.drop(columns="Days"),
+    ):
+        assert lp.augment(fit, same)[".resid"].equals(lp.residuals(fit))
+
+
+def test_tidy_gives_brooms_names_to_tables(sleep):
+    fit = model("slopes")
+    tests = lp.tidy(lp.anova(fit))
+    assert list(tests) == ["term", "sumsq", "meansq", "NumDF", "DenDF", "statistic", "p.value"]
+    assert tests["p.value"][0] == pytest.approx(lp.tidy(fit)["p.value"][1])
+    herds = model("herds")
+    others = [lp.anova(lp.lmer(INTERCEPTS, sleep), fit), lp.anova(herds), lp.anova(model("line")), lp.drop1(fit)]
+    others += [lp.ranova(fit), lp.KRmodcomp(fit, ". ~ . - Days")]
+    for table in (*others, lp.emmeans(herds, "period", type="response").pairs()):
+        tidied = lp.tidy(table)
+        assert tidied.columns.is_unique
+        assert {"statistic", "p.value"} <= set(tidied)
+    means = lp.emmeans(lp.lm("Reaction ~ SE", sleep.assign(SE=sleep["Days"] > 4)), "SE")
+    assert list(lp.tidy(means)) == ["SE.1", "estimate", "std.error", "df", "conf.low", "conf.high"]
+
+
+def test_augment_shows_a_refits_response_beside_either_table(sleep):
+    fit = lp.refit(model("slopes"), doubled := 2 * sleep["Reaction"])
+    for data in (sleep, sleep.assign(Reaction=doubled)):
+        assert_allclose(lp.augment(fit, data)["Reaction"], doubled)

@@ -83,7 +83,7 @@ class GroupedTable(text.Printed):
 class Comparisons:
     """The same contrasts within each `by` group of a table's cells."""
 
-    names: list[str]
+    names: pd.DataFrame  # a row for each contrast
     coefficients: Floats  # (contrasts, cells of a group)
     places: Ints  # (groups, cells of a group)
     groups: pd.DataFrame
@@ -107,10 +107,37 @@ class Comparisons:
             default = METHODS[method]
         if ref is not None and method != "trt.vs.ctrl":
             raise ArgumentError("ref= names the control level of method='trt.vs.ctrl'. Leave it out for other methods.")
+        return cls._of(pd.DataFrame({"contrast": names}), coefficients, cells[by], places, adjust, default)
+
+    @classmethod
+    def crossed(cls, cells: pd.DataFrame, methods: Any, by: list[str], adjust: str | None) -> "Comparisons":
+        """Products of one contrast for each variable, the first varying fastest."""
+        places = np.array(_groups(cells, by))
+        first = cells.iloc[places[0]].drop(columns=by)
+        methods = list(methods) if isinstance(methods, list | tuple) else [methods] * first.shape[1]
+        if len(methods) != first.shape[1] or not all(isinstance(each, str) for each in methods):
+            raise ArgumentError(f"interaction takes one method's name, or one for each of {listing(list(first))}.")
+        if first.nunique().prod() != len(first):
+            raise ArgumentError(f"Contrasts of contrasts need crossed factors, but {listing(list(first))} are nested.")
+        names, coefficients = pd.DataFrame(index=[0]), np.ones((1, len(first)))
+        _check_count("eff", *places.shape)
+        for variable, method in zip(first, methods, strict=True):
+            method = choose("interaction", method.replace("_", "."), list(METHODS))
+            levels = first[[variable]].drop_duplicates()
+            _check_count(method, len(places) * len(names), len(levels))
+            own, rows = _family(method, levels, None)
+            names = pd.DataFrame({f"{variable}_{method}": own}).merge(names, "cross")
+            coefficients = (rows[:, None, pd.factorize(first[variable])[0]] * coefficients).reshape(-1, len(first))
+        return cls._of(names.iloc[:, ::-1], coefficients, cells[by], places, adjust, "none")
+
+    @classmethod
+    def _of(
+        cls, names: pd.DataFrame, coefficients: Floats, by: pd.DataFrame, places: Ints, adjust: str | None, default: str
+    ) -> "Comparisons":
         adjust, notes = adjustment_name(default if adjust is None else adjust), []
         if adjust == "tukey" and default != "tukey":
             adjust, notes = "sidak", ["Note: Tukey's method suits only all pairwise comparisons; Sidak's was used."]
-        groups = cells.iloc[places[:, 0]][by].reset_index(drop=True)
+        groups = by.iloc[places[:, 0]].reset_index(drop=True)
         return cls(names, coefficients, places, groups, adjust, tuple(notes))
 
     def of(self, values: Floats) -> Floats:
@@ -120,11 +147,11 @@ class Comparisons:
         return np.where(spoilt, np.nan, self.coefficients @ np.nan_to_num(grouped))
 
     def table(self, numbers: Mapping[str, Any], notes: Sequence[str], ratios: bool = False) -> GroupedTable:
-        names = [name.replace(" - ", " / ") for name in self.names] if ratios else self.names
+        names = self.names.replace(" - ", " / ", regex=True) if ratios else self.names
         labels = self.groups.loc[self.groups.index.repeat(len(names))].reset_index(drop=True)
-        labels = labels.rename(columns={"contrast": "contrast.1"})
+        labels = labels.rename(columns={name: f"{name}.1" for name in names})
         by = list(labels.columns)
-        labels.insert(0, "contrast", names * len(self.groups))
+        labels = pd.concat([names] * len(self.groups), ignore_index=True).join(labels)
         return GroupedTable.join(labels, numbers, by, [*notes, *self.notes])
 
     def adjustment_notes(self, df: Floats, has_p: bool = True) -> list[str]:

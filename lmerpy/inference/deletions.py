@@ -98,6 +98,11 @@ def _reductions(design: Design, term: RandomTerm, reduce: bool) -> Iterator[tupl
         yield label, [replace(term, bar=bar, layout=layout, part=slice(None), columns=columns)]
 
 
+def _place_in_formula(design: Design, term: RandomTerm) -> tuple[int, int, int]:
+    """A design holds its terms by their numbers of levels."""
+    return design.formula.bars.index(term.bar), term.bar.groupings.index(term.grouping.variables), term.part.start
+
+
 @method
 def ranova(fit: LikelihoodFit, reduce_terms: bool = True) -> Printed:
     """Likelihood-ratio tests of the random effects, by REML for a REML fit.
@@ -113,7 +118,7 @@ def ranova(fit: LikelihoodFit, reduce_terms: bool = True) -> Printed:
     if not design.terms:
         raise ArgumentError("The model has no random effects to test. Use anova() or drop1().")
     labels, fits = ["<none>"], [fit]
-    for place, term in enumerate(design.terms):
+    for place, term in sorted(enumerate(design.terms), key=lambda each: _place_in_formula(design, each[1])):
         for label, instead in _reductions(design, term, reduce):
             labels.append(label)
             fits.append(

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -20,7 +20,8 @@ from lmerpy.inference.reference_grid import Grid, columns_in, name_list
 from lmerpy.inference.scales import Scale, scale_of
 from lmerpy.models.fit import LikelihoodFit, method
 
-_SPEC_NAME = re.compile(r"`([^`]+)`|([^\s*+:,()`]+)")
+_SPEC_NAME = re.compile(r"`([^`]+)`|(?:factor|ordered|as\.factor|C)\(|([^\s*+:,()`]+)")
+_UNQUOTED = r"(?=[^`]*(?:`[^`]*`[^`]*)*$)"  # an even number of backticks follows
 
 
 def estimable_part(fit: LikelihoodFit, rows: Floats, source: Floats) -> Floats:
@@ -112,6 +113,7 @@ class MarginalMeans:
         adjust: str | None = None,
         by: str | Sequence[str] | None = None,
         *,
+        interaction: bool | str | Sequence[str] = False,
         ref: Any = None,
         level: float | None = None,
     ) -> GroupedTable:
@@ -121,6 +123,8 @@ class MarginalMeans:
             first), "eff", "poly", or a dict from names to coefficients.
         adjust: "tukey", "holm", "bonferroni", "sidak", "fdr", "dunnettx" or "none"; by default the method's own.
         by: by default the groups of the means; [] for none.
+        interaction: contrasts of contrasts, by one method for all variables or a list of one for each. True takes
+            `method`. They are not adjusted by default.
         level: of the intervals; by default that of the means.
 
         >>> means = emmeans(lmer("score ~ Machine + (1 | Worker/Machine)", load_dataset("Machines")), "Machine")
@@ -129,10 +133,15 @@ class MarginalMeans:
         """
         level = self.level if level is None else probability("level", level)
         by = name_list("by", self.by if by is None else by)
-        tables = [
-            self._contrasted(Comparisons.among(self.cells.iloc[part], method, by, adjust, ref), part, method, level)
-            for part in alike_parts(self.cells, by)
-        ]
+        if interaction is False:
+            family = partial(Comparisons.among, method=method, by=by, adjust=adjust, ref=ref)
+        elif ref is not None or not (interaction is True or method == "eff"):
+            raise ArgumentError("Name the methods in interaction= alone, without method= or ref=.")
+        else:
+            methods = method if interaction is True else interaction
+            family = partial(Comparisons.crossed, methods=methods, by=by, adjust=adjust)
+        parts = alike_parts(self.cells, by)
+        tables = [self._contrasted(family(self.cells.iloc[part]), part, method, level) for part in parts]
         return GroupedTable.stack(tables)
 
     def _contrasted(self, family: Comparisons, part: Ints, method: Any, level: float) -> GroupedTable:
@@ -186,13 +195,13 @@ class _Specs(NamedTuple):
 
 def _read_specs(fit: LikelihoodFit, specs: Any, by: Any) -> _Specs:
     def names_in(side: str) -> list[str]:
-        return [quoted or plain for quoted, plain in _SPEC_NAME.findall(side) if plain != "1"]
+        return [quoted or plain for quoted, plain in _SPEC_NAME.findall(side) if quoted or plain not in ("", "1")]
 
     family, groups = "", name_list("by", by)
     if isinstance(specs, str) and specs not in fit.design.table.columns:
-        family, _, right = specs.rpartition("~")
-        main, _, given = right.partition("|")
-        specs, groups = names_in(main), name_list("by", [*names_in(given), *groups])
+        *left, right = re.split("~" + _UNQUOTED, specs)
+        main, *given = re.split(r"\|" + _UNQUOTED, right, maxsplit=1)
+        family, specs, groups = "~".join(left), names_in(main), name_list("by", [*names_in("".join(given)), *groups])
     return _Specs(
         [*(name for name in name_list("specs", specs) if name not in groups), *groups], groups, family.strip()
     )

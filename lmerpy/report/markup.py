@@ -2,6 +2,7 @@
 
 import html
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +20,15 @@ _LATEX = str.maketrans(
         )
     }
     | {'"': '\\texttt{"}', "-": "-{}"}
+    # pdfLaTeX stops at these, and the default fonts of the other engines leave some of them out.
+    | {mark: f"$\\{name}$" for mark, name in zip("≤≥≠≈∞", ("leq", "geq", "neq", "approx", "infty"), strict=True)}
+    | {"\N{MINUS SIGN}": "$-$"}
+    | {chr(0x2080 + digit): f"\\textsubscript{{{digit}}}" for digit in range(10)}
+    | {mark: f"\\textsuperscript{{{digit}}}" for digit, mark in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")}
+    | {"⁻": "\\textsuperscript{$-$}", "⁺": "\\textsuperscript{+}"}
 )
+# A Greek letter that is in no Greek word is a symbol.
+_SYMBOL = re.compile(r"(?<![\u0370-\u03ff])[αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ](?![\u0370-\u03ff])")
 # MathJax reads a notebook's Markdown after it is rendered, when a backslash is gone, but never reads across elements.
 _MARKDOWN = str.maketrans(
     {mark: f"\\{mark}" for mark in "`*_[]|~^#@"}
@@ -40,7 +49,12 @@ def _one_line(text: str) -> str:
 
 def latex_text(text: str) -> str:
     """A hyphen that stands before a number, and after no word, is a minus sign."""
-    return re.sub(r"(?<![^\s({}])-\{\}(?=\d)", "$-$", _one_line(text).translate(_LATEX))
+    return _SYMBOL.sub(_greek, re.sub(r"(?<![^\s({}])-\{\}(?=\d)", "$-$", _one_line(text).translate(_LATEX)))
+
+
+def _greek(match: re.Match[str]) -> str:
+    name = unicodedata.name(match[0]).split()[-1].replace("LAMDA", "LAMBDA")
+    return f"$\\{name.capitalize() if match[0].isupper() else name.lower()}$"
 
 
 def markdown_text(text: str) -> str:

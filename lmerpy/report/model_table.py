@@ -1,5 +1,6 @@
 """`model_table`: several models side by side, for a paper."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -60,9 +61,12 @@ class ModelTable:
         """A fragment with its own style."""
         return markup.page([markup.Heading(self.title or ""), self._grid, "\n".join(self.notes)])
 
-    def to_latex(self) -> str:
-        """A `table` environment, which needs the booktabs package."""
-        caption = [f"\\caption{{{markup.latex_text(self.title)}}}"] if self.title else []
+    def to_latex(self, label: str | None = None) -> str:
+        """A `table` environment, which needs the booktabs package. `label` is the key by which to refer to it."""
+        if label is not None and not (isinstance(label, str) and re.fullmatch(r"[\w:./-]+", label)):
+            raise ArgumentError(f"label must be a key of letters, digits and :_./-, such as 'tab:fits', not {label!r}.")
+        caption = [f"\\caption{{{markup.latex_text(self.title or '')}}}"] if self.title or label else []
+        caption += [f"\\label{{{label}}}"] if label else []  # only a caption gives a table its number
         notes = [f"\\par{{\\footnotesize {markup.latex_text(note)}}}" for note in self.notes]
         return "\n".join(["\\begin{table}", "\\centering", *caption, self._grid.latex(), *notes, "\\end{table}"])
 

@@ -123,6 +123,8 @@ def tidy(
     scales: "vcov" gives variances and covariances in place of SDs and correlations.
     ddf: as in `summary`.
 
+    Marginal means, contrasts and tables of tests get broom's column names, and take no options.
+
     For a Bayesian fit, estimates are medians and errors are scaled MADs; `conf_level` is 0.9 by default, and
     `conf_method` is "quantile" or "HPDinterval".
 

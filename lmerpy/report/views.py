@@ -6,7 +6,7 @@ from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.linear import LinearFit
-from lmerpy.report import lm_list, notebook, tidy_draws  # noqa: F401  (each adds its views)
+from lmerpy.report import lm_list, notebook, tidy_draws, tidy_tables  # noqa: F401  (each adds its views)
 from lmerpy.report.summary import describe
 
 
