@@ -117,6 +117,75 @@ def test_curves_average_over_other_predictors_and_offsets(sleep):
         )
 
 
+def band(ax, x):
+    """The lower and upper end of the last band at `x`."""
+    corners = ax.collections[-1].get_paths()[0].vertices
+    heights = corners[corners[:, 0] == x, 1]
+    return [heights.min(), heights.max()]
+
+
+@pytest.fixture(scope="module")
+def crossed():
+    rng, (person, item) = np.random.default_rng(2), np.indices((8, 20)).reshape(2, -1)
+    x = rng.uniform(0, 3, 160)
+    eta = x - 1.5 + rng.normal(size=8)[person] + rng.normal(0, 0.5, 8)[person] * x + rng.normal(size=20)[item]
+    answer = np.where(rng.logistic(size=160) < eta, "yes", "no")
+    return pd.DataFrame({"person": person, "item": item, "x": x, "y": eta + rng.normal(size=160), "answer": answer})
+
+
+def test_a_band_over_crossed_items_is_that_of_the_dense_equations(crossed):
+    fit = lp.lmer("y ~ x + (x || person) + (1 | item)", crossed)
+    person, item, x = np.eye(8)[crossed["person"]], np.eye(20)[crossed["item"]], crossed[["x"]].to_numpy()
+    columns = np.hstack([x**0, x, person, person * x, item])
+    variances = lp.VarCorr(fit).to_frame().iloc[:3].sort_values(["var1", "grp"])["vcov"].to_numpy()[[1, 2, 0]]
+    covariance = np.linalg.inv(
+        columns.T @ columns / fit.sigma() ** 2 + np.diag([0, 0, *np.repeat(1 / variances, [8, 8, 20])])
+    )
+    ax = lp.plot_groups(fit, levels=[1, 3], level=0.9).axes[1]  # of the formula's first grouping
+    for at, centre in ax.lines[1].get_xydata()[[0, 20, -1]]:
+        row = np.hstack([1, at, np.eye(8)[3], at * np.eye(8)[3], item.mean(axis=0)])
+        assert_close(band(ax, at), stats.norm.interval(0.9, centre, np.sqrt(row @ covariance @ row)), 1e-6)
+
+
+@pytest.mark.parametrize("groups", ["", " + (1 | person)"])
+def test_a_band_over_one_row_is_predicts_interval(crossed, groups):
+    fit = (lp.glmer if groups else lp.glm)("answer ~ x" + groups, crossed, lp.binomial("probit"))
+    ax = lp.plot_psychometric(fit, levels=2 if groups else None).axes[0]
+    at = ax.lines[0].get_xdata()[5]
+    expected = lp.predict(fit, {"x": [at], "person": 2}, type="response", interval="confidence")
+    assert_close(band(ax, at), expected.iloc[0, 1:], 1e-6)
+    assert ax.get_ylabel() == "Proportion of answer = yes"
+
+
+def test_a_predictor_that_also_groups_is_drawn_at_its_levels(crossed):
+    fit = lp.lmer("y ~ item + (1 | person) + (1 | item)", crossed)
+    x, y = lp.plot_groups(fit, levels=0).axes[0].lines[1].get_data()
+    assert_close(x, np.arange(20))
+    assert_close(y, lp.fitted(fit)[:20])
+
+
+def test_a_logarithm_is_drawn_finely_where_it_bends(crossed):
+    fit = lp.glm("answer ~ log(dose)", crossed.assign(dose=1000 ** crossed["x"]), "binomial")
+    assert np.diff(lp.plot_psychometric(fit).axes[0].lines[0].get_ydata()).max() < 0.05
+
+
+def test_long_names_leave_the_panels_their_room(crossed):
+    names = np.array(["control without any treatment", "low", "a_very_long_name_without_spaces"])
+    fit = lp.lmer("y ~ dose + (1 | item)", crossed.assign(dose=names[crossed["person"] % 3]))
+    pairs = lp.emmeans(fit, "dose").pairs()
+    for figure in (lp.plot_groups(fit), lp.plot(fit, "dose"), lp.emmip(fit, "~ dose"), lp.plot(pairs)):
+        figure.draw_without_rendering()
+        assert figure.axes[0].bbox.size.min() > 0.8 * figure.dpi
+        assert figure.get_tightbbox().x1 <= figure.get_figwidth()
+
+
+def test_marginal_means_along_a_number(crossed):
+    fit, at = lp.lmer("y ~ x + (1 | person)", crossed), {"x": np.linspace(0, 3, 30)}
+    expected = lp.predict(fit, {"x": [3]}, "~0", interval="confidence").iloc[0, 1:]
+    assert_close(band(lp.emmip(fit, "~ x", at=at).axes[0], 3), expected, 1e-4)
+    assert lp.emmip(fit, "~ x").axes[0].get_xticklabels()[0].get_text() == f"{crossed['x'].mean():.4g}"
+
+
 def test_a_step_in_a_number_keeps_its_axis(sleep):
     fit = lp.lmer("Reaction ~ I(x > 20) + (1 | Subject)", sleep.assign(x=sleep["Days"] ** 2))
     x, y = lp.plot_groups(fit, levels=308).axes[0].lines[2].get_data()

@@ -24,7 +24,8 @@ print(lp.summary(slopes))
 
 # %% [markdown]
 # The average person starts at 251 ms and slows by 10.5 ms a day. The slopes have an SD of 5.9 ms a day, so some
-# people hardly slow down and others do so twice as fast as the average.
+# people hardly slow down and others do so twice as fast as the average. The bands are 95% intervals for each
+# person's own line.
 
 # %%
 lp.plot_groups(slopes, "Days")

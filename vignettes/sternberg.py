@@ -33,7 +33,7 @@ lp.emmip(classical, "Condition ~ MemorySetSize")
 #
 # Everyone gets four coefficients of their own. The direct way to write that is *centred*: the sampler moves each
 # person's effect, whose prior has an SD that is itself being sampled. We give those SDs broad uniform priors, and use
-# Stan's default `adapt_delta` of 0.8, as the lecture does.
+# Stan's default `adapt_delta` of 0.8.
 
 # %%
 terms = ["MemorySetSize", "Condition", "MemorySetSize:Condition"]

@@ -2,6 +2,7 @@
 
 import math
 import re
+import textwrap
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -19,6 +20,7 @@ MOST_PANELS = 100
 MOST_LABELS = 60
 _MOST_LINES = 3
 _TICK_WIDTH = 40
+_LETTER, _LINE = 0.068, 0.17  # of small text, in inches
 
 
 def wrapped(text: object, width: int) -> str:
@@ -34,13 +36,12 @@ def check_series(count: int, what: str, remedy: str) -> None:
         raise LimitError(f"{what} would need {count:,} colours; only {len(COLOURS)} can be told apart. {remedy}")
 
 
-def name_ticks(axis: Any, labels: Sequence[Any], most: int = MOST_LABELS, room: int = 40) -> None:
-    """Label the places 0, 1, ... of an axis, or `most` at even steps. Past `room` characters they stand upright."""
+def name_ticks(axis: Any, labels: Sequence[Any], most: int = MOST_LABELS) -> float:
+    """Label the places 0, 1, ... of an axis, or `most` at even steps. Returns the longest line's inches."""
     step = max(math.ceil(len(labels) / most), 1)
     shown = [wrapped(each, _TICK_WIDTH) for each in labels[::step]]
-    is_crowded = axis.axis_name == "x" and len(shown) * max(map(len, shown), default=0) > room
-    style = {"rotation": 90} if is_crowded else {}
-    axis.set_ticks(range(0, len(labels), step), shown, fontsize="small", **style, **PLAIN)
+    axis.set_ticks(range(0, len(labels), step), shown, fontsize="small", **PLAIN)
+    return _LETTER * max((len(line) for each in shown for line in each.split("\n")), default=0)
 
 
 def rows_height(labels: Sequence[Any], least: float = 0.0) -> float:
@@ -79,7 +80,7 @@ class Panels:
     ) -> None:
         if count > MOST_PANELS:
             raise LimitError(f"That makes {count:,} panels; the limit is {MOST_PANELS}. {remedy}")
-        self.is_own = ax is None
+        self.is_own, self._title_lines = ax is None, 1
         self.columns = min(count, columns or (count if count <= 3 else math.ceil(math.sqrt(count))))
         self.size = size or ((5, 3.5) if count == 1 else (2.7, 2.2))
         self.axes = self._new(count, layout) if ax is None else _given(ax, count)
@@ -103,8 +104,39 @@ class Panels:
             each.locator_params(nbins=5 if self.size[0] < 3 else 7, steps=[1, 2, 5, 10])
         return list(axes.flat[:count])
 
+    def grow(self, width: float = 0.0, height: float = 0.0) -> None:
+        """Add inches to a new figure, so that long text does not squeeze its panels."""
+        if self.is_own:
+            self.figure.set_size_inches(self.figure.get_size_inches() + np.maximum([width, height], 0))
+
+    def name_rows(self, labels: Sequence[Any]) -> None:
+        """Label the heights 0, 1, ... of the only panel."""
+        self.grow(width=name_ticks(self.axes[0].yaxis, labels) - 1.2)
+
+    def name_columns(self, labels: Sequence[Any], most: int) -> None:
+        """Label the places 0, 1, ... of every panel: side by side if they fit when broken at spaces, else upright."""
+        inches = self.size[0] if self.is_own else self.axes[0].bbox.width / self.figure.dpi
+        room = max(int(0.85 * inches / _LETTER / min(len(labels), most)) - 1, 1)
+        broken = [textwrap.wrap(str(each), room, break_long_words=False) for each in labels[: most + 1]]
+        fits = len(labels) <= most and all(len(each) <= _MOST_LINES for each in broken)
+        fits = fits and all(len(line) <= room for each in broken for line in each)
+        for place, ax in enumerate(self.axes):
+            length = name_ticks(ax.xaxis, labels, most)
+            if fits:
+                ax.set_xticklabels(["\n".join(each) for each in broken], fontsize="small", **PLAIN)
+            elif length > _LETTER * room:
+                ax.tick_params(axis="x", labelrotation=90)
+                if self.is_own:  # between two rows they would leave a wide gap
+                    ax.tick_params(labelbottom=place // self.columns == (len(self.axes) - 1) // self.columns)
+            ax.set_xlim(-0.5, len(labels) - 0.5)
+        self.grow(height=_LINE * (max(map(len, broken)) - 1) if fits else length - _LINE)
+
     def title(self, ax: Any, text: object) -> None:
-        ax.set_title(wrapped(text, int(self.size[0] * 11)), fontsize="medium", **PLAIN)
+        text = wrapped(text, int(self.size[0] * 11))
+        ax.set_title(text, fontsize="medium", **PLAIN)
+        if (more := text.count("\n") + 1 - self._title_lines) > 0:
+            self.grow(height=more * _LINE * math.ceil(len(self.axes) / self.columns))
+            self._title_lines += more
 
     def label(self, x: str | None = None, y: str | None = None) -> None:
         """Axis labels that hold for all panels."""
@@ -122,9 +154,11 @@ class Panels:
         handles, blanks = [handle for _, handle in entries], ["-"] * len(entries)
         style = {"frameon": False, "fontsize": "small", "title_fontsize": "small", "columnspacing": 1.2}
         if self.is_own:
-            widths = np.sort([0.55 + 0.068 * min(len(text), 30) for text, _ in entries])[::-1]  # in inches
+            widths = np.sort([0.55 + _LETTER * min(len(text), 30) for text, _ in entries])[::-1]  # in inches
             columns = max(int(np.sum(widths.cumsum() < self.figure.get_figwidth())), 1)
             legend = self.figure.legend(handles, blanks, loc="outside upper center", ncols=columns, **style)
+            lines = sum(wrapped(text, 30).count("\n") + 1 for text, _ in entries)
+            self.grow(height=_LINE * (math.ceil(lines / columns) - 1 + bool(title)))
         else:
             legend = self.axes[0].legend(handles, blanks, loc="best", **style)
         for shown, (text, _) in zip(legend.get_texts(), entries, strict=True):

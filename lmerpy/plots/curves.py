@@ -16,7 +16,7 @@ from lmerpy.arrays import Floats, Ints, places_by_code
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.predictions import posterior_epred
 from lmerpy.design.design import Design, Grouping
-from lmerpy.design.replay import replay_scope
+from lmerpy.design.replay import new_matrices, replay_scope
 from lmerpy.design.values import Factor, as_factor, label, match_levels
 from lmerpy.errors import ArgumentError, listing, probability, suggestion
 from lmerpy.inference.lm_list import LmList
@@ -24,7 +24,8 @@ from lmerpy.inference.predict import predict
 from lmerpy.inference.reference_grid import columns_in
 from lmerpy.models.fit import Fit, method
 from lmerpy.plots import marks
-from lmerpy.plots.canvas import COLOURS, GREY, MARKERS, MOST_PANELS, Panels, key, name_ticks
+from lmerpy.plots.bands import confidence_band
+from lmerpy.plots.canvas import COLOURS, GREY, MARKERS, MOST_PANELS, Panels, key
 from lmerpy.plots.variables import (
     as_series,
     column,
@@ -72,6 +73,20 @@ def _stimulus(design: Design, x: str | None) -> tuple[str, Any]:
     return name, as_factor(values).without_unused_levels() if is_factor else values.astype(float)
 
 
+def _groupers(design: Design) -> list[Any]:
+    return [node for each in design.groupings.values() for node in each.variables]
+
+
+def _grid(design: Design, name: str, seen: Floats) -> Floats:
+    """Even steps, and finer ones where the values crowd, as they do under a logarithm."""
+    if name in columns_in(design, _groupers(design)):  # as in year + (1 | year): other values have no effects
+        values = np.unique(seen)
+        return values[marks.evenly(len(values), _STEPS)]
+    even = np.linspace(seen.min(), seen.max(), _STEPS)
+    crowded = np.unique(np.quantile(seen, np.linspace(0, 1, _STEPS)))
+    return np.union1d(even, crowded[1:][np.diff(crowded) < (even[1] - even[0]) / 2])
+
+
 def _levels_shown(grouping: Grouping, levels: Any) -> Ints:
     if levels is None:
         return marks.evenly(grouping.size, _USUAL_PANELS)
@@ -90,8 +105,7 @@ class _Predictions:
 
     def __init__(self, fit: Any, name: str, x: Any, curves: Sequence[_Curve], sizes: Floats) -> None:
         design, self.fit = fit.design, fit
-        groupers = [node for each in design.groupings.values() for node in each.variables]
-        used = dict.fromkeys([*_predictors(design), *columns_in(design, [*groupers, *design.formula.offsets])])
+        used = dict.fromkeys([*_predictors(design), *columns_in(design, [*_groupers(design), *design.formula.offsets])])
         table = pd.DataFrame({each: as_series(column(design, each)) for each in used})
         offset = np.zeros(design.n)
         if design.options.offset is not None:  # the part that was given beside the formula
@@ -139,6 +153,16 @@ class _Predictions:
             total = np.angle(centre) + np.angle(total / centre)
         return np.split(total, self.ends, axis=1)
 
+    def bands(self, curves: Sequence[Floats], level: float) -> Sequence[Floats | None]:
+        """For each of the groups' own `curves`, the ends (2, grid) of its intervals."""
+        if isinstance(self.fit, BayesFit):
+            return [np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0) for draws in curves]
+        if isinstance(self.fit, LmList):
+            return [None] * len(curves)
+        rows = new_matrices(self.fit.design, self.new, range(len(self.fit.design.terms)), True, self.offset)
+        ends = confidence_band(self.fit, rows, self.averages, np.hstack(curves)[0], self.ends, level)
+        return np.split(ends, self.ends, axis=1)
+
 
 def _observed(fit: Any) -> tuple[Floats, Floats]:
     """The response on the scale of its mean, and how many trials stand behind each row."""
@@ -151,7 +175,7 @@ def _observed(fit: Any) -> tuple[Floats, Floats]:
 
 
 def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: Any, level: float, ax: Any) -> Any:
-    design, tail, is_binomial = fit.design, (1 - probability("level", level)) / 2, family_name(fit) == "binomial"
+    design, level, is_binomial = fit.design, probability("level", level), family_name(fit) == "binomial"
     (name, values), (y, sizes) = _stimulus(design, x), _observed(fit)
     series, labels = combinations(design, by, len(COLOURS), "colours")
     is_factor = isinstance(values, Factor)
@@ -159,7 +183,7 @@ def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: A
     shown = np.zeros(1, dtype=np.intp) if grouping is None else _levels_shown(grouping, levels)
     members = [np.arange(design.n)] if grouping is None else places_by_code(grouping.codes)
     seen = np.concatenate([places[members[code]] for code in shown])
-    grid = np.linspace(seen.min(), seen.max(), _STEPS)
+    grid = _grid(design, name, seen)
     curves = [
         _Curve(panel, int(each), rows[series[rows] == each], np.unique(places[rows]) if is_factor else grid)
         for panel, rows in enumerate(members[code] for code in shown[:MOST_PANELS])
@@ -167,41 +191,49 @@ def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: A
     ]
     predictions = _Predictions(fit, name, values, curves, sizes)
     own, has_population = predictions(None), bool(design.terms) and not isinstance(fit, LmList)
-    population = predictions("~0") if has_population else own
+    population, bands = predictions("~0") if has_population else own, predictions.bands(own, level)
 
     size, columns = (None, 1) if len(shown) == 1 else ((2.4, 2.1), 3) if len(shown) <= 6 else ((1.5, 1.45), 6)
     columns = 5 if 6 < len(shown) <= 15 else columns
     panels = Panels(ax, len(shown), size, columns, remedy="Choose fewer levels.", sharex=True, sharey=True)
     rng = np.random.default_rng(0)
-    for curve, draws, typical in zip(curves, own, population, strict=True):
+    for curve, draws, typical, band in zip(curves, own, population, bands, strict=True):
         each, colour, marker, rows = panels.axes[curve.panel], COLOURS[curve.series], MARKERS[curve.series], curve.rows
+        slot = 0.7 / len(labels) * is_factor  # at a level, the series stand side by side
+        shift = slot * (curve.series - (len(labels) - 1) / 2)
+        along = curve.grid + shift
         if is_binomial:
             bins = len(curve.grid) if is_factor else 10
             centres, shares, trials = marks.binned(places[rows], y[rows], sizes[rows], bins)
             areas = (36 if len(shown) == 1 else 16) * (0.25 + 0.75 * trials / trials.max())
-            each.scatter(centres, shares, areas, colour, marker=marker, linewidths=0, zorder=3)
+            each.scatter(centres + shift, shares, areas, colour, marker=marker, linewidths=0, zorder=3)
             each.set(ylim=(-0.04, 1.04), yticks=[0, 0.5, 1])
         else:
             rows = rng.permutation(rows)[:_MOST_POINTS]
-            jitter = rng.uniform(-0.15, 0.15, len(rows)) * (is_factor and len(rows) > 2 * len(curve.grid))
-            marks.points(each, places[rows] + jitter, y[rows], colour, marker=marker)
-        each.plot(curve.grid, np.median(draws, axis=0), color=colour, linewidth=1.4, marker="_" if is_factor else "")
-        if len(draws) > 1:
-            each.fill_between(curve.grid, *np.quantile(draws, [tail, 1 - tail], axis=0), color=colour, alpha=0.2, lw=0)
+            jitter = rng.uniform(-0.3, 0.3, len(rows)) * slot * (len(rows) > 2 * len(curve.grid))
+            faint = {"alpha": 0.3} if jitter.any() else {}  # so that the estimates show through
+            marks.points(each, places[rows] + shift + jitter, y[rows], colour, marker=marker, **faint)
+        ticks = {"marker": "_", "markersize": 12, "markeredgewidth": 1.4} if is_factor else {}
+        each.plot(along, np.median(draws, axis=0), color=colour, linewidth=1.4, **ticks)
+        if band is not None and is_factor:
+            each.vlines(along, *band, color=colour, alpha=0.35, linewidth=5)
+        elif band is not None:
+            marks.band(each, curve.grid, band[0], band[1], colour)
         if has_population:
             dashed = "_--" if is_factor else "--"
-            each.plot(curve.grid, np.median(typical, axis=0), dashed, color=colour if by else GREY, linewidth=0.9)
+            each.plot(along, np.median(typical, axis=0), dashed, color=colour if by else GREY, linewidth=0.9)
     for each, code in zip(panels.axes, shown, strict=True):
         if grouping is not None:
             panels.title(each, label(grouping.levels[code]))
-        if is_factor:
-            name_ticks(each.xaxis, values.labels, 8, int(8 * panels.size[0]))
-            each.set_xlim(-0.4, len(values.levels) - 0.6)
+    if is_factor:
+        panels.name_columns(values.labels, 8 if len(shown) > 1 else 25)
     panels.label(name, f"Proportion of {_success(fit)}" if is_binomial else response_name(fit))
     entries = [(text, key(color=c, marker=m)) for text, c, m in zip(labels, COLOURS, MARKERS, strict=False) if text]
     if has_population:
-        solid = "Mean of groups" if grouping is None else f"This {grouping.name.strip('`')}"
+        solid = "Mean of these groups" if grouping is None else f"This {grouping.name.strip('`')}"
         entries += [(solid, key(color=GREY if by else COLOURS[0])), ("Typical group", key(color=GREY, linestyle="--"))]
+    if bands[0] is not None:
+        entries.append((f"{100 * level:g}% interval", key(color=GREY if by else COLOURS[0], alpha=0.25, linewidth=7)))
     is_some = grouping is not None and len(shown) < grouping.size
     if entries or is_some:
         note = f"{len(shown)} of {grouping.size:,} levels of {grouping.name}" if grouping and is_some else None
@@ -210,9 +242,9 @@ def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: A
 
 
 def _success(fit: Fit) -> str:
-    response = fit.design.formula.response
-    assert response is not None
-    return response.children[0].text.strip("`") if response.text.startswith("cbind(") else response_name(fit)
+    if isinstance(answers := fit.design.response, Factor) and answers.origin != "logical" and len(answers.levels) == 2:
+        return f"{response_name(fit)} = {answers.labels[1]}"
+    return response_name(fit)
 
 
 @method
@@ -229,8 +261,8 @@ def plot_groups(
     """Each group's data against the predictor `x`, with its fitted curve and, dashed, that of a typical group.
 
     by: columns whose values get a colour and a curve each. A curve averages over all other predictors.
-    group, levels: the grouping (by default the first), and its levels to show (by default up to 36, evenly spaced).
-    level: of the band around a Bayesian fit's curves.
+    group, levels: the grouping and its levels to show; by default the formula's first, and up to 36, evenly spaced.
+    level: of the pointwise band around each solid curve.
 
     >>> from lmerpy import lmer, load_dataset, plot_groups
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))

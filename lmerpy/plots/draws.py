@@ -19,7 +19,7 @@ from lmerpy.errors import ArgumentError, LimitError, choose, counted, flag, list
 from lmerpy.models.fit import method, specialises
 from lmerpy.models.refits import update
 from lmerpy.plots import marks
-from lmerpy.plots.canvas import BLUE, COLOURS, LIGHT, RED, Panels, key, label_axes, name_ticks, rows_height
+from lmerpy.plots.canvas import BLUE, COLOURS, LIGHT, RED, Panels, key, label_axes, rows_height
 from lmerpy.plots.residuals import plot
 
 _MOST_STEPS = 10_000  # of a chain in a trace
@@ -148,7 +148,7 @@ def mcmc_pairs(x: Any, pars: Any = None, regex_pars: Any = None, *, ax: Any = No
             marks.points(each, values[shown], y[shown], markersize=1.8 if len(shown) > 500 else 3)
             each.plot(values[diverged_shown], y[diverged_shown], "x", color=RED, markersize=5, markeredgewidth=1.3)
             each.tick_params(labelleft=column == 0)
-        label_axes(each, x_name if row == count - 1 else None, y_name if column == 0 and row else None, int(side * 11))
+        label_axes(each, x_name if row == count - 1 else None, y_name if column == 0 else None, int(side * 11))
     if len(diverged):
         panels.legend(_divergence_key(len(diverged), "x", RED))
     return panels.figure
@@ -206,7 +206,7 @@ def mcmc_intervals(
     each.plot(centres, rows, markersize=5.5 * weight, **point)
     if outer.min() < 0 < outer.max():
         marks.reference_line(each, x=0)
-    name_ticks(each.yaxis, names)
+    panels.name_rows(names)
     each.set_ylim(len(names) - 0.4, -0.6)
     bars = [(_interval_name(p, interval), key(color=BLUE, linewidth=w)) for p, w in ((prob, 3.5), (prob_outer, 1))]
     panels.legend([(point_est.capitalize(), key(**point)), *bars])
@@ -243,7 +243,7 @@ def mcmc_areas(
         each.vlines(centres[row], row, row + np.interp(centres[row], grid, heights), color=BLUE, linewidth=1.5)
     if ends.min() < 0 < ends.max():
         marks.reference_line(each, x=0)
-    name_ticks(each.yaxis, list(chosen))
+    panels.name_rows(list(chosen))
     each.set_ylim(len(chosen) - 0.8, -1)
     point = key(color=BLUE, marker="|", markersize=9, markeredgewidth=1.5, linestyle="none")
     panels.legend([(point_est.capitalize(), point), (_interval_name(prob, interval), key(color=LIGHT, linewidth=7))])

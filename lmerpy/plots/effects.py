@@ -75,6 +75,7 @@ def _caterpillars(groupings: Mapping[str, _Effects], what: str, ax: Any, zero: b
     panels, cells = _panels(
         ax, groupings, max(rows_height(each) if len(each) <= MOST_LABELS else 3.5 for each in levels)
     )
+    widths = np.zeros(panels.columns)
     for count, (each, name, place) in enumerate(cells):
         centres, lower, upper = groupings[name]
         is_named = len(centres) <= MOST_LABELS  # then a row is the same level in every panel
@@ -84,10 +85,12 @@ def _caterpillars(groupings: Mapping[str, _Effects], what: str, ax: Any, zero: b
             marks.reference_line(each, x=0)
         is_first = place == 0 or count % panels.columns == 0
         if is_named:
-            name_ticks(each.yaxis, [label(level) for level in centres.index[order]])
+            width = name_ticks(each.yaxis, [label(level) for level in centres.index[order]])
+            widths[count % panels.columns] = max(widths[count % panels.columns], (width - 0.5) * is_first)
             each.set_ylim(-0.7, len(centres) - 0.3)
         each.tick_params(labelleft=is_first)
         label_axes(each, y=(name.strip("`") + ("" if is_named else ", by rank")) if is_first else None)
+    panels.grow(width=widths.sum())
     panels.label(what)
     return panels.figure
 
@@ -166,7 +169,7 @@ def plot_shrinkage(
 
     separate: an `lmList` fit. By default each group's varying coefficients are refitted to its rows alone, with
         the rest of the model held still. That is `lmList`'s answer when all coefficients vary.
-    group, effects: the grouping, and one or two of its effects; by default the first.
+    group, effects: the grouping, and one or two of its effects; by default the formula's first.
 
     >>> from lmerpy import lmer, load_dataset, plot_shrinkage
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))

@@ -85,6 +85,10 @@ def intervals(ax: Any, centres: Floats, lower: Floats, upper: Floats, places: Fl
     ax.plot(centres[shown], heights, "o", color=BLUE, markersize=1.5 if is_many else 4)
 
 
+def band(ax: Any, x: Floats, lower: Floats, upper: Floats, colour: str) -> None:
+    ax.fill_between(x, lower, upper, color=colour, alpha=0.2, linewidth=0)
+
+
 def normal_scores(count: int) -> Floats:
     """The normal quantiles of R's `ppoints`."""
     shift = 3 / 8 if count <= 10 else 1 / 2

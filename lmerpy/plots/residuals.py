@@ -15,7 +15,7 @@ from lmerpy.models.fit import LikelihoodFit, method
 from lmerpy.models.linear import LinearFit
 from lmerpy.models.predictions import fitted_mean, linear_predictor, residuals
 from lmerpy.plots import marks
-from lmerpy.plots.canvas import BLUE, GREY, LIGHT, RED, Panels, label_axes, name_ticks
+from lmerpy.plots.canvas import BLUE, GREY, LIGHT, RED, Panels, label_axes
 from lmerpy.plots.variables import column
 
 _SIMULATED_VALUES = 20_000_000
@@ -49,7 +49,8 @@ def _scatter(ax: Any, x: Floats, y: Floats) -> None:
     ax.plot(*marks.binned(x, y, np.ones(len(x)), bins)[:2], color=RED, linewidth=1.5)
 
 
-def _boxes(ax: Any, factor: Factor, y: Floats) -> None:
+def _boxes(panels: Panels, factor: Factor, y: Floats) -> None:
+    ax = panels.axes[0]
     y, factor = y[factor.codes >= 0], factor[np.flatnonzero(factor.codes >= 0)].without_unused_levels()
     if len(factor.levels) > _MOST_BOXES:
         marks.cloud(ax, factor.codes.astype(float), y)
@@ -60,7 +61,7 @@ def _boxes(ax: Any, factor: Factor, y: Floats) -> None:
             medianprops={"color": RED},
             flierprops={"markersize": 3, "markeredgecolor": BLUE, "rasterized": len(y) > 100_000},
         )
-    name_ticks(ax.xaxis, factor.labels, 25)
+    panels.name_columns(factor.labels, 25)
 
 
 def _quantiles(ax: Any, shown: _Residuals) -> None:
@@ -99,7 +100,7 @@ def plot(fit: LikelihoodFit, x: str | None = None, *, type: str | None = None, s
         raise ArgumentError(f"{x!r} is missing in every row of the fit. Choose another column.")
     shown, panels = _Residuals(fit, type, seed), Panels(ax)
     if isinstance(against, Factor):
-        _boxes(panels.axes[0], against, shown.values)
+        _boxes(panels, against, shown.values)
     else:
         _scatter(panels.axes[0], shown.predicted if against is None else against, shown.values)
     marks.reference_line(panels.axes[0], y=0)

@@ -33,6 +33,8 @@ from lmerpy.plots.canvas import (
 from lmerpy.plots.residuals import plot
 from lmerpy.plots.variables import family_name, response_name
 
+_MOST_BARS = 12  # along a number; more become a band
+
 
 def _chosen(argument: str, given: Any, known: Any) -> list[Any]:
     for name in name_list(argument, given):
@@ -82,10 +84,18 @@ def _estimates(table: GroupedTable) -> np.ndarray:
     return table[[table.columns[table.keys_shown], *ends]].to_numpy(float).T
 
 
+def _rounded(values: pd.Series) -> pd.Series:
+    """A covariate's values to 4 digits, unless that would merge some or change whole numbers."""
+    if values.dtype.kind != "f":
+        return values
+    short = values.map(lambda value: float(f"{value:.4g}") if abs(value) < 1000 else round(value, 1))
+    return short if short.nunique() == values.nunique() else values
+
+
 def _cell_labels(table: pd.DataFrame, names: Any, with_names: bool = False) -> pd.Series:
     """For each row, its values of the columns `names`."""
     prefixes = [f"{name} = " * with_names for name in names]
-    rows = table[list(names)].to_numpy(object)
+    rows = table[list(names)].apply(_rounded).to_numpy(object)
     return pd.Series([", ".join(p + label(value) for p, value in zip(prefixes, row, strict=True)) for row in rows])
 
 
@@ -95,17 +105,20 @@ def _forest(table: GroupedTable, what: str, ax: Any) -> Any:
     groups = labels.groupby(_cell_labels(table, table.by, True), sort=False).indices
     size = (4.6 if len(groups) == 1 else 3.0, rows_height(labels[max(groups.values(), key=len)].tolist()))
     panels = Panels(ax, len(groups), size, remedy="Choose fewer values with at=.", sharex=True)
+    widths = np.zeros(panels.columns)
     for place, (each, (title, rows)) in enumerate(zip(panels.axes, groups.items(), strict=True)):
         marks.intervals(each, *estimates[:, rows])
         for missing in np.flatnonzero(np.isnan(estimates[0, rows]))[:50]:
             each.text(0.5, missing, "not estimable", transform=each.get_yaxis_transform(), ha="center", va="center")
-        name_ticks(each.yaxis, labels[rows].tolist())
+        width = name_ticks(each.yaxis, labels[rows].tolist())
         each.set_ylim(len(rows) - 0.4, -0.6)
         repeats = place % panels.columns and labels[rows].tolist() == labels[list(groups.values())[place - 1]].tolist()
         each.tick_params(labelleft=not (panels.is_own and repeats))
+        widths[place % panels.columns] = max(widths[place % panels.columns], (width - 0.5) * (not repeats))
         if "contrast" in keys:
             marks.reference_line(each, x=1 if "null" in table else 0)
         panels.title(each, title)
+    panels.grow(width=widths.sum())
     panels.label(what, ", ".join(name for name in keys if name not in ("contrast", "1")))
     return panels.figure
 
@@ -138,7 +151,8 @@ def _thresholds(result: Thresholds, *, ax: Any = None) -> Any:
 
 @specialises(plot)
 def _contrasts(table: GroupedTable, *, ax: Any = None) -> Any:
-    return _forest(table, f"{str(table.columns[table.keys_shown]).capitalize()}, with its confidence interval", ax)
+    quantity = str(table.columns[table.keys_shown]).replace(".", " ").capitalize()
+    return _forest(table, f"{quantity}, with its confidence interval", ax)
 
 
 @method
@@ -146,6 +160,7 @@ def emmip(fit: LikelihoodFit, formula: str, *, ax: Any = None, **options: Any) -
     """An interaction plot of marginal means with their intervals. `options` go to `emmeans`.
 
     formula: "a ~ b | c" puts b on the horizontal axis, with a line for each a and a panel for each c.
+        Over more than 12 values of a number, given in `at`, the intervals become a band.
 
     >>> from lmerpy import emmip, lmer, load_dataset
     >>> fit = lmer("angle ~ recipe * temperature + (1 | recipe:replicate)", load_dataset("cake"))
@@ -165,7 +180,8 @@ def emmip(fit: LikelihoodFit, formula: str, *, ax: Any = None, **options: Any) -
     is_numeric = len(across) == 1 and table[across[0]].dtype.kind in "if" and len(ticks) > 2
     x = table[across[0]].to_numpy(float) if is_numeric else places
     check_series(len(names), left.strip(), "Put it after the | for panels, or choose values with at=.")
-    step = np.diff(np.unique(x)).min() if len(ticks) > 1 else 1
+    is_curve = is_numeric and len(ticks) > _MOST_BARS
+    step = 0 if is_curve else np.diff(np.unique(x)).min() if len(ticks) > 1 else 1
     x = x + step * min(0.08, 0.4 / len(names)) * (series - (len(names) - 1) / 2)  # so that the bars do not merge
     centre, lower, upper = _estimates(table)
 
@@ -175,12 +191,15 @@ def emmip(fit: LikelihoodFit, formula: str, *, ax: Any = None, **options: Any) -
         for line in range(len(names)):
             rows = np.flatnonzero((groups == group) & (series == line))
             rows = rows[np.argsort(x[rows])]
-            each.vlines(x[rows], lower[rows], upper[rows], color=COLOURS[line], linewidth=1)
-            each.plot(x[rows], centre[rows], color=COLOURS[line], marker=MARKERS[line], markersize=5, linewidth=1.4)
-        if not is_numeric:
-            name_ticks(each.xaxis, list(ticks), 20)
-            each.set_xlim(-0.4, len(ticks) - 0.6)
+            if is_curve:
+                marks.band(each, x[rows], lower[rows], upper[rows], COLOURS[line])
+            else:
+                each.vlines(x[rows], lower[rows], upper[rows], color=COLOURS[line], linewidth=1)
+            style = {"marker": MARKERS[line], "markersize": 5, "markevery": len(rows) // 5 if is_curve else None}
+            each.plot(x[rows], centre[rows], color=COLOURS[line], linewidth=1.4, **style)
         panels.title(each, titles[group])
+    if not is_numeric:
+        panels.name_columns(list(ticks), 20)
     panels.label(", ".join(across), _quantity(means))
     if traces:
         panels.legend([(name, key(color=c, marker=m)) for name, c, m in zip(names, COLOURS, MARKERS, strict=False)])

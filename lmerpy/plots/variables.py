@@ -10,13 +10,16 @@ from lmerpy.bayes.fit import response_family
 from lmerpy.design.design import Design, Grouping
 from lmerpy.design.values import Factor, as_factor, crossed
 from lmerpy.errors import ArgumentError, LimitError, suggestion
+from lmerpy.formula.model import grouping_name
 from lmerpy.inference.reference_grid import name_list
 from lmerpy.models.fit import Fit
 
 
 def response_name(fit: Fit) -> str:
-    assert fit.design.formula.response is not None
-    return fit.design.formula.response.text.strip("`")
+    """Of `cbind(successes, failures)`, that of the successes."""
+    response = fit.design.formula.response
+    assert response is not None
+    return (response.children[0] if response.text.startswith("cbind(") else response).text.strip("`")
 
 
 def family_name(fit: Fit) -> str:
@@ -43,11 +46,12 @@ def as_series(values: Any) -> pd.Series:
 
 
 def grouping_named(design: Design, group: str | None) -> Grouping:
-    """By default, that of the first term."""
+    """By default, the formula's first, and of `a/b` that is `a`."""
     if not design.terms:
         raise ArgumentError("This model has no groups. Fit one with a term such as (1 | g).")
     if group is None:
-        return design.terms[0].grouping
+        first = min(design.formula.bars[0].groupings, key=len) if design.formula.bars else ()
+        return design.groupings.get(grouping_name(first), design.terms[0].grouping)
     groupings = {name.strip("`"): each for name, each in design.groupings.items()} | design.groupings
     if not isinstance(group, str) or group not in groupings:
         raise ArgumentError(f"The model has no grouping {group!r}. {suggestion(group, design.groupings)}")

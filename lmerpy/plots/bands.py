@@ -1,0 +1,63 @@
+"""Pointwise confidence bands for a likelihood fit's mean predictions, by the delta method."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.special import ndtri
+
+from lmerpy.arrays import Floats, Ints
+from lmerpy.design.replay import Matrices
+from lmerpy.design.selection import selected_effects
+from lmerpy.inference.uncertainty import PredictionRows
+from lmerpy.models.linear import LinearFit
+from lmerpy.models.predictions import linear_predictor
+
+
+def confidence_band(fit: Any, rows: Matrices, averages: Any, means: Floats, starts: Ints, level: float) -> Floats:
+    """(2, points) around `means`, from normal quantiles on the link scale. NaN where an end leaves the link's range.
+
+    averages: sparse (rows, points), which makes the points from the rows' predictions.
+    starts: the first point of each curve but the first.
+    """
+    selected, is_linear = selected_effects(fit.design, None), isinstance(fit, LinearFit)
+    slopes = 1.0 if is_linear else fit.family.link.slopes(linear_predictor(fit, rows, selected))[0][:, None]
+    gradients = sparse.csc_array(averages[rows.complete] * slopes)
+    errors = _standard_errors(fit, PredictionRows(fit, rows, selected, True, False), gradients, starts)
+    margins = np.outer([-1, 1], ndtri((1 + level) / 2) * errors)
+    if is_linear:
+        return means + margins
+    with np.errstate(all="ignore"):
+        eta = fit.family.link.link(means)
+        ends = fit.mean(eta + margins / fit.family.link.slopes(eta)[0])
+    return np.where((ends[0] <= means) & (means <= ends[1]), ends, np.nan)
+
+
+def _standard_errors(fit: Any, parts: PredictionRows, gradients: Any, starts: Ints) -> Floats:
+    """Of weighted sums of linear predictors, from the mixed-model equations (Henderson 1975)."""
+    fixed, variance = parts.fixed @ gradients, np.zeros(gradients.shape[1])
+    if fit.design.terms:
+        pattern, columns = fit.basis.pattern, np.vstack(parts.estimated)
+        slots = np.vstack([each[:, codes] for each, codes in zip(pattern.slots, parts.codes, strict=True)])
+        places = slots.ravel(), np.tile(np.arange(slots.shape[1]), len(slots))
+        effects = sparse.csc_array((columns.ravel(), places), (pattern.q, slots.shape[1])) @ gradients
+        fixed = fixed - fit.solution.fixed_shrinkage[0] @ effects
+        curves = np.split(np.arange(len(variance)), starts)
+        variance = np.concatenate([_effects_variance(fit.solution.cholesky, effects[:, each]) for each in curves])
+    root = fit.solution.coefficient_root[0]
+    return np.sqrt(fit.effects_unit**2 * variance + np.sum((root.T @ fixed) ** 2, axis=0))
+
+
+def _effects_variance(cholesky: Any, gradients: Any) -> Floats:
+    """(points,) from sparse (q, points). One curve's gradients span few directions, and only those are solved for."""
+    touched = np.unique(gradients.indices)
+    block = gradients[touched].toarray()
+    sizes = np.linalg.norm(block, axis=0)
+    if not np.isfinite(sizes).all() or not sizes.any():
+        return sizes
+    vectors, values, _ = np.linalg.svd(block / np.where(sizes > 0, sizes, 1), full_matrices=False)
+    vectors = vectors[:, values > 1e-5]
+    directions, loadings = np.zeros((1, vectors.shape[1], gradients.shape[0])), vectors.T @ block
+    directions[0][:, touched] = vectors.T
+    covariance = cholesky.solve(directions)[0][0][:, touched] @ vectors
+    return np.sum(covariance @ loadings * loadings, axis=0)
