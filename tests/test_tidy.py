@@ -194,3 +194,11 @@ def test_augment_shows_a_refits_response_beside_either_table(sleep):
     fit = lp.refit(model("slopes"), doubled := 2 * sleep["Reaction"])
     for data in (sleep, sleep.assign(Reaction=doubled)):
         assert_allclose(lp.augment(fit, data)["Reaction"], doubled)
+
+
+@pytest.mark.parametrize("labels", [["Subject", "Days"], "Subject", np.zeros(180, int)])
+def test_augment_refuses_labels_of_another_kind(sleep, labels):
+    labelled = sleep.set_index(labels, drop=False)
+    for fitted, given in ((labelled, sleep), (sleep, labelled)):
+        with pytest.raises(lp.ArgumentError, match="newdata="):
+            lp.augment(lp.lm("Reaction ~ Days", fitted), given)

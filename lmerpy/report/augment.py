@@ -111,7 +111,7 @@ def _own_rows(design: Design, data: pd.DataFrame, shown: np.ndarray) -> pd.DataF
     for rows in [shown] * (len(data) == len(design.table)) + [slice(None)] * (len(data) == len(shown)):
         if data.index[rows].equals(labels):
             return data.iloc[rows]
-    if data.index.is_unique and labels.isin(data.index).all():
+    if data.index.is_unique and data.index.nlevels == labels.nlevels and labels.isin(data.index).all():
         return data.loc[labels]
     raise ArgumentError("The row labels of data are not those that were fitted. For other rows, pass newdata=.")
 
