@@ -5,11 +5,14 @@ import functools
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Real
 from types import FrameType
 from typing import Any
 
+_IS_SILENT = ContextVar("is_silent", default=False)
 _INNER_FILES = (os.path.dirname(__file__) + os.sep, functools.wraps.__code__.co_filename)
 
 
@@ -78,7 +81,18 @@ def _caller() -> tuple[FrameType, int]:
 
 
 def warn(message: str, category: type[LmerpyWarning]) -> None:
-    warnings.warn(message, category, stacklevel=_caller()[1] + 1)
+    if not _IS_SILENT.get():
+        warnings.warn(message, category, stacklevel=_caller()[1] + 1)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Without lmerpy's warnings in this thread. A warning filter would reach the others too."""
+    token = _IS_SILENT.set(True)
+    try:
+        yield
+    finally:
+        _IS_SILENT.reset(token)
 
 
 def callers_name_for(value: object) -> str | None:
@@ -105,6 +119,13 @@ def suggestion(name: object, known: Iterable[object]) -> str:
     if nearest:
         return f"Did you mean {folded[nearest[0]]!r}?"
     return f"Choose from {listing(folded.values(), 12)}." if folded else "There are none."
+
+
+def as_list(given: Any) -> list[Any]:
+    """An argument that takes None, one item or several."""
+    return (
+        [] if given is None else list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    )
 
 
 def whole_number(argument: str, value: Any, least: int = 1) -> int:

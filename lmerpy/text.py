@@ -1,5 +1,6 @@
 """Numbers and tables as R prints them."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -38,17 +39,22 @@ def p_values(values: Any, digits: int) -> list[str]:
     return shown.tolist()
 
 
+def one_line(text: str) -> str:
+    return text if text.isprintable() else re.sub(r"[\x00-\x1f\x7f\x85\u2028\u2029]", " ", text)
+
+
 def grid(rows: Sequence[object], columns: Iterable[tuple[str, Sequence[str]]], left: Sequence[str] = ()) -> str:
     """A table of (heading, cells) columns, right-aligned but for those in `left`, wrapped when wide."""
-    labels = ["", *map(str, rows)]
+    labels = ["", *(one_line(str(row)) for row in rows)]
     margin = max(map(len, labels))
     blocks = [[label.ljust(margin) for label in labels]]
     for heading, cells in columns:
-        width = max(map(len, (heading, *cells)))
+        cells = [one_line(cell) for cell in (heading, *cells)]
+        width = max(map(len, cells))
         if margin < len(blocks[-1][0]) > _LINE_WIDTH - width - 1 and heading:
             blocks.append([label.ljust(margin) for label in labels])
         align = str.ljust if heading in left else str.rjust
-        blocks[-1] = [f"{line} {align(cell, width)}" for line, cell in zip(blocks[-1], (heading, *cells), strict=True)]
+        blocks[-1] = [f"{line} {align(cell, width)}" for line, cell in zip(blocks[-1], cells, strict=True)]
     return "\n".join(line.rstrip() for block in blocks for line in block)
 
 
@@ -57,7 +63,9 @@ def named_numbers(values: Mapping[str, str], gap: int = 1) -> str:
     width = max(len(text) for pair in values.items() for text in pair)
     pairs, per_line = list(values.items()), max(80 // (width + gap), 1)
     lines = [pairs[start : start + per_line] for start in range(0, len(pairs), per_line)]
-    return "\n".join((" " * gap).join(pair[row].rjust(width) for pair in line) for line in lines for row in (0, 1))
+    return "\n".join(
+        (" " * gap).join(one_line(pair[row]).rjust(width) for pair in line) for line in lines for row in (0, 1)
+    )
 
 
 def stars(p: float) -> str:

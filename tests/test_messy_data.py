@@ -227,3 +227,14 @@ def test_magnitudes_that_cannot_be_squared(sleep, column, unit):
 def test_polars_columns_that_are_not_numbers(clean, column):
     with pytest.raises(lp.DataError, match="containers|dates or times"):
         lp.lm("Reaction ~ x", pl.from_pandas(clean).with_columns(x=column))
+
+
+def test_a_workbook_needs_a_sheet_chosen(clean):
+    with pytest.raises(lp.DataError, match="Choose one of 'first', 'second'"):
+        lp.lmer(MODEL, {"first": clean, "second": clean})
+
+
+def test_a_line_break_in_a_label_keeps_the_layout(clean):
+    broken = clean.assign(site=clean["site"].str.replace(" ", "\n"))
+    shown = [str(lp.summary(lp.lmer(MODEL, each))).partition("Correlation")[0] for each in (broken, clean)]
+    assert shown[0] == shown[1]

@@ -12,14 +12,14 @@ from lmerpy.arrays import Floats, Ints
 from lmerpy.design.columns import Layout, check_cells, lay_out, widths_of
 from lmerpy.design.design import Design, Grouping, Options, RandomTerm
 from lmerpy.design.evaluate import Scope
-from lmerpy.design.rows import choose_rows, numeric_argument, subset_mask, warn_of_undefined
+from lmerpy.design.rows import choose_rows, expression, numeric_argument, subset_mask, warn_of_undefined
 from lmerpy.design.table import Table
 from lmerpy.design.text_checks import check_labels, check_last_row, check_predictor
 from lmerpy.design.values import Factor, Value, as_groups, crossed
+from lmerpy.design.variables import variables_of
 from lmerpy.errors import ArgumentError, DataError, LimitError, choose, listing, suggestion
 from lmerpy.formula.model import Formula, grouping_name, parse_formula
 from lmerpy.formula.nodes import Call, Name, Node
-from lmerpy.formula.parser import parse
 
 
 def build_design(
@@ -92,12 +92,9 @@ def build_design(
 def _parsed(source: str, table: Table, options: Options, needs_response: bool) -> tuple[Formula, Table]:
     """The formula, and the table with any header such as 'Days ' spelt as the model spells it."""
     formula = parse_formula(source, table.columns, needs_response)
-    parts = [formula.response, *formula.fixed.variables.values(), *formula.offsets]
-    for bar in formula.bars:
-        parts += [*bar.effects.variables.values(), *(node for each in bar.groupings for node in each)]
-    texts = [each for each in (options.weights, options.offset, options.subset) if isinstance(each, str)]
-    parts += [Name(text) if text in table else parse(text) for text in texts]
-    respelt = table.spelt_as({node.name for part in parts if part for node in part.walk() if isinstance(node, Name)})
+    parts = list(variables_of(formula, options, table).values())
+    parts += [expression(options.subset, table)] if isinstance(options.subset, str) else []
+    respelt = table.spelt_as({node.name for part in parts for node in part.walk() if isinstance(node, Name)})
     if respelt is not table:  # '.' must know the response by its new name
         formula = parse_formula(source, respelt.columns, needs_response)
     return formula, respelt

@@ -26,11 +26,21 @@ class Rows:
     incomplete: Ints
     weightless: Ints
 
+    @property
+    def notes(self) -> list[str]:
+        reasons = ((self.incomplete, "deleted due to missingness"), (self.weightless, "with zero weight left out"))
+        return [f"({counted(len(rows), 'observation')} {reason})" for rows, reason in reasons if len(rows)]
+
+
+def expression(text: str, table: Table) -> Node:
+    """An argument such as `weights`, given as text: a column's name, or else an expression."""
+    return Name(text) if text in table else parse(text)
+
 
 def numeric_argument(scope: Scope, given: Any, argument: str) -> Floats:
     """`weights` or `offset`, from a column's name, an expression or an array."""
     if isinstance(given, str):
-        return scope.numeric(Name(given) if given in scope.table else parse(given))
+        return scope.numeric(expression(given, scope.table))
     value = scope.table.per_row(given, argument)
     try:
         return numbers(value).copy()
@@ -48,7 +58,7 @@ def subset_mask(scope: Scope, subset: Any) -> Bools:
         wanted[subset.used] = True
         return wanted
     if isinstance(subset, str):
-        chosen = scope.variable(condition := Name(subset) if subset in table else parse(subset))
+        chosen = scope.variable(condition := expression(subset, table))
         if not table.is_vetted:
             _warn_of_unknown_labels(scope, condition)
     else:

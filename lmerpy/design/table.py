@@ -11,7 +11,7 @@ import pandas as pd
 
 from lmerpy.design.spelling import as_seen
 from lmerpy.design.values import Factor, declared_factor, label, logical, text_factor
-from lmerpy.errors import ArgumentError, DataError, suggestion
+from lmerpy.errors import ArgumentError, DataError, listing, suggestion
 
 # From pandas 3 on, a shallow copy is safe from edits to the original.
 _SHALLOW_COPIES_ARE_SAFE = int(pd.__version__.partition(".")[0]) >= 3
@@ -139,6 +139,10 @@ def _snapshot(data: Any) -> Any:
         raise DataError("The data must be a table, not a file's name. Read the file first, as with pd.read_csv.")
     if isinstance(data, pd.DataFrame):
         return data.copy(deep=not _SHALLOW_COPIES_ARE_SAFE)
+    if isinstance(data, Mapping) and data and all(isinstance(each, pd.DataFrame) for each in data.values()):
+        raise DataError(
+            f"The data are several tables, as from the sheets of a workbook. Choose one of {listing(data)}."
+        )
     try:
         if isinstance(data, pd.Series):  # one row of a frame
             return data.to_frame().T.infer_objects()

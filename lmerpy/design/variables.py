@@ -3,19 +3,18 @@
 from dataclasses import replace
 
 from lmerpy.design.design import Design, Options
+from lmerpy.design.rows import expression
 from lmerpy.design.table import Table
 from lmerpy.formula.model import Formula
 from lmerpy.formula.nodes import Name, Node
-from lmerpy.formula.parser import parse
 
 
-def variables_of(formula: Formula, options: Options, columns: list[str]) -> dict[str, Node]:
+def variables_of(formula: Formula, options: Options, table: Table) -> dict[str, Node]:
     """Every expression that a model evaluates on the data, by its text."""
     nodes = [*filter(None, [formula.response]), *formula.fixed.variables.values(), *formula.offsets]
     for bar in formula.bars:
         nodes += [*bar.effects.variables.values(), *(node for each in bar.groupings for node in each)]
-    given = [each for each in (options.weights, options.offset) if isinstance(each, str)]
-    nodes += [Name(each) if each in columns else parse(each) for each in given]
+    nodes += [expression(each, table) for each in (options.weights, options.offset) if isinstance(each, str)]
     return {node.text: node for node in nodes}
 
 
@@ -27,4 +26,4 @@ def variables_in(design: Design) -> dict[str, Node]:
     """Those of a design, which for a process model has more than its main formula does."""
     bars = tuple(replace(t.bar, effects=t.layout.terms, groupings=(t.grouping.variables,)) for t in design.terms)
     formula = replace(design.formula, fixed=design.fixed.terms, bars=bars)
-    return variables_of(formula, design.options, design.table.columns)
+    return variables_of(formula, design.options, design.table)

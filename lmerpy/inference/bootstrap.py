@@ -15,6 +15,7 @@ from lmerpy.errors import (
     ArgumentError,
     ConvergenceWarning,
     SeparationWarning,
+    as_list,
     choose,
     flag,
     probability,
@@ -74,7 +75,7 @@ class Bootstrap:
             ends = np.transpose([np.quantile(x, tails, method="weibull") if len(x) else [np.nan] * 2 for x in defined])
             ends = ends if kind == "perc" else 2 * original - ends[::-1]
         intervals = interval_frame(ends, self.t0.index, level)
-        return intervals if parm is None else intervals.loc[[parm] if isinstance(parm, str) else parm]
+        return intervals if parm is None else intervals.loc[as_list(parm)]
 
     def __repr__(self) -> str:
         columns = {"original": self.t0, "bias": self.t.mean() - self.t0.to_numpy(), "std. error": self.t.std()}

@@ -10,7 +10,7 @@ import pandas as pd
 from lmerpy.arrays import Floats, Seed
 from lmerpy.design.columns import lay_out
 from lmerpy.design.design import Design, RandomTerm
-from lmerpy.errors import ArgumentError, ConvergenceWarning, choose, flag, suggestion, warn, whole_number
+from lmerpy.errors import ArgumentError, ConvergenceWarning, as_list, choose, flag, suggestion, warn, whole_number
 from lmerpy.formula.algebra import TermList
 from lmerpy.formula.model import updated
 from lmerpy.inference.anova import joint_table
@@ -56,7 +56,7 @@ def drop1(
     test, terms = choose("test", "Chisq" if test == "LRT" else test, ["Chisq", "none", "F"]), fit.design.fixed.terms
     labels = [terms.labels[place] for place in _droppable(terms)]
     if scope is not None:
-        labels = [scope] if isinstance(scope, str) else list(scope)
+        labels = as_list(scope)
         for label in set(labels) - set(terms.labels):
             raise ArgumentError(f"The model has no fixed term {label!r}. {suggestion(label, terms.labels)}")
     heading = f"Single term deletions\n\nModel:\n{fit.formula}"

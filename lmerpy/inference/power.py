@@ -17,6 +17,7 @@ from lmerpy.errors import (
     ConvergenceWarning,
     LimitError,
     SeparationWarning,
+    as_list,
     probability,
     suggestion,
     warn,
@@ -52,7 +53,7 @@ class _Study:
 def _hypotheses(model: LikelihoodFit, test: str | Sequence[str] | None) -> dict[str, Floats]:
     terms = {label: rows for label, rows in term_hypotheses(model, 3).items() if len(rows)}
     known = {name: row[None] for name, row in zip(model.names, np.eye(model.basis.p), strict=True)} | terms
-    wanted = (list(terms) or model.names) if test is None else [test] if isinstance(test, str) else list(test)
+    wanted = (list(terms) or model.names) if test is None else as_list(test)
     if not wanted:
         raise ArgumentError("There is nothing to test. Give the model a fixed effect.")
     for name in wanted:

@@ -207,7 +207,7 @@ class GeneralisedFit(LikelihoodFit):
 def glmer(
     formula: str,
     data: Any,
-    family: Any = "gaussian",
+    family: Any,
     *,
     nAGQ: int = 1,
     weights: Any = None,

@@ -373,6 +373,7 @@ def as_family(family: Any) -> Family:
         return family()
     if not isinstance(family, str):
         raise ArgumentError(
-            f"family must be a name such as 'binomial', or lmerpy's binomial(link=...), not {family!r}."
+            f"family must be a name such as 'binomial', or lmerpy's binomial(link=...), not {family!r}. "
+            "Process families such as psychometric() need stan_glmer()."
         )
     return FAMILIES[choose("family", family.replace(".", "_").replace(" ", "_"), list(FAMILIES))]()

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lmerpy.text import one_line
+
 # tabulate escapes nothing for Markdown, and for LaTeX misses '|', quotes, ligatures and a '[' or '*' that starts a row.
 _LATEX = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}
@@ -43,13 +45,9 @@ _STYLE = (
 )
 
 
-def _one_line(text: str) -> str:
-    return re.sub(r"[\x00-\x1f\x7f\x85\u2028\u2029]", " ", text)
-
-
 def latex_text(text: str) -> str:
     """A hyphen that stands before a number, and after no word, is a minus sign."""
-    return _SYMBOL.sub(_greek, re.sub(r"(?<![^\s({}])-\{\}(?=\d)", "$-$", _one_line(text).translate(_LATEX)))
+    return _SYMBOL.sub(_greek, re.sub(r"(?<![^\s({}])-\{\}(?=\d)", "$-$", one_line(text).translate(_LATEX)))
 
 
 def _greek(match: re.Match[str]) -> str:
@@ -58,7 +56,7 @@ def _greek(match: re.Match[str]) -> str:
 
 
 def markdown_text(text: str) -> str:
-    return _one_line(text).translate(_MARKDOWN)
+    return one_line(text).translate(_MARKDOWN)
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,7 @@ class Grid:
         return [line for place, row in enumerate(body) for line in [rule] * (place in self.breaks) + [row]]
 
     def text(self) -> str:
-        heading, line, *body = self._lines("simple", _one_line)
+        heading, line, *body = self._lines("simple", one_line)
         rule = "-" * len(line)
         return "\n".join([heading, rule, *self._ruled(body, rule), rule])
 
@@ -94,7 +92,7 @@ class Grid:
         return "\n".join([begin, "\\toprule", heading, "\\midrule", *rows, "\\bottomrule", end])
 
     def html(self) -> str:
-        lines = self._lines("html", _one_line)
+        lines = self._lines("html", one_line)
         for place in self.breaks:
             line = lines.index("<tbody>") + 1 + place
             lines[line] = lines[line].replace("<tr>", '<tr class="rule">', 1)

@@ -11,7 +11,7 @@ import pandas as pd
 from lmerpy import text
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.boundary import public
-from lmerpy.errors import ArgumentError, choose, flag, probability, suggestion, whole_number
+from lmerpy.errors import ArgumentError, as_list, choose, flag, probability, suggestion, whole_number
 from lmerpy.inference.explained import icc, r2
 from lmerpy.models import checks
 from lmerpy.models.accessors import model_names, ngrps
@@ -126,7 +126,7 @@ def model_table(
         statistic,
         flag("stars", stars),
         None if digits is None else whole_number("digits", digits, 0),
-        [choose("gof", each, _MEASURES) for each in _listed(gof)],
+        [choose("gof", each, _MEASURES) for each in as_list(gof)],
         options | {"conf_int": statistic == "conf.int", "conf_level": probability("conf_level", conf_level)},
     )
     columns = {name: _estimates(fit, style) | _measures(fit, style) for name, fit in models.items()}
@@ -142,10 +142,6 @@ def model_table(
     return ModelTable(pd.DataFrame(cells, index), None if title is None else str(title), _notes(models, style))
 
 
-def _listed(given: Any) -> list[Any]:
-    return [] if given is None else list(given) if np.iterable(given) and not isinstance(given, str) else [given]
-
-
 def _named(fits: tuple[Any, ...], names: Any) -> dict[str, Any]:
     if len(fits) == 1 and isinstance(fits[0], dict):
         fits, names = tuple(fits[0].values()), list(fits[0]) if names is None else names
@@ -153,7 +149,7 @@ def _named(fits: tuple[Any, ...], names: Any) -> dict[str, Any]:
         fits = tuple(fits[0])
     if not fits or not all(isinstance(fit, LikelihoodFit | BayesFit) for fit in fits):
         raise ArgumentError("model_table() takes one or more fits by lmer, glmer, lm, glm or a stan_ function.")
-    names = model_names(fits) if names is None else [str(name) for name in _listed(names)]
+    names = model_names(fits) if names is None else [str(name) for name in as_list(names)]
     if not len(names) == len(set(names)) == len(fits):
         raise ArgumentError(f"names must be {len(fits)} different names, one for each fit, not {names!r}.")
     return dict(zip(names, fits, strict=True))
@@ -163,9 +159,9 @@ def _ordered(keys: list[Key], terms: Any, style: _Style) -> list[Key]:
     """Rows by part and first appearance, with the residual after all groups and each statistic below its estimate."""
     keys = list(dict.fromkeys(keys))
     fixed = list(dict.fromkeys(name for part, name, _ in keys if part == "fixed"))
-    for name in set(_listed(terms)).difference(fixed):
+    for name in set(as_list(terms)).difference(fixed):
         raise ArgumentError(f"terms names {name!r}, which is no coefficient. {suggestion(name, fixed)}")
-    places = {name: place for place, name in enumerate(fixed if terms is None else _listed(terms))}
+    places = {name: place for place, name in enumerate(fixed if terms is None else as_list(terms))}
     first = {name: place for place, (_, name, _) in reversed(list(enumerate(keys)))}
 
     def rank(key: Key) -> tuple[int, ...]:

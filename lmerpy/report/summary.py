@@ -8,7 +8,6 @@ import pandas as pd
 from lmerpy import text
 from lmerpy.arrays import Floats
 from lmerpy.boundary import public
-from lmerpy.errors import counted
 from lmerpy.inference.coefficients import coefficient_table
 from lmerpy.models import checks
 from lmerpy.models.accessors import AIC, BIC, df_residual, logLik, ngrps, sigma, vcov
@@ -113,16 +112,7 @@ def describe(fit: LikelihoodFit) -> str:
 
 
 def notes(fit: LikelihoodFit) -> list[str]:
-    rows = fit.design.rows
-    left_out = [
-        f"({counted(len(each), 'observation')} {reason})"
-        for each, reason in (
-            (rows.incomplete, "deleted due to missingness"),
-            (rows.weightless, "with zero weight left out"),
-        )
-        if len(each)
-    ]
-    return [*left_out, *(note for note, _ in checks.findings(fit))]
+    return [*fit.design.rows.notes, *(note for note, _ in checks.findings(fit))]
 
 
 def heading(fit: LikelihoodFit, ddf: str = "lme4") -> str:

@@ -9,7 +9,7 @@ from scipy.special import ndtri, stdtrit
 
 from lmerpy.arrays import Floats, Seed
 from lmerpy.design.design import RandomTerm
-from lmerpy.errors import ArgumentError, choose, flag, probability
+from lmerpy.errors import ArgumentError, as_list, choose, flag, probability
 from lmerpy.inference.coefficients import coefficient_table
 from lmerpy.inference.intervals import confint
 from lmerpy.inference.lm_list import LmList
@@ -70,8 +70,7 @@ def variations(
 
 
 def chosen_effects(effects: Any, known: Sequence[str]) -> list[str]:
-    given = list(effects) if isinstance(effects, list | tuple | set) else [effects]
-    if not (chosen := {choose("effects", each, known) for each in given}):
+    if not (chosen := {choose("effects", each, known) for each in as_list(effects)}):
         raise ArgumentError(f"effects is empty. Choose from {', '.join(known)}.")
     return [each for each in known if each in chosen]
 

@@ -1,8 +1,6 @@
 """`save` and `load`. docs/saving.md describes the format."""
 
 import os
-import threading
-import warnings
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +14,7 @@ from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.boundary import public
 from lmerpy.design.design import Design
-from lmerpy.errors import ArgumentError, LmerpyWarning, SavedFitError, flag, listing, suggestion
+from lmerpy.errors import ArgumentError, SavedFitError, as_list, flag, listing, silenced, suggestion
 from lmerpy.inference.lm_list import LmList
 from lmerpy.models import checks
 from lmerpy.models.fit import Fit, LikelihoodFit, method, specialises
@@ -42,7 +40,6 @@ _DAMAGE = (
     zipfile.BadZipFile, EOFError, OSError, RuntimeError, TokenError, SyntaxError,
     ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError,
 )  # fmt: skip
-_FILTERS = threading.Lock()
 
 
 @method
@@ -119,7 +116,7 @@ def _decoded(document: Entry, functions: Any, family: Any) -> Fit | MetropolisDr
         raise SavedFitError(f"It holds a kind of fit, {document['kind']!r}, that this release does not have. Upgrade.")
     check_functions(document["data"], functions)
     family = decode_family(document["model"]["family"], family) if "family" in document["model"] else None
-    with _FILTERS, warnings.catch_warnings(action="ignore", category=LmerpyWarning):  # the fit gave them
+    with silenced():  # the fit gave them
         design = decode_design(document["design"], *decode_data(document["data"], functions), family)
         return _KINDS[document["kind"]][2](document, design, family)
 
@@ -167,7 +164,7 @@ def _columns(design: Design, given: Any) -> list[str]:
     known = design.table.columns
     if given is None or isinstance(given, bool):
         return known if given else []
-    names = [str(name) for name in (given if np.iterable(given) and not isinstance(given, str) else [given])]
+    names = [str(name) for name in as_list(given)]
     for name in set(names).difference(known):
         raise ArgumentError(f"keep_columns names {name!r}, which is not in the data. {suggestion(name, known)}")
     return names

@@ -58,7 +58,7 @@ class SavedTable(Table):
         if not withheld.rows.any():
             return
         formula = parse_formula(source, self.columns)
-        variables, wanted = variables_of(formula, options, self.columns), withheld.rows.copy()
+        variables, wanted = variables_of(formula, options, self), withheld.rows.copy()
         nodes = list(variables.values())
         if not isinstance(options.subset, str) or options.subset == self.subset:
             wanted &= subset_mask(Scope(self, {}), options.subset)
