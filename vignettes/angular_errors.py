@@ -100,6 +100,6 @@ for ax, (name, pair) in zip(axes, measures.items(), strict=True):
 # The points are medians, and the bars 50% and 95% highest posterior density intervals.
 #
 # The late cue makes reports less precise, by about 7° of SD, and that interval excludes zero. The bias may grow as
-# much, but its interval reaches down to zero. Nothing shows a change in guessing. The simulation had true differences
+# much, but its interval includes zero. Nothing shows a change in guessing. The simulation had true differences
 # in all three (4.6° of bias, about 6° of SD and one point of guesses), so an interval that includes zero does not show
 # that there is no effect. On the real data, Lisi reports -2.8° to 12.1° for the bias and 2.0° to 10.7° for the SD.

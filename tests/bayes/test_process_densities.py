@@ -146,6 +146,25 @@ def test_refusals(data, formula, family, arguments, message):
         lp.stan_glmer(formula, data, family(), **arguments)
 
 
+def test_a_density_that_compares_tensors_with_python_is_refused(data):
+    class boosted(lognormal):
+        def log_density(self, y, mu, sigma, xp):
+            return super().log_density(y, mu, sigma + (1 - (y != 1)), xp)
+
+    class written_for_both(lognormal):
+        def log_density(self, y, mu, sigma, xp=np):
+            return super().log_density(y, mu, xp.where(xp.equal(y, 1), sigma + 1, sigma), xp)
+
+    data = data.assign(t=data.k + 1.0)
+    with pytest.raises(lp.ArgumentError, match=r"other values on PyTensor.*xp.equal"):
+        lp.stan_glm("t ~ 1", data, boosted(sigma=0.5))
+    assert_likelihood(
+        specification("t ~ x", data, written_for_both),
+        {"mu": lambda u: u, "sigma": lambda u: u + 0.5},
+        lambda mu, sigma: stats.lognorm.logpdf(data.t, sigma + (data.t == 1), scale=np.exp(mu)),
+    )
+
+
 def test_angle_differences():
     a, b = pd.Series([0.1, 6.2, np.nan], [7, 7, 9]), pd.Series([6.2, 0.1, 1], [7, 7, 9])
     pd.testing.assert_series_equal(lp.angle_difference(a, b), pd.Series(np.angle(np.exp(1j * (a - b))), a.index))

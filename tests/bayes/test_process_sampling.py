@@ -138,3 +138,11 @@ def test_the_manuals_examples_run(monkeypatch):
     quietly(exec, "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)), names)
     assert_close(names["reports"].error, names["reports"].rerr, 1e-5)
     assert 3 < (names["sd"][1] - names["sd"][0]).median() < 10
+
+
+def test_one_parameter_in_one_cell():
+    """With a known SD, the normal mean's posterior is conjugate."""
+    logs = np.array([0.3, 1.1, -0.4, 0.8])
+    fit = lp.stan_glm("t ~ 1", {"t": np.exp(logs)}, lognormal(sigma=1), prior_intercept=lp.normal(0, 1), seed=1)
+    draws = fit.to_frame()["(Intercept)"]
+    assert [draws.mean(), draws.std()] == pytest.approx([logs.sum() / 5, 5**-0.5], abs=0.04)

@@ -91,6 +91,8 @@ class Model:
         frame = pd.DataFrame(
             {"y": self.specification.response.y, "known": 0.0 if design.offset is None else design.offset}
         )
+        if design.n == 1:  # Bambi would squeeze a lone row to a scalar; `_response` drops the copy
+            frame = pd.concat([frame, frame], ignore_index=True)
         columns = self.specification.centred_columns
         varying = [each for each in self.coefficients if each not in self.constant]
         matrices = {each.name.replace("beta", "X"): columns[each.places].T for each in varying}
@@ -118,6 +120,8 @@ class Model:
         roots = self._roots(model, pt, data) if self.scales else None
         if self.is_marginal:
             return pm.Potential(name, self._marginal(beta, auxiliary, roots))
+        if specification.design.n == 1:
+            eta, observed, dims = eta[:1], observed[:1], None
         for each in self.constant:
             eta += model[each.name] @ data(specification.centred_columns[each.places, 0])
         if specification.design.terms:

@@ -10,17 +10,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pytensor
 import pytensor.tensor as pt
+from pytensor.compile.mode import Mode
 
 from lmerpy.arrays import Floats, Ints
 from lmerpy.bayes.backend.ops import ValueAndGradients, data
 from lmerpy.bayes.backend.special import log_gamma, log_normal_cdf
 from lmerpy.bayes.process.angles import von_mises_mixture
 from lmerpy.bayes.process.cells import Cells
-from lmerpy.bayes.process.family import Maths
+from lmerpy.bayes.process.family import Maths, ProcessFamily
 from lmerpy.bayes.process.psychometric import SIGMOIDS, psychometric
 from lmerpy.errors import ArgumentError
 from lmerpy.numerics.kernels import kernel
+
+_COMPARISONS = "Use xp.where() in place of if, and xp.equal() and xp.not_equal() in place of == and !=."
+_RESPONSES_CHECKED = 1_000
 
 
 def _of_any_shape(function: Any) -> Any:
@@ -50,9 +55,25 @@ def log_likelihood(cells: Cells, parameters: Mapping[str, Any]) -> Any:
     except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
         raise ArgumentError(
             f"{family.name}.log_density() cannot be differentiated ({error}). Take its functions from xp, not from "
-            "NumPy or SciPy, and use xp.where() in place of if."
+            f"NumPy or SciPy. {_COMPARISONS}"
         ) from error
+    _check_against_numpy(family, specification.response.y)
     return pt.sum(data(weights) * by_row)
+
+
+def _check_against_numpy(family: ProcessFamily, y: Floats) -> None:
+    """On tensors `y == 0` is plainly False, which would sample another model than the one written."""
+    distinct, etas = np.unique(y), family.typical_predictors(y)
+    y = distinct[np.linspace(0, len(distinct) - 1, min(len(distinct), _RESPONSES_CHECKED)).astype(np.intp)]
+    # Values that are often special, as in a model with extra zeros, may lie anywhere among the others.
+    y = np.union1d(y, np.intersect1d(distinct, [-1, 0, 1]))
+    etas = np.tile(etas[:, None], len(y))
+    graph = family.log_density(data(y), **{k: data(v) for k, v in family.values(etas).items()}, xp=_PYTENSOR)
+    with np.errstate(all="ignore"):
+        expected = family.log_density_at(y, etas)
+        found = pytensor.function([], graph, mode=Mode("py", None))()
+    if np.any(np.isfinite(expected) & ~np.isclose(found, expected, rtol=1e-5, atol=1e-6)):
+        raise ArgumentError(f"{family.name}.log_density() gives other values on PyTensor than on NumPy. {_COMPARISONS}")
 
 
 @kernel
