@@ -7,6 +7,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
@@ -42,15 +43,13 @@ KEEPING = {
     "load": Call(lambda c: lmerpy.load(c.path), "readRDS(path)"),
 }
 LIKELIHOOD = KEEPING | {
-    "summary": Call(lambda c: str(c.fit.summary()), "print(summary(fit))"),
+    "summary": Call(lambda c: str(c.fit.summary()), "print(summary(with_df(fit)))"),
     "ranef with SDs": Call(lambda c: c.fit.ranef().to_frame(), "as.data.frame(ranef(fit))"),
     "predict": Call(lambda c: c.fit.predict(c.data), "predict(fit, data)"),
     "simulate 100": Call(lambda c: c.fit.simulate(100, seed=1), "simulate(fit, 100, seed = 1)"),
     "hatvalues": Call(lambda c: c.fit.hatvalues(), "hatvalues(fit)"),
-    "anova": Call(lambda c: c.fit.anova(), "anova(fit)"),
-    "drop1": Call(
-        lambda c: c.fit.drop1(test="Chisq"), 'drop1(as(fit, sub("ModLmerTest", "Mod", class(fit))), test = "Chisq")'
-    ),
+    "anova": Call(lambda c: c.fit.anova(), "anova(with_df(fit))"),
+    "drop1": Call(lambda c: c.fit.drop1(test="Chisq"), 'drop1(fit, test = "Chisq")'),
     "emmeans": Call(lambda c: c.fit.emmeans(c.focal).to_frame(), "summary(emmeans::emmeans(fit, job$focal))"),
     "caterpillar plot": Call(lambda c: drawn(c.fit.dotplot()), "print(lattice::dotplot(ranef(fit)))"),
     "residual plot": Call(lambda c: drawn(c.fit.plot()), "print(plot(fit))"),
@@ -104,7 +103,7 @@ def lines(name: str, options: argparse.Namespace) -> list[dict[str, Any]]:
         if options.rscript:
             job_file.write_text(json.dumps(job | {"calls": {name: call.in_r for name, call in calls.items()}}))
             command = [options.rscript, RUNNERS / "time_calls.R", job_file, answers]
-            subprocess.run(command, check=True, capture_output=True)
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
             theirs = json.loads(answers.read_text())
     found = []
     for call, seconds in ours.items():
@@ -123,6 +122,7 @@ def main() -> None:
     add("--rscript", metavar="PATH", help="an Rscript with lmerTest, emmeans, rstanarm and jsonlite")
     add("--limit", type=int, default=10, metavar="SECONDS", help="stop a call in R after this long (default 10)")
     options = parser.parse_args()
+    warnings.simplefilter("ignore", lmerpy.LmerpyWarning)
     if unknown := set(options.fits) - set(FITS):
         parser.error(f"unknown fit {', '.join(sorted(unknown))}; choose from {', '.join(FITS)}")
     table = [line for name in options.fits for line in lines(name, options)]

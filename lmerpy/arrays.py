@@ -12,3 +12,10 @@ Seed = int | np.random.Generator | None
 def places_by_code(codes: Ints) -> list[Ints]:
     """For each code from 0 up, where it occurs, in order."""
     return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+
+
+def inner(left: Floats, right: Floats) -> Floats:
+    """left right', for (..., c, n). BLAS's matrix product is slow on a few long rows, where dot products are not."""
+    if left.shape[-2] <= 4 and left.shape[-1] > 20_000:
+        return np.vecdot(left[..., None, :], right[..., None, :, :])
+    return left @ right.mT

@@ -19,7 +19,7 @@ PATHS = {
     "block diagonal": dict(layout="single", kinds=["two slopes"]),
     "dense coupling": dict(layout="crossed", kinds=["slope", "cs"]),
     "sparse coupling": dict(layout="partly crossed", kinds=["slope", "slope"], n=300, levels=(70, 30)),
-    "several layers": dict(layout="partly crossed", kinds=["slope", "slope"], n=900, levels=(300, 170)),
+    "sparse core": dict(layout="partly crossed", kinds=["slope", "slope"], n=900, levels=(300, 170)),
 }
 
 
@@ -63,11 +63,11 @@ def assert_exact_gradient(model, reml):
 
 
 def test_the_chosen_designs_reach_every_path():
-    single, dense, sparse, layered = (fit_of(random_model(1, **each)).basis.pattern for each in PATHS.values())
-    assert (len(single.layers), single.m) == (1, 0)
-    assert (dense.layers[0].dense, dense.m > 0) == (True, True)
-    assert (sparse.layers[0].dense, sparse.m > 0) == (False, True)
-    assert len(layered.layers) > 1
+    single, dense, sparse, planned = (fit_of(random_model(1, **each)).basis.pattern for each in PATHS.values())
+    assert single.m == 0
+    assert (dense.m > 0, dense.links, dense.plan) == (True, None, None)
+    assert (sparse.links is not None, sparse.plan) == (True, None)
+    assert len(planned.plan.supernodes.firsts) > 10
 
 
 @settings(max_examples=100)

@@ -11,11 +11,14 @@ suppressPackageStartupMessages(library(lme4))
 emmeans::emm_options(lmer.df = "satterthwaite", lmerTest.limit = Inf)
 formula <- as.formula(job$formula)
 fit <- switch(job$task,
-  lmer = lmerTest::lmer(formula, data),
+  lmer = lmer(formula, data),
   glmer = glmer(formula, data, binomial),
-  stan_lmer = rstanarm::stan_lmer(formula, data, cores = 2, seed = 1, refresh = 0)
+  stan_lmer = rstanarm::stan_glmer(formula, data, cores = 2, seed = 1, refresh = 0)
 )
 saveRDS(fit, path)
+
+# The derivatives behind Satterthwaite's df, which lmerpy also computes on first use.
+with_df <- function(fit) if (isLMM(fit)) lmerTest::as_lmerModLmerTest(fit) else fit
 
 seconds <- list()
 for (name in names(job$calls)) {

@@ -51,7 +51,7 @@ class Centring:
             own = factor.columns(design)
             sums = np.zeros((1, factor.width + len(target), factor.width, factor.levels))
             codes = design.groupings[factor.grouping].codes
-            sum_products(codes, (own * working.weights)[None], np.vstack([own, target])[None], sums)
+            sum_products(codes, own * working.weights, np.vstack([own, target])[None], None, sums)
             information.append(sums[0, : factor.width].ravel())
             scores.append(sums[0, factor.width :].reshape(len(target), -1))
         return cls(shapes, np.concatenate(information), np.hstack(scores))
@@ -246,5 +246,5 @@ def z_times(b: Floats, places: Ints, values: Floats) -> Floats:
 def z_times_gradient(b: Floats, places: Ints, values: Floats, by_rows: Floats) -> Floats:
     out, stacked = np.zeros((1, 1, 1, b.size)), np.ascontiguousarray(by_rows).reshape(1, 1, by_rows.size)
     for j in range(len(places)):
-        sum_products(places[j], values[j].reshape(stacked.shape), stacked, out)
+        sum_products(places[j], values[j : j + 1], stacked, None, out)
     return out.reshape(b.size)

@@ -21,7 +21,7 @@ from lmerpy.design.design import Design
 from lmerpy.models.linear import linear_problem
 from lmerpy.numerics.cholesky import Cholesky
 from lmerpy.numerics.covariances import outer_sums
-from lmerpy.numerics.kernels import kernel, multiply_blocks, solve_blocks
+from lmerpy.numerics.kernels import factor_blocks, kernel, multiply_blocks
 
 _NUMBERS_PER_BATCH = 500_000
 _LIVE: "weakref.WeakValueDictionary[int, Collapsed]" = weakref.WeakValueDictionary()  # compiled code holds only ids
@@ -50,7 +50,7 @@ class Collapsed:
 
     def one_factor_data(self) -> tuple[Floats, Floats, Floats, Floats]:
         """The arguments of `one_factor` after the first two."""
-        blocks = self.basis.pattern.layers[0].diagonal(self.problem.crossproduct)
+        blocks = self.basis.pattern.diagonal(self.problem.crossproduct)
         return self.gram, self.by_effects, blocks, self.to_basis[0]
 
     def evaluate(self, residual: Floats, roots: Floats) -> tuple[Floats, Floats, Floats]:
@@ -123,14 +123,8 @@ def one_factor(
     """
     k, groups = blocks.shape[2:]
     root = to_basis @ roots.copy().reshape(k, k)
-    transposed = root.T.copy()
-    half = (transposed @ blocks.reshape(k, k * groups)).reshape(k, k, groups)  # L'A
-    pivots, solver = np.empty((1, k, k, groups)), np.empty((1, k, k, groups))
-    for i in range(k):
-        np.dot(transposed, half[i], pivots[0, i])
-        for j in range(k):
-            solver[0, i, j] = transposed[i, j]
-    solve_blocks(pivots, solver)  # (I + L'AL)^-1 L'
+    solver, pivots = np.empty((1, k, k, groups)), np.empty((1, k, groups))
+    factor_blocks(blocks, root.reshape(1, k, k), solver, np.empty_like(solver), pivots)
 
     right = (residual.copy() @ by_effects).reshape(1, 1, k, groups)
     spherical = np.zeros_like(right)
@@ -142,7 +136,7 @@ def one_factor(
 
     value, product = 0.0, 1.0
     for i in range(k):
-        for pivot in pivots[0, i, i]:  # logarithms are dear, so take few
+        for pivot in pivots[0, i]:  # logarithms are dear, so take few
             product *= pivot
             if not product < 1e100:
                 value, product = value - np.log(product), 1.0

@@ -51,13 +51,19 @@ class Layout:
     def build(self, values: Mapping[str, Value], rows: int) -> Floats:
         """(columns, rows), from complete values whose factors have the fitted levels."""
         check_cells(rows, len(self.names))
-        # formulaic sees placeholders, so that no name of the user's is ever evaluated.
-        prepared: dict[str, Any] = {"one": 1.0}
+        if not self.terms.terms:
+            return np.ones((len(self.names), rows))
+        # formulaic takes as long for a term as a small fit does for a step, so the main effects go in as one.
+        factors = [[each.columns(values[each.variable]) for each in term] or [[1.0]] for term in self.coded]
+        plain = list(itertools.takewhile(lambda term: len(term) == 1, factors))
+        factors[: len(plain)] = [[[column for (columns,) in plain for column in columns]]] * bool(plain)
+        # It sees placeholders, so that no name of the user's is ever evaluated.
+        prepared: dict[str, Any] = {}
         terms = []
-        for place, term in enumerate(self.coded):
-            own = {f"v{place}_{i}": dict(enumerate(each.columns(values[each.variable]))) for i, each in enumerate(term)}
+        for place, term in enumerate(factors):
+            own = {f"v{place}_{i}": dict(enumerate(columns)) for i, columns in enumerate(term)}
             prepared |= own
-            terms.append(formulaic_types.Term(formulaic_types.Factor(key) for key in own or ["one"]))
+            terms.append(formulaic_types.Term(map(formulaic_types.Factor, own)))
         spec = ModelSpec(SimpleFormula(terms, _ordering="none"), ensure_full_rank=False, na_action="ignore")
         return _Materializer(prepared, rows=rows).get_model_matrix(spec).__wrapped__
 

@@ -22,7 +22,8 @@ class Table:
     def __init__(self, data: Any, name: str | None = None) -> None:
         self.name = name
         self.frame = _snapshot(data)
-        self.columns = [str(column) for column in self.frame.columns]
+        self._keys = list(self.frame.columns)
+        self.columns = list(map(str, self._keys))
         self.index = self.frame.index if isinstance(self.frame, pd.DataFrame) else pd.RangeIndex(len(self.frame))
         # For the table of a loaded fit, in which the rows that its model left out are blank:
         self.learnt: Mapping[str, Any] = {}  # by transformations from the whole columns
@@ -62,9 +63,7 @@ class Table:
             raise DataError(f"The data have no column {name!r}. {self._hint(name)}")
         if len(found) > 1:
             raise DataError(f"The data have {len(found)} columns named {name!r}. Rename all but one.")
-        if isinstance(self.frame, pd.DataFrame):
-            return self.frame[self.frame.columns[self.columns.index(found[0])]]
-        return self.frame[found[0]]
+        return self.frame[self._keys[self.columns.index(found[0])]]
 
     def _hint(self, name: str) -> str:
         def holds_name(text: object) -> bool:

@@ -35,7 +35,13 @@ class Region(Protocol):
 
 
 def _diagonal(values: Floats) -> Floats:
-    return values[..., None] * np.eye(values.shape[-1])
+    return values[..., None] * _identity(values.shape[-1])
+
+
+@cache
+def _identity(size: int) -> Floats:
+    """Shared, so never written to."""
+    return np.eye(size)
 
 
 @cache
@@ -62,7 +68,8 @@ class Line:
 
     def chart(self, params: Floats, gradient: Floats) -> Chart:
         scale = 1 + self.growth * np.abs(params)
-        return Chart(_diagonal(scale), _diagonal(0 * scale), lambda step, snap: params + scale * step)
+        jacobian = _diagonal(scale)
+        return Chart(jacobian, np.zeros(jacobian.shape), lambda step, snap: params + scale * step)
 
     def inward(self, params: Floats) -> Floats:
         return _diagonal(np.ones_like(params))
@@ -171,7 +178,8 @@ class Space:
             jacobian[:, at, at], curvature[:, at, at] = chart.jacobian, chart.curvature
 
         def move(step: Floats, snap: bool) -> Floats:
-            return np.hstack([chart.move(step[:, at], snap) for chart, at in zip(charts, self.parts, strict=True)])
+            moved = [chart.move(step[:, at], snap) for chart, at in zip(charts, self.parts, strict=True)]
+            return np.concatenate(moved, axis=1)
 
         return Chart(jacobian, curvature, move)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from lmerpy.arrays import Floats, Ints
+from lmerpy.arrays import Floats, Ints, inner
 from lmerpy.numerics.covariances import Covariances
 from lmerpy.numerics.effects import Effects, FactorColumns
 from lmerpy.numerics.structures import Structure
@@ -29,7 +29,7 @@ class TermColumns:
 
 def triangular_factor(columns: Floats) -> tuple[Ints, Floats]:
     """The columns (p, n) that earlier ones do not explain, and R (kept, p) with columns' = QR."""
-    gram = columns @ columns.T
+    gram = inner(columns, columns)
     factor, failed = linalg.lapack.dpotrf(gram)
     if not failed and np.all(factor.diagonal() ** 2 > 1e-6 * gram.diagonal()):
         return np.arange(len(columns)), factor
@@ -100,7 +100,7 @@ class Basis:
     def batch_size(self, row_numbers: int) -> int:
         """How many fits, each with so many numbers for its rows, keep their arrays in the processor's cache."""
         count = self.covariances.size + self.p + 1
-        each = row_numbers + 3 * self.pattern.size + 4 * self.pattern.q * count + 8 * count**2
+        each = row_numbers + 3 * self.pattern.numbers + 4 * self.pattern.q * count + 8 * count**2
         return min(max(2_000_000 // each, 1), 500)
 
     def term_roots(self, params: Floats) -> list[Floats]:

@@ -71,7 +71,8 @@ class Covariances:
         directions, out = self.directions(params), np.empty((len(vectors), self.size, pattern.q))
         for piece in pattern.pieces:
             stacked = directions[piece.factor].reshape(-1, self.size * piece.width, piece.width)
-            piece.of(out)[:] = (stacked @ piece.of(vectors)).reshape(len(out), self.size, piece.width, -1)
+            moved = (np.multiply if piece.width == 1 else np.matmul)(stacked, piece.of(vectors))
+            piece.of(out)[:] = moved.reshape(len(out), self.size, piece.width, -1)
         return out
 
     def nearest(self, matrices: Sequence[Floats]) -> Floats:
@@ -126,11 +127,15 @@ class Covariances:
         return self.nearest(lifted)
 
 
-def outer_sums(pattern: Pattern, left: Floats, right: Floats) -> list[Floats]:
-    """For each factor, the sum (B, k, k) over its groups and over c of left right', both (B, c, q)."""
+def outer_sums(pattern: Pattern, left: Floats, right: Floats, weights: Floats | None = None) -> list[Floats]:
+    """For each factor, the sum (B, k, k) over its groups and over c of left right', both (B, c, q).
+
+    `weights` (c, 1, 1) multiply the terms.
+    """
     sums = [np.zeros((len(left), len(slots), len(slots))) for slots in pattern.slots]
     for piece in pattern.pieces:
-        sums[piece.factor] += (piece.of(left) @ piece.of(right).mT).sum(axis=1)
+        each = piece.of(left) @ piece.of(right).mT
+        sums[piece.factor] += (each if weights is None else each * weights).sum(axis=1)
     return sums
 
 

@@ -3,11 +3,13 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from lmerpy.arrays import Floats, Ints
 from lmerpy.numerics import kernels
+from lmerpy.numerics.dense import mirror
 from lmerpy.numerics.pattern import Pattern
 
 
@@ -18,8 +20,7 @@ class FactorColumns:
     columns: Floats  # (k, n)
 
 
-@dataclass(frozen=True, eq=False)
-class _Cells:
+class _Cells(NamedTuple):
     """The observed combinations of the levels of two factors, which may be the same one."""
 
     first: int
@@ -30,6 +31,10 @@ class _Cells:
 
 def _combinations(first: FactorColumns, second: FactorColumns) -> tuple[Ints, Ints]:
     """Each row's cell (n,), and each cell's two levels (2, cells)."""
+    within = np.zeros(first.levels, np.intp)
+    within[first.codes] = second.codes
+    if np.array_equal(within[first.codes], second.codes):  # nested, so each level of the first is one cell
+        return first.codes, np.array([np.arange(first.levels), within])
     keys = first.codes * second.levels + second.codes
     if first.levels * second.levels > 4 * len(keys):
         cells, codes = np.unique(keys, return_inverse=True)
@@ -44,55 +49,53 @@ class Effects:
         self.factors, self.n = factors, n
         sizes = [factor.levels for factor in factors]
         pairs = {(f, h): _combinations(factors[f], factors[h]) for f, h in itertools.combinations(range(len(sizes)), 2)}
-        edges = [levels + np.array([[sum(sizes[:f])], [sum(sizes[:h])]]) for (f, h), (_, levels) in pairs.items()]
-        edge_array = np.hstack(edges) if edges else np.zeros((2, 0), dtype=np.intp)
-        self.pattern = pattern = Pattern(sizes, [len(factor.columns) for factor in factors], edge_array)
-        slots = pattern.slots
+        widths, cells = [len(factor.columns) for factor in factors], {pair: each[1] for pair, each in pairs.items()}
+        self.pattern = pattern = Pattern(sizes, widths, cells)
+        own = {(f, f): (each.codes, np.tile(np.arange(each.levels), (2, 1))) for f, each in enumerate(factors)}
         self.cells = [
-            _Cells(f, f, factor.codes, pattern.block_base[slots[f]][:, None] + slots[f])
-            for f, factor in enumerate(factors)
+            _Cells(*pair, codes, pattern.places(*pair, levels)) for pair, (codes, levels) in (own | pairs).items()
         ]
-        for (f, h), (codes, levels) in pairs.items():
-            self.cells.append(_Cells(f, h, codes, pattern.locate(slots[h][:, None, levels[1]], slots[f][:, levels[0]])))
 
-    def _weighted(self, weights: Floats | None) -> list[Floats]:
-        return [each.columns[None] if weights is None else each.columns * weights[:, None] for each in self.factors]
+    def _sums(self, codes: Ints, count: int, factor: int, vectors: Floats, weights: Floats | None) -> Floats:
+        """(B, c, k, count): a factor's columns times vectors (B or 1, c, n) and any weights, summed by `codes`."""
+        columns = self.factors[factor].columns
+        sums = np.zeros((len(vectors if weights is None else weights), vectors.shape[1], len(columns), count))
+        kernels.sum_products(codes, columns, vectors, weights, sums)
+        return sums
 
     def crossproduct(self, weights: Floats | None = None) -> Floats:
         """Z'WZ in the pattern's layout, (B, stored), for weights (B, n)."""
-        weighted = self._weighted(weights)
         values = np.zeros((1 if weights is None else len(weights), self.pattern.size))
-        for cells in self.cells:
-            sums = np.zeros((len(values), *cells.places.shape))
-            kernels.sum_products(cells.codes, weighted[cells.first], self.factors[cells.second].columns[None], sums)
-            values[:, cells.places] = sums
-        if len(self.pattern.core) > 1:
-            for core in self.pattern.core_of(values):
-                kernels.mirror_upper(core)
+        for first, second, codes, places in self.cells:
+            sums = self._sums(codes, places.shape[2], first, self.factors[second].columns[None], weights)
+            if not self.pattern.m:  # already in that layout
+                return sums.reshape(values.shape)
+            values[:, places] = sums
+        if self.pattern.m > 1 and not self.pattern.upper:
+            mirror(self.pattern.core_of(values))
         return values
 
-    def transposed(self, vectors: Floats, weights: Floats | None = None) -> Floats:
-        """Z'W vectors: (B or 1, c, n) to (B, c, q)."""
-        out = np.empty((len(vectors if weights is None else weights), vectors.shape[1], self.pattern.q))
-        for factor, columns, slots in zip(self.factors, self._weighted(weights), self.pattern.slots, strict=True):
-            sums = np.zeros((*out.shape[:2], *slots.shape))
-            kernels.sum_products(factor.codes, columns, vectors, sums)
-            if len(self.factors) == 1:  # already in the order of elimination
-                return sums.reshape(out.shape)
-            out[..., slots] = sums
-        return out
+    def transposed(self, vectors: Floats) -> Floats:
+        """Z' vectors: (B, c, n) to (B, c, q)."""
+        shape, parts = vectors.shape[:2], []
+        for factor, start, end, _, groups in self.pattern.pieces:
+            parts.append(
+                self._sums(self.factors[factor].codes, groups, factor, vectors, None).reshape(*shape, end - start)
+            )
+        return parts[0] if len(parts) == 1 else np.concatenate([np.empty((*shape, 0)), *parts], axis=2)
 
     def group_sums(self, vectors: Floats) -> Floats:
         """(B, c, n) summed within the first factor's groups, (B, c, G)."""
         sums = np.zeros((*vectors.shape[:2], 1, self.factors[0].levels))
-        kernels.sum_products(self.factors[0].codes, np.ones((1, 1, self.n)), vectors, sums)
+        kernels.sum_products(self.factors[0].codes, np.ones((1, self.n)), vectors, None, sums)
         return sums[:, :, 0]
 
     def times(self, effects: Floats) -> Floats:
         """Z effects: (B, q) to (B, n)."""
         out = np.zeros((len(effects), self.n))
-        for factor, slots in zip(self.factors, self.pattern.slots, strict=True):
-            kernels.add_effects(factor.codes, factor.columns, np.take(effects, slots, axis=1), out)
+        for piece in self.pattern.pieces:
+            factor = self.factors[piece.factor]
+            kernels.add_effects(factor.codes, factor.columns, np.ascontiguousarray(piece.of(effects)), out)
         return out
 
     def quadratic_forms(self, values: Floats) -> Floats:

@@ -12,6 +12,7 @@ from scipy import special
 
 from lmerpy.arrays import Bools, Floats
 from lmerpy.errors import ArgumentError, choose
+from lmerpy.numerics import kernels
 from lmerpy.numerics.links import LINKS, Link
 
 
@@ -150,19 +151,24 @@ class binomial(Family):
         return rng.binomial(np.round(trials).astype(np.int64), np.clip(mu, 0, 1)) / np.round(weights)
 
     def working(self, y: Floats, eta: Floats, weights: Floats, dispersion: Floats) -> Working:
-        if self.link.name == "logit":  # one exponential serves for everything
-            odds = np.exp(-np.abs(eta))
-            likelier = 1 / (1 + odds)
-            lean = np.copysign(likelier - 0.5, eta)
-            information = weights * odds * likelier**2
-            value = (y - (eta > 0)) * eta - np.log1p(odds)
-            return Working(
-                weights * value, weights * (y - 0.5 - lean), information, information, -2 * lean * information
-            )
+        if self.link.name == "logit":
+            return _logit_working(y, eta, weights)
         hit, miss = self.link.log_mean(eta), self.link.log_complement(eta)
         value, score, curvature = (weights * (y * a + (1 - y) * b) for a, b in zip(hit, miss, strict=True))
         expected_slope = -weights * (hit[2] * miss[1] + hit[1] * miss[2])
         return Working(value, score, -curvature, -weights * hit[1] * miss[1], expected_slope)
+
+
+def _logit_working(y: Floats, eta: Floats, weights: Floats) -> Working:
+    """NumPy's exponentials are the faster, and the kernel does the rest in one pass."""
+    shape, n = eta.shape, eta.shape[-1]
+    if np.shape(y) != shape or np.shape(weights) != (n,):
+        y, weights = np.broadcast_to(y, shape), np.broadcast_to(weights, n)
+    y, eta = y.reshape(-1, n), eta.reshape(-1, n)
+    odds, out = np.exp(-np.abs(eta)), np.empty((4, *eta.shape))
+    kernels.logit_rows(y, eta, weights, odds, np.log1p(odds), out)
+    value, score, information, slope = out.reshape(4, *shape)
+    return Working(value, score, information, information, slope)
 
 
 class _Counts(Family):

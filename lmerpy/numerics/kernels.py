@@ -11,8 +11,10 @@ from typing import Any
 import numba
 import numpy as np
 
-from lmerpy.arrays import Bools, Floats, Ints
+from lmerpy.arrays import Floats, Ints
 from lmerpy.numerics.caches import cached
+
+Lists = tuple[Ints, Ints]  # as `pattern.Listing` holds them
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -20,14 +22,27 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 @kernel
-def sum_products(codes: Ints, left: Floats, right: Floats, out: Floats) -> None:
-    """out (B, c, k, G) += the sums by `codes` (n,) of left (B, k, n) times right (B, c, n)."""
+def sum_products(codes: Ints, left: Floats, right: Floats, weights: Floats | None, out: Floats) -> None:
+    """out (B, c, k, G) += the sums by `codes` (n,) of left (k, n) times right (B, c, n) times any weights (B, n)."""
     for b in range(out.shape[0]):
-        b_left, b_right = b % left.shape[0], b % right.shape[0]
+        shared = b % right.shape[0]
         for j in range(out.shape[1]):
             for i in range(out.shape[2]):
                 for row in range(codes.size):
-                    out[b, j, i, np.uintp(codes[row])] += left[b_left, i, row] * right[b_right, j, row]
+                    product = left[i, row] * right[shared, j, row]
+                    out[b, j, i, np.uintp(codes[row])] += product if weights is None else product * weights[b, row]
+
+
+@kernel
+def logit_rows(y: Floats, eta: Floats, weights: Floats, odds: Floats, log_total: Floats, out: Floats) -> None:
+    """out (4, B, n): log-likelihood, score, information and its slope, from odds = exp(-|eta|) and log(1 + odds)."""
+    for b in range(len(eta)):
+        for row in range(len(weights)):
+            likelier = 1 / (1 + odds[b, row])
+            lean, information = np.copysign(likelier - 0.5, eta[b, row]), weights[row] * odds[b, row] * likelier**2
+            out[0, b, row] = weights[row] * ((y[b, row] - (eta[b, row] > 0)) * eta[b, row] - log_total[b, row])
+            out[1, b, row] = weights[row] * ((y[b, row] - 0.5) - lean)
+            out[2, b, row], out[3, b, row] = information, -2 * lean * information
 
 
 @kernel
@@ -52,46 +67,106 @@ def multiply_blocks(blocks: Floats, vectors: Floats, out: Floats) -> None:
 
 
 @kernel
-def solve_blocks(blocks: Floats, right: Floats) -> None:
-    """right (B, k, k, G) becomes (I + blocks)^-1 right. The diagonals of `blocks` become the LDL' pivots."""
-    k, groups = blocks.shape[2], blocks.shape[3]
-    for b in range(blocks.shape[0]):
-        for p in range(k):
+def _mix(matrix: Floats, source: Floats, target: Floats) -> None:
+    """target (k, N) = matrix (k, k) times source (k, N)."""
+    if len(matrix) > 5:
+        np.dot(matrix, source, target)
+        return
+    for i in range(len(matrix)):
+        weight = matrix[i, 0]
+        for g in range(source.shape[1]):
+            target[i, g] = weight * source[0, g]
+        for j in range(1, len(matrix)):
+            weight = matrix[i, j]
+            for g in range(source.shape[1]):
+                target[i, g] += weight * source[j, g]
+
+
+@kernel
+def _solve_blocks(blocks: Floats, right: Floats, pivots: Floats) -> None:
+    """right (k, k, G) becomes (I + blocks)^-1 right, and `pivots` (k, G) those of LDL'. `blocks` is overwritten."""
+    k, groups = pivots.shape
+    for p in range(k):
+        for g in range(groups):
+            pivots[p, g] = blocks[p, p, g] + 1.0
+        for j in range(k):
             for g in range(groups):
-                blocks[b, p, p, g] += 1.0
-            for j in range(k):
+                right[p, j, g] /= pivots[p, g]
+            if j > p:
                 for g in range(groups):
-                    right[b, p, j, g] /= blocks[b, p, p, g]
-                if j > p:
+                    blocks[p, j, g] /= pivots[p, g]
+            for i in range(k):
+                if i != p:
                     for g in range(groups):
-                        blocks[b, p, j, g] /= blocks[b, p, p, g]
-                for i in range(k):
-                    if i != p:
+                        right[i, j, g] -= blocks[i, p, g] * right[p, j, g]
+                    if j > p:
                         for g in range(groups):
-                            right[b, i, j, g] -= blocks[b, i, p, g] * right[b, p, j, g]
-                        if j > p:
-                            for g in range(groups):
-                                blocks[b, i, j, g] -= blocks[b, i, p, g] * blocks[b, p, j, g]
+                            blocks[i, j, g] -= blocks[i, p, g] * blocks[p, j, g]
+
+
+@kernel
+def factor_blocks(blocks: Floats, root: Floats, solver: Floats, inverse: Floats, pivots: Floats) -> None:
+    """For blocks A (B, k, k, G) and root L (B, k, k): solver = (I + L'AL)^-1 L', and inverse = L solver."""
+    k, groups = pivots.shape[1:]
+    transposed, scaled = np.empty((k, k)), np.empty((k, k, groups))
+    for b in range(len(solver)):
+        for i in range(k):
+            for j in range(k):
+                transposed[i, j] = root[b, j, i]
+                for g in range(groups):
+                    solver[b, i, j, g] = root[b, j, i]
+        half = inverse[b]  # free until the end
+        _mix(transposed, blocks[b % len(blocks)].reshape(k, k * groups), half.reshape(k, k * groups))
+        for i in range(k):
+            _mix(transposed, half[i], scaled[i])
+        _solve_blocks(scaled, solver[b], pivots[b])
+        _mix(root[b], solver[b].reshape(k, k * groups), half.reshape(k, k * groups))
+
+
+@kernel
+def finish_solve(
+    root: Floats, dual: Floats, solver: Floats | None, start: int, end: int, right: Floats, out: Floats
+) -> None:
+    """Between `start` and `end`, out (2, B, c, q) gets `root` and `dual` (B, k, k) times any solver times `right`."""
+    k = root.shape[1]
+    groups = (end - start) // k
+    solved = np.empty((k, groups))
+    for b in range(out.shape[1]):
+        shared = b % len(root)
+        for c in range(out.shape[2]):
+            own = right[b % len(right), c, start:end].reshape(k, groups)
+            if solver is not None:
+                for i in range(k):
+                    for g in range(groups):
+                        solved[i, g] = solver[shared, i, 0, g] * own[0, g]
+                    for j in range(1, k):
+                        for g in range(groups):
+                            solved[i, g] += solver[shared, i, j, g] * own[j, g]
+                own = solved
+            _mix(root[shared], own, out[0, b, c, start:end].reshape(k, groups))
+            _mix(dual[shared], own, out[1, b, c, start:end].reshape(k, groups))
 
 
 @kernel
 def mix_in_place(matrix: Floats, vectors: Floats, start: int, groups: int) -> None:
-    """Multiply by `matrix` (k, k) the (k, groups) stretch of each row of `vectors` that begins at `start`."""
-    k, chunk = len(matrix), 1024
+    """Multiply by `matrix` (B, k, k) the (k, groups) stretch that begins at `start` in each of `vectors` (B, c, N)."""
+    k, chunk = matrix.shape[1], min(groups, 1024)
     held = np.empty((k, chunk))
-    for row in range(len(vectors)):
-        for first in range(0, groups, chunk):
-            count = min(chunk, groups - first)
-            for j in range(k):
-                source = vectors[row, start + j * groups + first :]
-                for g in range(count):
-                    held[j, g] = source[g]
-                    source[g] = 0.0
-            for i in range(k):
-                target = vectors[row, start + i * groups + first :]
+    for b in range(len(vectors)):
+        own, rows = matrix[b % len(matrix)], vectors[b]
+        for c in range(len(rows)):
+            for first in range(start, start + groups, chunk):
+                count = min(chunk, start + groups - first)
                 for j in range(k):
-                    for g in range(count):
-                        target[g] += matrix[i, j] * held[j, g]
+                    for g in range(np.uintp(count)):
+                        held[j, g] = rows[c, np.uintp(first + j * groups) + g]
+                for i in range(k):
+                    at = np.uintp(first + i * groups)
+                    for g in range(np.uintp(count)):
+                        rows[c, at + g] = own[i, 0] * held[0, g]
+                    for j in range(1, k):
+                        for g in range(np.uintp(count)):
+                            rows[c, at + g] += own[i, j] * held[j, g]
 
 
 @kernel
@@ -106,8 +181,20 @@ def mirror_upper(matrix: Floats) -> None:
 
 
 @kernel
-def push(starts: Ints, rows: Ints, coupling: Floats, source: Floats, out: Floats) -> None:
-    """out (B, c, q) += coupling (B, k, entries) times source (B, c, k, G)."""
+def find_listed(starts: Ints, listed: Ints, rows: Ints, wanted: Ints, out: Ints) -> None:
+    """Where each of `wanted` is in its row's ascending stretch of `listed`, by bisection."""
+    for e in range(len(out)):
+        low, count = starts[rows[e]], starts[rows[e] + 1] - starts[rows[e]]
+        while count > 1:
+            half = count // 2
+            low += half * (listed[low + half] <= wanted[e])
+            count -= half
+        out[e] = low
+
+
+@kernel
+def push(starts: Ints, effects: Ints, coupling: Floats, source: Floats, out: Floats) -> None:
+    """out (B, c, m) += coupling (B, k, entries) times source (B, c, k, G)."""
     for b in range(out.shape[0]):
         shared = b % coupling.shape[0]
         for c in range(out.shape[1]):
@@ -115,12 +202,12 @@ def push(starts: Ints, rows: Ints, coupling: Floats, source: Floats, out: Floats
                 for g in range(source.shape[3]):
                     weight = source[b, c, i, g]
                     for e in range(np.uintp(starts[g]), np.uintp(starts[g + 1])):
-                        out[b, c, np.uintp(rows[e])] += coupling[shared, i, e] * weight
+                        out[b, c, np.uintp(effects[e])] += coupling[shared, i, e] * weight
 
 
 @kernel
-def pull(starts: Ints, rows: Ints, coupling: Floats, source: Floats, out: Floats) -> None:
-    """The transpose of `push`: out (B, c, k, G) = coupling' source (B, c, q)."""
+def pull(starts: Ints, effects: Ints, coupling: Floats, source: Floats, out: Floats) -> None:
+    """The transpose of `push`: out (B, c, k, G) = coupling' source (B, c, m)."""
     for b in range(out.shape[0]):
         shared = b % coupling.shape[0]
         for c in range(out.shape[1]):
@@ -128,71 +215,70 @@ def pull(starts: Ints, rows: Ints, coupling: Floats, source: Floats, out: Floats
                 for g in range(out.shape[3]):
                     total = 0.0
                     for e in range(np.uintp(starts[g]), np.uintp(starts[g + 1])):
-                        total += coupling[shared, i, e] * source[b, c, np.uintp(rows[e])]
+                        total += coupling[shared, i, e] * source[b, c, np.uintp(effects[e])]
                     out[b, c, i, g] = total
 
 
 @kernel
-def _locate(wanted: Ints, directory: Ints, all_rows: Ints, found: Ints) -> tuple[Ints, int]:
-    """Where the entries (wanted[e], wanted[0]) are stored: at array[e] + base. See `Pattern.directory`."""
-    column = wanted[0]
-    block_end, block_base, cursor = directory[column, 0], directory[column, 1], directory[column, 2]
-    if wanted[-1] < block_end:
-        return wanted, block_base
-    for e in range(wanted.size):
-        if wanted[e] < block_end:
-            found[e] = block_base + wanted[e]
-        else:
-            while all_rows[cursor] != wanted[e]:
-                cursor += 1
-            found[e] = directory[column, 3] + cursor
-    return found, 0
+def _locate(effects: Ints, first: int, end: int, m: int, upper: Lists | None, found: Ints) -> int:
+    """The core's entry (effects[first], effects[e]) is at the result plus effects[e], or if it is sparse at found[e]."""
+    if upper is None:
+        return effects[first] * m
+    cursor = upper[0][effects[first]]
+    while first < end:  # a merge with no branch to mispredict
+        found[np.uintp(first)] = cursor
+        first += upper[1][np.uintp(cursor)] == effects[np.uintp(first)]
+        cursor += 1
+    return 0
 
 
 @kernel
 def subtract_outer(
-    starts: Ints, rows: Ints, left: Floats, right: Floats, directory: Ints, all_rows: Ints, values: Floats
+    visits: Ints, effects: Ints, coupling: Floats, inverse: Floats, m: int, upper: Lists | None, core: Floats
 ) -> None:
-    """values (B, stored) -= left' right, group by group, for two couplings (B, k, entries)."""
-    found = np.empty(len(directory), np.intp)
-    for g in range(starts.size - 1):
-        end = starts[g + 1]
-        for first in range(starts[g], end):
-            places, base = _locate(rows[first:end], directory, all_rows, found)
-            for b in range(len(values)):
-                for i in range(left.shape[1]):
-                    weight, source = left[b, i, first], right[b, i, first:end]
-                    for e in range(source.size):
-                        values[b, np.uintp(base + places[e])] -= weight * source[e]
+    """core (B, stored) -= coupling' inverse coupling, for a coupling (B, k, entries). See `Pattern.visits`."""
+    places = effects if upper is None else np.empty_like(effects)
+    for visit in range(len(visits)):
+        first, end, g = visits[visit, 0], visits[visit, 1], visits[visit, 2]
+        base = np.uintp(_locate(effects, first, end, m, upper, places))
+        for b in range(len(core)):
+            for i in range(coupling.shape[1]):
+                weight = 0.0
+                for j in range(coupling.shape[1]):
+                    weight += inverse[b, i, j, g] * coupling[b, j, first]
+                for e in range(np.uintp(first), np.uintp(end)):
+                    core[b, base + np.uintp(places[e])] -= weight * coupling[b, i, e]
 
 
 @kernel
 def times_selected(
-    starts: Ints, rows: Ints, coupling: Floats, directory: Ints, all_rows: Ints, values: Floats, out: Floats
+    visits: Ints, effects: Ints, coupling: Floats, m: int, upper: Lists | None, core: Floats, out: Floats
 ) -> None:
-    """out (B, k, entries) += coupling times the symmetric matrix `values`, within each group's rows."""
-    found = np.empty(len(directory), np.intp)
-    for g in range(starts.size - 1):
-        end = starts[g + 1]
-        for first in range(starts[g], end):
-            places, base = _locate(rows[first:end], directory, all_rows, found)
-            for b in range(len(values)):
-                for i in range(coupling.shape[1]):
-                    source, target = coupling[b, i, first:end], out[b, i, first:end]
-                    weight = source[0]
-                    total = weight * values[b, base + places[0]]
-                    for e in range(1, source.size):
-                        entry = values[b, np.uintp(base + places[e])]
-                        total += entry * source[e]
-                        target[e] += entry * weight
-                    target[0] += total
+    """out (B, k, entries) += coupling times the symmetric `core` (B, stored), within each group's effects."""
+    places = effects if upper is None else np.empty_like(effects)
+    for visit in range(len(visits)):
+        first, end = visits[visit, 0], visits[visit, 1]
+        base = np.uintp(_locate(effects, first, end, m, upper, places))
+        for b in range(len(core)):
+            for i in range(coupling.shape[1]):
+                weight = coupling[b, i, first]
+                total = weight * core[b, base + np.uintp(places[first])]
+                for e in range(np.uintp(first + 1), np.uintp(end)):
+                    entry = core[b, base + np.uintp(places[e])]
+                    total += entry * coupling[b, i, e]
+                    out[b, i, e] += entry * weight
+                out[b, i, first] += total
 
 
 @kernel
-def independent_set(starts: Ints, neighbours: Ints, candidates: Ints, blocked: Bools) -> None:
-    """Go through `candidates` in order; each that is not yet blocked blocks its neighbours."""
-    for node in candidates:
-        if not blocked[node]:
-            for e in range(starts[node], starts[node + 1]):
-                blocked[neighbours[e]] = True
-            blocked[node] = False
+def close_groups(starts: Ints, coupling: Floats, product: Floats, inverse: Floats, out: Floats, forms: Floats) -> None:
+    """Group by group: out (B, k, entries) -= inverse product, and forms (B, k, k, G) = product coupling'."""
+    for b in range(len(out)):
+        for i in range(out.shape[1]):
+            for j in range(out.shape[1]):
+                for g in range(starts.size - 1):
+                    total, weight = 0.0, inverse[b, i, j, g]
+                    for e in range(np.uintp(starts[g]), np.uintp(starts[g + 1])):
+                        total += product[b, i, e] * coupling[b, j, e]
+                        out[b, i, e] -= weight * product[b, j, e]
+                    forms[b, i, j, g] = total

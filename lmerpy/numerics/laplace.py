@@ -144,7 +144,7 @@ class LaplaceSolution:
             by_row = 2 * rows.family.log_density_slope(self.y, mu, rows.weights, modes.dispersion)
             by_row += through_variance * rows.family.log_variance_slope(mu, modes.dispersion)
             parts.append((beyond.by_dispersion - by_row.sum(axis=1))[:, None])
-        return np.hstack(parts)
+        return np.concatenate(parts, axis=1)
 
     @cached_property
     def information(self) -> Floats:
@@ -241,7 +241,7 @@ class LaplaceObjective:
         tolerance = _SEARCHING if self.calls < PATIENCE else _TIGHT  # from then on, gradients are differenced
         solution = LaplaceSolution(self.problem, self.y[members], params, self.start[members], tolerance)
         value, found = solution.value, solution.modes.linearisation
-        good, lower = value < self.latest[members] + 30, value < self.lowest[members]
-        self.start[members[good]], self.latest[members[good]] = found[good], value[good]
-        self.at_lowest[members[lower]], self.lowest[members[lower]] = found[lower], value[lower]
+        for values, kept, margin in ((self.latest, self.start, 30), (self.lowest, self.at_lowest, 0)):
+            good = (value < values[members] + margin).nonzero()[0]
+            kept[members[good]], values[members[good]] = found if len(good) == len(value) else found[good], value[good]
         return solution.evaluation()

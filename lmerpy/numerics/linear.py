@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lmerpy.arrays import Bools, Floats, Ints
+from lmerpy.arrays import Bools, Floats, Ints, inner
 from lmerpy.numerics.charts import Space
 from lmerpy.numerics.cholesky import Cholesky
 from lmerpy.numerics.conditioning import Basis
@@ -46,7 +46,7 @@ class LinearProblem:
     def __init__(self, basis: Basis) -> None:
         self.basis = basis
         self.crossproduct = basis.effects.crossproduct()
-        self.fixed_gram = basis.fixed @ basis.fixed.T
+        self.fixed_gram = inner(basis.fixed, basis.fixed)
         self.fixed_by_effects = basis.effects.transposed(basis.fixed[None])
         self.resolutions = [(factor.levels / basis.n) ** 0.5 for factor in basis.effects.factors]
         self.space = Space(basis.covariances.regions(self.resolutions))
@@ -88,7 +88,7 @@ class LinearSolution:
         self.dof = basis.n - basis.p * reml
         self.cholesky = Cholesky(basis.pattern, problem.crossproduct, basis.covariances.matrices(params))
         self.column_effects, self.column_scores = self.cholesky.solve(responses.by_effects)
-        self.remainder = responses.gram - responses.by_effects @ self.column_effects.mT  # [X y]'V^-1 [X y]
+        self.remainder = responses.gram - inner(responses.by_effects, self.column_effects)  # [X y]'V^-1 [X y]
         factor = _cholesky_of_semidefinite(self.remainder, 1e-14 * basis.n)
         # Its rows make [X y] orthonormal under V^-1; the last gives the residual over its length.
         self.whitener = np.linalg.inv(factor)
@@ -109,8 +109,8 @@ class LinearSolution:
     @cached_property
     def matrix_gradients(self) -> list[Floats]:
         """The gradient of `value` in each factor's covariance matrix."""
-        weights = np.append(np.full(self.basis.p, float(self.reml)), self.dof)[:, None]
-        explained = outer_sums(self.basis.pattern, self.scores, weights * self.scores)
+        weights = np.append(np.full(self.basis.p, float(self.reml)), self.dof)[:, None, None]
+        explained = outer_sums(self.basis.pattern, self.scores, self.scores, weights)
         return [trace - each for trace, each in zip(self.cholesky.determinant_gradients, explained, strict=True)]
 
     @cached_property

@@ -29,8 +29,8 @@ class Linearisation:
     weights: Floats  # (B, n)
     target: Floats  # (B, n): the weights times the working response
 
-    def __getitem__(self, members: Ints | Bools | slice) -> "Linearisation":
-        return Linearisation(self.weights[members], self.target[members])
+    def __getitem__(self, members: Ints) -> "Linearisation":
+        return Linearisation(self.weights.take(members, 0), self.target.take(members, 0))
 
     def __setitem__(self, members: Ints, other: "Linearisation") -> None:
         self.weights[members], self.target[members] = other.weights, other.target
@@ -147,10 +147,7 @@ class Modes:
         """Go to `refined`, or as far towards it as lowers the penalised deviance."""
         point = self.refined
         working, value = self._penalised(point)
-        if (
-            previous is None
-            and not np.max(np.abs(working.score) / np.sqrt(self.rows.weights * (working.expected + 1))) < 5
-        ):
+        if previous is None and not (working.score**2 / (working.expected + 1) < 25 * self.rows.weights).all():
             previous = self._no_effects()  # the warm start may have led far astray
             self.penalised = np.nan_to_num(self._penalised(previous)[1], nan=np.inf, posinf=np.inf)
         bound = self.penalised + 1e-11 * np.abs(self.penalised) + 1e-9

@@ -1,71 +1,178 @@
-"""The order of elimination: layers of groups that share no data, then a dense core.
+"""Plan the factorisation of a sparse symmetric matrix: an order of elimination, and supernodes.
 
-Each level of each grouping factor is a node, joined to the levels that it shares rows with. The
-factor with the most effects is the first layer. Further layers are independent sets of low degree
-(multiple minimum degree: Liu 1985, ACM TOMS 11, 141-153), for as long as they beat dense algebra.
+The order is by multiple minimum degree (Liu 1985, ACM TOMS 11, 141-153), from SuperLU. A supernode is a run of
+columns whose factor has nearly the same pattern, and so is one dense panel (Ashcraft and Grimes 1989, ACM TOMS 15,
+291-309). The last supernode, the top, holds whatever is cheaper to leave to LAPACK.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from lmerpy import limits
 from lmerpy.arrays import Ints
-from lmerpy.numerics import kernels
+from lmerpy.numerics.kernels import find_listed, kernel
 
-_SMALL_CORE = 150  # effects; LAPACK is done with these before a further layer is set up
-_DENSE_SHARE = 0.05  # of a full update, from which BLAS beats scattered arithmetic
-_DEGREE_SHARE = 1 / 7  # of the core, beyond which a node is cheaper to leave there
+_WIDEST = 32  # columns of a supernode below the top
+# Rough nanoseconds, to factorise and invert: for each entry that a supernode updates, for each entry that
+# a further column of it updates, and for the cube of the top's size.
+_SCATTERED, _IN_PANEL, _DENSE = 3.0, 0.12, 0.015
+
+
+class Supernodes(NamedTuple):
+    """Columns are numbered in the order of elimination. The panels, each row by row, make one flat array."""
+
+    firsts: Ints  # (S + 1,): each supernode's first column
+    owners: Ints  # (m,): each column's supernode
+    starts: Ints  # (S + 1,): each supernode's stretch of `columns`
+    columns: Ints  # of the panels: a supernode's own, and then the later ones that it updates
+    offsets: Ints  # (S + 1,): of the panels in the flat array
 
 
 @dataclass(frozen=True, eq=False)
-class Elimination:
-    factor: int
-    levels: Ints
-    neighbours: sparse.csr_array | None  # (levels, all nodes); None when joined to the whole core
+class Plan:
+    order: Ints  # (m,): the matrix's rows, as they are eliminated
+    ranks: Ints  # (m,): the inverse of `order`
+    supernodes: Supernodes
+
+    @property
+    def size(self) -> int:
+        return int(self.supernodes.offsets[-1])
+
+    def locate(self, rows: Ints, columns: Ints) -> Ints:
+        """The places in the flat array of the matrix's entries, given in either order."""
+        firsts, owners, starts, listed, offsets = self.supernodes
+        early, late = (
+            np.minimum(self.ranks[rows], self.ranks[columns]),
+            np.maximum(self.ranks[rows], self.ranks[columns]),
+        )
+        owner, lengths = owners[early], np.diff(starts)
+        within = np.empty_like(late)
+        find_listed(starts, listed, owner, late, within)
+        within -= starts[owner]
+        return offsets[owner] + (early - firsts[owner]) * lengths[owner] + within
 
 
-def order_nodes(sizes: Sequence[int], widths: Sequence[int], edges: Ints) -> tuple[list[Elimination], Ints]:
-    """The layers, and the nodes left in the core. Nodes count through the factors; `edges` is (2, E)."""
-    first = int(np.argmax(np.multiply(sizes, widths)))
-    if len(sizes) == 1:
-        return [Elimination(first, np.arange(sizes[0]), None)], np.zeros(0, dtype=np.intp)
-    factor, width = np.repeat(np.arange(len(sizes)), sizes), np.repeat(widths, sizes)
-    offsets, total = np.cumsum([0, *sizes]), len(factor)
-    graph = sparse.csr_array((np.ones(2 * edges.shape[1], bool), np.hstack([edges, edges[::-1]])), (total, total))
-    nodes, chosen = np.arange(total), factor == first
-    layers: list[Elimination] = []
-    while chosen.any():
-        rest, which = np.flatnonzero(~chosen), int(factor[nodes[chosen.argmax()]])
-        links = graph[np.flatnonzero(chosen)][:, rest]
-        levels, nodes = nodes[chosen] - offsets[which], nodes[rest]
-        core = float(width[nodes].sum())
-        work = float(np.sum((links @ width[nodes].astype(float)) ** 2))
-        if not layers and work >= _DENSE_SHARE * len(levels) * core**2:
-            return [Elimination(which, levels, None)], nodes
-        neighbours = sparse.csr_array((links.data, nodes[links.indices], links.indptr), (len(levels), total))
-        layers.append(Elimination(which, levels, neighbours))
-        fills_core, is_vast = work > max(1e8, 10 * core**2), graph.nnz + work > limits.FACTOR_ENTRIES / 8
-        if core <= _SMALL_CORE or fills_core or is_vast:
-            break
-        graph = (graph[rest][:, rest] + links.T.tocsr() @ links).tocsr()
-        chosen = _next_layer(graph, factor[nodes], width[nodes])
-    return layers, nodes
+def plan_for(graph: sparse.csr_array) -> Plan | None:
+    """For a symmetric pattern with its diagonal. None if the factor would be all but dense."""
+    size = graph.shape[0]
+    is_hub = np.diff(graph.indptr) > 10 * size**0.5  # these would end up last anyway, and slow the search
+    others = np.flatnonzero(~is_hub)
+    rest = graph[others][:, others] if is_hub.any() else graph
+    if len(others) < size / 5 or _is_small_world(rest):
+        return None
+    order = np.concatenate([others[_minimum_degree(rest)], np.flatnonzero(is_hub)])
+    parents, counts = _elimination_tree(*_as_ints(graph), order, np.argsort(order))
+
+    begins = np.append(True, np.diff(counts) != -1)
+    below = np.cumsum(np.append(0, (_SCATTERED * begins + _IN_PANEL) * counts**2.0))[:-1]
+    cut = int(np.argmin(below + _DENSE * (size - np.arange(size)) ** 3.0))
+    if cut < size / 7:
+        return None
+    places = _postorder(parents, cut)
+    moved = np.argsort(places)
+    order, counts, parents = order[moved], counts[moved], np.append(places, -1)[parents[moved]]
+
+    firsts = np.append(np.flatnonzero(_first_columns(parents, counts, cut)), size)
+    widths, ranks = np.diff(firsts), np.argsort(order)
+    lengths = widths + counts[firsts[1:] - 1]
+    starts, offsets = np.cumsum(np.append(0, lengths)), np.cumsum(np.append(0, widths * lengths))
+    supernodes = Supernodes(
+        firsts, np.repeat(np.arange(len(widths)), widths), starts, np.empty(starts[-1], np.intp), offsets
+    )
+    _list_columns(*_as_ints(graph), order, ranks, parents, supernodes)
+    return Plan(order, ranks, supernodes)
 
 
-def _next_layer(graph: sparse.csr_array, factor: Ints, width: Ints) -> np.ndarray:
-    core = float(width.sum())
-    degree = graph @ width - graph.diagonal() * width
-    cheap = np.flatnonzero(degree <= min(_DEGREE_SHARE * core, 2 * np.quantile(degree, 0.25) + 4))
-    chosen = np.zeros(len(width), dtype=bool)
-    if len(cheap):
-        cheap = cheap[factor[cheap] == np.bincount(factor[cheap], width[cheap] / (1 + degree[cheap])).argmax()]
-        blocked = np.zeros_like(chosen)
-        by_degree = cheap[np.argsort(degree[cheap], kind="stable")]
-        kernels.independent_set(graph.indptr.astype(np.intp), graph.indices.astype(np.intp), by_degree, blocked)
-        chosen[cheap] = ~blocked[cheap]
-    # In units of one dense multiply-add: what the core is spared, against the cost of another layer.
-    saving = core**3 - (core - width[chosen].sum()) ** 3
-    return chosen if chosen.all() or saving > 1e7 + 100 * graph.nnz else np.zeros_like(chosen)
+def _as_ints(graph: sparse.csr_array) -> tuple[Ints, Ints]:
+    return graph.indptr.astype(np.intp), graph.indices.astype(np.intp)
+
+
+def _is_small_world(graph: sparse.csr_array) -> bool:
+    """Whether a typical row's neighbourhood multiplies with each step, until it holds half of the rows.
+
+    No order keeps such a factor sparse, and the search for one takes minutes. Slower growth still fills half of the
+    factor, which matters only where that half is beyond the limit.
+    """
+    size, count = graph.shape[0], 1.0
+    growth = 5 if size**2 > 4 * limits.FACTOR_ENTRIES else 16
+    reached = graph[np.linspace(0, size - 1, 9).astype(np.intp)]
+    while growth * count <= (count := float(np.median(np.diff(reached.indptr)))) <= size / 2:
+        reached = reached @ graph
+    return count > size / 2
+
+
+def _minimum_degree(graph: sparse.csr_array) -> Ints:
+    """SciPy gives SuperLU's order only with a factorisation, so ask for one that drops every entry."""
+    from scipy.sparse.linalg import spilu
+
+    size = graph.shape[0]
+    structure = graph.indices.astype(np.intc), graph.indptr.astype(np.intc)
+    dominant = sparse.csc_array((np.ones(graph.nnz), *structure), (size, size))
+    dominant.setdiag(2.0 * size)
+    found = spilu(dominant, 1e9, 1, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    return np.argsort(found.perm_c)
+
+
+@kernel
+def _elimination_tree(starts: Ints, neighbours: Ints, order: Ints, ranks: Ints) -> tuple[Ints, Ints]:
+    """Each column's parent, or -1, and the number of its entries below the diagonal of the factor."""
+    parents, seen, counts = np.empty_like(order), np.empty_like(order), np.empty_like(order)
+    for row in range(len(order)):
+        parents[row], seen[row], counts[row] = -1, row, 0
+        for entry in range(starts[order[row]], starts[order[row] + 1]):
+            column = ranks[neighbours[entry]]
+            while column < row and seen[column] != row:
+                if parents[column] < 0:
+                    parents[column] = row
+                seen[column] = row
+                counts[column] += 1
+                column = parents[column]
+    return parents, counts
+
+
+@kernel
+def _postorder(parents: Ints, cut: int) -> Ints:
+    """New places for the columns before `cut`, such that each subtree is a run that ends with its root."""
+    sizes, places, ends = np.empty_like(parents), np.empty_like(parents), np.empty_like(parents)
+    for column in range(len(parents)):
+        sizes[column], places[column] = 1, column
+    for column in range(cut):
+        if parents[column] >= 0:
+            sizes[parents[column]] += sizes[column]
+    ends[cut] = cut
+    for column in range(cut - 1, -1, -1):
+        parent = parents[column] if 0 <= parents[column] < cut else cut
+        places[column] = ends[column] = ends[parent] - 1
+        ends[parent] -= sizes[column]
+    return places
+
+
+@kernel
+def _first_columns(parents: Ints, counts: Ints, cut: int) -> Ints:
+    """1 where a supernode begins. A column joins its child's as long as the panel holds few zeros."""
+    begins, width, entries = np.zeros_like(parents), 0, 0
+    for column in range(cut):
+        width, entries = width + 1, entries + counts[column] + 1
+        padded = width * counts[column] + width * (width + 1) // 2
+        if column == 0 or parents[column - 1] != column or width > _WIDEST or padded > 1.4 * entries + 16:
+            begins[column], width, entries = 1, 1, counts[column] + 1
+    begins[cut] = 1
+    return begins
+
+
+@kernel
+def _list_columns(starts: Ints, neighbours: Ints, order: Ints, ranks: Ints, parents: Ints, nodes: Supernodes) -> None:
+    """Fill in `nodes.columns`, by climbing the tree from each entry of each row."""
+    ends = nodes.starts.copy()
+    for row in range(len(order)):
+        nodes.columns[ends[nodes.owners[row]]] = row
+        ends[nodes.owners[row]] += 1
+        for entry in range(starts[order[row]], starts[order[row] + 1]):
+            node = nodes.owners[ranks[neighbours[entry]]]
+            while node < nodes.owners[row] and nodes.columns[ends[node] - 1] != row:
+                nodes.columns[ends[node]] = row
+                ends[node] += 1
+                node = nodes.owners[parents[nodes.firsts[node + 1] - 1]]

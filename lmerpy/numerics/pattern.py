@@ -1,13 +1,14 @@
-"""Where each entry of Z'Z, and of its factor, is stored.
+"""Where each entry of Z'Z is stored.
 
-The q effects are numbered in the order of elimination, piece by piece. One flat array holds, for
-each layer, its diagonal blocks (k, k, G) and its coupling to later effects (k, entries), and then
-the dense core (m, m). Z'Z, its Schur complements and the selected inverse all use this layout.
+The factor with the most effects is the layer: it is block diagonal, and is eliminated first. The other factors'
+m effects are the core. One flat array holds the core, then the layer's diagonal blocks (k, k, G), and then its
+coupling to the core (k, entries). Z'Z, its Schur complement and the selected inverse all use this layout.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -15,133 +16,178 @@ from scipy import sparse
 from lmerpy import limits
 from lmerpy.arrays import Floats, Ints
 from lmerpy.errors import LimitError
-from lmerpy.numerics.ordering import order_nodes
+from lmerpy.numerics import kernels
+from lmerpy.numerics.ordering import Plan, plan_for
+
+_DENSE_SHARE = 0.05  # of a full update of the core, from which BLAS beats scattered arithmetic
 
 
-@dataclass(frozen=True, eq=False)
-class Piece:
-    """Some levels of one factor. Their effects are consecutive: effect i of group g is at start + i G + g."""
+class Piece(NamedTuple):
+    """One factor's effects, which are consecutive: effect i of group g is at start + i G + g."""
 
     factor: int
     start: int
+    end: int
     width: int
     groups: int
-
-    @property
-    def end(self) -> int:
-        return self.start + self.width * self.groups
 
     def of(self, vectors: Floats) -> Floats:
         """The view (..., k, G) of vectors (..., q)."""
         return vectors[..., self.start : self.end].reshape(*vectors.shape[:-1], self.width, self.groups)
 
 
-@dataclass(frozen=True, eq=False)
-class Layer(Piece):
-    """A piece whose diagonal is block diagonal when its turn comes."""
+class Listing(NamedTuple):
+    """For each of some rows, the effects at which it has entries, ascending."""
 
-    offset: int  # in the flat array
-    starts: Ints  # (G + 1,): each group's stretch of `rows`
-    rows: Ints  # the later effects that each group is coupled to, ascending
-    dense: bool  # every group is coupled to the whole core
+    starts: Ints  # (rows + 1,): each row's stretch of `effects`
+    effects: Ints
+
+    @classmethod
+    def of(cls, matrix: sparse.csr_array) -> "Listing":
+        matrix.sort_indices()
+        return cls(matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp))
 
     @property
-    def coupling_offset(self) -> int:
-        return self.offset + self.width**2 * self.groups
+    def rows(self) -> Ints:
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
 
-    def diagonal(self, values: Floats) -> Floats:
-        return values[:, self.offset : self.coupling_offset].reshape(-1, self.width, self.width, self.groups)
+    def find(self, rows: Ints, effects: Ints) -> Ints:
+        """The places of entries that are listed."""
+        found = np.empty(np.broadcast_shapes(rows.shape, effects.shape), np.intp)
+        flat = (np.broadcast_to(each, found.shape).flatten() for each in (rows, effects))
+        kernels.find_listed(*self, *flat, found.reshape(-1))
+        return found
 
-    def coupling(self, values: Floats) -> Floats:
-        end = self.coupling_offset + self.width * len(self.rows)
-        return values[:, self.coupling_offset : end].reshape(len(values), self.width, len(self.rows))
+
+class Blocks(NamedTuple):
+    """The E blocks of a sparse core's upper triangle that join a group of one factor to one of another, or the same."""
+
+    first: int
+    second: int
+    stored: Ints  # (first's k, second's k, E): their places in the flat array
+    planned: Ints  # and in the factor
+    shares: Floats  # (E,): a half for blocks on the diagonal, and else 1
 
 
 class Pattern:
-    def __init__(self, sizes: Sequence[int], widths: Sequence[int], edges: Ints) -> None:
-        """`sizes` and `widths` give each factor's levels and effects; see `order_nodes` for `edges`."""
-        eliminations, core_nodes = order_nodes(sizes, widths, edges) if sizes else ([], np.zeros(0, np.intp))
-        self.slots = [np.empty((width, size), dtype=np.intp) for width, size in zip(widths, sizes, strict=True)]
-        self.q = 0
-        fronts = [self._number(each.factor, each.levels) for each in eliminations]
-        self.core_start = self.q
-        in_core = np.split(core_nodes, np.searchsorted(core_nodes, np.cumsum(sizes)[:-1])) if len(core_nodes) else []
-        self.core = [self._number(f, nodes - sum(sizes[:f])) for f, nodes in enumerate(in_core) if len(nodes)]
-        self.m = self.q - self.core_start
+    def __init__(self, sizes: Sequence[int], widths: Sequence[int], cells: Mapping[tuple[int, int], Ints]) -> None:
+        """Each factor's levels and effects, and for each pair of factors the levels (2, E) that share rows."""
+        counts = [size * width for size, width in zip(sizes, widths, strict=True)]
+        self.q, self.pieces = 0, []
+        for f in sorted(range(len(counts)), key=lambda f: -counts[f]):
+            self.pieces.append(Piece(f, self.q, self.q + counts[f], widths[f], sizes[f]))
+            self.q += counts[f]
+        self.slots = [piece.of(np.arange(self.q)) for piece in sorted(self.pieces)]  # each (k, G)
+        self.layer, *self.core = self.pieces or [Piece(0, 0, 0, 0, 0)]
+        self.core_start, self.m = self.layer.end, self.q - self.layer.end
 
-        self.layers: list[Layer] = []
-        self.size = self.m**2
-        for piece, each in zip(fronts, eliminations, strict=True):
-            self._check_size()
-            if each.neighbours is None:
-                starts = np.arange(piece.groups + 1) * self.m
-                rows = np.tile(np.arange(self.core_start, self.q), piece.groups)
-            else:
-                links = (each.neighbours @ self._effects_of_nodes).sorted_indices()
-                starts, rows = links.indptr.astype(np.intp), links.indices.astype(np.intp)
-            offset, dense = self.size - self.m**2, each.neighbours is None
-            self.layers.append(Layer(piece.factor, piece.start, piece.width, piece.groups, offset, starts, rows, dense))
-            self.size += piece.width * (piece.width * piece.groups + len(rows))
-        self._check_size()
-        self.pieces: list[Piece] = [*self.layers, *self.core]
-
-    def _number(self, factor: int, levels: Ints) -> Piece:
-        piece = Piece(factor, self.q, len(self.slots[factor]), len(levels))
-        self.slots[factor][:, levels] = np.arange(piece.start, piece.end).reshape(piece.width, -1)
-        self.q = piece.end
-        return piece
-
-    def _check_size(self) -> None:
-        if self.size > limits.FACTOR_ENTRIES:
+        self.links: Listing | None = None  # of the layer's groups; None if each is joined to the whole core
+        self.upper: Listing | None = None  # of the core's upper triangle; None if it is dense
+        self.plan: Plan | None = None
+        if self.core:
+            self._choose_storage(cells)
+        self.core_size = len(self.upper.effects) if self.upper else self.m**2
+        self.coupling_offset = self.core_size + self.layer.width * self.layer.end
+        self.entries = len(self.links.effects) if self.links else self.layer.groups * self.m
+        self.size = self.coupling_offset + self.layer.width * self.entries
+        self.numbers = self.size + (self.plan.size if self.plan else 0)  # with a sparse core's factor
+        if self.numbers > limits.FACTOR_ENTRIES:
             raise LimitError(
-                f"The factorisation of {self.q:,} random effects needs {self.size:,} numbers; the limit is "
+                f"The factorisation of {self.q:,} random effects needs {self.numbers:,} numbers; the limit is "
                 f"{limits.FACTOR_ENTRIES:,}. Give the crossed factors fewer slopes, or fit a subset of their levels."
             )
 
-    @cached_property
-    def _effects_of_nodes(self) -> sparse.csr_array:
-        effects = np.concatenate([slots.T.ravel() for slots in self.slots])
-        ends = np.cumsum(np.concatenate([[0], *(np.full(slots.shape[1], len(slots)) for slots in self.slots)]))
-        return sparse.csr_array((np.ones(self.q, dtype=bool), effects, ends), (len(ends) - 1, self.q))
+    def _choose_storage(self, cells: Mapping[tuple[int, int], Ints]) -> None:
+        layer, m = self.layer, float(self.m)
+        joined = dict(cells) | {(h, f): each[::-1] for (f, h), each in cells.items()}
+        degrees = sum(
+            piece.width * np.bincount(joined[layer.factor, piece.factor][0], minlength=layer.groups)
+            for piece in self.core
+        )
+        work = float(np.sum(np.square(degrees, dtype=np.float64)))  # entries of the core that the layer updates
+        if work >= _DENSE_SHARE * layer.groups * m**2:
+            return
+        links = self._incidence(layer, joined)
+        self.links = Listing.of(links)
+        # A dense core is not worth avoiding while it costs about what the layer does.
+        if m**3 > 3e6 + 1000 * work and work < limits.FACTOR_ENTRIES / 2:
+            own = [self._incidence(piece, joined)[np.tile(np.arange(piece.groups), piece.width)] for piece in self.core]
+            graph = (links.T.tocsr() @ links + sparse.vstack(own, format="csr")).tocsr()
+            self.plan = plan_for(graph)
+            self.upper = self.plan and Listing.of(sparse.triu(graph, format="csr"))
+
+    def _incidence(self, piece: Piece, joined: Mapping[tuple[int, int], Ints]) -> sparse.csr_array:
+        """(G, m): the core's effects with which each of the piece's groups shares rows."""
+        groups, effects = [], []
+        for other in self.core:
+            own, levels = joined[piece.factor, other.factor] if other is not piece else [np.arange(piece.groups)] * 2
+            groups.append(np.tile(own, other.width))
+            effects.append((self.slots[other.factor][:, levels] - self.core_start).ravel())
+        where = np.concatenate(groups), np.concatenate(effects)
+        return sparse.csr_array((np.ones(len(where[0]), dtype=bool), where), (piece.groups, self.m))
 
     def core_of(self, values: Floats) -> Floats:
-        return values[:, self.size - self.m**2 :].reshape(len(values), self.m, self.m)
+        """The view (B, m, m) of a dense core."""
+        return values[:, : self.core_size].reshape(len(values), self.m, self.m)
 
-    @cached_property
-    def all_rows(self) -> Ints:
-        return np.concatenate([layer.rows for layer in self.layers])
+    def diagonal(self, values: Floats) -> Floats:
+        """The view (B, k, k, G) of the layer's blocks."""
+        layer = self.layer
+        return values[:, self.core_size : self.coupling_offset].reshape(-1, layer.width, layer.width, layer.groups)
 
-    @cached_property
-    def block_base(self) -> Ints:
-        """(q,): entry (row, column) of a diagonal block or the core is at block_base[column] + row."""
-        bases = [
-            np.repeat(layer.offset - layer.start + np.arange(layer.width) * (layer.end - layer.start), layer.groups)
-            for layer in self.layers
-        ]
-        return np.concatenate([*bases, self.size - self.m**2 - self.core_start + np.arange(self.m) * self.m])
+    def coupling(self, values: Floats) -> Floats:
+        """The view (B, k, entries)."""
+        return values[:, self.coupling_offset :].reshape(len(values), self.layer.width, self.entries)
 
-    @cached_property
-    def directory(self) -> Ints:
-        """(q, 4), for each column: where its block ends; `block_base`; where its group's stretch of
-        `all_rows` starts; and what to add to a place in `all_rows` to find that coupling entry."""
-        directory = np.full((4, self.q), self.q)
-        directory[1] = self.block_base
-        before = 0
-        for layer in self.layers:
-            ends, _, firsts, bases = layer.of(directory)
-            ends[:], firsts[:] = layer.end, before + layer.starts[:-1]
-            bases[:] = layer.coupling_offset - before + np.arange(layer.width)[:, None] * len(layer.rows)
-            before += len(layer.rows)
-        return np.ascontiguousarray(directory.T)
-
-    def locate(self, rows: Ints, columns: Ints) -> Ints:
-        """The places in the flat array of entries of the upper triangle, given in either order."""
+    def places(self, first: int, second: int, levels: Ints) -> Ints:
+        """(second's k, first's k, E): where the blocks are that join levels (2, E) of two factors, or of one."""
+        layer = self.layer
+        if first == second == layer.factor:
+            return self.core_size + np.arange(layer.width * layer.end).reshape(layer.width, layer.width, -1)
+        if second == layer.factor:
+            return self.places(second, first, levels[::-1]).swapaxes(0, 1)
+        columns = self.slots[second][:, None, levels[1]] - self.core_start
+        if first == layer.factor:
+            within = self.links.find(levels[0], columns) if self.links else levels[0] * self.m + columns
+            return self.coupling_offset + self.entries * np.arange(layer.width)[:, None] + within
+        rows = self.slots[first][:, levels[0]] - self.core_start
         early, late = np.minimum(rows, columns), np.maximum(rows, columns)
-        ends, block_base, firsts, bases = self.directory.T
-        listed = np.searchsorted(self._keys, firsts[early] * self.q + late)
-        return np.where(late < ends[early], block_base[early] + late, bases[early] + listed)
+        return self.upper.find(early, late) if self.upper else early * self.m + late
 
     @cached_property
-    def _keys(self) -> Ints:
-        counts = np.concatenate([np.diff(layer.starts) for layer in self.layers])
-        return np.repeat(np.cumsum(counts) - counts, counts) * self.q + self.all_rows
+    def visits(self) -> Ints:
+        """(entries, 3): each entry of a sparse coupling, where its group's entries end, and that group.
+
+        Each entry updates one row of the core. If that is large, they come row by row, so that it stays in cache.
+        """
+        assert self.links
+        groups, entries = self.links.rows, np.arange(self.entries)
+        if self.core_size > max(2 * self.entries, 2_000_000):
+            entries = np.argsort(self.links.effects, kind="stable")
+        return np.column_stack([entries, self.links.starts[groups[entries] + 1], groups[entries]])
+
+    @cached_property
+    def core_blocks(self) -> list[Blocks]:
+        assert self.upper
+        assert self.plan
+        rows, columns, found = self.upper.rows + self.core_start, self.upper.effects + self.core_start, []
+        for first, second in itertools.combinations_with_replacement(self.core, 2):
+            levels = np.array([columns - second.start, rows - first.start])  # where both are a group's first effect
+            levels = levels[:, (levels.min(axis=0) >= 0) & (levels[0] < second.groups) & (levels[1] < first.groups)]
+            stored = self.places(second.factor, first.factor, levels)
+            shares = np.where((levels[0] == levels[1]) & (first is second), 0.5, 1.0)
+            found.append(Blocks(first.factor, second.factor, stored, self._planned[stored], shares))
+        return found
+
+    @cached_property
+    def _planned(self) -> Ints:
+        """For each stored entry of a sparse core, its place in the factor."""
+        assert self.upper
+        assert self.plan
+        return self.plan.locate(self.upper.rows, self.upper.effects)
+
+    @cached_property
+    def core_diagonal(self) -> Ints:
+        """(m,): the places in a sparse core's factor of its diagonal."""
+        assert self.upper
+        return self._planned[self.upper.starts[:-1]]

@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy.optimize.elementwise import find_root
 from scipy.special import i0e, i1e
 
 from lmerpy.arrays import Bools, Floats
@@ -116,6 +115,8 @@ def _circular_sd(kappa: Floats) -> Floats:
 
 
 def _concentration(sd: Floats) -> Floats:
+    from scipy.optimize.elementwise import find_root  # slow to import
+
     found = find_root(lambda x, target: np.log(_circular_sd(np.exp(x))) - target, (-700, 700), args=(np.log(sd),))
     return np.select([sd < 1e-150, sd > 37], [np.inf, 0], np.exp(found.x))
 

@@ -1,0 +1,83 @@
+"""The supernodal factor agrees with dense linear algebra, and a fit is the same with either kind of core."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+from support import QUIET, assert_close
+
+import lmerpy as lp
+from lmerpy.numerics import pattern
+from lmerpy.numerics.ordering import plan_for
+from lmerpy.numerics.supernodal import SparseFactor
+
+
+def random_matrix(rng, size, reach, far, hubs):
+    """Positive definite: near neighbours, some distant ones, and rows that meet all others."""
+    rows = rng.integers(size, size=4 * size)
+    columns = np.where(rng.random(len(rows)) < far, rng.permutation(rows), rows + rng.integers(reach, size=len(rows)))
+    matrix = np.zeros((size, size))
+    matrix[rows, columns % size] = rng.normal(size=len(rows))
+    matrix[:hubs] = rng.normal(size=(hubs, size))
+    matrix += matrix.T
+    order = rng.permutation(size)
+    return (matrix + np.diag(np.abs(matrix).sum(axis=1) + 0.1))[order][:, order]
+
+
+@settings(max_examples=60)
+@given(
+    st.integers(0, 10**6), st.integers(120, 400), st.integers(1, 40), st.sampled_from([0, 0.05, 1]), st.integers(0, 2)
+)
+def test_the_factor_agrees_with_the_dense_inverse(seed, size, reach, far, hubs):
+    rng = np.random.default_rng(seed)
+    matrix = random_matrix(rng, size, reach, far, hubs)
+    assume(plan := plan_for(sparse.csr_array(matrix != 0)))
+    matrices, (rows, columns) = np.array([matrix, matrix + np.eye(size)]), np.nonzero(matrix)
+    places, values = plan.locate(rows, columns), np.zeros((2, plan.size))
+    values[:, places] = matrices[:, rows, columns]
+    factor, inverse, right = SparseFactor(plan, values), np.linalg.inv(matrices), rng.normal(size=(2, 3, size))
+    assert_close(factor.log_determinant, np.linalg.slogdet(matrices)[1], 1e-11)
+    assert_close(factor.solve(right), right @ inverse, 1e-11)
+    assert_close(factor.selected_inverse()[:, places], inverse[:, rows, columns], 1e-11)
+
+
+@pytest.fixture(scope="module")
+def movers():
+    """Pupils who move to nearby schools, in districts and years. Districts do not differ."""
+    rng, pupils, schools = np.random.default_rng(0), 1500, 400
+    pupil, year = np.divmod(np.arange(4 * pupils), 4)
+    school = (rng.integers(schools, size=pupils)[pupil] + rng.integers(6, size=len(year)) * (year > 1)) % schools
+    x = rng.normal(size=len(year))
+    slopes = rng.normal(size=(2, schools))
+    mean = rng.normal(size=pupils)[pupil] + slopes[0, school] + 0.5 * x * slopes.sum(axis=0)[school] + 0.3 * year**2
+    columns = {"pupil": pupil, "year": year, "school": school, "district": school // 8, "x": x}
+    return pd.DataFrame(columns).assign(y=rng.normal(mean), hit=rng.logistic(size=len(x)) < mean / 2)
+
+
+@pytest.mark.parametrize(
+    ("fitter", "response", "family"), [(lp.lmer, "y", {}), (lp.glmer, "hit", {"family": "binomial"})]
+)
+def test_a_fit_is_the_same_with_a_dense_core(movers, monkeypatch, fitter, response, family):
+    formula = f"{response} ~ x + (1 | pupil) + (x | school) + (x || district) + (1 | year)"
+    planned = fitter(formula, movers, **family, control=QUIET)
+    monkeypatch.setattr(pattern, "plan_for", lambda graph: None)
+    dense = fitter(formula, movers, **family, control=QUIET)
+    assert (planned.basis.pattern.plan is None, dense.basis.pattern.plan is None) == (False, True)
+    assert planned.isSingular() or fitter is lp.glmer
+    assert planned.logLik() == pytest.approx(dense.logLik(), abs=1e-7)
+    for read in (
+        lambda fit: fit.summary().coefficients,
+        lambda fit: fit.ranef().to_frame()[["condval", "condsd"]],
+        lambda fit: fit.hatvalues(),
+        lambda fit: fit.predict(movers[:50], se_fit=True),
+        lambda fit: fit.estimate(fit.simulate(2, seed=1).to_numpy(float).T)[0].criterion,
+    ):
+        assert_close(read(planned), read(dense), 1e-5)
+
+
+def test_vast_crossed_factors_are_refused_before_they_are_ordered():
+    first, second = np.random.default_rng(0).integers(60_000, size=(2, 300_000))
+    with pytest.raises(lp.LimitError, match="The factorisation of"):
+        lp.lmer("y ~ (1 | first) + (1 | second)", {"first": first, "second": second, "y": np.sin(first + second)})
