@@ -47,7 +47,7 @@ from lmerpy.models.responses import read_response
 from lmerpy.numerics.families import Family, as_family, negative_binomial
 
 PROCESS_FAMILIES = {each.__name__: each for each in (psychometric, von_mises_mixture)}
-_OPTIONS = [field.name for field in fields(Options)]
+DESIGN_OPTIONS = [field.name for field in fields(Options)]
 
 
 @public
@@ -106,7 +106,7 @@ def stan_glmer(
     return _fit_formula("stan_glmer", given.pop("formula"), given.pop("data"), given)
 
 
-_DEFAULTS: dict[str, Any] = vars(stan_glmer)["__wrapped__"].__kwdefaults__
+DEFAULTS: dict[str, Any] = vars(stan_glmer)["__wrapped__"].__kwdefaults__
 
 
 @public
@@ -148,7 +148,7 @@ def stan_glm(formula: str, data: Any, family: Any = "gaussian", **arguments: Any
 
 @specialises(update)
 def _update(fit: BayesFit, formula: str | None = None, data: Any = None, **changes: Any) -> BayesFit:
-    family = _as_family(changes.get("family", fit.family))
+    family = any_family(changes.get("family", fit.family))
     if isinstance(family, ProcessFamily):
         source = fit.formula if formula is None else updated(fit.formula, formula)
         formulas = Formulas(source, (fit.design.table if data is None else Table(data)).columns, family)
@@ -161,7 +161,7 @@ def _update(fit: BayesFit, formula: str | None = None, data: Any = None, **chang
     return _fit(fit.fitter if is_same_kind else "stan_glmer" if design.terms else "stan_glm", design, arguments)
 
 
-def _as_family(family: Any) -> Family | ProcessFamily:
+def any_family(family: Any) -> Family | ProcessFamily:
     """A family from its name, its class or itself."""
     family = PROCESS_FAMILIES.get(family, family) if isinstance(family, str) else family
     if isinstance(family, type) and issubclass(family, ProcessFamily):
@@ -170,21 +170,21 @@ def _as_family(family: Any) -> Family | ProcessFamily:
 
 
 def _completed(fitter: str, family: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    for name in arguments.keys() - _DEFAULTS.keys():
-        advice = "Use stan_glmer()." if name == "family" else suggestion(name, _DEFAULTS)
+    for name in arguments.keys() - DEFAULTS.keys():
+        advice = "Use stan_glmer()." if name == "family" else suggestion(name, DEFAULTS)
         raise ArgumentError(f"{fitter}() has no argument {name!r}. {advice}")
-    return {"family": family, **_DEFAULTS, **arguments}
+    return {"family": family, **DEFAULTS, **arguments}
 
 
 def _fit_formula(fitter: str, formula: str, data: Any, arguments: dict[str, Any]) -> BayesFit:
-    options = Options(*(arguments.pop(name) for name in _OPTIONS))
-    design = design_for(formula, Table(data, callers_name_for(data)), options, _as_family(arguments["family"]))
+    options = Options(*(arguments.pop(name) for name in DESIGN_OPTIONS))
+    design = design_for(formula, Table(data, callers_name_for(data)), options, any_family(arguments["family"]))
     checks.check_bars(design, "stan_glmer", "stan_glm", wanted=fitter != "stan_glm")
     return _fit(fitter, design, arguments)
 
 
 def _fit(fitter: str, design: Design, arguments: dict[str, Any]) -> BayesFit:
-    specification, sampling, rng = specified(design, arguments), _sampling(arguments), generator(arguments["seed"])
+    specification, sampling, rng = specified(design, arguments), sampling_for(arguments), generator(arguments["seed"])
     _check_memory(specification.design, sampling)
     from lmerpy.bayes.backend.process import model_for  # slow to import, so every check comes first
     from lmerpy.bayes.backend.sampler import sample
@@ -205,7 +205,7 @@ def _kept(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def specified(design: Design, arguments: Mapping[str, Any]) -> Specification:
-    family, prior_only = _as_family(arguments["family"]), flag("prior_PD", arguments["prior_PD"])
+    family, prior_only = any_family(arguments["family"]), flag("prior_PD", arguments["prior_PD"])
     if isinstance(family, Family):
         check_family(family)
     design, response = read_response(design, response_family(family))
@@ -244,7 +244,7 @@ def _parameterization(given: str | None, family: Family | ProcessFamily, prior_o
     return "noncentered" if prior_only and chosen != "centered" else chosen  # with no data, the other three are one
 
 
-def _sampling(arguments: Mapping[str, Any]) -> Sampling:
+def sampling_for(arguments: Mapping[str, Any]) -> Sampling:
     chains, length = whole_number("chains", arguments["chains"]), whole_number("iter", arguments["iter"], 20)
     warmup = length // 2 if arguments["warmup"] is None else whole_number("warmup", arguments["warmup"], 10)
     if length - warmup < 10:

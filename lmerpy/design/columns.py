@@ -54,7 +54,9 @@ class Layout:
         if not self.terms.terms:
             return np.ones((len(self.names), rows))
         # formulaic takes as long for a term as a small fit does for a step, so the main effects go in as one.
-        factors = [[each.columns(values[each.variable]) for each in term] or [[1.0]] for term in self.coded]
+        factors: list[list[Sequence[Any]]] = [
+            [each.columns(values[each.variable]) for each in term] or [[1.0]] for term in self.coded
+        ]
         plain = list(itertools.takewhile(lambda term: len(term) == 1, factors))
         factors[: len(plain)] = [[[column for (columns,) in plain for column in columns]]] * bool(plain)
         # It sees placeholders, so that no name of the user's is ever evaluated.

@@ -1,4 +1,4 @@
-"""The loops that NumPy cannot express, compiled by Numba on first use and cached on disk.
+"""The loops over rows and blocks that NumPy cannot express, compiled by Numba on first use and cached on disk.
 
 Every array leads with a batch axis B; an input that the whole batch shares has length 1 there.
 Stacks of G small blocks keep G last, so that the innermost loop runs over groups and vectorises.
@@ -221,7 +221,7 @@ def pull(starts: Ints, effects: Ints, coupling: Floats, source: Floats, out: Flo
 
 @kernel
 def _locate(effects: Ints, first: int, end: int, m: int, upper: Lists | None, found: Ints) -> int:
-    """The core's entry (effects[first], effects[e]) is at the result plus effects[e], or if it is sparse at found[e]."""
+    """Entry (effects[first], effects[e]) is at the result plus effects[e], or in a sparse core at found[e]."""
     if upper is None:
         return effects[first] * m
     cursor = upper[0][effects[first]]

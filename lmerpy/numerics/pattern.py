@@ -31,7 +31,7 @@ class Piece(NamedTuple):
     width: int
     groups: int
 
-    def of(self, vectors: Floats) -> Floats:
+    def of(self, vectors: np.ndarray) -> np.ndarray:
         """The view (..., k, G) of vectors (..., q)."""
         return vectors[..., self.start : self.end].reshape(*vectors.shape[:-1], self.width, self.groups)
 
@@ -114,7 +114,7 @@ class Pattern:
             own = [self._incidence(piece, joined)[np.tile(np.arange(piece.groups), piece.width)] for piece in self.core]
             graph = (links.T.tocsr() @ links + sparse.vstack(own, format="csr")).tocsr()
             self.plan = plan_for(graph)
-            self.upper = self.plan and Listing.of(sparse.triu(graph, format="csr"))
+            self.upper = Listing.of(sparse.triu(graph, format="csr")) if self.plan else None
 
     def _incidence(self, piece: Piece, joined: Mapping[tuple[int, int], Ints]) -> sparse.csr_array:
         """(G, m): the core's effects with which each of the piece's groups shares rows."""

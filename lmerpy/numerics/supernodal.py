@@ -66,7 +66,7 @@ def _beyond_diagonal(panel: Floats) -> Floats:
 
 @kernel
 def _exchange(nodes: Supernodes, later: Ints, values: Floats, square: Floats, places: Ints, subtract: bool) -> None:
-    """Subtract the upper triangle of `square` from the entries that `later` columns share, or else read it from them."""
+    """Subtract the upper triangle of `square` from the entries that `later` columns share, or else read it there."""
     node, top = -1, len(nodes.firsts) - 2
     for i in range(len(later)):
         if nodes.owners[later[i]] != node:

@@ -13,6 +13,10 @@ from lmerpy.models.fit import specialises
 from lmerpy.report.summary import summary
 
 
+def pooled_line(fit: LmList) -> str:
+    return f"Residual standard error: {text.number(fit.sigma(), 7)} on {fit.residual_df.sum():.0f} degrees of freedom"
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class LmListSummary:
     """`coefficients` has each group's t tests, indexed by level and term; `sigma` is the pooled residual SD."""
@@ -34,8 +38,7 @@ class LmListSummary:
             columns = [(name, text.numbers(table[name], 7)) for name in table]
             lines += [f"   {term}", text.grid(self.fit.levels.tolist(), columns)]
         if self.pool:
-            df = self.fit.residual_df.sum()
-            lines += ["", f"Residual standard error: {text.number(self.sigma, 7)} on {df:.0f} degrees of freedom"]
+            lines += ["", pooled_line(self.fit)]
         return "\n".join(lines)
 
 

@@ -256,6 +256,6 @@ def _notes(models: dict[str, Any], style: _Style) -> tuple[str, ...]:
     if sampled := [name for name, fit in models.items() if isinstance(fit, BayesFit)]:
         notes.append(f"{', '.join(sampled)}: posterior medians, with scaled MADs as errors and posterior intervals.")
     for name, fit in models.items():
-        own = posterior._notes(fit) if isinstance(fit, BayesFit) else [note for note, _ in checks.findings(fit)]
+        own = posterior.notes(fit) if isinstance(fit, BayesFit) else [note for note, _ in checks.findings(fit)]
         notes += [f"{name}: {note}" for note in own]
     return tuple(filter(None, notes))

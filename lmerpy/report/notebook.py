@@ -20,9 +20,8 @@ from lmerpy.models.effects import ByName, coef
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.variances import VarCorr, VarianceComponents
 from lmerpy.report import posterior, summary
-from lmerpy.report.lm_list import LmListSummary
+from lmerpy.report.lm_list import LmListSummary, pooled_line
 from lmerpy.report.markup import Block, Grid, Heading, page
-from lmerpy.report.tidy import tidy
 
 _MOST_ROWS, _ROWS_AT_EACH_END = 200, 10
 _LEGEND = text.LEGEND.removeprefix("---\n")
@@ -65,8 +64,7 @@ def _starred(frame: pd.DataFrame, digits: int, together: Sequence[str] = ()) -> 
 
 
 def _rounded(frame: pd.DataFrame, digits: int) -> list[Block]:
-    decimals = dict.fromkeys(frame, digits) | {"n_eff": 0, "Rhat": max(digits, 2)}
-    return _table(frame, lambda part: {k: [f"{x:z.{decimals[k]}f}" for x in v] for k, v in part.items()})
+    return _table(frame, lambda part: posterior.rounded_cells(part, digits))
 
 
 def _titled(lines: str) -> list[Block]:
@@ -155,13 +153,9 @@ def _summary(result: summary.Summary) -> list[Block]:
     return [*blocks, *summary.notes(fit)]
 
 
-def _pooled(fit: LmList) -> str:
-    return f"Residual standard error: {text.number(fit.sigma(), 7)} on {fit.residual_df.sum():.0f} degrees of freedom"
-
-
 @shown_as_html(LmList)
 def _list(fit: LmList) -> list[Block]:
-    return [Heading(f"lmList({fit.formula})"), *_numbers(coef(fit)), _pooled(fit)]
+    return [Heading(f"lmList({fit.formula})"), *_numbers(coef(fit)), pooled_line(fit)]
 
 
 @shown_as_html(LmListSummary)
@@ -169,23 +163,28 @@ def _list_summary(result: LmListSummary) -> list[Block]:
     blocks: list[Block] = [Heading(f"lmList({result.fit.formula})")]
     for term, table in result.coefficients.groupby(level=1, sort=False):
         blocks += [Heading(term), *_starred(table.droplevel(1), 5)]
-    return [*blocks, _pooled(result.fit) * result.pool]
+    return [*blocks, pooled_line(result.fit) * result.pool]
 
 
 @shown_as_html(BayesFit)
 def _posterior(fit: BayesFit) -> list[Block]:
-    table = tidy(fit, ["fixed", "auxiliary"])  # type: ignore[arg-type]
-    medians = pd.DataFrame(table[["estimate", "std.error"]].to_numpy(), table["term"], ["Median", "MAD_SD"])
-    heading = [Heading(fit.fitter), _fields(posterior._model(fit) | {"observations": fit.design.n})]
-    shown = _rounded(medians, posterior._enough_digits(medians["MAD_SD"]))
-    return [*heading, *shown, *_random_effects(fit), *posterior._notes(fit)]
+    medians = posterior.medians(fit.parameters["alpha"] | fit.parameters["beta"] | fit.parameters["aux"])
+    heading = [Heading(fit.fitter), _fields(posterior.model_fields(fit) | {"observations": fit.design.n})]
+    shown = _rounded(medians, posterior.enough_digits(medians["MAD_SD"]))
+    return [*heading, *shown, *_random_effects(fit), *posterior.notes(fit)]
 
 
 @shown_as_html(posterior.PosteriorSummary)
 def _posterior_summary(result: posterior.PosteriorSummary) -> list[Block]:
     table = _rounded(result.to_frame(), result.digits)
-    legend = posterior._LEGEND.replace("\n", " ")
-    return [Heading("Model Info"), _fields(posterior._info(result.fit)), *table, legend, *posterior._notes(result.fit)]
+    legend = posterior.LEGEND.replace("\n", " ")
+    return [
+        Heading("Model Info"),
+        _fields(posterior.info_fields(result.fit)),
+        *table,
+        legend,
+        *posterior.notes(result.fit),
+    ]
 
 
 @shown_as_html(MetropolisDraws)

@@ -24,19 +24,22 @@ from lmerpy.models.variances import VarCorr
 from lmerpy.report.summary import summary
 
 _DIAGNOSTICS = ("mcse", "Rhat", "n_eff")
-_LEGEND = (
+LEGEND = (
     "mcse is the Monte Carlo standard error of the mean, n_eff the bulk effective sample size, and Rhat\n"
     "the rank-normalised potential scale reduction on split chains, which is 1 at convergence."
 )
 
 
-def _rounded(table: pd.DataFrame, digits: int) -> str:
+def rounded_cells(table: pd.DataFrame, digits: int) -> dict[str, list[str]]:
     decimals = dict.fromkeys(table, digits) | {"n_eff": 0, "Rhat": max(digits, 2)}
-    columns = [(name, [f"{round(x, decimals[name]) + 0.0:.{decimals[name]}f}" for x in table[name]]) for name in table]
-    return text.grid(list(table.index), columns)
+    return {name: [f"{x:z.{decimals[name]}f}" for x in column] for name, column in table.items()}
 
 
-def _enough_digits(spreads: Any) -> int:
+def _rounded(table: pd.DataFrame, digits: int) -> str:
+    return text.grid(list(table.index), rounded_cells(table, digits).items())
+
+
+def enough_digits(spreads: Any) -> int:
     """One decimal as in R, or more if the smallest of `spreads` would otherwise print as zero."""
     smallest = min((spread for spread in spreads if spread > 0), default=1)
     return int(max(1, -np.floor(np.log10(smallest))))
@@ -46,7 +49,7 @@ def _fields(fields: Mapping[str, object]) -> str:
     return "\n".join(f" {name + ':':<13} {value}" for name, value in fields.items() if value)
 
 
-def _model(fit: BayesFit) -> dict[str, str]:
+def model_fields(fit: BayesFit) -> dict[str, str]:
     success = fit.specification.response.success
     family = f"{fit.family.name} [{fit.family.link.name}]" + (f", success is {success!r}" if success else "")
     further = fit.family.arguments if fit.specification.is_process else {}
@@ -60,7 +63,7 @@ def _model(fit: BayesFit) -> dict[str, str]:
     return {"family": family, "formula": fit.formula, **further}
 
 
-def _info(fit: BayesFit | MetropolisDraws) -> dict[str, object]:
+def info_fields(fit: BayesFit | MetropolisDraws) -> dict[str, object]:
     if isinstance(fit, MetropolisDraws):
         return {
             "function": "metropolis",
@@ -70,7 +73,7 @@ def _info(fit: BayesFit | MetropolisDraws) -> dict[str, object]:
     kind = "prior" if fit.specification.prior_only else "posterior"
     return {
         "function": fit.fitter,
-        **_model(fit),
+        **model_fields(fit),
         "algorithm": "sampling",
         "sample": f"{len(fit.draws)} ({kind} sample size)",
         "priors": "see prior_summary(fit)",
@@ -79,14 +82,11 @@ def _info(fit: BayesFit | MetropolisDraws) -> dict[str, object]:
     }
 
 
-def _notes(fit: NamedDraws) -> list[str]:
+def notes(fit: NamedDraws) -> list[str]:
     if not isinstance(fit, BayesFit):
         return findings(fit)
-    rows = fit.design.rows
-    reasons = ((rows.incomplete, "deleted due to missingness"), (rows.weightless, "with zero weight left out"))
-    left_out = [f"({counted(len(each), 'observation')} {reason})" for each, reason in reasons if len(each)]
     prior_only = ["These are draws from the prior (prior_PD=True)."] * fit.specification.prior_only
-    return [*left_out, *prior_only, *findings(fit)]
+    return [*fit.design.rows.notes, *prior_only, *findings(fit)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,7 +112,7 @@ class PosteriorSummary:
         tables["MCMC diagnostics"] = self.to_frame()[diagnostics]
         shown = [f"{title}\n{_rounded(table, self.digits)}" for title, table in tables.items()]
         return "\n\n".join(
-            filter(None, [f"Model Info:\n{_fields(_info(fit))}", *shown, _LEGEND, "\n".join(_notes(fit))])
+            filter(None, [f"Model Info:\n{_fields(info_fields(fit))}", *shown, LEGEND, "\n".join(notes(fit))])
         )
 
 
@@ -141,7 +141,7 @@ def _summary(
         if isinstance(fit, BayesFit) and not (fit.specification.prior_only or getattr(fit.family, "circular", False)):
             overall["mean_PPD"] = mean_ppd(fit)
         overall["log-posterior"] = fit.sample_stats["lp"].ravel()
-    digits = _enough_digits(_table_spreads(estimates)) if digits is None else digits
+    digits = enough_digits(_table_spreads(estimates)) if digits is None else digits
     return PosteriorSummary(fit, estimates, _table(fit, overall, probs), digits)
 
 
@@ -150,23 +150,29 @@ def _table_spreads(estimates: pd.DataFrame) -> Floats:
     return estimates.loc[~estimates.index.str.startswith("Sigma["), "sd"].to_numpy()
 
 
-def _medians(draws: Mapping[str, Floats]) -> pd.DataFrame:
-    rows = [(np.median(x), np.median(np.abs(x - np.median(x))) / ndtri(0.75)) for x in draws.values()]
+def median_and_mad(draws: Floats) -> Floats:
+    """(2, m) for draws (m, S). The MAD is scaled to estimate a normal distribution's SD."""
+    middle = np.median(draws, axis=1)
+    return np.array([middle, np.median(np.abs(draws - middle[:, None]), axis=1) / ndtri(0.75)])
+
+
+def medians(draws: Mapping[str, Floats]) -> pd.DataFrame:
+    rows = median_and_mad(np.array(list(draws.values()))).T if draws else None
     return pd.DataFrame(rows, list(draws), ["Median", "MAD_SD"], dtype=float)
 
 
 def describe(fit: BayesFit) -> str:
     """What `print(fit)` shows."""
-    coefficients = _medians(fit.parameters["alpha"] | fit.parameters["beta"])
-    auxiliary = _medians(fit.parameters["aux"])
-    digits = _enough_digits([*coefficients["MAD_SD"], *auxiliary["MAD_SD"]])
+    coefficients = medians(fit.parameters["alpha"] | fit.parameters["beta"])
+    auxiliary = medians(fit.parameters["aux"])
+    digits = enough_digits([*coefficients["MAD_SD"], *auxiliary["MAD_SD"]])
     parts = [_rounded(coefficients, digits)] * len(coefficients[:1])
     parts += [f"Auxiliary parameter(s):\n{_rounded(auxiliary, digits)}"] * len(auxiliary[:1])
     if fit.design.terms:
         levels = ", ".join(f"{name} {count}" for name, count in ngrps(fit).items())
         parts.append(f"Error terms:\n{VarCorr(fit).format(digits + 1)}\nNum. levels: {levels}")  # type: ignore[arg-type]
-    heading = _fields(_model(fit) | {"observations": fit.design.n})
-    return "\n".join([fit.fitter, heading, "------", "\n\n".join(parts), *_notes(fit)])
+    heading = _fields(model_fields(fit) | {"observations": fit.design.n})
+    return "\n".join([fit.fitter, heading, "------", "\n\n".join(parts), *notes(fit)])
 
 
 BayesFit.__repr__ = public(describe)  # type: ignore[method-assign, arg-type]
@@ -204,7 +210,7 @@ def precis(fit: NamedDraws, depth: int = 1, pars: Any = None, prob: float = 0.89
     ends = hpd_interval(draws, prob).add_suffix(f" {prob:g}")
     diagnostics = convergence(fit.chains, {name: draws[name].to_numpy() for name in draws}, ("n_eff", "Rhat"))
     table = Precis(pd.concat([pd.DataFrame({"Mean": draws.mean(), "StdDev": draws.std()}), ends, diagnostics], axis=1))
-    table.digits = _enough_digits(table["StdDev"]) + 1 if digits is None else whole_number("digits", digits, 0)
+    table.digits = enough_digits(table["StdDev"]) + 1 if digits is None else whole_number("digits", digits, 0)
     hidden = len(fit.parameters.get("varying", ())) * (pars is None and depth == 1)
     omitted = [f"{counted(hidden, 'group effect')} omitted. Use depth=2 to show them."] * bool(hidden)
     table.notes = (*omitted, *findings(fit))

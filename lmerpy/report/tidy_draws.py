@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from lmerpy.arrays import Floats
 from lmerpy.bayes.accessors import hpd_interval
@@ -13,6 +12,7 @@ from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.errors import ArgumentError, choose, flag, probability
 from lmerpy.models.effects import coef
 from lmerpy.models.fit import specialises
+from lmerpy.report.posterior import median_and_mad
 from lmerpy.report.tidy import ENDS, assembled, by_level, chosen_effects, tidy, variations
 
 Describer = Callable[[Sequence[Floats] | Floats], pd.DataFrame]
@@ -26,9 +26,7 @@ def _describer(conf_int: bool, conf_level: float, conf_method: str | None) -> De
     def describe(quantities: Sequence[Floats] | Floats) -> pd.DataFrame:
         if not len(draws := np.asarray(quantities)):
             return pd.DataFrame(columns=["estimate", "std.error", *ENDS * conf_int], dtype=float)
-        medians = np.median(draws, axis=1)
-        table = pd.DataFrame({"estimate": medians})
-        table["std.error"] = np.median(np.abs(draws - medians[:, None]), axis=1) / ndtri(0.75)
+        table = pd.DataFrame(median_and_mad(draws).T, columns=["estimate", "std.error"])
         if conf_int and is_central:
             table[ENDS] = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=1).T
         elif conf_int:

@@ -6,7 +6,7 @@ import numpy as np
 
 from lmerpy.arrays import Floats
 from lmerpy.bayes.process.family import ProcessFamily
-from lmerpy.bayes.stan import PROCESS_FAMILIES, _as_family
+from lmerpy.bayes.stan import PROCESS_FAMILIES, any_family
 from lmerpy.errors import ArgumentError
 from lmerpy.numerics.families import FAMILIES, Family
 from lmerpy.numerics.links import LINKS
@@ -55,7 +55,7 @@ def decode_family(entry: Entry, given: Any) -> Family | ProcessFamily:
         )
     try:
         is_bare = isinstance(given, type) and issubclass(given, ProcessFamily)
-        family = given(**arguments) if is_bare else _as_family(given)
+        family = given(**arguments) if is_bare else any_family(given)
     except ArgumentError as error:
         raise CodeNeededError(str(error)) from None
     is_alike = (family.name, family.link.name, _arguments(family)) == (name, link, pairs)

@@ -9,7 +9,7 @@ from support import SLOPES, reference
 import lmerpy as lp
 from lmerpy.bayes.diagnostics import arviz
 from lmerpy.bayes.process.design import design_for
-from lmerpy.bayes.stan import _DEFAULTS, _as_family, specified
+from lmerpy.bayes.stan import DEFAULTS, any_family, specified
 from lmerpy.design.design import Options
 from lmerpy.design.table import Table
 
@@ -40,8 +40,8 @@ def quietly(function, *args, **kwargs):
 
 
 def specification(formula, data, family="gaussian", weights=None, **arguments):
-    design = design_for(formula, Table(data), Options(weights=weights), _as_family(family))
-    return specified(design, {**_DEFAULTS, "family": family, **arguments})
+    design = design_for(formula, Table(data), Options(weights=weights), any_family(family))
+    return specified(design, {**DEFAULTS, "family": family, **arguments})
 
 
 def ess(indicator):
