@@ -10,6 +10,7 @@ from support import QUIET, assert_close
 
 import lmerpy as lp
 from lmerpy.numerics import pattern
+from lmerpy.numerics.effects import Effects, FactorColumns
 from lmerpy.numerics.ordering import plan_for
 from lmerpy.numerics.supernodal import SparseFactor
 
@@ -62,7 +63,7 @@ def movers():
 def test_a_fit_is_the_same_with_a_dense_core(movers, monkeypatch, fitter, response, family):
     formula = f"{response} ~ x + (1 | pupil) + (x | school) + (x || district) + (1 | year)"
     planned = fitter(formula, movers, **family, control=QUIET)
-    monkeypatch.setattr(pattern, "plan_for", lambda graph: None)
+    monkeypatch.setattr(pattern, "plan_for", lambda graph, splits: None)
     dense = fitter(formula, movers, **family, control=QUIET)
     assert (planned.basis.pattern.plan is None, dense.basis.pattern.plan is None) == (False, True)
     assert planned.isSingular() or fitter is lp.glmer
@@ -75,6 +76,14 @@ def test_a_fit_is_the_same_with_a_dense_core(movers, monkeypatch, fitter, respon
         lambda fit: fit.estimate(fit.simulate(2, seed=1).to_numpy(float).T)[0].criterion,
     ):
         assert_close(read(planned), read(dense), 1e-5)
+
+
+@pytest.mark.parametrize(("classes", "raters", "rows"), [(1500, 100, 20), (21_000, 500, 20), (45_000, 1000, 6)])
+def test_a_small_crossed_factor_does_not_make_a_nested_one_dense(classes, raters, rows):
+    row = np.arange(classes * rows)
+    codes = row // 2, row // rows, np.random.default_rng(0).integers(raters, size=len(row))
+    effects = Effects([FactorColumns(each, each.max() + 1, np.ones((1, len(row)))) for each in codes], len(row))
+    assert effects.pattern.numbers < 1.2 * raters**2 + 10 * len(row)
 
 
 def test_vast_crossed_factors_are_refused_before_they_are_ordered():

@@ -5,6 +5,7 @@ columns whose factor has nearly the same pattern, and so is one dense panel (Ash
 291-309). The last supernode, the top, holds whatever is cheaper to leave to LAPACK.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -55,15 +56,14 @@ class Plan:
         return offsets[owner] + (early - firsts[owner]) * lengths[owner] + within
 
 
-def plan_for(graph: sparse.csr_array) -> Plan | None:
-    """For a symmetric pattern with its diagonal. None if the factor would be all but dense."""
+def plan_for(graph: sparse.csr_array, splits: Sequence[int] = ()) -> Plan | None:
+    """For a symmetric pattern with its diagonal. None if the factor would be all but dense.
+
+    `splits` are the rows at which the second and later factors begin, each smaller than the one before.
+    """
     size = graph.shape[0]
-    is_hub = np.diff(graph.indptr) > 10 * size**0.5  # these would end up last anyway, and slow the search
-    others = np.flatnonzero(~is_hub)
-    rest = graph[others][:, others] if is_hub.any() else graph
-    if len(others) < size / 5 or _is_small_world(rest):
+    if (order := _order(graph, splits)) is None:
         return None
-    order = np.concatenate([others[_minimum_degree(rest)], np.flatnonzero(is_hub)])
     parents, counts = _elimination_tree(*_as_ints(graph), order, np.argsort(order))
 
     begins = np.append(True, np.diff(counts) != -1)
@@ -90,14 +90,39 @@ def _as_ints(graph: sparse.csr_array) -> tuple[Ints, Ints]:
     return graph.indptr.astype(np.intp), graph.indices.astype(np.intp)
 
 
-def _is_small_world(graph: sparse.csr_array) -> bool:
-    """Whether a typical row's neighbourhood multiplies with each step, until it holds half of the rows.
+def _order(graph: sparse.csr_array, splits: Sequence[int]) -> Ints | None:
+    """Minimum degree, but for hubs, which would end up last anyway and slow the search.
 
-    No order keeps such a factor sparse, and the search for one takes minutes. Slower growth still fills half of the
-    factor, which matters only where that half is beyond the limit.
+    A small crossed factor, such as raters, can make a small world of an otherwise sparse graph. It then goes last too.
+    """
+    size = graph.shape[0]
+    is_hub, candidates = np.diff(graph.indptr) > 10 * size**0.5, []
+    for end in [size, *reversed(splits)]:
+        others = np.flatnonzero(~is_hub[:end])
+        if len(others) < size / 5 or (size - len(others)) ** 2 > limits.FACTOR_ENTRIES:
+            break
+        rest = graph[others][:, others] if len(others) < size else graph
+        if not _is_small_world(rest, growth=5):
+            return _minimum_degree_first(rest, others, size)
+        candidates.append((rest, others))
+    for rest, others in candidates:
+        # Slower growth fills half of the factor, which is a gain unless that half is beyond the limit.
+        if len(others) ** 2 <= 4 * limits.FACTOR_ENTRIES and not _is_small_world(rest, growth=16):
+            return _minimum_degree_first(rest, others, size)
+    return None
+
+
+def _minimum_degree_first(graph: sparse.csr_array, rows: Ints, size: int) -> Ints:
+    """An order of `size` rows that begins with `rows`, whose graph is given."""
+    return np.concatenate([rows[_minimum_degree(graph)], np.delete(np.arange(size), rows)])
+
+
+def _is_small_world(graph: sparse.csr_array, growth: int) -> bool:
+    """Whether a typical row's neighbourhood multiplies by `growth` with each step, until it holds half of the rows.
+
+    No order keeps such a factor sparse, and the search for one takes minutes.
     """
     size, count = graph.shape[0], 1.0
-    growth = 5 if size**2 > 4 * limits.FACTOR_ENTRIES else 16
     reached = graph[np.linspace(0, size - 1, 9).astype(np.intp)]
     while growth * count <= (count := float(np.median(np.diff(reached.indptr)))) <= size / 2:
         reached = reached @ graph

@@ -113,7 +113,7 @@ class Pattern:
         if m**3 > 3e6 + 1000 * work and work < limits.FACTOR_ENTRIES / 2:
             own = [self._incidence(piece, joined)[np.tile(np.arange(piece.groups), piece.width)] for piece in self.core]
             graph = (links.T.tocsr() @ links + sparse.vstack(own, format="csr")).tocsr()
-            self.plan = plan_for(graph)
+            self.plan = plan_for(graph, [piece.start - self.core_start for piece in self.core[1:]])
             self.upper = Listing.of(sparse.triu(graph, format="csr")) if self.plan else None
 
     def _incidence(self, piece: Piece, joined: Mapping[tuple[int, int], Ints]) -> sparse.csr_array:
