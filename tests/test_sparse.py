@@ -86,6 +86,16 @@ def test_a_small_crossed_factor_does_not_make_a_nested_one_dense(classes, raters
     assert effects.pattern.numbers < 1.2 * raters**2 + 10 * len(row)
 
 
+@pytest.mark.parametrize("sd", [1, 100, 1000])
+def test_balanced_nesting_has_exact_degrees_of_freedom_whatever_the_variances(sd):
+    rng, row = np.random.default_rng(0), np.arange(4800)
+    groups = {"pupil": row // 2, "room": row // 8, "school": row // 160}
+    noise, pupil, room, school = (rng.normal(size=len(row))[codes] for codes in (row, *groups.values()))
+    y = noise + pupil + sd * (room + school)
+    fit = lp.lmer("y ~ (1 | pupil) + (1 | room) + (1 | school)", groups | {"y": y})
+    assert fit.summary().coefficients["df"].item() == pytest.approx(29, rel=1e-6 * sd)
+
+
 def test_vast_crossed_factors_are_refused_before_they_are_ordered():
     first, second = np.random.default_rng(0).integers(60_000, size=(2, 300_000))
     with pytest.raises(lp.LimitError, match="The factorisation of"):

@@ -1,7 +1,7 @@
 """Second derivatives of a linear model's deviance, for degrees of freedom.
 
 With G_a the derivative of V along direction a, only tr(V^-1 G_a V^-1 G_b) needs the whole inverse.
-Where that is dear, it is a difference of the exact gradient of log|V| instead, good to 7 digits.
+Where that is dear, it is a difference of the exact gradient of log|V| instead, usually good to 7 digits.
 """
 
 import itertools
@@ -13,7 +13,7 @@ from lmerpy.arrays import Floats
 from lmerpy.numerics.cholesky import Cholesky
 from lmerpy.numerics.linear import LinearSolution
 
-_STEP = 1e-7
+_STEP, _LONGEST_STEP = 1e-7, 1e-3
 _EFFECTS_PER_DIRECTION = 40  # solving for so many effects costs about one factorisation
 _MOST_EFFECTS, _WIDEST = 2000, 20  # the whole inverse needs q^2 numbers, and its products k^4
 
@@ -25,8 +25,8 @@ class Curvature:
         self.solution, self.basis = solution, solution.basis
         self.directions = solution.problem.space.inward(solution.params)  # (B, P, P), one to a row
 
-    def _moved(self, direction: int) -> Floats:
-        return self.solution.params + _STEP * self.directions[:, direction]
+    def _moved(self, direction: int, step: Floats | float = _STEP) -> Floats:
+        return self.solution.params + step * self.directions[:, direction]
 
     def along(self, gradient: Floats) -> Floats:
         return np.matvec(self.directions, gradient)
@@ -69,16 +69,24 @@ class Curvature:
             traces += np.tensordot(np.tensordot(left, products, ((1, 2), (0, 2))), right, ((1, 2), (1, 2)))
         return self.directions @ traces @ self.directions.mT
 
+    def _gradient_step(self) -> Floats:
+        """(B, 1): rounding in the gradient of log|V| grows with the core's pivots, and the best step with its root."""
+        pivots = np.zeros(len(self.directions))
+        for piece in self.basis.pattern.core:
+            variances = np.sum(self.solution.cholesky.roots[piece.factor].matrix ** 2, axis=(1, 2))
+            pivots = np.maximum(pivots, variances * self.basis.n / piece.groups)
+        return np.clip(1e-8 * np.sqrt(pivots), _STEP, _LONGEST_STEP)[:, None]
+
     def _traces_by_differences(self) -> Floats:
-        solution, covariances = self.solution, self.basis.covariances
+        solution, covariances, step = self.solution, self.basis.covariances, self._gradient_step()
         here, changes = solution.cholesky.determinant_gradients, []
         for direction in range(self.directions.shape[1]):
-            matrices = covariances.matrices(self._moved(direction))
+            matrices = covariances.matrices(self._moved(direction, step))
             there = Cholesky(self.basis.pattern, solution.problem.crossproduct, matrices).determinant_gradients
             changes.append(
                 self.along(covariances.chain(solution.params, [a - b for a, b in zip(here, there, strict=True)]))
             )
-        return np.stack(changes, axis=1) / _STEP
+        return np.stack(changes, axis=1) / step[..., None]
 
     def traces(self, reml: bool) -> Floats:
         """(B, P, P): tr(P G_a P G_b), or the same with V^-1 for P."""
