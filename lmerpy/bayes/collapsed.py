@@ -19,7 +19,7 @@ from scipy import linalg
 from lmerpy.arrays import Floats, Ints
 from lmerpy.design.design import Design
 from lmerpy.models.linear import linear_problem
-from lmerpy.numerics.cholesky import Cholesky
+from lmerpy.numerics.cholesky import Cholesky, times_blocks
 from lmerpy.numerics.covariances import outer_sums
 from lmerpy.numerics.kernels import factor_blocks, kernel, multiply_blocks
 
@@ -108,9 +108,7 @@ class _Noise:
     def __call__(self, count: int, rng: np.random.Generator) -> Floats:
         if self.root is None:
             return self.effects.transposed(rng.standard_normal((1, count, self.effects.n))).swapaxes(0, 1)
-        out = np.zeros((count, 1, *self.root.shape[2:]))
-        multiply_blocks(self.root, rng.standard_normal(out.shape), out)
-        return out.reshape(count, 1, -1)
+        return times_blocks(self.root, rng.standard_normal((count, 1, *self.root.shape[2:]))).reshape(count, 1, -1)
 
 
 @kernel

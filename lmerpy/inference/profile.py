@@ -128,11 +128,8 @@ def _run(fit: LikelihoodFit, jobs: Sequence[tuple[int, float]]) -> tuple[list[_S
         for place in set(owners[members].tolist()):
             own = owners[members] == place
             values[own], gradients[own], _ = targets[place].measure(points[own])
-        (value, gradient, information), gap, weight = (
-            deviance(points, members),
-            values - centres[members],
-            weights[members],
-        )
+        value, gradient, information = deviance(points, members)
+        gap, weight = values - centres[members], weights[members]
         stiffness = 2 * weight[:, None, None] * gradients[:, :, None] * gradients[:, None]
         return Evaluation(
             value + weight * gap**2, gradient + (2 * weight * gap)[:, None] * gradients, information + stiffness
@@ -236,7 +233,6 @@ def profile(fit: LikelihoodFit, which: Any = None, alphamax: float = 0.01, *, n_
     head = pd.DataFrame(
         {".par": np.array(names)[owners], ".focal": values[np.arange(len(owners)), owners], ".zeta": zetas}
     )
-    is_new = (np.diff(zetas, prepend=np.inf) ** 2 > 1e-4) | (
-        np.diff(owners, prepend=-1) != 0
-    )  # a bound is met repeatedly
+    # A bound is met repeatedly.
+    is_new = (np.diff(zetas, prepend=np.inf) ** 2 > 1e-4) | (np.diff(owners, prepend=-1) != 0)
     return Profile(fit, places, head.join(pd.DataFrame(values, columns=names))[is_new].reset_index(drop=True))

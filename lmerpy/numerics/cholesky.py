@@ -2,7 +2,8 @@
 
 The algebra is that of Bates, Maechler, Bolker and Walker (2015, J. Stat. Softw. 67(1)), with the
 selected inverse of Takahashi, Fagan and Chen (1973). Write A = Z'Z, V = I + ZSZ', and C = L M^-1 L'
-for the conditional covariance of the effects. Only pivots are scaled by L; couplings stay as in A.
+for the conditional covariance of the effects. Only the layer's blocks and the core are scaled by L;
+the couplings between them stay as in A.
 
 Derivatives are taken in S, where a boundary is an ordinary point. They need a division by L, so L
 is built from eigenvectors and its zero columns are made tiny instead. Every quantity in such a

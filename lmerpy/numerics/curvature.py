@@ -37,12 +37,10 @@ class Curvature:
         solution, basis = self.solution, self.basis
         scores = solution.scores[:, :-1]
         moved = np.empty((len(scores), self.directions.shape[1], *scores.shape[1:]))
-        for piece, matrices in (
-            (each, basis.covariances.directions(solution.params)[each.factor]) for each in basis.pattern.pieces
-        ):
-            own = (self.directions @ matrices.reshape(*matrices.shape[:2], -1)).reshape(
-                *moved.shape[:2], 1, *matrices.shape[2:]
-            )
+        by_factor = basis.covariances.directions(solution.params)
+        for piece in basis.pattern.pieces:
+            flat = by_factor[piece.factor].reshape(-1, basis.covariances.size, piece.width**2)
+            own = (self.directions @ flat).reshape(*moved.shape[:2], 1, piece.width, piece.width)
             piece.of(moved)[:] = own @ piece.of(scores)[:, None]
         return moved @ scores[:, None].mT, moved
 

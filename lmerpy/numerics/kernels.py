@@ -194,7 +194,7 @@ def find_listed(starts: Ints, listed: Ints, rows: Ints, wanted: Ints, out: Ints)
 
 @kernel
 def push(starts: Ints, effects: Ints, coupling: Floats, source: Floats, out: Floats) -> None:
-    """out (B, c, m) += coupling (B, k, entries) times source (B, c, k, G)."""
+    """out (B, c, m) += coupling' (B, k, entries) times source (B, c, k, G)."""
     for b in range(out.shape[0]):
         shared = b % coupling.shape[0]
         for c in range(out.shape[1]):
@@ -207,7 +207,7 @@ def push(starts: Ints, effects: Ints, coupling: Floats, source: Floats, out: Flo
 
 @kernel
 def pull(starts: Ints, effects: Ints, coupling: Floats, source: Floats, out: Floats) -> None:
-    """The transpose of `push`: out (B, c, k, G) = coupling' source (B, c, m)."""
+    """The transpose of `push`: out (B, c, k, G) = coupling times source (B, c, m)."""
     for b in range(out.shape[0]):
         shared = b % coupling.shape[0]
         for c in range(out.shape[1]):
