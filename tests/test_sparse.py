@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from scipy import sparse
+from scipy import sparse, stats
 from support import QUIET, assert_close
 
 import lmerpy as lp
@@ -94,6 +94,8 @@ def test_balanced_nesting_has_exact_degrees_of_freedom_whatever_the_variances(sd
     y = noise + pupil + sd * (room + school)
     fit = lp.lmer("y ~ (1 | pupil) + (1 | room) + (1 | school)", groups | {"y": y})
     assert fit.summary().coefficients["df"].item() == pytest.approx(29, rel=1e-6 * sd)
+    mean = fit.predict({"any": [0]}, re_form="~0", se_fit=True, interval="confidence").iloc[0]
+    assert (mean["upr"] - mean["fit"]) / mean["se.fit"] == pytest.approx(stats.t.ppf(0.975, 29), rel=1e-6 * sd)
 
 
 def test_vast_crossed_factors_are_refused_before_they_are_ordered():

@@ -108,7 +108,8 @@ def _satterthwaite_df(fit: LinearFit, variance: Floats, variance_at: Callable[[L
     """From how each variance (n,), in units of sigma^2, moves with the estimated covariance parameters."""
     if not fit.design.terms:
         return fit.design.n - fit.basis.p
-    solution, curvature, step = fit.solution, fit.curvature, 1e-6
+    solution, curvature = fit.solution, fit.curvature
+    step = 10 * curvature.step_for(fit.basis.pattern.pieces).item()  # variances are noisier than gradients
     moved = (solution.params + step * direction for direction in curvature.directions[0])
     changes = [
         variance_at(LinearSolution(fit.problem, solution.responses, each, fit.reml)) - variance for each in moved

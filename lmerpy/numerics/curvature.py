@@ -5,6 +5,7 @@ Where that is dear, it is a difference of the exact gradient of log|V| instead, 
 """
 
 import itertools
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from lmerpy.arrays import Floats
 from lmerpy.numerics.cholesky import Cholesky
 from lmerpy.numerics.linear import LinearSolution
+from lmerpy.numerics.pattern import Piece
 
 _STEP, _LONGEST_STEP = 1e-7, 1e-3
 _EFFECTS_PER_DIRECTION = 40  # solving for so many effects costs about one factorisation
@@ -67,16 +69,16 @@ class Curvature:
             traces += np.tensordot(np.tensordot(left, products, ((1, 2), (0, 2))), right, ((1, 2), (1, 2)))
         return self.directions @ traces @ self.directions.mT
 
-    def _gradient_step(self) -> Floats:
-        """(B, 1): rounding in the gradient of log|V| grows with the core's pivots, and the best step with its root."""
+    def step_for(self, pieces: Sequence[Piece]) -> Floats:
+        """(B, 1), for a difference: rounding grows with the pivots of `pieces`, and the best step with its root."""
         pivots = np.zeros(len(self.directions))
-        for piece in self.basis.pattern.core:
+        for piece in pieces:
             variances = np.sum(self.solution.cholesky.roots[piece.factor].matrix ** 2, axis=(1, 2))
             pivots = np.maximum(pivots, variances * self.basis.n / piece.groups)
         return np.clip(1e-8 * np.sqrt(pivots), _STEP, _LONGEST_STEP)[:, None]
 
     def _traces_by_differences(self) -> Floats:
-        solution, covariances, step = self.solution, self.basis.covariances, self._gradient_step()
+        solution, covariances, step = self.solution, self.basis.covariances, self.step_for(self.basis.pattern.core)
         here, changes = solution.cholesky.determinant_gradients, []
         for direction in range(self.directions.shape[1]):
             matrices = covariances.matrices(self._moved(direction, step))
