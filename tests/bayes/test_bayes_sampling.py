@@ -116,16 +116,16 @@ def test_compiled_code_serves_other_formulas_and_can_be_kept_on_disk():
     for name in ("sleep", "crossed", "probit", "negative_binomial", "gamma"):
         fit_of(name)
     before = len(compiled._LOADED)
-    lp.stan_lmer("distance ~ age * Sex + (age | Subject)", dataset("Orthodont"), seed=1)
+    quietly(lp.stan_lmer, "distance ~ age * Sex + (age | Subject)", dataset("Orthodont"), seed=1)
     assert len(compiled._LOADED) == before
     assert not any(function._library.has_dynamic_globals for function in compiled._LOADED.values())
 
 
 def test_update_keeps_the_arguments(sleep):
-    smaller = lp.update(fit_of("sleep"), ". ~ Days + (1 | Subject)", prior=lp.normal(0, 0.01), chains=2)
+    smaller = quietly(lp.update, fit_of("sleep"), ". ~ Days + (1 | Subject)", prior=lp.normal(0, 0.01), chains=2)
     assert smaller.to_frame().shape == (2000, 22)
     assert abs(lp.fixef(smaller)["Days"]) < 0.01
-    assert lp.update(smaller, ". ~ Days").fitter == "stan_glm"
+    assert quietly(lp.update, smaller, ". ~ Days").fitter == "stan_glm"
 
 
 SCRIPT = f"""
