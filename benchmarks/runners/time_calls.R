@@ -26,6 +26,6 @@ for (name in names(job$calls)) {
   child <- parallel::mcparallel(timed(function() capture.output(invisible(eval(code))), job$repeats)$seconds)
   answer <- parallel::mccollect(child, wait = FALSE, timeout = 2 * job$limit)[[1]] # a warm-up and one call
   if (is.null(answer)) tools::pskill(child$pid, tools::SIGKILL)
-  seconds[[name]] <- if (is.null(answer)) paste("over", job$limit) else if (is.numeric(answer)) answer else "failed"
+  seconds[[name]] <- if (is.null(answer)) "stopped" else if (is.numeric(answer)) answer else "failed"
 }
 jsonlite::write_json(seconds, files[2], auto_unbox = TRUE, digits = NA)

@@ -1,7 +1,7 @@
 """Named draws by chain: what summaries, intervals and plots need of a fit or of any other sample."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ import pandas as pd
 
 from lmerpy.arrays import Floats
 from lmerpy.boundary import public
-from lmerpy.errors import ArgumentError, listing, suggestion
+from lmerpy.errors import ArgumentError, as_list, listing, suggestion
 
 
 class NamedDraws:
@@ -75,7 +75,7 @@ class NamedDraws:
 
 
 def _strings(argument: str, given: Any) -> list[str]:
-    items = [] if given is None else [given] if isinstance(given, str) or not isinstance(given, Iterable) else [*given]
+    items = as_list(given)
     if not all(isinstance(item, str) for item in items):
         raise ArgumentError(f"{argument} must be a string or a list of strings, not {given!r}.")
     return items
