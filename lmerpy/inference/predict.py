@@ -109,7 +109,7 @@ def _satterthwaite_df(fit: LinearFit, variance: Floats, variance_at: Callable[[L
     if not fit.design.terms:
         return fit.design.n - fit.basis.p
     solution, curvature = fit.solution, fit.curvature
-    step = 10 * curvature.step_for(fit.basis.pattern.pieces).item()  # variances are noisier than gradients
+    step = 100 * curvature.step_for(fit.basis.pattern.pieces).item()  # variances are noisier than gradients
     moved = (solution.params + step * direction for direction in curvature.directions[0])
     changes = [
         variance_at(LinearSolution(fit.problem, solution.responses, each, fit.reml)) - variance for each in moved
