@@ -22,7 +22,7 @@ from lmerpy.bayes.process.rates import draw_logits
 from lmerpy.design.selection import selected_effects
 from lmerpy.errors import ArgumentError, LimitError, choose, flag, whole_number
 from lmerpy.models.fit import method, specialises
-from lmerpy.models.predictions import by_row, fitted, generator, matrices_for, residuals
+from lmerpy.models.predictions import by_row, check_new_weights, fitted, generator, matrices_for, residuals
 from lmerpy.models.responses import Response
 from lmerpy.numerics.kernels import add_effects
 
@@ -210,8 +210,7 @@ def posterior_predict(
     predictor = Predictor(
         fit, newdata, re_form, draws=draws, redraw=redraw, allow_new_levels=allow_new_levels, offset=offset, seed=seed
     )
-    if newdata is None and weights is not None:
-        raise ArgumentError("weights= belongs to newdata. Without newdata, the fitted weights are used.")
+    check_new_weights(newdata, weights)
     sizes = fit.sizes if newdata is None else new_sizes(fit, newdata, weights)[predictor.rows.complete]
     return predictor.frame(lambda part, eta: predictor.responses(eta, sizes[part]))
 
@@ -226,10 +225,9 @@ def log_lik(fit: BayesFit, newdata: Any = None, *, weights: Any = None, **option
     (4000, 180)
     """
     predictor, response = Predictor(fit, newdata, **options), fit.specification.response
+    check_new_weights(newdata, weights)
     if newdata is not None:
         response = new_response(fit, newdata, weights, predictor.rows)
-    elif weights is not None:
-        raise ArgumentError("weights= belongs to newdata. Without newdata, the fitted weights are used.")
     constants = fit.specification.constants(response)
     return predictor.frame(lambda part, eta: predictor.log_likelihoods(part, eta, response, constants))
 

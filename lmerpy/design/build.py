@@ -197,9 +197,15 @@ def _random_terms(formula: Formula, values: Mapping[str, Value], n: int) -> tupl
     sizes = [term.grouping.size for term in terms]
     if sizes != sorted(sizes, reverse=True):  # lme4's order, in which ties come out reversed
         terms = sorted(terms, key=lambda term: term.grouping.size)[::-1]
+    return named_terms(terms)
+
+
+def named_terms(terms: list[RandomTerm]) -> tuple[RandomTerm, ...]:
+    """Each under its grouping's name, numbered from the grouping's second term on."""
     seen: Counter[str] = Counter()
-    for place, term in enumerate(terms):
+    named = []
+    for term in terms:
         name = term.grouping.name
-        terms[place] = replace(term, name=f"{name}.{seen[name]}" if seen[name] else name)
+        named.append(replace(term, name=f"{name}.{seen[name]}" if seen[name] else name))
         seen[name] += 1
-    return tuple(terms)
+    return tuple(named)

@@ -42,6 +42,11 @@ def matrices_for(fit: Fit, newdata: Any, terms: Any, allow_new_levels: bool, off
     return fitted_matrices(fit.design, list(terms))
 
 
+def check_new_weights(newdata: Any, weights: Any) -> None:
+    if newdata is None and weights is not None:
+        raise ArgumentError("weights= belongs to newdata. Without newdata, the fitted weights are used.")
+
+
 def _add(eta: Floats, codes: Ints, columns: Floats, effects: Floats) -> None:
     kernels.add_effects(codes, np.array(columns, order="C"), np.ascontiguousarray(effects), eta)
 
@@ -191,8 +196,7 @@ def simulate(
         raise LimitError(
             f"{nsim:,} draws of {len(rows.index):,} rows exceed {limits.MATRIX_CELLS:,} values. Draw fewer."
         )
-    if newdata is None and weights is not None:
-        raise ArgumentError("weights= belongs to newdata. Without newdata, the fitted weights are used.")
+    check_new_weights(newdata, weights)
     sizes = drawing_weights(fit) if newdata is None else _new_drawing_weights(fit, newdata, weights)[rows.complete]
     draws = Simulator(fit, rows, kept, sizes)(nsim, generator(seed))
     if lost := np.sum(np.isnan(draws) & ~np.isnan(sizes)):

@@ -18,7 +18,7 @@ from lmerpy.bayes.predictions import posterior_epred
 from lmerpy.design.design import Design, Grouping
 from lmerpy.design.replay import new_matrices, replay_scope
 from lmerpy.design.values import Factor, as_factor, label, match_levels
-from lmerpy.errors import ArgumentError, listing, probability, suggestion
+from lmerpy.errors import ArgumentError, as_list, listing, probability, suggestion
 from lmerpy.inference.lm_list import LmList
 from lmerpy.inference.predict import predict
 from lmerpy.inference.reference_grid import columns_in
@@ -90,7 +90,7 @@ def _grid(design: Design, name: str, seen: Floats) -> Floats:
 def _levels_shown(grouping: Grouping, levels: Any) -> Ints:
     if levels is None:
         return marks.evenly(grouping.size, _USUAL_PANELS)
-    wanted = np.array(list(levels) if pd.api.types.is_list_like(levels) else [levels], dtype=object)
+    wanted = np.array(as_list(levels), dtype=object)
     found = match_levels(wanted, grouping.levels.to_numpy())
     if not len(found) or (found < 0).any():
         raise ArgumentError(

@@ -14,7 +14,7 @@ import numpy as np
 
 from lmerpy.arrays import Floats, Ints
 from lmerpy.bayes.process.family import ProcessFamily
-from lmerpy.design.build import build_design
+from lmerpy.design.build import build_design, named_terms
 from lmerpy.design.columns import Layout, lay_out
 from lmerpy.design.design import Design, Options, RandomTerm
 from lmerpy.design.table import Table
@@ -127,16 +127,13 @@ class Formulas:
         """In the order of writing, so that those of rates come last."""
         groupings = {each.variables: each for each in union.groupings.values()}
         terms: list[RandomTerm] = []
-        seen: Counter[str] = Counter()
         for variables, members in self._blocks():
             (owner, bar), grouping = members[0], groupings[variables]
             stack = Stack.of([(owner, lay_out(bar.effects, union.values, {})) for owner, bar in members], self.family)
             columns, rate = stack.build(union.values, union.n), self.family.predicted[owner] in self.family.rates
             for part in [slice(i, i + 1) for i in range(len(columns))] if bar.split else [slice(0, len(columns))]:
-                name = f"{grouping.name}.{seen[grouping.name]}" if seen[grouping.name] else grouping.name
-                terms.append(StackedTerm(name, bar, grouping, stack, part, columns[part], rate))
-                seen[grouping.name] += 1
-        return tuple(terms)
+                terms.append(StackedTerm("", bar, grouping, stack, part, columns[part], rate))
+        return named_terms(terms)
 
     def _blocks(self) -> list[tuple[tuple[Node, ...], list[tuple[int, Bar]]]]:
         """Each grouping's variables with the bars that share a covariance matrix, and their parameters."""
