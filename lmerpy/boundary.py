@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from lmerpy import blas
+from lmerpy import running
 from lmerpy.errors import KeywordError, LmerpyError, suggestion
 
 P = ParamSpec("P")
@@ -24,7 +24,7 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
             with np.errstate(all="ignore"):
-                return blas.one_thread.run(function, args, kwargs)
+                return running.calls.run(function, args, kwargs)
         except LmerpyError as error:
             error.__traceback__ = None
             raise

@@ -4,9 +4,12 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,7 +17,7 @@ from support import INTERCEPTS, QUIET, SLOPES
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import lmerpy as lp
-from lmerpy import blas
+from lmerpy import running
 
 # The libraries' own imports come first: what they set up then is theirs.
 PRELUDE = f"""
@@ -106,7 +109,7 @@ def blas_threads():
 
 @pytest.mark.parametrize("call", [1, 2], ids=["taking", "restoring"])
 def test_an_interrupt_while_blas_is_being_set(slopes, monkeypatch, call):
-    calls, set_threads = [], blas._set
+    calls, set_threads = [], running._set_blas
 
     def interrupted(counts):
         calls.append(counts)
@@ -114,7 +117,7 @@ def test_an_interrupt_while_blas_is_being_set(slopes, monkeypatch, call):
         if len(calls) == call:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(blas, "_set", interrupted)
+    monkeypatch.setattr(running, "_set_blas", interrupted)
     with threadpool_limits(2, "blas"):
         before = blas_threads()
         with pytest.raises(KeyboardInterrupt):
@@ -139,3 +142,46 @@ def test_threads_give_the_numbers_that_they_give_alone(sleep):
         for together, expected in zip(pool.map(lambda job: job(), jobs * 5), alone * 5, strict=True):
             np.testing.assert_array_equal(together, expected)
         assert (blas_threads(), warnings.filters) == (before, filters)
+
+
+def overlapping(fit, first, second):
+    """Run two calls in threads, so that the context `first` is entered first and left first."""
+    entered, both, left = threading.Event(), threading.Event(), threading.Event()
+
+    def early(_):
+        if not entered.is_set():
+            with first():
+                entered.set()
+                assert both.wait(60)
+            left.set()
+        return [0.0]
+
+    def late(_):
+        assert entered.wait(60)
+        if not both.is_set():
+            with second():
+                both.set()
+                assert left.wait(60)
+        return [0.0]
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda statistic: lp.bootMer(fit, statistic, nsim=2, seed=1), [early, late]))
+
+
+@pytest.mark.parametrize("options", [{"action": "ignore"}, {"record": True}], ids=["ignoring", "recording"])
+def test_warnings_are_heard_after_libraries_catch_them_in_overlapping_threads(slopes, options):
+    with warnings.catch_warnings(record=True, action="always") as heard:
+        filters = list(warnings.filters)
+        overlapping(slopes, partial(warnings.catch_warnings, **options), warnings.catch_warnings)
+        warnings.warn("afterwards", lp.DataWarning, stacklevel=1)
+        assert warnings.filters == filters
+    assert [str(each.message) for each in heard] == ["afterwards"]
+
+
+def test_a_filter_that_the_user_adds_during_overlapping_calls_stays(slopes):
+    def adding():
+        warnings.filterwarnings("ignore", "the user's own")
+        return nullcontext()
+
+    overlapping(slopes, adding, nullcontext)
+    assert warnings.filters[0][1].pattern == "the user's own"

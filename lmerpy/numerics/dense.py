@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from lmerpy import blas
+from lmerpy import running
 from lmerpy.arrays import Floats
 from lmerpy.numerics import kernels
 
@@ -18,7 +18,7 @@ class DenseFactor:
     def __init__(self, matrices: Floats) -> None:
         """`matrices` (B, m, m) are overwritten."""
         self.factors = matrices
-        with blas.threads_for(matrices.shape[1]):
+        with running.blas_threads_for(matrices.shape[1]):
             for matrix in matrices:
                 if lapack.dpotrf(matrix.T, lower=1, clean=0, overwrite_a=1)[1]:
                     matrix[:] = np.nan  # rounding, at absurd variances; the optimiser steps back
@@ -36,6 +36,6 @@ class DenseFactor:
     def invert(self, out: Floats) -> None:
         """Fill the upper triangles of out (B, m, m) with the inverses."""
         out[:] = self.factors
-        with blas.threads_for(out.shape[1]):
+        with running.blas_threads_for(out.shape[1]):
             for matrix in out:
                 lapack.dpotri(matrix.T, lower=1, overwrite_c=1)
