@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from lmerpy.arrays import Floats
-from lmerpy.bayes.diagnostics import arviz
 from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.libraries import arviz
 from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.errors import ArgumentError, probability
 from lmerpy.models.accessors import fixef, model_matrix, sigma, vcov, weights

@@ -1,7 +1,6 @@
 """Whether the draws can be trusted, by the checks of Vehtari et al. (2021, Bayesian Analysis 16, 667-718)."""
 
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import pandas as pd
 
 from lmerpy.arrays import Floats
 from lmerpy.bayes.fit import BayesFit
-from lmerpy.bayes.libraries import importing
+from lmerpy.bayes.mixing import Mixing, in_blocks
 from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.errors import counted, listing
 
@@ -18,27 +17,12 @@ _RHAT_OF_EFFECTS = 1.05  # among hundreds, some pass the stricter bound by chanc
 _ESS_PER_CHAIN = 100
 
 
-@cache
-def arviz() -> Any:
-    """ArviZ's statistics on plain arrays, which are the same in all its versions."""
-    with importing():
-        from arviz_stats.base import array_stats  # slow to import
-
-    return array_stats
-
-
+@np.errstate(all="ignore")  # a constant has no Rhat
 def convergence(chains: int, draws: Mapping[str, Floats], columns: tuple[str, ...]) -> pd.DataFrame:
     """For each named quantity (S,), some of: the mean's `mcse`, rank-normalised `Rhat`, bulk `n_eff`, `n_tail`."""
-    stats = arviz()
-    functions = {
-        "mcse": stats.mcse,
-        # ArviZ wants two chains, and a lone chain's halves show as much.
-        "Rhat": lambda x: stats.rhat(x if chains > 1 else x[0, : x.size // 2 * 2].reshape(2, -1)),
-        "n_eff": stats.ess,
-        "n_tail": lambda x: stats.ess(x, method="tail", prob=(0.05, 0.95)),
-    }
-    rows = [[float(functions[name](values.reshape(chains, -1))) for name in columns] for values in draws.values()]
-    return pd.DataFrame(rows, list(draws), list(columns))
+    blocks = (Mixing(block.reshape(len(block), chains, -1)) for block in in_blocks(draws.values()))
+    rows = [row for block in blocks for row in np.transpose([getattr(block, name)() for name in columns])]
+    return pd.DataFrame(rows, list(draws), list(columns), dtype=float)
 
 
 def findings(fit: NamedDraws) -> list[str]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from numba.core.errors import NumbaWarning
 
@@ -50,3 +51,12 @@ def importing() -> Iterator[None]:
             for name in lent:
                 del os.environ[name]
             os.environ.update(before)
+
+
+@cache
+def arviz() -> Any:
+    """ArviZ's statistics on plain arrays, which are the same in all its versions."""
+    with importing():
+        from arviz_stats.base import array_stats  # slow to import
+
+    return array_stats

@@ -22,6 +22,7 @@ from lmerpy.bayes.process.rates import draw_logits
 from lmerpy.design.selection import selected_effects
 from lmerpy.errors import ArgumentError, LimitError, choose, flag, whole_number
 from lmerpy.models.fit import method, specialises
+from lmerpy.models.generalised import is_linear
 from lmerpy.models.predictions import by_row, check_new_weights, fitted, generator, matrices_for, residuals
 from lmerpy.models.responses import Response
 from lmerpy.numerics.kernels import add_effects
@@ -97,6 +98,14 @@ class Predictor:
             for owner, codes, columns, effects in self.terms:
                 add_effects(codes[part].copy(), np.array(columns[:, part], order="C"), effects, eta[owner])
             yield part, eta if self.is_process else eta[0]
+
+    def averaged(self) -> Floats:
+        """(S,): the mean of the linear predictor over the rows, without forming it. Not for a process model."""
+        eta = self.draws.beta @ self.rows.columns.mean(axis=1) + np.mean(self.rows.offset)
+        for _, codes, columns, effects in self.terms:
+            sums = np.array([np.bincount(codes, column, effects.shape[2]) for column in columns])
+            eta += np.tensordot(effects, sums) / self.n
+        return eta
 
     def mean(self, eta: Floats) -> Floats:
         family = self.fit.family
@@ -242,6 +251,8 @@ def pointwise(fit: BayesFit) -> Iterator[Floats]:
 def mean_ppd(fit: BayesFit) -> Floats:
     """(S,): the mean of each draw's new responses. The seed is fixed, so that a summary always prints alike."""
     predictor = Predictor(fit, seed=0)
+    if not predictor.is_process and is_linear(fit.family):  # a mean of normal responses is itself normal
+        return predictor.responses(predictor.averaged()[:, None], predictor.n / np.mean(1 / fit.sizes))[:, 0]
     sums = (predictor.responses(eta, fit.sizes[part]).sum(axis=1) for part, eta in predictor.chunks())
     return sum(sums, np.zeros(len(fit.draws))) / predictor.n
 

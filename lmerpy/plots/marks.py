@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from lmerpy.arrays import Floats, Ints
-from lmerpy.bayes.diagnostics import arviz
+from lmerpy.bayes.libraries import arviz
 from lmerpy.plots.canvas import BLUE, GREY, LIGHT
 
 MOST_VECTOR_MARKS = 2_000

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from lmerpy.arrays import Floats, Seed, places_by_code
-from lmerpy.bayes.diagnostics import arviz
 from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.libraries import arviz
 from lmerpy.bayes.predictions import Predictor
 from lmerpy.errors import ArgumentError, choose, whole_number
 from lmerpy.models.fit import method

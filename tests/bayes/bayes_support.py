@@ -7,7 +7,7 @@ import numpy as np
 from support import SLOPES, reference
 
 import lmerpy as lp
-from lmerpy.bayes.diagnostics import arviz
+from lmerpy.bayes.libraries import arviz
 from lmerpy.bayes.process.design import design_for
 from lmerpy.bayes.stan import DEFAULTS, any_family, specified
 from lmerpy.design.design import Options

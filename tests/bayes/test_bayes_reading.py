@@ -7,12 +7,13 @@ import bambi
 import numpy as np
 import pandas as pd
 import pytest
-from bayes_support import assert_follows, dataset, fit_of, quietly
+from bayes_support import assert_follows, assert_same_distribution, dataset, fit_of, quietly
 from matplotlib.figure import Figure
 from scipy import special, stats
 from support import SLOPES, assert_close
 
 import lmerpy as lp
+from lmerpy.bayes.predictions import mean_ppd
 
 
 @pytest.fixture
@@ -251,3 +252,13 @@ def test_intervals_of_predictions_keep_rows_with_missing_values():
         lp.predict(fit)
     result = quietly(lp.loo, fit)
     assert lp.compare(result, result).columns[0] == "LOO"
+
+
+def test_mean_ppd_of_a_linear_model_is_that_of_its_predictions():
+    rng, data = np.random.default_rng(0), dataset("sleepstudy").iloc[:115]
+    data = data.assign(w=np.exp(rng.normal(size=115)), shift=rng.uniform(0, 50, 115), site=rng.integers(5, size=115))
+    formula = "Reaction ~ Days + offset(shift) + (Days | Subject) + (1 | site)"
+    fit = quietly(lp.stan_lmer, formula, data, weights="w", iter=1000, seed=1)
+    noise = (mean_ppd(fit) - fit.posterior_epred().mean(axis=1)) / fit.to_frame()["sigma"]
+    assert_follows(noise, stats.norm(0, np.sqrt(np.sum(1 / data["w"])) / 115))
+    assert_same_distribution(mean_ppd(fit), fit.posterior_predict(seed=1).mean(axis=1))

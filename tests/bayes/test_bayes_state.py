@@ -19,7 +19,7 @@ from support import SLOPES, assert_close
 
 import lmerpy as lp
 from lmerpy.bayes.backend import compiled, sampler
-from lmerpy.bayes.diagnostics import arviz
+from lmerpy.bayes.libraries import arviz
 from lmerpy.bayes.psis import leave_one_out
 
 
