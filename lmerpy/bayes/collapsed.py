@@ -24,6 +24,7 @@ from lmerpy.numerics.covariances import outer_sums
 from lmerpy.numerics.kernels import factor_blocks, kernel, multiply_blocks
 
 _NUMBERS_PER_BATCH = 500_000
+_WORTH_THREADS = 25_000  # numbers in the factorisation
 _LIVE: "weakref.WeakValueDictionary[int, Collapsed]" = weakref.WeakValueDictionary()  # compiled code holds only ids
 
 
@@ -47,6 +48,11 @@ class Collapsed:
         ]
         self.failure: BaseException | None = None
         _LIVE[id(self)] = self
+
+    @property
+    def suits_threads(self) -> bool:
+        """A small `evaluate` is mostly Python, and chains that contend for the interpreter take twice as long."""
+        return len(self.to_basis) < 2 or self.basis.pattern.numbers >= _WORTH_THREADS
 
     def one_factor_data(self) -> tuple[Floats, Floats, Floats, Floats]:
         """The arguments of `one_factor` after the first two."""

@@ -4,7 +4,7 @@ The population parameters are few, and often strongly correlated. They are sampl
 the curvature at their mode makes standard normal, on top of which the warm-up adapts each one's scale.
 """
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,8 @@ def sample(model: Model, sampling: Sampling, rng: np.random.Generator) -> tuple[
         standardised = np.repeat([variable.name != "b" for variable in variables], sizes)[dense:]
         return np.concatenate([_DISPERSION * jitter[:dense], start[dense:] + 2 * standardised * jitter[dense:]])
 
+    if model.is_marginal and not model.collapsed.suits_threads:
+        sampling = replace(sampling, cores=1)
     try:
         _precondition(density, start, *_first_scales(model))
         trace = _run(density, initial_point, sampling, int(rng.integers(2**63)))
