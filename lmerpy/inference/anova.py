@@ -189,10 +189,8 @@ def KRmodcomp(large: LikelihoodFit, small: LikelihoodFit | str) -> Printed:
     for name in ("offset", "weights"):
         if not np.array_equal(getattr(large.design, name), getattr(small.design, name)):
             raise ArgumentError(f"The two models differ in their {name}. To test a stated value, use contest(rhs=).")
-    outer, inner = (
-        large.basis.fixed,
-        large.basis.weighted(small.basis.to_coefficients.T @ small.design.columns[small.basis.kept]),
-    )
+    outer = large.basis.fixed
+    inner = large.basis.weighted(small.basis.to_coefficients.T @ small.design.columns[small.basis.kept])
     shared = inner @ outer.T / large.design.n
     is_nested = small.basis.p < large.basis.p and np.allclose(shared @ outer, inner, atol=1e-6)
     if not is_nested or sorted(t.text for t in small.design.terms) != sorted(t.text for t in large.design.terms):

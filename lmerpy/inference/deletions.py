@@ -70,10 +70,8 @@ def drop1(
     for label in labels:
         fits.append(full.fit_design(on_same_rows(fit, updated(fit.formula, f". ~ . - {label}"))))
     npar, criterion = np.array([each.npar for each in fits]), np.array([each.estimates.criterion[0] for each in fits])
-    df, statistic = (
-        np.append(np.nan, npar[0] - npar[1:]),
-        np.append(np.nan, np.maximum(criterion[1:] - criterion[0], 0)),
-    )
+    df = np.append(np.nan, npar[0] - npar[1:])
+    statistic = np.append(np.nan, np.maximum(criterion[1:] - criterion[0], 0))
     table = {"npar": df, "AIC": criterion + 2 * npar}
     if test == "Chisq":
         table |= {"LRT": statistic, "Pr(Chi)": chi_square_tail(statistic, df)}
@@ -125,10 +123,8 @@ def ranova(fit: LikelihoodFit, reduce_terms: bool = True) -> Printed:
                 fit.fit_design(replace(design, terms=(*design.terms[:place], *instead, *design.terms[place + 1 :])))
             )
     npar, likelihood = np.array([each.npar for each in fits]), np.array([logLik(each, fit.reml) for each in fits])
-    df, statistic = (
-        np.append(np.nan, npar[0] - npar[1:]),
-        np.append(np.nan, np.maximum(2 * (likelihood[0] - likelihood[1:]), 0)),
-    )
+    df = np.append(np.nan, npar[0] - npar[1:])
+    statistic = np.append(np.nan, np.maximum(2 * (likelihood[0] - likelihood[1:]), 0))
     table = {"npar": npar, "logLik": likelihood, "AIC": 2 * (npar - likelihood), "LRT": statistic, "Df": df}
     table["Pr(>Chisq)"] = chi_square_tail(statistic, df)
     heading = f"ANOVA-like table for random-effects: Single term deletions\n\nModel:\n{fit.formula}"

@@ -72,10 +72,8 @@ def _designs(design: Design, along: str | None, within: str | None, sizes: Any) 
         )
     if name not in design.groupings:
         raise ArgumentError(f"The model has no grouping {name!r}. {suggestion(name, design.groupings)}")
-    grouping, counts = (
-        design.groupings[name],
-        [whole_number("sizes", each, 1 + bool(along)) for each in np.ravel(sizes).tolist()],
-    )
+    grouping = design.groupings[name]
+    counts = [whole_number("sizes", each, 1 + bool(along)) for each in np.ravel(sizes).tolist()]
     rows = max(counts, default=0) * (design.n / grouping.size if along else grouping.size)
     if not 0 < rows * (len(design.columns) + 10) <= limits.MATRIX_CELLS:
         raise LimitError(f"sizes must give between 1 row and {limits.MATRIX_CELLS:,} cells, not {rows:,.0f} rows.")

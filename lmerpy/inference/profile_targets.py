@@ -98,12 +98,10 @@ class Deviation(Target):
 
 class Correlation(Target):
     def __init__(self, entries: _Entries, i: int, j: int, lowest: float, freed_by: tuple[int, ...]) -> None:
-        self.entries, self.pairs, self.bounds, self.freed_by = (
-            entries,
-            ((i, i), (j, j), (i, j)),
-            (lowest, 1.0),
-            freed_by,
-        )
+        self.entries = entries
+        self.pairs = ((i, i), (j, j), (i, j))
+        self.bounds = (lowest, 1.0)
+        self.freed_by = freed_by
 
     def measure(self, points: Floats) -> Measure:
         (a, by_a), (b, by_b), (c, by_c) = (self.entries.entry(points, *pair) for pair in self.pairs)

@@ -64,12 +64,10 @@ def _read_counts(design: Design, name: str, value: Matrix, weights: Floats) -> t
     if not trials.all():
         used, old = np.flatnonzero(trials), design.rows
         rows = Rows(design.positions[used], old.incomplete, np.union1d(old.weightless, design.positions[trials == 0]))
-        design, counts, trials, weights = (
-            replace(design.take(used), rows=rows),
-            counts[:, used],
-            trials[used],
-            weights[used],
-        )
+        design = replace(design.take(used), rows=rows)
+        counts = counts[:, used]
+        trials = trials[used]
+        weights = weights[used]
     return design, Response(counts[0] / trials, weights * trials, trials)
 
 

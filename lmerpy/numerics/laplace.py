@@ -96,10 +96,8 @@ class LaplaceSolution:
     @cached_property
     def _beyond_modes(self) -> quadrature.Correction:
         """The part of the deviance that the modes do not minimise: the determinant and any quadrature."""
-        value, leverage = (
-            self.cholesky.log_determinant,
-            self.basis.effects.quadratic_forms(self.cholesky.selected_inverse),
-        )
+        value = self.cholesky.log_determinant
+        leverage = self.basis.effects.quadratic_forms(self.cholesky.selected_inverse)
         if self.problem.points <= 1:
             return quadrature.Correction(value, 0.0, leverage, 0.0, 0.0, 0.0)  # type: ignore[arg-type]
         extra = quadrature.correction(self.modes, self.cholesky, self.problem.points)

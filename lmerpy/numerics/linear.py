@@ -64,10 +64,8 @@ class LinearProblem:
         gram, by_effects = np.empty((len(y), p + 1, p + 1)), np.empty((len(y), p + 1, basis.pattern.q))
         gram[:, :p, :p], gram[:, p, p] = self.fixed_gram, basis.n
         gram[:, p, :p] = gram[:, :p, p] = residuals @ basis.fixed.T / divisor
-        by_effects[:, :p], by_effects[:, p] = (
-            self.fixed_by_effects,
-            basis.effects.transposed(residuals[None])[0] / divisor,
-        )
+        by_effects[:, :p] = self.fixed_by_effects
+        by_effects[:, p] = basis.effects.transposed(residuals[None])[0] / divisor
         return Responses(least_squares, scale, gram, by_effects)
 
 

@@ -45,10 +45,8 @@ class Plan:
     def locate(self, rows: Ints, columns: Ints) -> Ints:
         """The places in the flat array of the matrix's entries, given in either order."""
         firsts, owners, starts, listed, offsets = self.supernodes
-        early, late = (
-            np.minimum(self.ranks[rows], self.ranks[columns]),
-            np.maximum(self.ranks[rows], self.ranks[columns]),
-        )
+        early = np.minimum(self.ranks[rows], self.ranks[columns])
+        late = np.maximum(self.ranks[rows], self.ranks[columns])
         owner, lengths = owners[early], np.diff(starts)
         within = np.empty_like(late)
         find_listed(starts, listed, owner, late, within)

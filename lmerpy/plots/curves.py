@@ -111,12 +111,10 @@ class _Predictions:
         if design.options.offset is not None:  # the part that was given beside the formula
             offset = design.offset - sum(map(replay_scope(design, table).numeric, design.formula.offsets))
         others, rng = table.assign(**{name: offset}), np.random.default_rng(0)
-        most, sources, values, blocks = (
-            max(_ROWS_AVERAGED * _STEPS // sum(len(each.grid) for each in curves), 20),
-            [],
-            [],
-            [],
-        )
+        most = max(_ROWS_AVERAGED * _STEPS // sum(len(each.grid) for each in curves), 20)
+        sources = []
+        values = []
+        blocks = []
         for curve in curves:
             kinds = others.iloc[curve.rows].groupby(list(used), observed=True, sort=False, dropna=False).ngroup()
             rows = curve.rows[np.unique(kinds, return_index=True)[1]]

@@ -132,10 +132,8 @@ def mcmc_pairs(x: Any, pars: Any = None, regex_pars: Any = None, *, ax: Any = No
         raise LimitError(f"Pairs of {count:,} parameters are too many; the limit is {_MOST_PAIRS}. Choose with pars=.")
     side = 1.5 if count > 3 else 2.1
     panels, draws = Panels(ax, count**2, (side, side), count, sharex="col"), list(chosen.items())
-    shown, diverged_shown = (
-        marks.evenly(len(draws[0][1]), _MOST_DOTS),
-        diverged[marks.evenly(len(diverged), _MOST_DOTS)],
-    )
+    shown = marks.evenly(len(draws[0][1]), _MOST_DOTS)
+    diverged_shown = diverged[marks.evenly(len(diverged), _MOST_DOTS)]
     for each, (row, column) in zip(panels.axes, np.ndindex(count, count), strict=True):
         (y_name, y), (x_name, values) = draws[row], draws[column]
         if column > row:
