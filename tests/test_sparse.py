@@ -9,7 +9,7 @@ from scipy import sparse, stats
 from support import QUIET, assert_close
 
 import lmerpy as lp
-from lmerpy.numerics import pattern
+from lmerpy.numerics import ordering, pattern
 from lmerpy.numerics.effects import Effects, FactorColumns
 from lmerpy.numerics.ordering import plan_for
 from lmerpy.numerics.supernodal import SparseFactor
@@ -98,7 +98,14 @@ def test_balanced_nesting_has_exact_degrees_of_freedom_whatever_the_variances(sd
     assert (mean["upr"] - mean["fit"]) / mean["se.fit"] == pytest.approx(stats.t.ppf(0.975, 29), rel=1e-6 * sd)
 
 
-def test_vast_crossed_factors_are_refused_before_they_are_ordered():
-    first, second = np.random.default_rng(0).integers(60_000, size=(2, 300_000))
+@pytest.mark.parametrize(("levels", "rows"), [(60_000, 300_000), (300_000, 620_000)])
+def test_vast_crossed_factors_are_refused_before_they_are_ordered(levels, rows, monkeypatch):
+    monkeypatch.setattr(ordering, "_minimum_degree", lambda graph: pytest.fail("ordered"))
+    first, second = np.random.default_rng(0).integers(levels, size=(2, rows))
     with pytest.raises(lp.LimitError, match="The factorisation of"):
         lp.lmer("y ~ (1 | first) + (1 | second)", {"first": first, "second": second, "y": np.sin(first + second)})
+
+
+def test_a_vast_lattice_stays_sparse():
+    line = sparse.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(250, 250))
+    assert plan_for(sparse.csr_array(sparse.kron(line, line, format="csr") != 0)).size < 100 * 250**2

@@ -90,7 +90,7 @@ def stan_glmer(
     parameterization: of the group effects. The default is "marginal" for a linear model and otherwise
         "adaptive"; the others are "centered" and "noncentered". All give the same posterior.
     iter, warmup: each chain's length, and how much of it (half) tunes the sampler.
-    cores: chains to run at once; by default as many as the machine allows. The draws do not depend on it.
+    cores: the most chains to run at once; by default the machine's cores. The draws do not depend on it.
     adapt_delta: the acceptance rate to tune for (0.95). Nearer 1, steps are smaller and divergences rarer.
     refresh: 0 hides the progress bar.
 

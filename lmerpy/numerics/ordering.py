@@ -100,7 +100,7 @@ def _order(graph: sparse.csr_array, splits: Sequence[int]) -> Ints | None:
         if len(others) < size / 5 or (size - len(others)) ** 2 > limits.FACTOR_ENTRIES:
             break
         rest = graph[others][:, others] if len(others) < size else graph
-        if not _is_small_world(rest, growth=5):
+        if not (_is_small_world(rest, growth=5) or _hides_vast_small_world(rest)):
             return _minimum_degree_first(rest, others, size)
         candidates.append((rest, others))
     for rest, others in candidates:
@@ -125,6 +125,24 @@ def _is_small_world(graph: sparse.csr_array, growth: int) -> bool:
     while growth * count <= (count := float(np.median(np.diff(reached.indptr)))) <= size / 2:
         reached = reached @ graph
     return count > size / 2
+
+
+def _hides_vast_small_world(graph: sparse.csr_array) -> bool:
+    """Whether one far beyond the limit remains once the rows of low degree are eliminated, many at a time.
+
+    Levels crossed at random, with two or three rows each, give such a graph.
+    """
+    rng = np.random.default_rng(0)
+    while graph.shape[0] ** 2 > 2 * limits.FACTOR_ENTRIES:
+        degrees = np.diff(graph.indptr)
+        keys = degrees + rng.random(len(degrees))  # no two neighbours tie, so none go together
+        goes = (keys == np.minimum.reduceat(keys[graph.indices], graph.indptr[:-1])) & (degrees <= 64)
+        if goes.mean() < 0.03:
+            return _is_small_world(graph, growth=16)
+        rest = graph[~goes]
+        links = rest[:, goes]
+        graph = rest[:, ~goes] + links @ links.T
+    return False
 
 
 def _minimum_degree(graph: sparse.csr_array) -> Ints:
