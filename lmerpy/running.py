@@ -1,4 +1,4 @@
-"""Look after the settings that all threads share, from the start of the first running call to the end of the last.
+"""Look after the settings that threads share, from the start of the first running call to the end of the last.
 
 BLAS is held to one thread. Most products here are small, and NumPy and SciPy each bring a pool of threads that spin
 while they wait, which makes such products a hundred times slower on a busy machine.
@@ -15,7 +15,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that it is found below)
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 R = TypeVar("R")
 
@@ -24,39 +24,71 @@ _SWAPPED = ("filters", "showwarning", "_showwarnmsg_impl")  # by `catch_warnings
 
 
 @cache
-def _libraries() -> list[Any]:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+def _libraries(per_thread: bool) -> list[Any]:
+    """Those whose limit applies to the calling thread, or those whose limit applies to the process."""
+    found = ThreadpoolController().select(user_api="blas").lib_controllers
+    openmp = [each for each in found if each.internal_api == "openblas" and each.threading_layer == "openmp"]
+    return [each for each in found if (each.internal_api == "mkl" or each in openmp) == per_thread]
 
 
-def _set_blas(counts: list[int]) -> None:
-    for library, count in zip(_libraries(), counts, strict=False):
+def _set_blas(libraries: list[Any], counts: list[int]) -> None:
+    for library, count in zip(libraries, counts, strict=False):
+        # threadpoolctl heeds only the first thread that sets a limit, but the last call to end may be in another.
+        OpenBLASController.clear_controlling_thread(force=True)
         library.set_num_threads(count)
+        OpenBLASController.clear_controlling_thread()
 
 
-class _Settings:
-    """As they were before the first call."""
+class _Limit:
+    """One BLAS thread, for as long as any of `calls` runs."""
+
+    def __init__(self, per_thread: bool) -> None:
+        self.per_thread = per_thread
+        self.calls: set[object] = set()
+        self.original: list[int] = []  # empty unless the setting is ours
+
+    def hold(self, call: object) -> None:
+        self.calls.add(call)
+        if not self.original:
+            self.original = [library.num_threads for library in _libraries(self.per_thread)]
+            self.apply(lifted=False)
+
+    def release(self, call: object) -> None:
+        self.calls.discard(call)
+        if not self.calls:
+            self.apply(lifted=True)
+            self.original = []
+
+    def apply(self, lifted: bool) -> None:
+        if self.original:
+            _set_blas(_libraries(self.per_thread), self.original if lifted else [1] * len(self.original))
+
+
+class _ThreadsOwnLimit(_Limit, threading.local):
+    pass
+
+
+class _Warnings:
+    """The filters and hooks, as they were before the first call."""
 
     def __init__(self) -> None:
-        self.blas = [library.num_threads for library in _libraries()]
-        self.warnings = {name: getattr(warnings, name) for name in _SWAPPED}
-        self.filters = list(warnings.filters)
+        self.swapped, self.filters = {name: getattr(warnings, name) for name in _SWAPPED}, list(warnings.filters)
         self.threads: set[int] = set()  # those that have called since
 
-    def restore(self) -> None:
-        _set_blas(self.blas)
-        # A race leaves another list in place. Filters that the user adds go into the same list, and stay.
-        if len(self.threads) > 1 and warnings.filters is not self.warnings["filters"]:
-            self.warnings["filters"][:] = self.filters
-            vars(warnings).update(self.warnings)
+    def repair(self) -> None:
+        """A race leaves another list in place. Filters that the user adds go into the same list, and stay."""
+        if len(self.threads) > 1 and warnings.filters is not self.swapped["filters"]:
+            self.swapped["filters"][:] = self.filters
+            vars(warnings).update(self.swapped)
 
 
 class _Calls:
-    """Knows the running calls, so that nested and concurrent ones restore the settings once."""
+    """Nested and concurrent calls restore the settings once."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.running: set[object] = set()
-        self.before: _Settings | None = None
+        self.lock, self.shared = threading.Lock(), _Limit(per_thread=False)
+        self.limits = self.shared, _ThreadsOwnLimit(per_thread=True)
+        self.warnings: _Warnings | None = None
 
     def run(self, function: Callable[..., R], args: Sequence[Any], kwargs: Mapping[str, Any]) -> R:
         """Restores the settings even if Ctrl-C lands while they are being changed."""
@@ -73,29 +105,31 @@ class _Calls:
 
     def _start(self, call: object) -> None:
         with self.lock:
-            self.running.add(call)
-            if self.before is None:
-                self.before = _Settings()
-                _set_blas([1] * len(_libraries()))
-            self.before.threads.add(threading.get_ident())
+            for limit in self.limits:
+                limit.hold(call)
+            self.warnings = self.warnings or _Warnings()
+            self.warnings.threads.add(threading.get_ident())
 
     def _end(self, call: object) -> None:
         with self.lock:
-            self.running.discard(call)
-            if self.before and not self.running:
-                self.before.restore()
-                self.before = None
+            for limit in self.limits:
+                limit.release(call)
+            if self.warnings and not self.shared.calls:
+                self.warnings.repair()
+                self.warnings = None
+
+    def _apply(self, lifted: bool) -> None:
+        with self.lock:
+            for limit in self.limits:
+                limit.apply(lifted)
 
     @contextmanager
     def with_blas_threads(self) -> Iterator[None]:
-        counts = self.before.blas if self.before else []
         try:
-            with self.lock:
-                _set_blas(counts)
+            self._apply(lifted=True)
             yield
         finally:
-            with self.lock:
-                _set_blas([1] * len(counts))
+            self._apply(lifted=False)
 
 
 calls = _Calls()

@@ -8,7 +8,7 @@ import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import numpy as np
@@ -18,6 +18,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import lmerpy as lp
 from lmerpy import running
+
+ROWS = np.arange(1000)
 
 # The libraries' own imports come first: what they set up then is theirs.
 PRELUDE = f"""
@@ -111,9 +113,9 @@ def blas_threads():
 def test_an_interrupt_while_blas_is_being_set(slopes, monkeypatch, call):
     calls, set_threads = [], running._set_blas
 
-    def interrupted(counts):
+    def interrupted(libraries, counts):
         calls.append(counts)
-        set_threads(counts if len(calls) != call else [1] * len(counts))
+        set_threads(libraries, counts if len(calls) != call else [1] * len(counts))
         if len(calls) == call:
             raise KeyboardInterrupt
 
@@ -127,7 +129,13 @@ def test_an_interrupt_while_blas_is_being_set(slopes, monkeypatch, call):
 
 def test_threads_give_the_numbers_that_they_give_alone(sleep):
     shared, cbpp = lp.lmer(SLOPES, sleep), lp.load_dataset("cbpp")
+    crossed = lp.lmer(
+        "y ~ (1 | a) + (1 | b)",
+        {"a": ROWS % 71, "b": ROWS % 67, "y": np.sin(ROWS % 71) + np.cos(ROWS**2)},
+        control=QUIET,
+    )
     jobs = [
+        lambda: lp.bootMer(crossed, nsim=5, seed=1).t,
         lambda: lp.lmer(SLOPES, sleep).vcov(),
         lambda: lp.lmer(INTERCEPTS, sleep.assign(Reaction=sleep["Reaction"] / 1e4), control=QUIET).fitted(),
         lambda: lp.lmer("diameter ~ (1 | plate) + (1 | sample)", lp.load_dataset("Penicillin")).getME("theta"),
@@ -145,7 +153,7 @@ def test_threads_give_the_numbers_that_they_give_alone(sleep):
 
 
 def overlapping(fit, first, second):
-    """Run two calls in threads, so that the context `first` is entered first and left first."""
+    """Make one call here and one in another thread, each within its context. The first starts first and ends first."""
     entered, both, left = threading.Event(), threading.Event(), threading.Event()
 
     def early(_):
@@ -153,19 +161,44 @@ def overlapping(fit, first, second):
             with first():
                 entered.set()
                 assert both.wait(60)
-            left.set()
         return [0.0]
 
     def late(_):
-        assert entered.wait(60)
         if not both.is_set():
             with second():
                 both.set()
                 assert left.wait(60)
         return [0.0]
 
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda statistic: lp.bootMer(fit, statistic, nsim=2, seed=1), [early, late]))
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(lambda: entered.wait(60) and lp.bootMer(fit, late, nsim=2, seed=1))
+        lp.bootMer(fit, early, nsim=2, seed=1)
+        left.set()
+        assert other.result()
+
+
+class PerThread(threading.local):
+    """As MKL's limit is."""
+
+    num_threads = 2
+
+    def set_num_threads(self, count):
+        self.num_threads = count
+
+
+def test_blas_is_held_in_every_thread_and_restored_by_whichever_ends_last(slopes, monkeypatch):
+    mkl, libraries, seen = PerThread(), running._libraries, []
+    monkeypatch.setattr(running, "_libraries", lambda per_thread: libraries(per_thread) + [mkl] * per_thread)
+
+    @contextmanager
+    def looking():
+        yield
+        seen.append(blas_threads() | {mkl.num_threads})
+
+    with threadpool_limits(2, "blas"):
+        before = blas_threads()
+        overlapping(slopes, looking, looking)
+        assert (seen, blas_threads(), mkl.num_threads) == ([{1}, {1}], before, 2)
 
 
 @pytest.mark.parametrize("options", [{"action": "ignore"}, {"record": True}], ids=["ignoring", "recording"])
