@@ -11,7 +11,8 @@ from lmerpy.design.design import Options
 from lmerpy.design.replay import Matrices, new_weights, replay_scope, replay_variable
 from lmerpy.design.rows import Rows
 from lmerpy.design.values import Factor, Value, is_missing
-from lmerpy.errors import ArgumentError, DataError, LmerpyError
+from lmerpy.errors import ArgumentError, DataError
+from lmerpy.models.predictions import new_trials
 from lmerpy.models.responses import Response, read_response
 
 
@@ -31,10 +32,7 @@ def new_sizes(fit: BayesFit, newdata: Any, weights: Any) -> Floats:
         return new_weights(replace(design, options=Options()), newdata, None)
     if fit.specification.response.trials is None or weights is not None:
         return new_weights(design, newdata, weights)
-    try:
-        return _response_value(fit, newdata).columns.sum(axis=0)  # type: ignore[union-attr]
-    except LmerpyError as error:
-        raise DataError(f"The numbers of trials come from the response's columns, or from weights=. {error}") from None
+    return new_trials(design, newdata)
 
 
 def new_response(fit: BayesFit, newdata: Any, weights: Any, rows: Matrices) -> Response:

@@ -36,6 +36,11 @@ def _without(terms: TermList, place: int) -> TermList:
     return replace(terms, terms=terms.terms[:place] + terms.terms[place + 1 :])
 
 
+def _against_first(npar: Floats, deviance: Floats) -> tuple[Floats, Floats]:
+    """The df and the likelihood-ratio statistic of each later model; NaN for the first, which is the full one."""
+    return np.append(np.nan, npar[0] - npar[1:]), np.append(np.nan, np.maximum(deviance[1:] - deviance[0], 0))
+
+
 def _unconverged(labels: Sequence[str], fits: Sequence[LikelihoodFit]) -> list[str]:
     pairs = zip(labels, fits, strict=True)
     return [f"The fit for {label} did not converge." for label, fit in pairs if not fit.estimates.converged[0]]
@@ -70,8 +75,7 @@ def drop1(
     for label in labels:
         fits.append(full.fit_design(on_same_rows(fit, updated(fit.formula, f". ~ . - {label}"))))
     npar, criterion = np.array([each.npar for each in fits]), np.array([each.estimates.criterion[0] for each in fits])
-    df = np.append(np.nan, npar[0] - npar[1:])
-    statistic = np.append(np.nan, np.maximum(criterion[1:] - criterion[0], 0))
+    df, statistic = _against_first(npar, criterion)
     table = {"npar": df, "AIC": criterion + 2 * npar}
     if test == "Chisq":
         table |= {"LRT": statistic, "Pr(Chi)": chi_square_tail(statistic, df)}
@@ -123,8 +127,7 @@ def ranova(fit: LikelihoodFit, reduce_terms: bool = True) -> Printed:
                 fit.fit_design(replace(design, terms=(*design.terms[:place], *instead, *design.terms[place + 1 :])))
             )
     npar, likelihood = np.array([each.npar for each in fits]), np.array([logLik(each, fit.reml) for each in fits])
-    df = np.append(np.nan, npar[0] - npar[1:])
-    statistic = np.append(np.nan, np.maximum(2 * (likelihood[0] - likelihood[1:]), 0))
+    df, statistic = _against_first(npar, -2 * likelihood)
     table = {"npar": npar, "logLik": likelihood, "AIC": 2 * (npar - likelihood), "LRT": statistic, "Df": df}
     table["Pr(>Chisq)"] = chi_square_tail(statistic, df)
     heading = f"ANOVA-like table for random-effects: Single term deletions\n\nModel:\n{fit.formula}"

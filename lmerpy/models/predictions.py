@@ -8,6 +8,7 @@ import pandas as pd
 
 from lmerpy import limits
 from lmerpy.arrays import Bools, Floats, Ints, Seed
+from lmerpy.design.design import Design
 from lmerpy.design.replay import Matrices, fitted_matrices, new_matrices, new_weights, replay_scope
 from lmerpy.design.rows import refuse_rows
 from lmerpy.design.selection import selected_effects
@@ -110,9 +111,14 @@ def drawing_weights(fit: LikelihoodFit) -> Floats:
 
 
 def _new_drawing_weights(fit: LikelihoodFit, newdata: Any, weights: Any) -> Floats:
-    design = fit.design
     if fit.trials is None or weights is not None:
-        return new_weights(design, newdata, weights)
+        return new_weights(fit.design, newdata, weights)
+    trials = new_trials(fit.design, newdata)
+    return np.where(trials > 0, trials, np.nan)
+
+
+def new_trials(design: Design, newdata: Any) -> Floats:
+    """For all rows of `newdata`, the total of the response's cbind()."""
     assert design.formula.response is not None
     scope, name = replay_scope(design, newdata), design.formula.response.text
     try:
@@ -123,7 +129,7 @@ def _new_drawing_weights(fit: LikelihoodFit, newdata: Any, weights: Any) -> Floa
         raise DataError(f"newdata needs its numbers of trials. Give it the columns of {name}, or pass weights=.")
     trials = counts.columns.sum(axis=0)
     refuse_rows(scope.table, trials < 0, f"The total of {name} is negative", "Trials must be 0 or more.")
-    return np.where(trials > 0, trials, np.nan)
+    return trials
 
 
 class Simulator:

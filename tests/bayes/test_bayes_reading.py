@@ -121,8 +121,10 @@ def test_trials_and_offsets_reach_predictions():
     many = lp.posterior_predict(fit, herds.head(1).assign(size=10**6), seed=1)[0]
     assert_follows((many - 1e6 * chance[0]) / np.sqrt(1e6 * chance[0] * (1 - chance[0])), stats.norm())
     assert many.equals(lp.posterior_predict(fit, herds[["period", "herd"]].head(1), weights=[10**6], seed=1)[0])
-    with pytest.raises(lp.DataError, match="or from weights="):
+    with pytest.raises(lp.DataError, match="or pass weights="):
         lp.posterior_predict(fit, herds[["period", "herd"]])
+    with pytest.raises(lp.DataError, match="Trials must be 0 or more"):
+        lp.posterior_predict(fit, herds.assign(size=-1))
     counts = fit_of("poisson")
     assert_close(lp.posterior_epred(counts, herds.assign(size=2 * herds["size"])), 2 * lp.posterior_epred(counts))
 
