@@ -20,6 +20,8 @@ from benchmarks.record import describe_hardware
 from benchmarks.workloads import WORKLOADS, Workload
 
 MODELS = {name: WORKLOADS[name] for name in ("sleep", "sternberg", "cbpp", "verbagg")}
+MODELS["penicillin"] = Workload("lmer", "Penicillin", "diameter ~ (1 | plate) + (1 | sample)")
+MODELS["pastes"] = Workload("lmer", "Pastes", "strength ~ (1 | batch / cask)")
 MODELS["panel_100k"] = Workload("lmer", "panel_100k", WORKLOADS["panel"].formula)
 BEYOND_RSTANARM = ("panel_100k",)  # too slow there to be worth the wait
 CHAINS = 4

@@ -51,6 +51,8 @@ def test_a_statistic_sees_each_refit(slopes):
     own = lp.bootMer(slopes, lambda fit: {"s": fit.sigma(), "b": fit.fixef()["Days"]}, 20, seed=3)
     assert_close(own.t[["s", "b"]], lp.bootMer(slopes, nsim=20, seed=3).t[["sigma", "Days"]])
     assert list(slopes.confint(method="boot", FUN=lp.fixef, nsim=20, seed=3).index) == ["(Intercept)", "Days"]
+    with pytest.raises(lp.ArgumentError, match="Did you mean 'Days'"):
+        slopes.bootMer(lp.fixef, nsim=2).confint("days")
 
 
 def test_seeds(slopes):

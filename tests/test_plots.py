@@ -183,6 +183,15 @@ def test_marginal_means_along_a_number(crossed):
     fit, at = lp.lmer("y ~ x + (1 | person)", crossed), {"x": np.linspace(0, 3, 30)}
     expected = lp.predict(fit, {"x": [3]}, "~0", interval="confidence").iloc[0, 1:]
     assert_close(band(lp.emmip(fit, "~ x", at=at).axes[0], 3), expected, 1e-4)
+    by_year = lp.lmer(
+        "y ~ factor(year) + (1 | g)",
+        {"y": np.sin(np.arange(60)) + np.arange(60) // 6, "year": [2001, 2002, 2010] * 20, "g": np.arange(60) // 6},
+    )
+    assert [each.get_text() for each in lp.emmip(by_year, "~ year").axes[0].get_xticklabels()] == [
+        "2001",
+        "2002",
+        "2010",
+    ]
     assert lp.emmip(fit, "~ x").axes[0].get_xticklabels()[0].get_text() == f"{crossed['x'].mean():.4g}"
 
 

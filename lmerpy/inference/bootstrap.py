@@ -19,6 +19,7 @@ from lmerpy.errors import (
     choose,
     flag,
     probability,
+    suggestion,
     warn,
     whole_number,
 )
@@ -75,6 +76,8 @@ class Bootstrap:
             ends = np.transpose([np.quantile(x, tails, method="weibull") if len(x) else [np.nan] * 2 for x in defined])
             ends = ends if kind == "perc" else 2 * original - ends[::-1]
         intervals = interval_frame(ends, self.t0.index, level)
+        for name in set(as_list(parm)).difference(intervals.index):
+            raise ArgumentError(f"The bootstrap has no statistic {name!r}. {suggestion(name, intervals.index)}")
         return intervals if parm is None else intervals.loc[as_list(parm)]
 
     def __repr__(self) -> str:

@@ -13,7 +13,7 @@ from lmerpy.inference.comparisons import GroupedTable
 from lmerpy.inference.marginal_means import MarginalMeans, MeansAndContrasts, emmeans
 from lmerpy.inference.profile import Profile
 from lmerpy.inference.psychometric import Thresholds
-from lmerpy.inference.reference_grid import name_list
+from lmerpy.inference.reference_grid import Grid, name_list
 from lmerpy.models.fit import LikelihoodFit, method, specialises
 from lmerpy.plots import marks
 from lmerpy.plots.canvas import (
@@ -177,7 +177,8 @@ def emmip(fit: LikelihoodFit, formula: str, *, ax: Any = None, **options: Any) -
     across = [name for name in table.columns[: table.keys_shown] if name not in (*traces, *table.by)]
     (series, names), (groups, titles) = (pd.factorize(_cell_labels(table, each, True)) for each in (traces, table.by))
     places, ticks = pd.factorize(_cell_labels(table, across))
-    is_numeric = len(across) == 1 and table[across[0]].dtype.kind in "if" and len(ticks) > 2
+    covariates = set(table.select_dtypes("number")) - Grid.of(fit, options.get("at")).discrete
+    is_numeric = len(across) == 1 and across[0] in covariates and len(ticks) > 2
     x = table[across[0]].to_numpy(float) if is_numeric else places
     check_series(len(names), left.strip(), "Put it after the | for panels, or choose values with at=.")
     is_curve = is_numeric and len(ticks) > _MOST_BARS
