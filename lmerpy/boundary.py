@@ -42,5 +42,7 @@ def _keyword_advice(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any
     unknown = [name for name in kwargs if name not in parameters]
     if not unknown or any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         return None
+    if unknown[0] == "family" and "formula" in parameters:
+        return f"{function.__name__}() has no argument 'family'. To choose one, use glmer(), glm() or stan_glmer()."
     known = [name for name, each in parameters.items() if each.kind is not each.VAR_POSITIONAL and name != "self"]
     return f"{function.__name__}() has no argument {unknown[0]!r}. {suggestion(unknown[0], known)}"

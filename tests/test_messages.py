@@ -234,5 +234,65 @@ def test_a_subset_that_names_an_unknown_label_warns(condition):
 
 
 def test_new_data_without_groups_points_to_re_form(sleep):
-    with pytest.raises(lp.DataError, match=r"no column 'Subject'.*pass re_form='~0'"):
+    with pytest.raises(lp.DataError, match=r"no column 'Subject'.*all groups, pass re_form='~0'"):
         lp.predict(lp.lmer("Reaction ~ Days + (1 | Subject)", sleep), {"Days": [1]})
+
+
+def test_a_chained_comparison_means_what_it_does_in_pandas(sleep):
+    data = sleep.assign(Days=sleep["Days"].where(sleep.index != 3))
+    for condition in ("200 < Reaction < 400", "2 <= Days < 7 & Reaction > 250", "300 > Reaction > 30 * Days > 0"):
+        assert lp.lm("Reaction ~ 1", data, subset=condition).fitted().index.equals(data.query(condition).index)
+    fit = lp.lm("Reaction ~ I(2 < Days < 6)", sleep)
+    assert_close(fit.fitted(), sleep.groupby(sleep["Days"].between(3, 5))["Reaction"].transform("mean"))
+    assert_close(fit.predict({"Days": [0, 4]}), [fit.fixef().iloc[0], fit.fixef().sum()])
+
+
+@pytest.mark.parametrize(
+    ("formula", "subset", "unknown"),
+    [
+        ("Reaction ~ 1", "!(text %in% c(308, 'P309'))", "308"),
+        ("Reaction ~ 1", "!(text %in% 3:3)", "3"),
+        ("Reaction ~ 1", "number != 'P308'", "P308"),
+        ("Reaction ~ ifelse(text == 'p308', 1, Days)", None, "p308"),
+    ],
+)
+def test_a_label_that_no_row_has_is_named_whatever_its_type(sleep, formula, subset, unknown):
+    data = sleep.assign(text="P" + sleep["Subject"].astype(str), number=sleep["Subject"].astype(int))
+    with pytest.warns(lp.DataWarning, match=f"names the label '{unknown}', which no row"):
+        lp.lm(formula, data, subset=subset)
+    sound = "Subject != 308 & number != '309' & Days != 99 & late == 1 & !(text %in% c('P310', NA))"
+    assert lp.lm("Reaction ~ 1", data.assign(late=data["Days"] > 4), subset=sound).nobs() == 15 * 5
+
+
+@pytest.mark.parametrize(
+    ("formula", "arguments", "message"),
+    [
+        ("RT (ms) ~ (1 | Subject)", {}, r"backticks: `RT \(ms\)`"),
+        ("Reaction ~ word-freq + (1 | Subject)", {}, "backticks: `word-freq`"),
+        (INTERCEPTS, {"subset": "Days > 1 and Days < 5"}, "takes & in its place"),
+        (INTERCEPTS, {"subset": "Days in [1, 2]"}, "takes %in% in its place"),
+        (INTERCEPTS, {"subset": "Days = 1"}, "takes == in its place"),
+        (INTERCEPTS, {"subset": "Subject == ['308', '309']"}, "use %in%"),
+        (INTERCEPTS, {"family": "binomial"}, r"use glmer\(\)"),
+    ],
+)
+def test_habits_from_elsewhere_get_their_remedy(sleep, formula, arguments, message):
+    with pytest.raises(lp.LmerpyError, match=message):
+        lp.lmer(formula, sleep.assign(**{"RT (ms)": 1.0, "word-freq": 1.0}), **arguments)
+
+
+def test_remedies_for_reshaped_data_work(sleep):
+    def message(data):
+        with pytest.raises(lp.DataError) as refusal:
+            lp.lmer(INTERCEPTS, data)
+        return str(refusal.value)
+
+    groups, expected = sleep.groupby(["Subject", "Days"], observed=True), lp.lmer(INTERCEPTS, sleep).fixef()
+    assert "data.reset_index()" in message(groups["Reaction"].mean())
+    for data in (groups.agg({"Reaction": ["mean"]}).reset_index(), pd.concat({"Values": sleep}, axis=1)):
+        exec(message(data).partition("with ")[2].rstrip("."), {"data": data})
+        assert_close(lp.lmer(INTERCEPTS, data).fixef(), expected)
+    blank = sleep.assign(Reaction=sleep["Reaction"].astype(str).mask(sleep.index == 0, " "))
+    assert "pd.to_numeric(data['Reaction'], errors='coerce')" in message(blank)
+    merged = sleep.assign(Subject=sleep["Subject"].mask(sleep["Subject"].duplicated()))
+    assert "The other 162 rows have missing values" in message(merged)

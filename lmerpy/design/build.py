@@ -12,7 +12,14 @@ from lmerpy.arrays import Floats, Ints
 from lmerpy.design.columns import Layout, check_cells, lay_out, widths_of
 from lmerpy.design.design import Design, Grouping, Options, RandomTerm
 from lmerpy.design.evaluate import Scope
-from lmerpy.design.rows import choose_rows, expression, numeric_argument, subset_mask, warn_of_undefined
+from lmerpy.design.rows import (
+    choose_rows,
+    expression,
+    numeric_argument,
+    subset_mask,
+    warn_of_undefined,
+    warn_of_unknown_labels,
+)
 from lmerpy.design.table import Table
 from lmerpy.design.text_checks import check_labels, check_last_row, check_predictor
 from lmerpy.design.values import Factor, Value, as_groups, crossed
@@ -50,6 +57,7 @@ def build_design(
     wanted = subset_mask(scope, options.subset)
     for node in (*nodes.values(), *formula.offsets):
         warn_of_undefined(scope, node, (whole | offsets)[node.text], wanted)
+        warn_of_unknown_labels(scope, node, "The formula")
     everything = whole | offsets | {f"{name}=": value for name, value in given.items()}
     weightless, candidates = table.weightless[wanted[table.weightless]], wanted.copy()
     candidates[weightless] = False  # blank, though not missing

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -118,6 +119,8 @@ class Scope:
                 return _binary("==", numbers(self._value(node.operand)), 0.0)
             case Unary():
                 return _binary(node.operator, 0.0, self._value(node.operand))
+            case Chain() if node.operators[0] in _COMPARISONS:
+                return self._compare(node)
             case Chain():
                 value = self._value(node.operands[0])
                 for symbol, operand in node.steps:
@@ -125,6 +128,14 @@ class Scope:
                 return value
         assert isinstance(node, Call)
         return self._call(node)
+
+    def _compare(self, chain: Chain) -> Any:
+        """`a < x < b` means both comparisons, as in Python. R refuses it."""
+        sides = [self._value(operand) for operand in chain.operands]
+        for operand, side in zip(chain.operands, sides, strict=True):
+            if np.size(side.codes if isinstance(side, Factor) else side) not in (1, len(self.table)):
+                raise operand.error(f"{operand.text} is not one value. To match any of several, use %in%.")
+        return reduce(partial(_binary, "&"), map(_binary, chain.operators, sides, sides[1:]))
 
     def _call(self, call: Call) -> Any:
         function = self._function(call)
@@ -149,6 +160,8 @@ class Scope:
                     self.learnt.setdefault(call.text, self.table.learnt[call.text])
                 memory = Memory(self.learnt, call.text, self.replaying or is_given)
                 return lambda *args, **named: functions.STATEFUL[name](memory, *args, **named)
+        if advice := self.table.backticks_for(call.function):
+            raise call.error(f"A formula cannot call {call.function}(). {advice}")
         known = [*self.user_functions, *functions.STATEFUL, *functions.STATELESS]
         raise call.error(
             f"A formula cannot call {call.function}(). {suggestion(call.function, known)} "

@@ -96,7 +96,9 @@ def _members(scope: Scope, grouping: Grouping) -> list[Factor]:
     try:
         return [as_groups(node.text, scope.variable(node)) for node in grouping.variables]
     except DataError as error:
-        raise DataError(f"{error} To leave out the effects of {grouping.name}, pass re_form='~0'.") from None
+        raise DataError(
+            f"{error} To leave out the effects of all groups, pass re_form='~0'; to keep some, name their terms there."
+        ) from None
 
 
 def replay_variable(scope: Scope, node: Node, fitted: Value) -> Value:

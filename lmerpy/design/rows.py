@@ -12,7 +12,7 @@ from lmerpy.design.evaluate import Scope
 from lmerpy.design.functions import NotNumericError, numbers
 from lmerpy.design.table import Table
 from lmerpy.design.text_checks import conversion_advice
-from lmerpy.design.values import Factor, Matrix, Value, is_missing, match_levels
+from lmerpy.design.values import Factor, Matrix, Value, as_factor, is_missing, label, match_levels
 from lmerpy.errors import ArgumentError, DataError, DataWarning, counted, listing, suggestion, warn
 from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node
 from lmerpy.formula.parser import parse
@@ -59,8 +59,7 @@ def subset_mask(scope: Scope, subset: Any) -> Bools:
         return wanted
     if isinstance(subset, str):
         chosen = scope.variable(condition := expression(subset, table))
-        if not table.is_vetted:
-            _warn_of_unknown_labels(scope, condition)
+        warn_of_unknown_labels(scope, condition, "subset")
     else:
         chosen = table.per_row(subset, "subset")
     if not (isinstance(chosen, Factor) and chosen.origin == "logical"):
@@ -68,23 +67,29 @@ def subset_mask(scope: Scope, subset: Any) -> Bools:
     return chosen.codes == 1
 
 
-def _warn_of_unknown_labels(scope: Scope, condition: Node) -> None:
+def warn_of_unknown_labels(scope: Scope, within: Node, where: str) -> None:
     """A misspelt label matches no row, which in `!=` or `%in%` would go unnoticed."""
-    for node in condition.walk():
+    for node in () if scope.table.is_vetted else within.walk():
         if not (isinstance(node, Chain) and node.operators in (("==",), ("!=",), ("%in%",))):
             continue
         for side, other in (node.operands, node.operands[::-1]):
             column = scope.columns.get(side.name) if isinstance(side, Name) else None
-            if not isinstance(column, Factor):
+            if column is None:
                 continue
-            parts = other.children if isinstance(other, Call) and other.function == "c" else [other]
-            labels = np.array([e.value for e in parts if isinstance(e, Literal) and isinstance(e.value, str)], object)
-            for label in labels[match_levels(labels, column.levels) < 0]:
-                warn(
-                    f"subset names the label {label!r}, which no row of {side.text} has. "
-                    f"{suggestion(label, column.labels)}",
-                    DataWarning,
-                )
+            is_labels = isinstance(column, Factor) and column.origin != "logical"  # else a number is no label
+            labels = [each for each in _literals(other) if isinstance(each, str | float if is_labels else str)]
+            if labels:
+                factor, wanted = as_factor(column), np.array(labels, object)
+                for unknown in map(label, wanted[match_levels(wanted, factor.levels) < 0]):
+                    advice = suggestion(unknown, factor.labels)
+                    warn(f"{where} names the label {unknown!r}, which no row of {side.text} has. {advice}", DataWarning)
+
+
+def _literals(node: Node) -> list[object]:
+    """A constant, the members of c(), or the ends of a range."""
+    if (isinstance(node, Call) and node.function == "c") or (isinstance(node, Chain) and node.operators == (":",)):
+        return [value for each in node.children for value in _literals(each)]
+    return [node.value] if isinstance(node, Literal) and node.text != "NA" else []
 
 
 def choose_rows(table: Table, values: Mapping[str, Value], wanted: Bools, weights: Floats | None, fail: bool) -> Rows:

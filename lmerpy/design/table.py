@@ -12,6 +12,7 @@ import pandas as pd
 from lmerpy.design.spelling import as_seen
 from lmerpy.design.values import Factor, declared_factor, label, logical, text_factor
 from lmerpy.errors import ArgumentError, DataError, listing, suggestion
+from lmerpy.formula.nodes import Name
 
 # From pandas 3 on, a shallow copy is safe from edits to the original.
 _SHALLOW_COPIES_ARE_SAFE = int(pd.__version__.partition(".")[0]) >= 3
@@ -70,8 +71,13 @@ class Table:
             return name in (as_seen(part).strip("\"'()") for part in re.split("[;,|\t]", str(text)))
 
         top = self.frame.head(_TITLE_ROWS)
-        if isinstance(top, pd.DataFrame) and top.columns.nlevels > 1:
-            return "The header has several rows: keep one, as with data.droplevel(0, axis=1)."
+        if isinstance(top, pd.DataFrame):
+            if len(top) == 1 and any(top.columns.names) and name in (*top.columns.names, *top.index):
+                return "If the data are a Series, make them a table with data.reset_index()."
+            if top.columns.nlevels > 1:
+                level = next((at for at, names in enumerate(top.columns.levels) if name in names), 0)
+                keep = f"data.columns = data.columns.get_level_values({level})"
+                return f"The header has several rows: keep one, with {keep}."
         if any(map(holds_name, self.columns)) or (len(self.columns) == 1 and name in self.columns[0].split()):
             return "The whole header is in one column: read the file again with the right separator."
         if name in self.index.names:
@@ -79,7 +85,12 @@ class Table:
         rows = top.itertuples(name=None) if isinstance(top, pd.DataFrame) else top.iter_rows()
         if any(holds_name(cell) for row in rows for cell in row):
             return "That name is in a row below the header: read the file again, and skip the lines above the names."
-        return suggestion(name, self.columns)
+        return self.backticks_for(name) or suggestion(name, self.columns)
+
+    def backticks_for(self, name: str) -> str | None:
+        """Advice, if `name` is how a formula begins to read a column such as 'RT (ms)' or 'word-freq'."""
+        cut = (column for column in self.columns if re.match(re.escape(name) + r"\s*[-+*/:^(]", column))
+        return next((f"Put a name with spaces or symbols in backticks: {Name(column).text}." for column in cut), None)
 
     def read(self, name: str) -> np.ndarray | Factor:
         column = self._column(name)

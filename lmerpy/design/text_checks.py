@@ -72,7 +72,7 @@ def _numerals_advice(name: str, labels: list[str]) -> str:
         readings[" if those are decimal commas"] = no_points + ".str.replace(',', '.')"
     remedies = [
         f"pd.to_numeric(data[{name!r}]{'.astype(' + repr('string') + ')' if steps + last else ''}{steps}{last}"
-        f"{', errors=' + repr('coerce') if words else ''}){condition}"
+        f", errors='coerce'){condition}"  # also for blank cells, which are missing here but not to pandas
         for condition, last in (readings or {"": no_points}).items()
     ]
     found = [f"commas, as in {text!r}" for text in commas[:1]] + [listing(words, 3)] * bool(words)

@@ -27,6 +27,7 @@ _CONSTANTS: dict[str, float | bool | None] = {
     "TRUE": True, "FALSE": False, "True": True, "False": False,
     "NULL": None, "None": None, "NA": float("nan"), "Inf": float("inf"),
 }  # fmt: skip
+_IN_R = {"and": "&", "or": "|", "in": "%in%", "=": "=="}
 # What word processors and PDFs make of a formula's symbols.
 _LOOKALIKES = dict(
     zip("\u223c\u02dc\uff5e\u2212\u2013\u2014\xd7\u2217\u2223\u2018\u2019\u201c\u201d", "~~~---**|''\"\"", strict=True)
@@ -91,6 +92,8 @@ class _Parser:
         hint = " Put a name with spaces or symbols in `backticks`." if odd_name else ""
         if self.token.text in _LOOKALIKES:
             hint = f" Type a plain {_LOOKALIKES[self.token.text]} in its place."
+        elif self.token.text in _IN_R:
+            hint = f" A condition takes {_IN_R[self.token.text]} in its place.{hint}"
         elif self.token.text in ("`", "'", '"'):
             hint = " Close the quotes, with some text between them."
         return Node(**self.place()).error(f"Expected {wanted} but found {found}.{hint}")

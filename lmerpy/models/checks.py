@@ -50,7 +50,7 @@ def check_levels(design: Design, control: FitControl, has_sigma: bool) -> None:
         if has_sigma and levels >= n and control.check_nobs_vs_nlev == "stop":
             raise DataError(
                 f"{name} has {levels:,} levels for {n:,} rows, so {term.text} cannot be told from the residual. "
-                "Remove the term, or use rows that are not yet averaged."
+                + (_after_gaps(design) or "Remove the term, or use rows that are not yet averaged.")
             )
         effects = levels * len(term.columns)
         too_many = term.bar.structure == "us" and effects > n - has_sigma and levels < n
@@ -59,6 +59,15 @@ def check_levels(design: Design, control: FitControl, has_sigma: bool) -> None:
                 f"{term.text} has {effects:,} random effects for {n:,} rows, so its variances cannot be identified. "
                 "Remove a slope, or pass control=lmerControl(check_nobs_vs_nRE='ignore')."
             )
+
+
+def _after_gaps(design: Design) -> str | None:
+    if (lost := len(design.rows.incomplete)) < design.n:
+        return None
+    return (
+        f"The other {lost:,} rows have missing values. If a label stands only in its group's first row, as in merged "
+        "cells, fill that column down with ffill()."
+    )
 
 
 def numeric_response(design: Design) -> Floats:

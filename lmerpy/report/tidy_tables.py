@@ -7,7 +7,7 @@ import pandas as pd
 from lmerpy.errors import ArgumentError, probability
 from lmerpy.inference.comparisons import GroupedTable
 from lmerpy.inference.intervals import confint
-from lmerpy.inference.marginal_means import MarginalMeans
+from lmerpy.inference.marginal_means import MarginalMeans, MeansAndContrasts
 from lmerpy.models.fit import specialises
 from lmerpy.report.summary import summary
 from lmerpy.report.tidy import tidy
@@ -47,6 +47,11 @@ def _tidy_contrasts(fit: GroupedTable) -> pd.DataFrame:
 @specialises(tidy)
 def _tidy_means(fit: MarginalMeans) -> pd.DataFrame:
     return _tidy_contrasts(fit.grouped_table)
+
+
+@specialises(tidy)
+def _tidy_both(fit: MeansAndContrasts) -> pd.DataFrame:
+    raise ArgumentError("This result holds two tables. Give tidy() its .emmeans or its .contrasts.")
 
 
 @specialises(summary)
