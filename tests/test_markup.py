@@ -148,3 +148,14 @@ def test_the_manual(page, tmp_path, monkeypatch, capsys):
     exec("\n".join(re.findall(r"```python\n(.*?)```", source, re.DOTALL)), {})
     printed = capsys.readouterr().out
     assert all(each in printed for each in ["logLik", *re.findall(r"```text\n(.*?)```", source, re.DOTALL)])
+
+
+def test_times_stand_beside_odds_ratios(sleep):
+    data = sleep.assign(pace=np.where(sleep["Reaction"] > 300, "slow", "quick"), x=np.sin(sleep.index))
+    times, odds = lp.lm("Reaction ~ Days * x", data), lp.glm("pace ~ x * Days", data, "binomial")
+    table = lp.model_table(times, odds, exponentiate=[False, True], statistic=None, gof=[])
+    expected = [f"{times.fixef()['Days:x']:.3f}", f"{np.exp(odds.fixef()['x:Days']):.3f}"]
+    assert table.to_frame().loc["fixed", "Days:x", "estimate"].tolist() == expected
+    assert table.notes == ("Coefficients of odds are exponentiated.", "odds: success is 'slow'.")
+    with pytest.raises(lp.ArgumentError, match="a list of 2"):
+        lp.model_table(times, odds, exponentiate=[True])

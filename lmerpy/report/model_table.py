@@ -1,5 +1,6 @@
 """`model_table`: several models side by side, for a paper."""
 
+import inspect
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ from lmerpy.report.tidy import ENDS, tidy
 _STARS = "* p < 0.05, ** p < 0.01, *** p < 0.001."
 _BELOW = {"std.error": "Standard errors", "statistic": "Test statistics", "p.value": "P-values"}
 _MEASURES = ["nobs", "ngrps", "AIC", "BIC", "logLik", "r2", "icc", "looic"]
-_TIDY_OPTIONS = ("effects", "conf_method", "exponentiate", "scales", "ddf", "nsim", "seed", "n_jobs")
+_TIDY_OPTIONS = ("effects", "conf_method", "scales", "ddf", "nsim", "seed", "n_jobs")
 
 Key = tuple[str, str, str]  # the part of the table, the row's name, and its kind of statistic
 
@@ -80,6 +81,7 @@ class _Style:
     stars: bool
     digits: int | None
     measures: list[str]
+    exponentiated: list[str]  # the fits' names
     options: dict[str, Any]  # for `tidy`
 
 
@@ -95,6 +97,7 @@ def model_table(
     gof: Sequence[str] = ("nobs", "ngrps", "AIC", "BIC", "logLik"),
     title: str | None = None,
     conf_level: float = 0.95,
+    exponentiate: bool | Sequence[bool] = False,
     **options: Any,
 ) -> ModelTable:
     """Models side by side: coefficients, SDs and correlations, measures of fit, and each fit's notes.
@@ -109,7 +112,8 @@ def model_table(
     labels: other names for rows, such as {"Days": "Days awake"}.
     terms: the coefficients to show, in order; by default all.
     gof: any of "nobs", "ngrps", "AIC", "BIC", "logLik", "r2", "icc" and "looic", for the fits that have them.
-    options: those of `tidy`, such as `exponentiate`, `conf_method`, `scales` or `ddf`.
+    exponentiate: give coefficients as ratios, such as odds ratios: for all fits, or a list with a choice for each.
+    options: those of `tidy`, such as `conf_method`, `scales` or `ddf`.
 
     >>> sleep = load_dataset("sleepstudy")
     >>> line, mixed = lm("Reaction ~ Days", sleep), lmer("Reaction ~ Days + (1 | Subject)", sleep)
@@ -118,7 +122,8 @@ def model_table(
     """
     models = _named(fits, names)
     if unknown := sorted(options.keys() - {*_TIDY_OPTIONS}):
-        raise ArgumentError(f"model_table() has no argument {unknown[0]!r}. {suggestion(unknown[0], _TIDY_OPTIONS)}")
+        known = [*_TIDY_OPTIONS, *inspect.signature(model_table).parameters]
+        raise ArgumentError(f"model_table() has no argument {unknown[0]!r}. {suggestion(unknown[0], known)}")
     statistic = (
         None if statistic is None else choose("statistic", str(statistic).replace("_", "."), [*_BELOW, "conf.int"])
     )
@@ -127,9 +132,14 @@ def model_table(
         flag("stars", stars),
         None if digits is None else whole_number("digits", digits, 0),
         [choose("gof", each, _MEASURES) for each in as_list(gof)],
+        _exponentiated(list(models), exponentiate),
         options | {"conf_int": statistic == "conf.int", "conf_level": probability("conf_level", conf_level)},
     )
-    columns = {name: _estimates(fit, style) | _measures(fit, style) for name, fit in models.items()}
+    spellings: dict[object, str] = {}
+    columns = {
+        name: _estimates(fit, style, name in style.exponentiated, spellings) | _measures(fit, style)
+        for name, fit in models.items()
+    }
     keys = _ordered([key for column in columns.values() for key in column], terms, style)
     known = [name for _, name, _ in keys]
     if not isinstance(labels := {} if labels is None else labels, Mapping):
@@ -153,6 +163,13 @@ def _named(fits: tuple[Any, ...], names: Any) -> dict[str, Any]:
     if not len(names) == len(set(names)) == len(fits):
         raise ArgumentError(f"names must be {len(fits)} different names, one for each fit, not {names!r}.")
     return dict(zip(names, fits, strict=True))
+
+
+def _exponentiated(names: list[str], given: Any) -> list[str]:
+    choices = list(given) if isinstance(given, list | tuple) else [given] * len(names)
+    if len(choices) != len(names):
+        raise ArgumentError(f"exponentiate must be True or False, or a list of {len(names)}, one for each fit.")
+    return [name for name, choice in zip(names, choices, strict=True) if flag("exponentiate", choice)]
 
 
 def _ordered(keys: list[Key], terms: Any, style: _Style) -> list[Key]:
@@ -181,15 +198,25 @@ def _decimal(value: float, decimals: int) -> str:
     return f"{value:.2e}" if abs(value) >= 1e9 or decimals > 8 else f"{round(value, decimals) + 0.0:.{decimals}f}"
 
 
-def _estimates(fit: Any, style: _Style) -> dict[Key, str]:
-    options = style.options
+def _meaning(fit: Any, coefficient: str) -> object:
+    """The same for `a:b` and `b:a`. A colon within a level joins nothing."""
+    parts = coefficient.split(":")
+    return frozenset(parts) if all(part.startswith(tuple(fit.design.values)) for part in parts) else coefficient
+
+
+def _estimates(fit: Any, style: _Style, exponentiate: bool, spellings: dict[object, str]) -> dict[Key, str]:
+    """A coefficient is named as in the first fit that has it, which `spellings` remembers."""
+    options: dict[str, Any] = style.options | {"exponentiate": exponentiate}
     if isinstance(fit, BayesFit):  # the others are for the likelihood fits beside it
         options = {name: each for name, each in options.items() if name not in ("ddf", "nsim", "seed", "n_jobs")}
     cells = {}
     for row in tidy(fit, **options).to_dict("records"):
         if (effect := row.get("effect", "fixed")) in ("ran_vals", "ran_coefs"):
             raise ArgumentError("model_table() shows no single groups. Use tidy(fit, effects='ran_vals').")
-        part, name = ("fixed", row["term"]) if effect == "fixed" else ("random", _variation_name(row))
+        if effect == "fixed":
+            part, name = "fixed", spellings.setdefault(_meaning(fit, row["term"]), row["term"])
+        else:
+            part, name = "random", _variation_name(row)
         error = row.get("std.error", np.nan)
         size = error if error > 0 else abs(row["estimate"])
         decimals = (
@@ -246,7 +273,8 @@ def _notes(models: dict[str, Any], style: _Style) -> tuple[str, ...]:
     level, method = f"{100 * style.options['conf_level']:g}%", style.options.get("conf_method")
     legend = [f"{_BELOW[style.statistic]} in parentheses."] if style.statistic in _BELOW else []
     legend += [f"{level} {f'{method} ' if method else ''}intervals in brackets."] * (style.statistic == "conf.int")
-    legend += ["Coefficients are exponentiated."] * bool(style.options.get("exponentiate")) + [_STARS] * style.stars
+    whose = f" of {', '.join(style.exponentiated)}" if len(style.exponentiated) < len(models) else ""
+    legend += [f"Coefficients{whose} are exponentiated."] * bool(style.exponentiated) + [_STARS] * style.stars
     notes = [" ".join(legend)]
     restricted = [name for name, fit in models.items() if getattr(fit, "reml", False)]
     if restricted and {"AIC", "BIC", "logLik"}.intersection(style.measures):
@@ -256,6 +284,9 @@ def _notes(models: dict[str, Any], style: _Style) -> tuple[str, ...]:
     if sampled := [name for name, fit in models.items() if isinstance(fit, BayesFit)]:
         notes.append(f"{', '.join(sampled)}: posterior medians, with scaled MADs as errors and posterior intervals.")
     for name, fit in models.items():
+        response = fit.specification.response if isinstance(fit, BayesFit) else getattr(fit, "response", None)
+        if response and response.success not in (None, "TRUE"):
+            notes.append(f"{name}: success is {response.success!r}.")
         own = posterior.notes(fit) if isinstance(fit, BayesFit) else [note for note, _ in checks.findings(fit)]
         notes += [f"{name}: {note}" for note in own]
     return tuple(filter(None, notes))
