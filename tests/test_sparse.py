@@ -98,10 +98,12 @@ def test_balanced_nesting_has_exact_degrees_of_freedom_whatever_the_variances(sd
     assert (mean["upr"] - mean["fit"]) / mean["se.fit"] == pytest.approx(stats.t.ppf(0.975, 29), rel=1e-6 * sd)
 
 
-@pytest.mark.parametrize(("levels", "rows"), [(60_000, 300_000), (300_000, 620_000)])
-def test_vast_crossed_factors_are_refused_before_they_are_ordered(levels, rows, monkeypatch):
+@pytest.mark.parametrize(
+    ("levels", "rows", "regions"), [(60_000, 300_000, 1), (300_000, 620_000, 1), (30_000, 900_000, 6)]
+)
+def test_vast_crossed_factors_are_refused_before_they_are_ordered(levels, rows, regions, monkeypatch):
     monkeypatch.setattr(ordering, "_minimum_degree", lambda graph: pytest.fail("ordered"))
-    first, second = np.random.default_rng(0).integers(levels, size=(2, rows))
+    first, second = np.random.default_rng(0).integers(levels, size=(2, rows)) + np.arange(rows) % regions * levels
     with pytest.raises(lp.LimitError, match="The factorisation of"):
         lp.lmer("y ~ (1 | first) + (1 | second)", {"first": first, "second": second, "y": np.sin(first + second)})
 

@@ -128,7 +128,7 @@ def _is_small_world(graph: sparse.csr_array, growth: int) -> bool:
 
 
 def _hides_vast_small_world(graph: sparse.csr_array) -> bool:
-    """Whether one far beyond the limit remains once the rows of low degree are eliminated, many at a time.
+    """Whether small worlds far beyond the limit remain once the rows of low degree are eliminated, many at a time.
 
     Levels crossed at random, with two or three rows each, give such a graph.
     """
@@ -138,11 +138,21 @@ def _hides_vast_small_world(graph: sparse.csr_array) -> bool:
         keys = degrees + rng.random(len(degrees))  # no two neighbours tie, so none go together
         goes = (keys == np.minimum.reduceat(keys[graph.indices], graph.indptr[:-1])) & (degrees <= 64)
         if goes.mean() < 0.03:
-            return _is_small_world(graph, growth=16)
+            return _small_world_entries(graph) > 2 * limits.FACTOR_ENTRIES
         rest = graph[~goes]
         links = rest[:, goes]
         graph = rest[:, ~goes] + links @ links.T
     return False
+
+
+def _small_world_entries(graph: sparse.csr_array) -> float:
+    """What the factor needs for the large unconnected parts that fill in: a square for the top, and else triangles."""
+    from scipy.sparse.csgraph import connected_components
+
+    labels = connected_components(graph, directed=False)[1]
+    parts = (np.flatnonzero(labels == label) for label in np.flatnonzero(np.bincount(labels) > 2000))
+    squares = [len(part) ** 2 for part in parts if _is_small_world(graph[part][:, part], growth=16)]
+    return (sum(squares) + max(squares, default=0)) / 2
 
 
 def _minimum_degree(graph: sparse.csr_array) -> Ints:
