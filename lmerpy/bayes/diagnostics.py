@@ -73,6 +73,9 @@ def _rhat(table: pd.DataFrame, bounds: Any, remedy: str) -> str | None:
     high = table["Rhat"][~(table["Rhat"] <= bounds)].fillna(np.inf).sort_values(ascending=False)
     if high.empty:
         return None
+    if np.isinf(high.iloc[0]):
+        stuck = listing(high.index[np.isinf(high)])
+        return f"The chains never moved in {stuck}. Try {remedy}other starts or other priors."
     return (
         f"The chains disagree about {listing(high.index)}: Rhat is up to {high.iloc[0]:.3f}, and should be below "
         f"{_RHAT}. Try {remedy}a larger iter, or priors that identify these parameters."

@@ -19,7 +19,7 @@ _NUMBERS_PER_BLOCK = 100_000  # so that a block and its temporaries stay in the 
 
 
 class Mixing:
-    """The diagnostics (m,) of m quantities' draws (m, chains, length). NaN for a quantity with an undefined draw."""
+    """The diagnostics (m,) of m quantities' draws (m, chains, length). NaN if one is constant or undefined."""
 
     def __init__(self, draws: Floats) -> None:
         self.draws, self.halves = draws, _halves(draws)
@@ -30,7 +30,7 @@ class Mixing:
 
     def Rhat(self) -> Floats:
         """The larger of those for the location and for the spread."""
-        distances = np.abs(self.halves - np.median(self.halves, axis=(1, 2), keepdims=True))
+        distances = np.abs(self.halves - np.median(self.draws, axis=(1, 2), keepdims=True))
         return np.fmax(_rhat(self._scores), _rhat(_normal_scores(distances)))
 
     def n_eff(self) -> Floats:
@@ -39,7 +39,7 @@ class Mixing:
     def n_tail(self) -> Floats:
         """The smaller of the effective sizes for the 5% and the 95% quantile."""
         bounds = np.quantile(self.draws, [0.05, 0.95], axis=(1, 2), keepdims=True)
-        return np.minimum(*(_effective_size(np.heaviside(bound - self.halves, 1)) for bound in bounds))
+        return np.fmin(*(_effective_size(np.heaviside(bound - self.halves, 1)) for bound in bounds))
 
     def mcse(self) -> Floats:
         """Of the mean."""
@@ -51,6 +51,11 @@ def in_blocks(quantities: Iterable[Floats]) -> Iterator[Floats]:
     remaining = iter(quantities)
     for first in remaining:
         yield np.array([first, *islice(remaining, _NUMBERS_PER_BLOCK // len(first))], dtype=float)
+
+
+def variance(draws: Floats) -> Floats:
+    """Along the last axis. Exactly zero for a constant, whose mean can round to another number."""
+    return (draws - draws[..., :1]).var(axis=-1, ddof=1)
 
 
 def _halves(draws: Floats) -> Floats:
@@ -85,8 +90,8 @@ def _score_by_rank(values: Floats, orders: Ints, by_half_rank: Floats) -> Floats
 
 def _variances(draws: Floats) -> tuple[Floats, Floats]:
     """The variance within chains, and an estimate of the posterior's that counts their disagreement too."""
-    within, length = draws.var(axis=2, ddof=1).mean(axis=1), draws.shape[2]
-    return within, within * (length - 1) / length + draws.mean(axis=2).var(axis=1, ddof=1)
+    within, length = variance(draws).mean(axis=1), draws.shape[2]
+    return within, within * (length - 1) / length + variance(draws.mean(axis=2))
 
 
 def _rhat(draws: Floats) -> Floats:
@@ -112,5 +117,4 @@ def _effective_size(draws: Floats) -> Floats:
     end = np.arange(count), is_kept.sum(axis=1)
     last = np.where(pairs[end] >= 0, even[end], np.maximum(even[end], 0))  # steadies the sum for antithetic chains
     time = 2 * np.minimum.accumulate(pairs, axis=1).sum(axis=1, where=is_kept) - 1 + last
-    is_constant = np.ptp(draws, axis=(1, 2)) == 0
-    return np.where(is_constant, size, np.where(np.isnan(total), np.nan, size / np.maximum(time, 1 / np.log10(size))))
+    return np.where(total > 0, size / np.maximum(time, 1 / np.log10(size)), np.nan)

@@ -14,7 +14,7 @@ from lmerpy.bayes.accessors import hpd_interval, percentages, posterior_interval
 from lmerpy.bayes.diagnostics import convergence, findings
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.metropolis import MetropolisDraws
-from lmerpy.bayes.mixing import in_blocks
+from lmerpy.bayes.mixing import in_blocks, variance
 from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.bayes.predictions import mean_ppd
 from lmerpy.boundary import public
@@ -121,7 +121,7 @@ def _table(fit: NamedDraws, draws: Mapping[str, Floats], probs: Sequence[float])
     rows: list[Floats] = []
     for block in in_blocks(draws.values()):
         quantiles = np.quantile(np.sort(block), probs, axis=1)  # NumPy sorts faster than it selects
-        rows.extend(np.transpose([block.mean(axis=1), block.std(axis=1, ddof=1), *quantiles]))
+        rows.extend(np.transpose([block.mean(axis=1), np.sqrt(variance(block)), *quantiles]))
     table = pd.DataFrame(rows, list(draws), ["mean", "sd", *percentages(probs)], dtype=float)
     return table.join(convergence(fit.chains, draws, _DIAGNOSTICS))
 

@@ -67,3 +67,11 @@ def test_a_seed_and_a_start_for_each_chain():
 def test_bad_arguments(arguments, message):
     with pytest.raises(lp.ArgumentError, match=message):
         lp.metropolis(**{"log_density": standard_normal, "start": [0, 0], **arguments})
+
+
+def test_a_walk_that_never_moves_says_so():
+    with pytest.warns(lp.ConvergenceWarning, match="never moved.*a smaller scale"):
+        walk = lp.metropolis(lambda x: -x @ x / 2, [0.1, 1.0], 1e7, iter=200, seed=1)
+    table = walk.summary().estimates
+    assert table[["mcse", "n_eff", "Rhat"]].isna().all(axis=None)
+    assert table["sd"].tolist() == [0, 0]

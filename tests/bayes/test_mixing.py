@@ -20,11 +20,15 @@ def test_diagnostics_are_those_of_arviz(chains, length):
     plain, places = autoregressive(0.3, (chains, length)), np.arange(chains)[:, None]
     kinds += [plain + places, plain * 3.0**places, np.round(2 * plain), np.exp(5 * plain), plain + np.arange(length)]
     stats = arviz()
-    expected = [
-        [stats.mcse(x), stats.rhat(x), stats.ess(x), stats.ess(x, method="tail", prob=(0.05, 0.95))] for x in kinds
-    ]
+
+    def rhat(x):  # R's posterior package folds at the median of all draws, also if an odd one is left out
+        return max(stats.rhat(each, method="z_scale") for each in (x, np.abs(x - np.median(x))))
+
     table = convergence(chains, {str(place): x.ravel() for place, x in enumerate(kinds)}, COLUMNS)
-    np.testing.assert_allclose(table, expected, rtol=1e-9)
+    np.testing.assert_allclose(table.iloc[:, :3], [[stats.mcse(x), rhat(x), stats.ess(x)] for x in kinds], rtol=1e-9)
+    # ArviZ counts every draw for a tail that holds none of them.
+    tails, used = [stats.ess(x, method="tail", prob=(0.05, 0.95)) for x in kinds], chains * (length // 2) * 2
+    np.testing.assert_allclose(np.fmin(table["n_tail"], used), np.minimum(tails, used), rtol=1e-9)
 
 
 @pytest.mark.parametrize("rho", [-0.5, 0, 0.9])
@@ -41,9 +45,9 @@ def test_a_lone_chain_that_drifts():
 
 def test_units_constants_and_undefined_draws():
     x = autoregressive(0.8, 4000)
-    draws = {"x": x, "tiny": x * 2.0**-100, "constant": np.full(4000, 2.0), "undefined": np.append(x[1:], np.nan)}
+    draws = {"x": x, "tiny": x * 2.0**-100, "constant": np.full(4000, 0.1), "undefined": np.append(x[1:], np.nan)}
     table = convergence(4, draws, COLUMNS)
     np.testing.assert_allclose(table.loc["tiny"], table.loc["x"] * [2.0**-100, 1, 1, 1])
-    np.testing.assert_array_equal(table.loc["constant"], [0, np.nan, 4000, 4000])
-    assert table.loc["undefined"].isna().all()
+    assert table.loc[["constant", "undefined"]].isna().all(axis=None)
+    assert convergence(4, {"stuck": np.repeat([0.1, 0.2, 0.3, 0.7], 1000)}, ("Rhat",)).loc["stuck", "Rhat"] == np.inf
     assert convergence(4, {}, COLUMNS).shape == (0, 4)
