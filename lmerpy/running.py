@@ -3,12 +3,10 @@
 BLAS is held to one thread. Most products here are small, and NumPy and SciPy each bring a pool of threads that spin
 while they wait, which makes such products a hundred times slower on a busy machine.
 
-pandas, Numba and others use `warnings.catch_warnings`, which is not thread-safe: when two uses overlap, the later one
-can restore the temporary filters of the earlier one, for good.
+The warning filters are repaired if calls overlapped.
 """
 
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
@@ -17,10 +15,11 @@ from typing import Any, TypeVar
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that it is found below)
 from threadpoolctl import OpenBLASController, ThreadpoolController
 
+from lmerpy.warning_filters import Snapshot
+
 R = TypeVar("R")
 
 _WORTH_THREADS = 2000  # rows of a dense factorisation
-_SWAPPED = ("filters", "showwarning", "_showwarnmsg_impl")  # by `catch_warnings`
 
 
 @cache
@@ -56,6 +55,9 @@ class _Limit:
     def release(self, call: object) -> None:
         self.calls.discard(call)
         if not self.calls:
+            # A count above one was set meanwhile by the user, in another thread.
+            now = [library.num_threads for library in _libraries(self.per_thread)]
+            self.original = [old if new == 1 else new for old, new in zip(self.original, now, strict=False)]
             self.apply(lifted=True)
             self.original = []
 
@@ -68,27 +70,14 @@ class _ThreadsOwnLimit(_Limit, threading.local):
     pass
 
 
-class _Warnings:
-    """The filters and hooks, as they were before the first call."""
-
-    def __init__(self) -> None:
-        self.swapped, self.filters = {name: getattr(warnings, name) for name in _SWAPPED}, list(warnings.filters)
-        self.threads: set[int] = set()  # those that have called since
-
-    def repair(self) -> None:
-        """A race leaves another list in place. Filters that the user adds go into the same list, and stay."""
-        if len(self.threads) > 1 and warnings.filters is not self.swapped["filters"]:
-            self.swapped["filters"][:] = self.filters
-            vars(warnings).update(self.swapped)
-
-
 class _Calls:
     """Nested and concurrent calls restore the settings once."""
 
     def __init__(self) -> None:
         self.lock, self.shared = threading.Lock(), _Limit(per_thread=False)
         self.limits = self.shared, _ThreadsOwnLimit(per_thread=True)
-        self.warnings: _Warnings | None = None
+        self.warnings: Snapshot | None = None
+        self.threads: set[int] = set()  # those that have called since the snapshot
 
     def run(self, function: Callable[..., R], args: Sequence[Any], kwargs: Mapping[str, Any]) -> R:
         """Restores the settings even if Ctrl-C lands while they are being changed."""
@@ -107,16 +96,17 @@ class _Calls:
         with self.lock:
             for limit in self.limits:
                 limit.hold(call)
-            self.warnings = self.warnings or _Warnings()
-            self.warnings.threads.add(threading.get_ident())
+            self.warnings = self.warnings or Snapshot()
+            self.threads.add(threading.get_ident())
 
     def _end(self, call: object) -> None:
         with self.lock:
             for limit in self.limits:
                 limit.release(call)
             if self.warnings and not self.shared.calls:
-                self.warnings.repair()
-                self.warnings = None
+                if len(self.threads) > 1:
+                    self.warnings.repair()
+                self.warnings, self.threads = None, set()
 
     def _apply(self, lifted: bool) -> None:
         with self.lock:

@@ -18,6 +18,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import lmerpy as lp
 from lmerpy import running
+from lmerpy.warning_filters import temporary_filters
 
 ROWS = np.arange(1000)
 
@@ -202,13 +203,44 @@ def test_blas_is_held_in_every_thread_and_restored_by_whichever_ends_last(slopes
 
 
 @pytest.mark.parametrize("options", [{"action": "ignore"}, {"record": True}], ids=["ignoring", "recording"])
-def test_warnings_are_heard_after_libraries_catch_them_in_overlapping_threads(slopes, options):
-    with warnings.catch_warnings(record=True, action="always") as heard:
-        filters = list(warnings.filters)
-        overlapping(slopes, partial(warnings.catch_warnings, **options), warnings.catch_warnings)
-        warnings.warn("afterwards", lp.DataWarning, stacklevel=1)
-        assert warnings.filters == filters
-    assert [str(each.message) for each in heard] == ["afterwards"]
+def test_warnings_are_heard_after_libraries_catch_them_in_overlapping_threads(slopes, options, monkeypatch):
+    heard, filters = [], list(warnings.filters)
+    monkeypatch.setattr(warnings, "_showwarnmsg_impl", lambda warning: heard.append(str(warning.message)))
+    overlapping(slopes, partial(warnings.catch_warnings, **options), warnings.catch_warnings)
+    assert warnings.filters == filters
+    warnings.warn("afterwards", stacklevel=1)
+    assert heard == ["afterwards"]
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        partial(warnings.catch_warnings, action="ignore"),
+        partial(warnings.catch_warnings, record=True),
+        partial(threadpool_limits, 1),
+    ],
+    ids=["ignoring", "recording", "limiting"],
+)
+def test_a_call_that_outlasts_the_users_block_does_not_bring_it_back(slopes, block):
+    def state():
+        return list(warnings.filters), warnings._showwarnmsg_impl, blas_threads()
+
+    started, left = threading.Event(), threading.Event()
+
+    def waiting(_):
+        with temporary_filters():
+            started.set()
+            return [left.wait(60)]
+
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as pool:
+        before = state()
+        with block():
+            job = pool.submit(lp.bootMer, slopes, waiting, nsim=2)
+            assert started.wait(60)
+            slopes.sigma()
+        left.set()
+        job.result()
+        assert state() == before
 
 
 def test_a_filter_that_the_user_adds_during_overlapping_calls_stays(slopes):

@@ -1,6 +1,7 @@
 """Use PyMC, ArviZ and their kin without letting them change the process's settings."""
 
 import os
+import random
 import tempfile
 import threading
 import warnings
@@ -12,6 +13,8 @@ from typing import Any
 
 from numba.core.errors import NumbaWarning
 
+from lmerpy.warning_filters import temporary_filters
+
 _LOCK = threading.RLock()
 
 
@@ -22,7 +25,7 @@ def alone() -> Iterator[None]:
     PyTensor switches its global configuration while it builds a graph, and imports add warning filters. Other
     threads still hear lmerpy's own warnings.
     """
-    with _LOCK, warnings.catch_warnings():
+    with _LOCK, temporary_filters():
         for category in (FutureWarning, DeprecationWarning, NumbaWarning):
             warnings.simplefilter("ignore", category)
         warnings.filterwarnings("ignore", module="arviz|bambi|numba|nutpie|pymc|pytensor")
@@ -45,9 +48,11 @@ def importing() -> Iterator[None]:
             lent = {"PYTENSOR_FLAGS": flags, "XDG_CACHE_HOME": _scratch().name}
         before = {name: os.environ[name] for name in lent if name in os.environ}
         os.environ.update(lent)
+        stream = random.getstate()  # rich, which PyMC imports, draws from it
         try:
             yield
         finally:
+            random.setstate(stream)
             for name in lent:
                 del os.environ[name]
             os.environ.update(before)

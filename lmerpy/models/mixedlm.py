@@ -5,7 +5,6 @@ terms, so the subclass supplies `loglike`, `score` and `hessian` from the blocke
 Unstructured terms are the diagonal blocks of `cov_re`, and all other variances are `vcomp`.
 """
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,9 @@ from lmerpy.numerics.charts import lower_triangle, packed_places
 from lmerpy.numerics.linear import LinearProblem, LinearSolution, Responses
 from lmerpy.numerics.newton import Control, Evaluation, Optimum, minimise
 from lmerpy.numerics.structures import Unstructured
+from lmerpy.warning_filters import temporary_filters
 
-with warnings.catch_warnings():  # on import, statsmodels adds warning filters
+with temporary_filters():  # on import, statsmodels adds warning filters
     from statsmodels.base.model import LikelihoodModel
     from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams
 

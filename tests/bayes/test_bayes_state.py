@@ -57,10 +57,12 @@ def test_fits_in_threads_are_those_made_alone_and_leave_no_trace(monkeypatch):
 
 
 SCRIPT = f"""
-import logging, os
+import logging, os, random, warnings
 import lmerpy as lp
 def state():
-    return os.getenv("PYTENSOR_FLAGS"), os.getenv("XDG_CACHE_HOME"), logging.root.level, logging.root.handlers[:]
+    variables = os.getenv("PYTENSOR_FLAGS"), os.getenv("XDG_CACHE_HOME")
+    logs = logging.root.level, logging.root.handlers[:], warnings.filters[:], warnings.showwarning
+    return variables, logs, random.getstate()
 before = state()
 fit = lp.stan_lmer({SLOPES!r}, lp.load_dataset("sleepstudy"), seed=1)
 assert fit.idata.posterior["Days"].shape == (4, 1000)
