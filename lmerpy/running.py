@@ -23,9 +23,14 @@ _WORTH_THREADS = 2000  # rows of a dense factorisation
 
 
 @cache
+def _loaded_blas() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+@cache
 def _libraries(per_thread: bool) -> list[Any]:
     """Those whose limit applies to the calling thread, or those whose limit applies to the process."""
-    found = ThreadpoolController().select(user_api="blas").lib_controllers
+    found = _loaded_blas()
     openmp = [each for each in found if each.internal_api == "openblas" and each.threading_layer == "openmp"]
     return [each for each in found if (each.internal_api == "mkl" or each in openmp) == per_thread]
 

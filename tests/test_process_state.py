@@ -157,20 +157,17 @@ def overlapping(fit, first, second):
     """Make one call here and one in another thread, each within its context. The first starts first and ends first."""
     entered, both, left = threading.Event(), threading.Event(), threading.Event()
 
-    def early(_):
-        if not entered.is_set():
-            with first():
-                entered.set()
-                assert both.wait(60)
-        return [0.0]
+    def pausing(context, arrived, released):
+        def statistic(_):
+            if not arrived.is_set():
+                with context():
+                    arrived.set()
+                    assert released.wait(60)
+            return [0.0]
 
-    def late(_):
-        if not both.is_set():
-            with second():
-                both.set()
-                assert left.wait(60)
-        return [0.0]
+        return statistic
 
+    early, late = pausing(first, entered, both), pausing(second, both, left)
     with ThreadPoolExecutor(1) as pool:
         other = pool.submit(lambda: entered.wait(60) and lp.bootMer(fit, late, nsim=2, seed=1))
         lp.bootMer(fit, early, nsim=2, seed=1)

@@ -72,8 +72,8 @@ def build_design(
             used[text] = value.without_unused_levels()
     if not table.is_vetted:
         _check_text(scope, predictors, groupers, used, rows.used)
-    if formula.response and not table.is_vetted:
-        check_last_row(formula.response.text, used[formula.response.text])
+        if formula.response:
+            check_last_row(formula.response.text, used[formula.response.text])
     values = {text: used[text] for text in predictors}
     fixed = lay_out(formula.fixed, values, _contrasts_by_text(options.contrasts, formula, values))
     _check_names(fixed)

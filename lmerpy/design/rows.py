@@ -69,7 +69,7 @@ def subset_mask(scope: Scope, subset: Any) -> Bools:
 
 def warn_of_unknown_labels(scope: Scope, within: Node, where: str) -> None:
     """A misspelt label matches no row, which in `!=` or `%in%` would go unnoticed."""
-    for node in () if scope.table.is_vetted else within.walk():
+    for node in within.walk():
         if not (isinstance(node, Chain) and node.operators in (("==",), ("!=",), ("%in%",))):
             continue
         for side, other in (node.operands, node.operands[::-1]):

@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pytensor
 import pytensor.tensor as pt
-from pytensor.compile.mode import Mode
 
 from lmerpy.arrays import Floats, Ints
+from lmerpy.bayes.backend.compiled import evaluated
 from lmerpy.bayes.backend.ops import ValueAndGradients, data
 from lmerpy.bayes.backend.special import log_gamma, log_normal_cdf
 from lmerpy.bayes.process.angles import von_mises_mixture
@@ -71,7 +70,7 @@ def _check_against_numpy(family: ProcessFamily, y: Floats) -> None:
     graph = family.log_density(data(y), **{k: data(v) for k, v in family.values(etas).items()}, xp=_PYTENSOR)
     with np.errstate(all="ignore"):
         expected = family.log_density_at(y, etas)
-        found = pytensor.function([], graph, mode=Mode("py", None))()
+        (found,) = evaluated([graph])
     if np.any(np.isfinite(expected) & ~np.isclose(found, expected, rtol=1e-5, atol=1e-6)):
         raise ArgumentError(f"{family.name}.log_density() gives other values on PyTensor than on NumPy. {_COMPARISONS}")
 
