@@ -15,7 +15,8 @@ import numpy as np
 
 from lmerpy.errors import ArgumentError, SavedFitError
 
-FORMAT, VERSION = "lmerpy fit", 1
+FORMAT = "lmerpy fit"
+VERSION = 2
 _DOCUMENT = "fit.json"
 _PLAIN_KINDS = "biufMm"
 

@@ -27,6 +27,7 @@ from lmerpy.storage.columns import Entry
 from lmerpy.storage.data import Keeping, check_functions, decode_data, encode_data
 from lmerpy.storage.designs import decode_design, encode_design
 from lmerpy.storage.families import decode_family
+from lmerpy.storage.migrations import migrate
 
 # Each kind of model: its class, its writer and its reader.
 _KINDS: dict[str, tuple[type, Callable[..., Entry], Callable[..., Fit]]] = {
@@ -72,6 +73,7 @@ def save(
     if kind is None:
         raise ArgumentError(f"save() does not apply to a {type(fit).__name__}.")
     document = {
+        "version": archive.VERSION,
         "kind": kind,
         "model": _KINDS[kind][1](fit),
         "design": encode_design(design),
@@ -110,6 +112,7 @@ def load(
 
 
 def _decoded(document: Entry, functions: Any, family: Any) -> Fit | MetropolisDraws:
+    migrate(document)
     if document["kind"] == "metropolis":
         return posterior.decode_walk(document["model"])
     if document["kind"] not in _KINDS:

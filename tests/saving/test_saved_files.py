@@ -80,7 +80,7 @@ def test_truncation_and_flipped_bytes_never_give_other_numbers(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.update(version=2), "version 2 of the format.*Upgrade"),
+        (lambda d: d.update(version=3), "version 3 of the format.*Upgrade"),
         (lambda d: d.update(kind="os.system"), "kind of fit"),
         (lambda d: d.pop("model"), "lacks 'model'"),
         (lambda d: d["model"].update(coefficients=[1.0]), r"shape \(1,\)"),
