@@ -17,6 +17,7 @@ from lmerpy.design.columns import check_cells
 from lmerpy.design.contrasts import Treatment
 from lmerpy.design.table import read_series
 from lmerpy.design.values import Factor, Matrix, as_factor, crossed, is_missing, label, logical, match_levels
+from lmerpy.errors import listing
 from lmerpy.formula.nodes import number_text
 
 
@@ -122,6 +123,25 @@ def cbind(columns: list[tuple[str, Any]]) -> Matrix:
     stacked = np.vstack([np.broadcast_to(part.columns, (len(part.columns), rows)) for part in parts])
     names = tuple(name for part in parts for name in part.suffixes)
     return Matrix(stacked, names) if len(set(names)) == len(names) else Matrix.numbered(stacked)
+
+
+def _columns(matrix: Any, index: Any) -> Matrix:
+    """`matrix[, index]`: columns by name, by position from 1, or all but those at negative positions."""
+    if not isinstance(matrix, Matrix):  # scale() gives a matrix of one column in R
+        matrix = Matrix.numbered(np.atleast_2d(numbers(matrix)))
+    count = len(matrix.suffixes)
+    wanted = np.atleast_1d(plain(index)).tolist()
+    if all(name in matrix.suffixes for name in wanted):
+        places = [matrix.suffixes.index(name) for name in wanted]
+    elif all(position in range(1, count + 1) for position in wanted) and not isinstance(index, bool):
+        places = [int(position) - 1 for position in wanted]
+    elif all(position in range(-count, 0) for position in wanted):
+        places = [place for place in range(count) if -(place + 1) not in wanted]
+    else:
+        raise ValueError(f"choose columns by position, from 1 to {count}, or by name: {listing(matrix.suffixes)}")
+    if not places or len(set(places)) < len(places):
+        raise ValueError("choose at least one column, and none twice")
+    return Matrix(matrix.columns[places], tuple(matrix.suffixes[place] for place in places))
 
 
 def _interaction(*variables: Any, drop: bool = True, sep: str = ".") -> Factor:
@@ -312,6 +332,7 @@ STATELESS: dict[str, Callable[..., Any]] = {
     "where": _ifelse,
     "c": _vector,
     "cbind": cbind,
+    "[": _columns,
     "interaction": _interaction,
     "as.character": _as_character,
     "Treatment": Treatment,

@@ -14,6 +14,8 @@ _PLAIN_NAME = re.compile(r"(?:[^\W\d_]|\.(?!\d))[\w.]*")
 _RESERVED = {"TRUE", "FALSE", "NULL", "NA", "Inf", "NaN", "if", "else", "for", "in", "while", "function"}
 _RESERVED |= {"True", "False", "None"}
 _UNSPACED = {"/", "^", ":", "%%", "%/%"}
+LONG_INTEGER = 10**15  # from here on, R's 15 digits can print two whole numbers alike
+EXACT_INTEGER = 2**53  # floats hold every whole number up to here
 
 
 def number_text(value: float, digits: int = 15) -> str:
@@ -71,14 +73,29 @@ class Name(Node):
 
 @dataclass(frozen=True)
 class Literal(Node):
-    value: float | bool | str | None
+    """A constant. Numbers are floats, except whole ones that a float would round, such as long ids."""
+
+    value: float | int | bool | str | None
 
     def _deparse(self) -> str:
         if isinstance(self.value, str):
             return '"' + self.value.replace("\\", "\\\\").replace('"', '\\"') + '"'
         if isinstance(self.value, bool):
             return str(self.value).upper()
+        if isinstance(self.value, int):
+            return str(self.value)
+        if self.value is not None and LONG_INTEGER <= abs(self.value) <= EXACT_INTEGER and self.value.is_integer():
+            rounded = number_text(self.value)
+            return rounded if float(rounded) == self.value else str(int(self.value))
         return "NULL" if self.value is None else number_text(self.value)
+
+
+@dataclass(frozen=True)
+class FunctionName(Literal):
+    """A function given as an argument, as in `FUN = mean`. Its value is its name."""
+
+    def _deparse(self) -> str:
+        return str(self.value)
 
 
 @dataclass(frozen=True)
@@ -129,6 +146,23 @@ class Call(Node):
     @property
     def children(self) -> tuple[Node, ...]:
         return tuple(node for _, node in self.arguments)
+
+
+@dataclass(frozen=True)
+class Indexing(Call):
+    """`matrix[, columns]`. As in R, it is a call of the function "[" on the two."""
+
+    def _deparse(self) -> str:
+        matrix, columns = self.children
+        return f"{matrix.text}[, {columns.text}]"
+
+
+@dataclass(frozen=True)
+class Crossing(Call):
+    """Several groupings as one argument, as in `center(x, by = a:b)`: a call of the function ":" on them."""
+
+    def _deparse(self) -> str:
+        return ":".join(node.text for node in self.children)
 
 
 def without_parentheses(node: Node) -> Node:

@@ -1,12 +1,24 @@
 """R's expression grammar, by precedence climbing. Parsing builds a tree and runs nothing."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Any
 
 from lmerpy import limits
 from lmerpy.errors import FormulaError, LimitError
-from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node, Unary
+from lmerpy.formula.nodes import (
+    EXACT_INTEGER,
+    Call,
+    Chain,
+    Crossing,
+    FunctionName,
+    Indexing,
+    Literal,
+    Name,
+    Node,
+    Unary,
+)
 
 _TOKEN = re.compile(
     r"""\s*(?:
@@ -27,6 +39,7 @@ _CONSTANTS: dict[str, float | bool | None] = {
     "TRUE": True, "FALSE": False, "True": True, "False": False,
     "NULL": None, "None": None, "NA": float("nan"), "Inf": float("inf"),
 }  # fmt: skip
+_GROUPED = {"ave", "stats::ave", "center"}  # functions that take groupings
 _IN_R = {"and": "&", "or": "|", "in": "%in%", "=": "=="}
 # What word processors and PDFs make of a formula's symbols.
 _LOOKALIKES = dict(
@@ -63,6 +76,28 @@ def parse(source: object) -> Node:
 
 def _too_deep(place: Node) -> FormulaError:
     return place.error(f"The formula nests deeper than {limits.FORMULA_NESTING} levels. Compute a column instead.")
+
+
+def _number(text: str) -> float | int:
+    digits = text.rstrip("L")
+    value = float(digits)
+    if digits.isdecimal() and EXACT_INTEGER <= value < math.inf:
+        whole = int(digits.lstrip("0"))
+        return whole if whole > EXACT_INTEGER else value
+    return value
+
+
+def _grouped_argument(function: str, keyword: str | None, node: Node) -> tuple[str | None, Node]:
+    """In ave() and center(), `FUN` names a function, and `a:b`, `c(a, b)` and `list(a, b)` cross groupings."""
+    if keyword == "FUN" and isinstance(node, Name):
+        return keyword, FunctionName(node.name, source=node.source, position=node.position)
+    is_product = isinstance(node, Chain) and node.operators[0] == ":"
+    is_list = isinstance(node, Call) and node.function in ("c", "list")
+    is_grouping = keyword == "by" if function == "center" else keyword is None
+    if is_grouping and (is_product or is_list) and any(isinstance(part, Name) for part in node.walk()):
+        members = tuple((None, child) for child in node.children)
+        return keyword, Crossing(":", members, source=node.source, position=node.position)
+    return keyword, node
 
 
 class _Parser:
@@ -107,7 +142,10 @@ class _Parser:
         self.depth += 1
         if self.depth > limits.FORMULA_NESTING:
             raise _too_deep(Node(**self.place()))
-        place, node = self.place(), self.operand()
+        place = self.place()
+        node = self.operand()
+        while self.take("["):
+            node = Indexing("[", ((None, node), (None, self.column_index())), **place)
         while (rank := self.infix_rank()) >= loosest:
             operands, operators = [node], []
             while self.infix_rank() == rank:
@@ -118,6 +156,17 @@ class _Parser:
             node = Chain(tuple(operands), tuple(operators), **place)
         self.depth -= 1
         return node
+
+    def column_index(self) -> Node:
+        """What follows the bracket in `[, j]`."""
+        if not self.take(","):
+            raise Node(**self.place()).error(
+                "Brackets in a formula choose columns, as in poly(x, 2)[, 1]. To choose rows, pass subset=."
+            )
+        index = self.expression(1)
+        if not self.take("]"):
+            raise self.unexpected("']'")
+        return index
 
     def operand(self) -> Node:
         token, place = self.token, self.place()
@@ -134,12 +183,15 @@ class _Parser:
             raise self.unexpected("a term")
         self.cursor += 1
         if token.kind == "number":
-            return Literal(float(token.text.rstrip("L")), **place)
+            return Literal(_number(token.text), **place)
         if token.kind != "name":
             content = re.sub(r"\\(.)", r"\1", token.text[1:-1])
             return Literal(content, **place) if token.kind == "string" else Name(content, **place)
         if self.take("("):
-            return Call(token.text, self.arguments(")"), **place)
+            arguments = self.arguments(")")
+            if token.text in _GROUPED:
+                arguments = tuple(_grouped_argument(token.text, *argument) for argument in arguments)
+            return Call(token.text, arguments, **place)
         if "::" in token.text:
             raise Node(**place).error("'::' names a function of an R package. An interaction takes one ':'.")
         return Literal(_CONSTANTS[token.text], **place) if token.text in _CONSTANTS else Name(token.text, **place)
