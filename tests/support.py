@@ -11,6 +11,7 @@ from lmerpy import RankWarning, lmer, lmerControl, load_dataset
 SLOPES = "Reaction ~ Days + (Days | Subject)"
 INTERCEPTS = "Reaction ~ Days + (1 | Subject)"
 QUIET = lmerControl(check_conv_singular="ignore")
+ROUNDING = 1e-12  # what is left of a true zero among numbers of ordinary size
 
 
 def reference(name):
@@ -18,12 +19,15 @@ def reference(name):
     return json.loads((Path(__file__).parent / "reference" / f"{name}.json").read_text())
 
 
-def assert_close(actual, expected, tolerance=1e-8):
-    """Equal to within `tolerance` times the largest expected magnitude, with NaN in the same places."""
-    actual, expected = np.asarray(actual, dtype=float), np.asarray(expected, dtype=float)
+def assert_close(actual, expected, tolerance=1e-8, *, floor=0.0):
+    """Each entry equal to within `tolerance` times its own expected size, with NaN in the same places.
+
+    floor: an absolute error to allow too, where an entry can be zero, as a difference of larger numbers can.
+    """
+    actual = np.asarray(actual, dtype=float)
+    expected = np.asarray(expected, dtype=float)
     assert actual.shape == expected.shape
-    scale = np.nanmax(np.abs(expected), initial=0) or 1
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=floor)
 
 
 def assert_table(actual, expected, tolerance):

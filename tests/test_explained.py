@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import INTERCEPTS, QUIET, SLOPES, assert_close, reference
+from support import INTERCEPTS, QUIET, ROUNDING, SLOPES, assert_close, reference
 
 import lmerpy
 from lmerpy import ArgumentError, VarCorr, glmer, icc, lm, lmer, load_dataset, r2, rePCA
@@ -16,8 +16,8 @@ def test_the_shares_of_variance_are_rs(case):
     family = case["family"] and getattr(lmerpy, case["family"])(link=case["link"])
     fit = glmer(formula, data, family) if family else lmer(formula, data)
     shares, correlations = r2(fit), icc(fit)
-    assert_close(shares.variances, case["variances"], 2e-4)  # as far as R converges
-    assert_close([shares.marginal, shares.conditional], case["r2"], 2e-4)
+    assert_close(shares.variances, case["variances"], 2e-4, floor=ROUNDING)  # as far as R converges
+    assert_close([shares.marginal, shares.conditional], case["r2"], 2e-4, floor=ROUNDING)
     assert_close([correlations.adjusted, correlations.unadjusted], case["icc"], 2e-4)
     if case["by_group"]:
         assert_close(icc(fit, by_group=True)[case["by_group"]["Group"]], case["by_group"]["ICC"], 2e-4)

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from support import INTERCEPTS, assert_close, reference
+from support import INTERCEPTS, ROUNDING, assert_close, reference
 
 import lmerpy as lp
 
@@ -43,7 +43,7 @@ def test_estimates(pair):
     fit, r = pair
     assert list(fit.fixef().index) == r["names"]
     assert_close(fit.fixef(), r["fixef"], ESTIMATES)
-    assert_close(np.ravel(fit.vcov()), np.ravel(r["vcov"]), ESTIMATES)
+    assert_close(np.ravel(fit.vcov()), np.ravel(r["vcov"]), ESTIMATES, floor=ROUNDING)
     assert_close(fit.sigma(), r["sigma"], ESTIMATES)
     for ours, theirs in zip(fit.VarCorr().values(), r["covariances"], strict=True):
         assert_close(ours, theirs, ESTIMATES)
@@ -59,7 +59,7 @@ def test_random_effects(pair):
     for label in ("grpvar", "term", "grp"):
         assert ours[label].astype(str).tolist() == theirs[label].tolist()
     for number in ("condval", "condsd"):
-        assert_close(ours[number], theirs[number], ESTIMATES)
+        assert_close(ours[number], theirs[number], ESTIMATES, floor=ROUNDING)
     for name, first in r["coef"].items():
         assert list(fit.coef()[name].columns) == list(first)
         assert_close(fit.coef()[name].iloc[0], list(first.values()), ESTIMATES)
@@ -78,11 +78,11 @@ def test_components(case):
     fit, r = fit_case(case, lp.lmer), case["parts"]
     assert list(fit.getME("theta").index) == list(r["theta"])
     assert_close(fit.getME("theta"), list(r["theta"].values()), ESTIMATES)
-    assert_close(np.ravel(fit.getME("RX")), np.ravel(r["RX"]), ESTIMATES)
+    assert_close(np.ravel(fit.getME("RX")), np.ravel(r["RX"]), ESTIMATES, floor=ROUNDING)
     for name in ("u", "b"):
-        assert_close(fit.getME(name)[::7], np.ravel(r[name]), ESTIMATES)
+        assert_close(fit.getME(name)[::7], np.ravel(r[name]), ESTIMATES, floor=ROUNDING)
     for name in ("Lambda", "A"):
-        assert_close(fit.getME(name).sum(axis=1)[::7], np.ravel(r[name]), ESTIMATES)
+        assert_close(fit.getME(name).sum(axis=1)[::7], np.ravel(r[name]), ESTIMATES, floor=ROUNDING)
     for name, count in r["counts"].items():
         assert np.ravel(fit.getME(name)).tolist() == np.ravel(count).tolist(), name
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import QUIET, assert_close
+from support import QUIET, ROUNDING, assert_close
 
 import lmerpy as lp
 from lmerpy.design.functions import STATEFUL, STATELESS
@@ -79,7 +79,7 @@ def test_own_functions_must_keep_their_columns():
 def test_polynomial_contrasts_of_many_levels():
     data = {"y": RNG.normal(size=240), "f": pd.Categorical(np.arange(240) % 120, ordered=True)}
     x = np.asarray(lp.lm("y ~ f", data).model_matrix())[:120, 1:]
-    assert_close(x.T @ x, np.eye(119))
+    assert_close(x.T @ x, np.eye(119), floor=ROUNDING)
     assert_close(x[:, 0] / x[-1, 0], np.linspace(-1, 1, 120))
 
 

@@ -101,7 +101,8 @@ def assert_gradient_is_exact(fit):
     steps = 1e-6 * np.eye(params.shape[1])
     with np.errstate(all="ignore"):
         differences = (solution_at(fit, params + steps).value - solution_at(fit, params - steps).value) / 2e-6
-        assert_close(solution_at(fit, params).gradient[0], differences, 1e-5)
+        # The search for the modes leaves about 1e-11 in each value, which is divided by the step.
+        assert_close(solution_at(fit, params).gradient[0], differences, 1e-5, floor=1e-5)
 
 
 @every_family

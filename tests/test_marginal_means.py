@@ -37,7 +37,9 @@ def assert_same_table(table, expected, tolerance):
         elif isinstance(values[0], str):
             assert table[name].astype(str).tolist() == values
         else:
-            assert_close(table[name], values, tolerance)
+            # A limit is the estimate less a margin, so one near zero has the margin's error.
+            floor = tolerance * table["SE"].min() if name.endswith("CL") else 1e-12
+            assert_close(table[name], values, tolerance, floor=0 if name == "p.value" else floor)
 
 
 @pytest.mark.parametrize("case", R["cases"], ids=lambda case: f"{case['model']} {case['specs']}")

@@ -30,7 +30,7 @@ def test_nested_means_and_contrasts_are_those_of_r(oats, case):
     ):
         assert_close(table[name], expected, 1e-4)
     if case["method"]:
-        assert_close(table["p.value"], case["p"], 1e-3)
+        assert_close(table["p.value"], case["p"], 1e-3, floor=1e-12)  # R takes Tukey's tail as 1 less the rest
 
 
 def test_a_nest_of_one_level_has_no_comparisons(oats):

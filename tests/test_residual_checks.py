@@ -48,7 +48,7 @@ def test_chunks_converge_on_the_normal_distribution_function(sleep, monkeypatch)
     monkeypatch.setattr(residual_checks, "_CHUNK_VALUES", 180 * 300)
     fit = lmer(INTERCEPTS, sleep)
     residuals = quantile_residuals(fit, 10_000, seed=1, re_form=None)
-    assert_close(residuals, special.ndtr(fit.residuals(scaled=True)), 0.02)  # 4 standard errors
+    assert_close(residuals, special.ndtr(fit.residuals(scaled=True)), 0, floor=0.02)  # 4 standard errors
 
 
 def test_residuals_are_seeded_and_keep_the_index(sleep):

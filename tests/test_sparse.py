@@ -40,8 +40,8 @@ def test_the_factor_agrees_with_the_dense_inverse(seed, size, reach, far, hubs):
     values[:, places] = matrices[:, rows, columns]
     factor, inverse, right = SparseFactor(plan, values), np.linalg.inv(matrices), rng.normal(size=(2, 3, size))
     assert_close(factor.log_determinant, np.linalg.slogdet(matrices)[1], 1e-11)
-    assert_close(factor.solve(right), right @ inverse, 1e-11)
-    assert_close(factor.selected_inverse()[:, places], inverse[:, rows, columns], 1e-11)
+    assert_close(factor.solve(right), right @ inverse, 1e-11, floor=1e-14)
+    assert_close(factor.selected_inverse()[:, places], inverse[:, rows, columns], 1e-11, floor=1e-14)
 
 
 @pytest.fixture(scope="module")

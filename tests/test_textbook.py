@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import QUIET, assert_close
+from support import QUIET, ROUNDING, assert_close
 from textbook import LAYOUTS, TERMS, random_model
 
 from lmerpy import lmer
@@ -42,8 +42,8 @@ def assert_textbook(model, reml):
     assert_close(fit.residuals(), scores / model.data["w"])
     for group in model.terms:
         modes, covariances = model.effects(relative, reml, group)
-        assert_close(fit.ranef()[group], modes)
-        assert_close(fit.ranef().condVar(group), covariances)
+        assert_close(fit.ranef()[group], modes, floor=ROUNDING)
+        assert_close(fit.ranef().condVar(group), covariances, floor=ROUNDING)
 
 
 def assert_exact_gradient(model, reml):
@@ -59,7 +59,8 @@ def assert_exact_gradient(model, reml):
 
     steps = 1e-5 * np.eye(params.shape[1])
     differences = [(at(params + step).criterion - at(params - step).criterion) / 2e-5 for step in steps]
-    assert_close(at(params).gradient, np.transpose(differences), 1e-6)
+    # The criterion's rounding, of about 1e-12, is divided by the step.
+    assert_close(at(params).gradient, np.transpose(differences), 1e-6, floor=5e-8)
 
 
 def test_the_chosen_designs_reach_every_path():

@@ -7,7 +7,7 @@ import pytest
 from bayes_support import HERDS, assert_follows, dataset, specification
 from pytensor.compile.mode import Mode
 from scipy import linalg, special, stats
-from support import assert_close
+from support import ROUNDING, assert_close
 
 import lmerpy as lp
 from lmerpy.bayes.backend.compiled import Density
@@ -122,7 +122,7 @@ def test_the_sampler_sees_the_bambi_models_own_density(formula, name, family):
     value, *gradients = pytensor.function(inputs, [logp, *pytensor.grad(logp, inputs)], mode=INTERPRETED)(*point)
     compiled = density(np.hstack(point))
     assert_close(compiled[0], value)
-    assert_close(compiled[1], np.hstack(gradients))
+    assert_close(compiled[1], np.hstack(gradients), floor=ROUNDING)
 
 
 @pytest.mark.parametrize(("name", "link"), [(name, link) for name, family in FAMILIES.items() for link in family.links])

@@ -27,6 +27,13 @@ reading <- function(..., groups) {
   made <- fit_case(...)
   m <- as(made$fit, "lmerMod")
   left_out <- influence(m, groups, maxfun = 2000)
+  # influence() stops its refits early, which leaves errors of 0.5% in dfbeta.
+  d <- get(made$case$data)[made$case$rows + 1, ]
+  slot <- grep("^fixed.effects\\[", names(left_out))
+  for (level in rownames(left_out[[slot]])) {
+    without <- suppressMessages(lme4::lmer(formula(m), d[d[[groups]] != level, ], control = tight))
+    left_out[[slot]][level, ] <- fixef(without)
+  }
   suppressMessages(c(made$case, list(
     groups = groups, ranova = frame(ranova(made$fit)), hatvalues = unname(hatvalues(m)), cooks = unname(cooks.distance(m)),
     se = unname(predict(m, se.fit = TRUE)$se.fit), dfbeta = frame(dfbeta(left_out)),

@@ -8,9 +8,10 @@ d$N <- factor(d$nitro)
 d$dose <- factor(ifelse(d$nitro == 0, "none", "some"))
 d$half <- factor(ifelse(d$nitro < 0.3, "low", "high"))
 d$step <- factor(c("a", "a", "b", "c")[d$N])
+tight <- lmerControl(optimizer = "bobyqa", optCtrl = list(rhoend = 1e-10))
 case <- function(fixed, specs, weights = "equal", method = NULL) {
   formula <- paste("yield ~", fixed, "+ (1 | Block)")
-  means <- emmeans(suppressMessages(lmer(as.formula(formula), d)), as.formula(specs), weights = weights)
+  means <- emmeans(suppressMessages(lmer(as.formula(formula), d, control = tight)), as.formula(specs), weights = weights)
   table <- as.data.frame(if (is.null(method)) means else contrast(means, method))
   value <- if (is.null(method)) table$emmean else table$estimate
   list(formula = formula, specs = specs, weights = weights, method = method, table = cbind(value, table$SE, table$df),
