@@ -8,8 +8,10 @@ from lmerpy.arrays import Floats
 
 def learn_polynomials(x: Floats, degree: int) -> Floats:
     """(2, degree + 1): the centres and norms of the three-term recurrence (Forsythe 1957)."""
-    centres, norms = np.zeros(degree + 1), np.full(degree + 1, np.sqrt(len(x)))
-    previous, current = np.zeros_like(x), np.full_like(x, 1 / norms[0])
+    centres = np.zeros(degree + 1)
+    norms = np.full(degree + 1, np.sqrt(len(x)))
+    previous = np.zeros_like(x)
+    current = np.full_like(x, 1 / norms[0])
     origin = x.mean()
     for d in range(degree):
         centres[d] = origin + (x - origin) @ current**2

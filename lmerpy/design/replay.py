@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lmerpy.arrays import Floats, Ints
+from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.design.design import Design, Grouping
 from lmerpy.design.evaluate import Scope
+from lmerpy.design.group_replay import learnt_for_new_rows
 from lmerpy.design.rows import check_finite, numeric_argument, refuse_rows
 from lmerpy.design.spelling import gists
 from lmerpy.design.table import Table
@@ -35,6 +36,17 @@ class Matrices:
         full[..., self.complete] = values
         return full
 
+    def only(self, wanted: Bools) -> "Matrices":
+        """With the rows that are not `wanted` (n,) counted as incomplete."""
+        return Matrices(
+            self.index,
+            np.arange(len(self.index))[self.complete][wanted],
+            self.columns[:, wanted],
+            {place: columns[:, wanted] for place, columns in self.effects.items()},
+            {name: codes[wanted] for name, codes in self.codes.items()},
+            self.offset[wanted] if isinstance(self.offset, np.ndarray) else self.offset,
+        )
+
 
 def fitted_matrices(design: Design, terms: Sequence[int]) -> Matrices:
     """The design's own rows. With na_action="exclude", the incomplete ones keep their place."""
@@ -42,7 +54,8 @@ def fitted_matrices(design: Design, terms: Sequence[int]) -> Matrices:
     complete: Ints | slice = slice(None)
     if design.options.na_action == "exclude" and len(design.rows.incomplete):
         shown = np.union1d(design.positions, design.rows.incomplete)
-        index, complete = design.table.index[shown], np.searchsorted(shown, design.positions)
+        index = design.table.index[shown]
+        complete = np.searchsorted(shown, design.positions)
     effects = {place: design.terms[place].columns for place in terms}
     codes = {name: grouping.codes for name, grouping in design.groupings.items()}
     return Matrices(index, complete, design.columns, effects, codes, 0.0 if design.offset is None else design.offset)
@@ -64,12 +77,17 @@ def new_matrices(
         raise ArgumentError(f"{design.formula.offsets[0].text} is read from the new data. Leave offset= out.")
     scope = replay_scope(design, data)
     table = scope.table
-    chosen = [design.terms[place] for place in (*terms, *ungrouped)]
-    nodes = design.fixed.terms.variables | {k: v for term in chosen for k, v in term.layout.terms.variables.items()}
+    chosen = {place: design.terms[place] for place in (*terms, *ungrouped)}
+    layouts = dict.fromkeys(term.layout for term in chosen.values())
+    nodes = design.fixed.terms.variables
+    for layout in layouts:
+        nodes = nodes | layout.terms.variables
     values = {text: replay_variable(scope, node, design.values[text]) for text, node in nodes.items()}
-    groupings = {term.grouping.name: term.grouping for term in chosen[: len(terms)]}
-    members = {name: _members(scope, each) for name, each in groupings.items()}
-    total_offset = sum(map(scope.numeric, design.formula.offsets), _argument(design, scope, "offset", offset, 0.0))
+    groupings = {chosen[place].grouping.name: chosen[place].grouping for place in terms}
+    members = {name: _members(scope, grouping) for name, grouping in groupings.items()}
+    total_offset = _argument(design, scope, "offset", offset, 0.0)
+    for node in design.formula.offsets:
+        total_offset = total_offset + scope.numeric(node)
 
     needed = [*values.values(), *(factor for factors in members.values() for factor in factors), total_offset]
     usable = ~np.any([is_missing(value) for value in needed], axis=0)
@@ -78,18 +96,13 @@ def new_matrices(
     complete = slice(None) if usable.all() else np.flatnonzero(usable)
     values = {text: value[complete] for text, value in values.items()}
     n = int(usable.sum())
-    built = {layout: layout.build(values, n) for layout in {term.layout for term in chosen}}
-    return Matrices(
-        table.index,
-        complete,
-        design.fixed.build(values, n),
-        {place: built[term.layout][term.part] for place, term in zip((*terms, *ungrouped), chosen, strict=True)},
-        {
-            name: _group_codes(groupings[name], [factor[complete] for factor in factors], allow_new_levels)
-            for name, factors in members.items()
-        },
-        total_offset[complete],
-    )
+    built = {layout: layout.build(values, n) for layout in layouts}
+    effects = {place: built[term.layout][term.part] for place, term in chosen.items()}
+    codes = {
+        name: _group_codes(groupings[name], [factor[complete] for factor in factors], allow_new_levels)
+        for name, factors in members.items()
+    }
+    return Matrices(table.index, complete, design.fixed.build(values, n), effects, codes, total_offset[complete])
 
 
 def _members(scope: Scope, grouping: Grouping) -> list[Factor]:
@@ -133,7 +146,7 @@ def _argument(design: Design, scope: Scope, name: str, given: Any, default: floa
 
 
 def replay_scope(design: Design, data: Any) -> Scope:
-    return Scope(Table(data), design.options.functions, design.learnt, replaying=True)
+    return Scope(Table(data), design.options.functions, learnt_for_new_rows(design), replaying=True)
 
 
 def new_weights(design: Design, data: Any, weights: Any) -> Floats:
@@ -144,14 +157,14 @@ def new_weights(design: Design, data: Any, weights: Any) -> Floats:
 
 
 def _group_codes(grouping: Grouping, factors: list[Factor], allow_new_levels: bool) -> Ints:
-    factors = [each.on_levels(levels) for each, levels in zip(factors, grouping.variable_levels, strict=True)]
+    factors = [factor.on_levels(levels) for factor, levels in zip(factors, grouping.variable_levels, strict=True)]
     if allow_new_levels:
         for factor, known in zip(factors, grouping.variable_levels, strict=True):
             _check_new_labels(grouping.name, factor, len(known))
     # Crossing the fitted levels together with the new rows numbers both alike.
     together = [
-        Factor(np.concatenate([fitted, each.codes]), each.levels)
-        for fitted, each in zip(grouping.parts, factors, strict=True)
+        Factor(np.concatenate([fitted, factor.codes]), factor.levels)
+        for fitted, factor in zip(grouping.parts, factors, strict=True)
     ]
     cells, parts = crossed(together)
     code_of_cell = np.full(parts.shape[1], -1)
@@ -174,7 +187,8 @@ def _check_new_labels(name: str, factor: Factor, known: int) -> None:
         return
     keys = gists(factor.labels)
     fitted = dict(zip(keys[:known], factor.labels, strict=False))
-    if alike := [[factor.labels[code], fitted[keys[code]]] for code in new.tolist() if keys[code] in fitted]:
+    alike = [[factor.labels[code], fitted[keys[code]]] for code in new.tolist() if keys[code] in fitted]
+    if alike:
         warn(
             f"{name} has new groups that differ from fitted ones only in case or spelling: {listing(alike)}. "
             "If they are the same, spell them as in the fitted data.",

@@ -13,13 +13,13 @@ def variables_of(formula: Formula, options: Options, table: Table) -> dict[str, 
     """Every expression that a model evaluates on the data, by its text."""
     nodes = [*filter(None, [formula.response]), *formula.fixed.variables.values(), *formula.offsets]
     for bar in formula.bars:
-        nodes += [*bar.effects.variables.values(), *(node for each in bar.groupings for node in each)]
-    nodes += [expression(each, table) for each in (options.weights, options.offset) if isinstance(each, str)]
+        nodes += [*bar.effects.variables.values(), *(node for grouping in bar.groupings for node in grouping)]
+    nodes += [expression(given, table) for given in (options.weights, options.offset) if isinstance(given, str)]
     return {node.text: node for node in nodes}
 
 
 def columns_of(node: Node, table: Table) -> list[str]:
-    return [each.name for each in node.walk() if isinstance(each, Name) and each.name in table.columns]
+    return [part.name for part in node.walk() if isinstance(part, Name) and part.name in table.columns]
 
 
 def variables_in(design: Design) -> dict[str, Node]:

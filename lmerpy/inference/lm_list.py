@@ -24,6 +24,7 @@ from lmerpy.inference.bootstrap import interval_frame
 from lmerpy.inference.intervals import confint
 from lmerpy.inference.predict import predict
 from lmerpy.models import accessors, checks, effects, predictions
+from lmerpy.models.estimability import is_estimable, without_inestimable
 from lmerpy.models.fit import Fit, specialises
 from lmerpy.models.linear import LinearFit, least_squares
 
@@ -176,6 +177,12 @@ def _predict(fit: LmList, newdata: Any = None, *, offset: Any = None) -> pd.Seri
     codes = rows.codes[fit.design.terms[0].grouping.name]
     if (codes >= len(fit)).any():
         raise DataError(f"newdata has levels of {fit.levels.name} that were not fitted. Use lmer() for new groups.")
+    if newdata is not None:
+        estimable = np.ones(len(codes), dtype=bool)
+        for code in np.flatnonzero(_coef(fit).isna().any(axis=1)):
+            estimable[codes == code] = is_estimable(fit.fits[code], rows.columns[:, codes == code])
+        rows = without_inestimable(rows, estimable)
+        codes = codes[estimable]
     coefficients = _coef(fit).fillna(0).to_numpy()[codes]
     return pd.Series(rows.padded(np.vecdot(coefficients, rows.columns.T) + rows.offset), rows.index)
 

@@ -8,15 +8,19 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from lmerpy.arrays import Floats
-from lmerpy.design.replay import new_matrices, new_weights
+from lmerpy.design.replay import Matrices, new_matrices, new_weights
 from lmerpy.design.selection import selected_effects
 from lmerpy.errors import ArgumentError, choose, flag, probability
 from lmerpy.inference.uncertainty import PredictionRows
+from lmerpy.models.estimability import estimable_rows
 from lmerpy.models.fit import LikelihoodFit, method
 from lmerpy.models.linear import LinearFit
-from lmerpy.models.predictions import linear_predictor, matrices_for
+from lmerpy.models.predictions import check_new_weights, linear_predictor, matrices_for
 from lmerpy.numerics.linear import LinearSolution
 from lmerpy.numerics.links import Power
+
+_NEAR_ZERO = 1e-310
+_STEP_FOR_VARIANCES = 100  # times the step for gradients, which are less noisy
 
 
 @method
@@ -36,6 +40,8 @@ def predict(
 ) -> Any:
     """One prediction for each row of `newdata`, or of the fitted data; NaN where a needed value is missing.
 
+    A row that the data do not determine, such as one in an empty cell, is NaN too, with a warning.
+
     re_form: the random effects to include: None for all, "~0" for none, or terms such as "~(1 | g)".
     allow_new_levels: predict groups that were not fitted at the population level.
     type: "link" or "response".
@@ -54,65 +60,88 @@ def predict(
           fit  se.fit
     0  253.66   12.25
     """
-    scale, selected = choose("type", type, ["link", "response"]), selected_effects(fit.design, re_form)
+    on_response_scale = choose("type", type, ["link", "response"]) == "response"
+    selected = selected_effects(fit.design, re_form)
     kind = choose("interval", interval or "none", ["none", "confidence", "prediction"])
-    if kind == "prediction" and not isinstance(fit, LinearFit):
+    is_observation = kind == "prediction"
+    has_fixed = not flag("random_only", random_only)
+    has_errors = flag("se_fit", se_fit)
+    if is_observation and not isinstance(fit, LinearFit):
         raise ArgumentError(
             "Prediction intervals are for linear models. Take quantiles of simulate(fit, 1000, newdata=...)."
         )
-    if kind == "prediction" and newdata is not None:
-        unobserved = [place for place in range(len(fit.design.terms)) if place not in selected]
-        rows = new_matrices(
-            fit.design, newdata, list(selected), flag("allow_new_levels", allow_new_levels), offset, unobserved
-        )
-    else:
-        rows = matrices_for(
-            fit, newdata, range(len(fit.design.terms)) if kind == "prediction" else selected, allow_new_levels, offset
-        )
-    eta = linear_predictor(fit, rows, selected, fixed=not flag("random_only", random_only))
-    transform = fit.mean if scale == "response" else np.asarray
-    if kind == "none" and not flag("se_fit", se_fit):
+    check_new_weights(newdata, weights)
+    rows = _rows(fit, newdata, list(selected), allow_new_levels, offset, is_observation)
+    if newdata is not None and has_fixed:
+        rows = estimable_rows(fit, rows)
+    eta = linear_predictor(fit, rows, selected, has_fixed)
+    transform = fit.mean if on_response_scale else np.asarray
+    if kind == "none" and not has_errors:
         return pd.Series(rows.padded(transform(eta)), rows.index)
 
-    parts, columns = PredictionRows(fit, rows, selected, not random_only, kind == "prediction"), {"fit": transform(eta)}
+    link = fit.family.link if on_response_scale and not isinstance(fit, LinearFit) else None
+    parts = PredictionRows(fit, rows, selected, has_fixed, is_observation)
     estimation = parts.estimation_variance(fit.solution, fit.solution.coefficient_root[0] / fit.effects_unit)
-    if se_fit:
-        slope = np.abs(fit.family.link.slopes(eta)[0]) if scale == "response" and not isinstance(fit, LinearFit) else 1
+    columns = {"fit": transform(eta)}
+    if has_errors:
+        slope = 1 if link is None else np.abs(link.slopes(eta)[0])
         columns["se.fit"] = fit.effects_unit * np.sqrt(estimation) * slope
     if kind != "none":
-        residual: Any = 0.0
-        if kind == "prediction":
-            residual = 1 / (
-                fit.prior_weights if newdata is None else new_weights(fit.design, newdata, weights)[rows.complete]
-            )
-        variance = estimation + parts.unknown_variance(fit.estimates.params) + residual
-
-        def variance_at(other: LinearSolution) -> Floats:
-            return (
-                parts.estimation_variance(other, other.conditional_root[0])
-                + parts.unknown_variance(other.params)
-                + residual
-            )
-
-        df = _satterthwaite_df(fit, variance, variance_at) if isinstance(fit, LinearFit) else np.inf
-        margin = stdtrit(df, (1 + probability("level", level)) / 2) * fit.effects_unit * np.sqrt(variance)
+        residual = _residual_variance(fit, rows, newdata, weights) if is_observation else 0.0
+        margin = _margin(fit, parts, estimation, residual, probability("level", level))
         ends = np.array([eta - margin, eta + margin])
-        if scale == "response" and not isinstance(fit, LinearFit) and isinstance(fit.family.link, Power):
-            ends = np.where(ends * eta > 0, ends, 1e-310 * np.sign(eta))  # beyond 0 the mean is out of range
+        if isinstance(link, Power):
+            ends = np.where(ends * eta > 0, ends, _NEAR_ZERO * np.sign(eta))  # beyond 0 the mean is out of range
         ends = transform(ends)
-        columns |= {"lwr": ends.min(axis=0), "upr": ends.max(axis=0)}
+        columns["lwr"] = ends.min(axis=0)
+        columns["upr"] = ends.max(axis=0)
     return pd.DataFrame({name: rows.padded(values) for name, values in columns.items()}, rows.index)
+
+
+def _rows(
+    fit: LikelihoodFit, newdata: Any, terms: list[int], allow_new_levels: bool, offset: Any, is_observation: bool
+) -> Matrices:
+    """A new observation needs the columns of all terms, but the groups of only the chosen `terms`."""
+    every_term = range(len(fit.design.terms))
+    if not is_observation:
+        return matrices_for(fit, newdata, terms, allow_new_levels, offset)
+    if newdata is None:
+        return matrices_for(fit, newdata, every_term, allow_new_levels, offset)
+    ungrouped = [place for place in every_term if place not in terms]
+    return new_matrices(fit.design, newdata, terms, flag("allow_new_levels", allow_new_levels), offset, ungrouped)
+
+
+def _residual_variance(fit: LikelihoodFit, rows: Matrices, newdata: Any, weights: Any) -> Floats:
+    """(n,), in units of sigma^2."""
+    if newdata is None:
+        return 1 / fit.prior_weights
+    return 1 / new_weights(fit.design, newdata, weights)[rows.complete]
+
+
+def _margin(
+    fit: LikelihoodFit, parts: PredictionRows, estimation: Floats, residual: Floats | float, level: float
+) -> Floats:
+    """(n,): half the width of each interval, on the link scale."""
+    variance = estimation + parts.unknown_variance(fit.estimates.params) + residual
+
+    def variance_at(solution: LinearSolution) -> Floats:
+        moved = parts.estimation_variance(solution, solution.conditional_root[0])
+        return moved + parts.unknown_variance(solution.params) + residual
+
+    df = _satterthwaite_df(fit, variance, variance_at) if isinstance(fit, LinearFit) else np.inf
+    return stdtrit(df, (1 + level) / 2) * fit.effects_unit * np.sqrt(variance)
 
 
 def _satterthwaite_df(fit: LinearFit, variance: Floats, variance_at: Callable[[LinearSolution], Floats]) -> Any:
     """From how each variance (n,), in units of sigma^2, moves with the estimated covariance parameters."""
     if not fit.design.terms:
         return fit.design.n - fit.basis.p
-    solution, curvature = fit.solution, fit.curvature
-    step = 100 * curvature.step_for(fit.basis.pattern.pieces).item()  # variances are noisier than gradients
-    moved = (solution.params + step * direction for direction in curvature.directions[0])
-    changes = [
-        variance_at(LinearSolution(fit.problem, solution.responses, each, fit.reml)) - variance for each in moved
-    ]
+    solution = fit.solution
+    curvature = fit.curvature
+    step = _STEP_FOR_VARIANCES * curvature.step_for(fit.basis.pattern.pieces).item()
+    changes = []
+    for direction in curvature.directions[0]:
+        moved = LinearSolution(fit.problem, solution.responses, solution.params + step * direction, fit.reml)
+        changes.append(variance_at(moved) - variance)
     slopes = np.nan_to_num(np.transpose(changes) / (step * variance[:, None]))
     return curvature.satterthwaite_df(slopes[None])[0]

@@ -24,6 +24,7 @@ from lmerpy.errors import (
     warn,
     whole_number,
 )
+from lmerpy.models.estimability import estimable_rows
 from lmerpy.models.fit import Fit, LikelihoodFit, method
 from lmerpy.numerics import kernels
 
@@ -58,8 +59,10 @@ def linear_predictor(fit: LikelihoodFit, rows: Matrices, selected: Mapping[int, 
     beta[fit.basis.kept] = fit.beta
     eta = beta @ rows.columns + rows.offset if fixed else np.zeros(rows.columns.shape[1])
     for place, columns in selected.items():
-        modes, codes = fit.effects[place] * columns[:, None], rows.codes[fit.design.terms[place].grouping.name]
-        with_new_groups = np.pad(modes, ((0, 0), (0, max(codes.max(initial=0) + 1 - modes.shape[1], 0))))
+        modes = fit.effects[place] * columns[:, None]
+        codes = rows.codes[fit.design.terms[place].grouping.name]
+        new_groups = max(codes.max(initial=0) + 1 - modes.shape[1], 0)
+        with_new_groups = np.pad(modes, ((0, 0), (0, new_groups)))
         _add(eta[None], codes, rows.effects[place], with_new_groups[None])
     return eta
 
@@ -120,7 +123,8 @@ def _new_drawing_weights(fit: LikelihoodFit, newdata: Any, weights: Any) -> Floa
 def new_trials(design: Design, newdata: Any) -> Floats:
     """For all rows of `newdata`, the total of the response's cbind()."""
     assert design.formula.response is not None
-    scope, name = replay_scope(design, newdata), design.formula.response.text
+    scope = replay_scope(design, newdata)
+    name = design.formula.response.text
     try:
         counts = scope.variable(design.formula.response)
     except (FormulaError, DataError):
@@ -141,7 +145,10 @@ class Simulator:
     def __init__(self, fit: LikelihoodFit, rows: Matrices, kept: Mapping[int, Bools], weights: Floats) -> None:
         if not all(columns.all() for columns in kept.values()):
             raise ArgumentError("A simulation keeps or redraws whole terms. Give re_form terms as the model has them.")
-        self.fit, self.rows, self.kept, self.weights = fit, rows, kept, weights
+        self.fit = fit
+        self.rows = rows
+        self.kept = kept
+        self.weights = weights
         self.known = linear_predictor(fit, rows, kept)
 
     @classmethod
@@ -160,8 +167,10 @@ class Simulator:
     def _means(self, count: int, rng: np.random.Generator) -> Floats:
         eta = np.tile(self.known, (count, 1))
         for place, (term, root) in enumerate(zip(self.fit.design.terms, self.fit.estimates.roots, strict=True)):
-            codes, first_new = self.rows.codes[term.grouping.name], term.grouping.size * (place in self.kept)
-            if (groups := codes.max(initial=-1) + 1) > first_new:
+            codes = self.rows.codes[term.grouping.name]
+            first_new = term.grouping.size if place in self.kept else 0
+            groups = codes.max(initial=-1) + 1
+            if groups > first_new:
                 effects = root[0] @ rng.standard_normal((count, len(term.columns), groups))
                 effects[..., :first_new] = 0
                 _add(eta, codes, self.rows.effects[place], effects)
@@ -195,7 +204,8 @@ def simulate(
     >>> round(float(simulate(fit, nsim=2000, seed=1).to_numpy().std()))  # the root of 42.0^2 + 49.5^2
     65
     """
-    nsim, design = whole_number("nsim", nsim), fit.design
+    nsim = whole_number("nsim", nsim)
+    design = fit.design
     kept = selected_effects(design, None if flag("use_u", use_u) else re_form)
     rows = matrices_for(fit, newdata, range(len(design.terms)), allow_new_levels or not kept, offset)
     if nsim * len(rows.index) > limits.MATRIX_CELLS:
@@ -203,9 +213,14 @@ def simulate(
             f"{nsim:,} draws of {len(rows.index):,} rows exceed {limits.MATRIX_CELLS:,} values. Draw fewer."
         )
     check_new_weights(newdata, weights)
-    sizes = drawing_weights(fit) if newdata is None else _new_drawing_weights(fit, newdata, weights)[rows.complete]
+    if newdata is None:
+        sizes = drawing_weights(fit)
+    else:
+        rows = estimable_rows(fit, rows)
+        sizes = _new_drawing_weights(fit, newdata, weights)[rows.complete]
     draws = Simulator(fit, rows, kept, sizes)(nsim, generator(seed))
-    if lost := np.sum(np.isnan(draws) & ~np.isnan(sizes)):
+    lost = np.sum(np.isnan(draws) & ~np.isnan(sizes))
+    if lost:
         warn(f"{lost:,} of the draws are NaN, since the link took their mean outside the family's range.", DataWarning)
     draws = rows.padded(draws if fit.trials is None else np.round(draws * sizes))
     return pd.DataFrame(draws.T, rows.index, [f"sim_{count + 1}" for count in range(nsim)], copy=False)

@@ -18,7 +18,7 @@ from lmerpy.bayes.predictions import posterior_epred
 from lmerpy.design.design import Design, Grouping
 from lmerpy.design.replay import new_matrices, replay_scope
 from lmerpy.design.values import Factor, as_factor, label, match_levels
-from lmerpy.errors import ArgumentError, as_list, listing, probability, suggestion
+from lmerpy.errors import ArgumentError, as_list, listing, probability, silenced, suggestion
 from lmerpy.inference.lm_list import LmList
 from lmerpy.inference.predict import predict
 from lmerpy.inference.reference_grid import columns_in
@@ -189,7 +189,9 @@ def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: A
     ]
     predictions = _Predictions(fit, name, values, curves, sizes)
     own, has_population = predictions(None), bool(design.terms) and not isinstance(fit, LmList)
-    population, bands = predictions("~0") if has_population else own, predictions.bands(own, level)
+    with silenced():  # the same rows, so any warning was given already
+        population = predictions("~0") if has_population else own
+        bands = predictions.bands(own, level)
 
     size, columns = (None, 1) if len(shown) == 1 else ((2.4, 2.1), 3) if len(shown) <= 6 else ((1.5, 1.45), 6)
     columns = 5 if 6 < len(shown) <= 15 else columns

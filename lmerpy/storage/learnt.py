@@ -1,13 +1,22 @@
 """What transformations such as scale() learnt from whole columns, so that the file can do without excluded rows."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from lmerpy.arrays import Bools
+from lmerpy.arrays import Bools, Ints
 from lmerpy.design.evaluate import Scope, bare_name
-from lmerpy.design.values import as_factor, match_levels
+from lmerpy.design.factor_functions import DummyLevels
+from lmerpy.design.group_means import GroupMeans
+from lmerpy.design.group_replay import groups_in
+from lmerpy.design.operands import from_plain, plain
+from lmerpy.design.own_functions import FittedCall, same_values
+from lmerpy.design.values import Factor, Value, as_factor, match_levels
+from lmerpy.design.variables import columns_of
+from lmerpy.errors import DataError, counted
 from lmerpy.formula.nodes import Call, Node
 from lmerpy.storage.columns import Entry
 from lmerpy.storage.labels import decode_label, encode_label
@@ -17,30 +26,106 @@ _COUNTING = {"as.numeric", "as.integer"}
 
 
 def calls_in(nodes: Iterable[Node]) -> Iterator[Call]:
-    return (each for node in nodes for each in node.walk() if isinstance(each, Call))
+    return (part for node in nodes for part in node.walk() if isinstance(part, Call))
 
 
 def encode_learnt(learnt: dict[str, Any], nodes: Iterable[Node], scope: Scope, hidden: Bools) -> list[Entry]:
+    """An entry for each call in `nodes` that needs one. No label is written that only `hidden` rows have."""
+    nodes = list(nodes)
+    shown = np.flatnonzero(~hidden)
+    if hidden.any():
+        _check_own_functions(learnt, nodes, scope, hidden)
     entries = []
     for text, call in {call.text: call for call in calls_in(nodes) if call.text in learnt}.items():
-        name, keywords = bare_name(call.function), [keyword or "" for keyword, _ in call.arguments]
-        x = call.children[keywords.index("x" if "x" in keywords else "")]
-        labels_by_place = "labels" in keywords and f"levels of {text}" not in learnt
-        if name in _COUNTING or (name in LABELLING and labels_by_place):
-            shown = as_factor(scope.variable(x))[np.flatnonzero(~hidden)].without_unused_levels().levels
-            places = zip(learnt[text], match_levels(learnt[text], shown), strict=True)
-            entries.append({"call": text, "levels": [encode_label(each) if at >= 0 else None for each, at in places]})
-        elif name not in LABELLING:
-            entries.append({"call": text, "numbers": np.asarray(learnt[text], dtype=np.float64).tolist()})
+        content = _encode(learnt, call, scope, shown)
+        if content:
+            entries.append({"call": text, **content})
     return entries
 
 
+def _encode(learnt: dict[str, Any], call: Call, scope: Scope, shown: Ints) -> Entry:
+    value = learnt[call.text]
+    name = bare_name(call.function)
+    if isinstance(value, FittedCall):  # it is called again on loading
+        return {}
+    if isinstance(value, GroupMeans):
+        if len(shown) < len(scope.table):
+            value = value.only(groups_in(scope, call, shown))
+        groups = [_labels(levels[codes]) for levels, codes in zip(value.levels, value.parts, strict=True)]
+        return {"groups": groups, "means": [None if np.isnan(mean) else mean for mean in value.means.tolist()]}
+    if isinstance(value, DummyLevels):
+        is_shown = _is_shown(value.others, call, scope, shown)
+        return {"kept": _labels(value.kept), "others": _labels(value.others[is_shown])}
+    labels_by_place = "labels" in dict(call.arguments) and f"levels of {call.text}" not in learnt
+    if name in _COUNTING or (name in LABELLING and labels_by_place):
+        pairs = zip(_labels(value), _is_shown(value, call, scope, shown), strict=True)
+        return {"levels": [level if is_shown else None for level, is_shown in pairs]}
+    if name in LABELLING:
+        return {}
+    return {"numbers": np.asarray(value, dtype=np.float64).tolist()}
+
+
+def _labels(levels: np.ndarray) -> list[Any]:
+    return [encode_label(level) for level in levels]
+
+
+def _is_shown(levels: np.ndarray, call: Call, scope: Scope, shown: Ints) -> Bools:
+    """Which of the `levels` the call's factor has in the rows that are written."""
+    named = [node for keyword, node in call.arguments if keyword in ("x", "f")]
+    unnamed = [node for keyword, node in call.arguments if keyword is None]
+    factor = as_factor(scope.variable([*named, *unnamed][0]))
+    return match_levels(levels, factor[shown].without_unused_levels().levels) >= 0
+
+
+def _check_own_functions(learnt: dict[str, Any], nodes: list[Node], scope: Scope, hidden: Bools) -> None:
+    """Refuse to write a file in which the user's functions would give other values, for want of the hidden rows."""
+    own = {text for text, value in learnt.items() if isinstance(value, FittedCall)}
+    built_in = {text: value for text, value in learnt.items() if text not in own}
+    shown = np.flatnonzero(~hidden)
+    for node in nodes:
+        if not any(part.text in own for part in node.walk()):
+            continue
+        columns = {name: _blanked(scope.table.read(name), hidden) for name in columns_of(node, scope.table)}
+        refusal = DataError(
+            f"{node.text} needs the {counted(int(hidden.sum()), 'row')} that the model left out, and that a file does "
+            "not hold. Save with keep_rows=True, or compute a column before fitting."
+        )
+        try:
+            loaded = Scope(scope.table, scope.user_functions, built_in, True, columns).variable(node)
+        except Exception as error:  # the user's code may raise anything at a missing value
+            raise refusal from error
+        if not same_values(plain(loaded[shown]), plain(scope.variable(node)[shown])):
+            raise refusal
+
+
+def _blanked(column: Value, hidden: Bools) -> Value:
+    if isinstance(column, Factor):
+        return replace(column, codes=np.where(hidden, -1, column.codes))
+    return from_plain(np.where(hidden, np.array(None), plain(column).astype(object)), "column")
+
+
 def decode_learnt(entries: list[Entry]) -> dict[str, Any]:
-    return {str(each["call"]): _decoded(each) for each in entries}
+    return {str(entry["call"]): _decode(entry) for entry in entries}
 
 
-def _decoded(entry: Entry) -> Any:
+def _decode(entry: Entry) -> Any:
     if "numbers" in entry:
         return np.array(entry["numbers"], dtype=np.float64)[()]
-    levels = (f"(withheld {i})" if each is None else decode_label(each) for i, each in enumerate(entry["levels"], 1))
-    return np.fromiter(levels, dtype=object)
+    if "kept" in entry:
+        return DummyLevels(_levels(entry["kept"]), _levels(entry["others"]))
+    if "groups" in entry:
+        return _decode_means(entry)
+    return _levels([f"(withheld {i})" if level is None else level for i, level in enumerate(entry["levels"], 1)])
+
+
+def _levels(labels: list[Any]) -> np.ndarray:
+    return np.fromiter(map(decode_label, labels), dtype=object)
+
+
+def _decode_means(entry: Entry) -> GroupMeans:
+    codes, levels = zip(*(pd.factorize(_levels(labels)) for labels in entry["groups"]), strict=True)
+    parts = np.array(codes)
+    means = np.array(entry["means"], dtype=np.float64)
+    if means.shape != parts.shape[1:] or np.unique(parts, axis=1).shape != parts.shape:
+        raise ValueError("its groups do not have one mean each")
+    return GroupMeans(levels, parts, means)

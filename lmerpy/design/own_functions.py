@@ -1,0 +1,167 @@
+"""Replay the user's own functions, which may look across rows, as `x - x.mean()` does.
+
+A call keeps the arguments and the result that it had in the fit. New rows get the function's value only if it does
+not depend on the company that they are in. Otherwise they get the value that they have among the fitted rows, if that
+is well defined, and else an error.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmerpy.arrays import Bools, Ints
+from lmerpy.design.operands import Memory
+from lmerpy.errors import DataError
+
+_COMPANY = 1000  # fitted rows beside which new ones are tried first, so that a prediction stays cheap
+_ROUNDING = 1e-8  # relative differences below this are not the work of other rows
+
+Arguments = dict[int | str, Any]  # by position or keyword
+Columns = dict[int | str, np.ndarray]  # the arguments that have a value for each row
+
+
+@dataclass(frozen=True, eq=False)
+class FittedCall:
+    rows: int
+    columns: Columns
+    result: Any
+
+
+def remembering(function: Callable[..., Any], memory: Memory, rows: int) -> Callable[..., Any]:
+    """`function` of NumPy values for a table of so many `rows`, with the same values in a replay as in the fit."""
+
+    def call(*args: Any, **named: Any) -> Any:
+        arguments: Arguments = {**dict(enumerate(args)), **named}  # type: ignore[dict-item]
+        if not memory.replaying:
+            columns = {key: value.copy() for key, value in arguments.items() if np.shape(value)[:1] == (rows,)}
+            result = function(*args, **named)
+            memory(lambda: FittedCall(rows, columns, copy(result)))
+            return result
+        fitted = memory.learnt.get(memory.key)
+        if fitted is None or not fitted.columns:
+            return function(*args, **named)
+        if np.shape(fitted.result)[:1] != (fitted.rows,):  # a summary, such as a mean or some knots
+            return fitted.result
+        return _Replay(function, arguments, fitted).result(memory.key)
+
+    return call
+
+
+class _Replay:
+    def __init__(self, function: Callable[..., Any], arguments: Arguments, fitted: FittedCall) -> None:
+        self.function = function
+        self.arguments = arguments
+        self.fitted = fitted
+        self.new: Columns = {key: arguments[key] for key in fitted.columns}
+        self.count = len(next(iter(self.new.values())))
+        self.rng = np.random.default_rng(0)
+
+    def result(self, text: str) -> Any:
+        if all(same_values(self.new[key], column, tolerance=0) for key, column in self.fitted.columns.items()):
+            return self.fitted.result
+        try:
+            alone = self._on(self.new)
+        except Exception:  # it may need more rows than these, as pd.qcut does
+            result = self._among_fitted_rows()
+            if result is None:
+                raise
+            return result
+        company = self.rng.choice(self.fitted.rows, min(self.fitted.rows, _COMPANY), replace=False)
+        beside = self._beside(company, np.arange(self.count))
+        if beside is not None and same_values(_take(beside, len(company) + np.arange(self.count)), alone):
+            return alone
+        result = self._among_fitted_rows()
+        if result is None:
+            raise DataError(
+                f"{text} looks across rows, so it would treat new rows otherwise than the fitted ones. Use scale(), "
+                "center(), ave(), mean() or the like, which remember the fitted data, or compute a column before "
+                "fitting."
+            )
+        return result
+
+    def _on(self, columns: Columns) -> Any:
+        arguments = self.arguments | {key: column.copy() for key, column in columns.items()}
+        args = [value for key, value in arguments.items() if isinstance(key, int)]
+        named = {key: value for key, value in arguments.items() if isinstance(key, str)}
+        return self.function(*args, **named)
+
+    def _joined(self, fitted_rows: Ints, new_rows: Ints) -> Columns:
+        return {
+            key: np.concatenate([column[fitted_rows], self.new[key][new_rows]])
+            for key, column in self.fitted.columns.items()
+        }
+
+    def _beside(self, fitted_rows: Ints, new_rows: Ints) -> Any:
+        """The result for some fitted rows and then some new ones, or None if the fitted ones lose their values.
+
+        The function sees them shuffled, which exposes one that depends on their order.
+        """
+        order = self.rng.permutation(len(fitted_rows) + len(new_rows))
+        with suppress(Exception):  # a function that cannot take these rows has not shown that it keeps their values
+            shuffled = {key: column[order] for key, column in self._joined(fitted_rows, new_rows).items()}
+            result = _take(self._on(shuffled), np.argsort(order))
+            if same_values(_take(result, np.arange(len(fitted_rows))), _take(self.fitted.result, fitted_rows)):
+                return result
+        return None
+
+    def _among_fitted_rows(self) -> Any:
+        """A row with the arguments of a fitted one has its value. Others must leave all values as they were."""
+        everyone = np.arange(self.fitted.rows)
+        joined = self._joined(everyone, np.arange(self.count))
+        frame = pd.concat([pd.DataFrame(column) for column in joined.values()], axis=1, ignore_index=True)
+        kinds = frame.groupby(list(frame.columns), sort=False, dropna=False).ngroup().to_numpy()
+        twins = np.unique(kinds, return_index=True)[1][kinds[self.fitted.rows :]]  # the first row of the same kind
+        is_unseen = twins >= self.fitted.rows
+        result = self._with_unseen(twins, is_unseen)
+        is_complete = frame.notna().all(axis=1).to_numpy()[self.fitted.rows :]
+        if result is None and (is_unseen & ~is_complete).any():  # one missing value spoils a mean
+            result = self._with_unseen(np.where(is_unseen & ~is_complete, -1, twins), is_unseen & is_complete)
+        return result
+
+    def _with_unseen(self, twins: Ints, is_unseen: Bools) -> Any:
+        n = self.fitted.rows
+        everyone = np.arange(n)
+        unseen, places = np.unique(twins[is_unseen] - n, return_inverse=True)
+        result = self._beside(everyone, unseen)
+        if result is None:
+            return None
+        # Nor may the unseen rows depend on each other: try them twice over, and the two ends alone.
+        own = np.arange(len(unseen))
+        for chosen in (np.tile(own, 2), own[:1], own[-1:]) if len(unseen) else ():
+            other = self._beside(everyone, unseen[chosen])
+            if other is None or not same_values(_take(other, n + np.arange(len(chosen))), _take(result, n + chosen)):
+                return None
+        rows = twins.copy()
+        rows[is_unseen] = n + places
+        return _take(result, rows)
+
+
+def _take(result: Any, rows: Ints) -> Any:
+    """Rows of whatever a function returned. Row -1 is missing."""
+    if np.ndim(result) == 1:
+        return pd.Series(result).reset_index(drop=True).reindex(rows).reset_index(drop=True)
+    taken = pd.DataFrame(np.asarray(result, dtype=np.float64)).reindex(rows).to_numpy()
+    return pd.DataFrame(taken, columns=list(result.columns)) if hasattr(result, "columns") else taken
+
+
+def same_values(first: Any, second: Any, tolerance: float = _ROUNDING) -> bool:
+    """Whether two arrays of numbers or labels agree, in their missing values too."""
+    first = np.asarray(first)
+    second = np.asarray(second)
+    if first.shape != second.shape:
+        return False
+    is_known = ~pd.isna(first)
+    if not np.array_equal(is_known, ~pd.isna(second)):
+        return False
+    first = first[is_known]
+    second = second[is_known]
+    if not tolerance or "f" not in (first.dtype.kind, second.dtype.kind) or object in (first.dtype, second.dtype):
+        return bool(np.all(first == second))
+    sizes = np.abs(second[np.isfinite(second)].astype(np.float64))
+    typical = sizes.mean() if len(sizes) else 0.0
+    return bool(np.allclose(first, second, rtol=tolerance, atol=tolerance * typical))
