@@ -1,6 +1,5 @@
 """Evaluate a formula's expressions on a table, with R's arithmetic and its treatment of missing values."""
 
-import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -9,25 +8,18 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from lmerpy import limits
 from lmerpy.design import functions
 from lmerpy.design.columns import check_cells
+from lmerpy.design.conversion_advice import conversion_advice
 from lmerpy.design.functions import Memory, NotNumericError, from_plain, numbers, plain
+from lmerpy.design.operators import COMPARISONS, operate
 from lmerpy.design.table import Table
-from lmerpy.design.text_checks import conversion_advice
-from lmerpy.design.values import Factor, Matrix, Value, as_factor, logical, match_levels
+from lmerpy.design.values import Factor, Matrix, Value
 from lmerpy.errors import DataError, LimitError, LmerpyError, suggestion
 from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node, Unary
 
-_ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power,
-    "%%": np.mod, "%/%": np.floor_divide,
-}  # fmt: skip
-_COMPARISONS = {
-    "==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
-}  # fmt: skip
 _CONTRASTS = ("treatment", "sum", "helmert", "poly", "SAS")  # C() takes these without their prefix
 # A column of the same name wins over these.
 _CONSTANTS: dict[str, Any] = {
@@ -57,7 +49,9 @@ class Scope:
         """The value of `node` in every row."""
         with np.errstate(all="ignore"):  # the design reports NaN and infinite results by row
             value = self._value(node)
-        entries = value.codes if isinstance(value, Factor) else value.columns[0] if isinstance(value, Matrix) else value
+        entries = value.codes if isinstance(value, Factor) else value
+        if isinstance(value, Matrix):
+            entries = value.columns[0]
         if not (isinstance(entries, np.ndarray) and entries.dtype.kind in "if" and entries.shape == (len(self.table),)):
             if isinstance(node, Name):
                 self.table.read(node.name)  # a constant's name, meant as a column
@@ -116,18 +110,23 @@ class Scope:
             case Unary(operator="("):
                 return self._value(node.operand)
             case Unary(operator="!" | "~"):
-                return _binary("==", numbers(self._value(node.operand)), 0.0)
+                return self.operate("==", numbers(self._value(node.operand)), 0.0)
             case Unary():
-                return _binary(node.operator, 0.0, self._value(node.operand))
-            case Chain() if node.operators[0] in _COMPARISONS:
+                return self.operate(node.operator, 0.0, self._value(node.operand))
+            case Chain() if node.text in self.table.outcomes:
+                return self.table.outcomes[node.text]
+            case Chain() if node.operators[0] in COMPARISONS:
                 return self._compare(node)
             case Chain():
                 value = self._value(node.operands[0])
                 for symbol, operand in node.steps:
-                    value = _binary(symbol, value, self._value(operand))
+                    value = self.operate(symbol, value, self._value(operand))
                 return value
         assert isinstance(node, Call)
         return self._call(node)
+
+    def operate(self, symbol: str, left: Any, right: Any) -> Any:
+        return operate(symbol, left, right)
 
     def _compare(self, chain: Chain) -> Any:
         """`a < x < b` means both comparisons, as in Python. R refuses it."""
@@ -135,7 +134,7 @@ class Scope:
         for operand, side in zip(chain.operands, sides, strict=True):
             if np.size(side.codes if isinstance(side, Factor) else side) not in (1, len(self.table)):
                 raise operand.error(f"{operand.text} is not one value. To match any of several, use %in%.")
-        return reduce(partial(_binary, "&"), map(_binary, chain.operators, sides, sides[1:]))
+        return reduce(partial(operate, "&"), map(self.operate, chain.operators, sides, sides[1:]))
 
     def _call(self, call: Call) -> Any:
         function = self._function(call)
@@ -156,11 +155,13 @@ class Scope:
             if name in functions.STATELESS:
                 return functions.STATELESS[name]
             if name in functions.STATEFUL:
-                if is_given := call.text in self.table.learnt:
+                is_given = call.text in self.table.learnt
+                if is_given:
                     self.learnt.setdefault(call.text, self.table.learnt[call.text])
                 memory = Memory(self.learnt, call.text, self.replaying or is_given)
                 return lambda *args, **named: functions.STATEFUL[name](memory, *args, **named)
-        if advice := self.table.backticks_for(call.function):
+        advice = self.table.backticks_for(call.function)
+        if advice:
             raise call.error(f"A formula cannot call {call.function}(). {advice}")
         known = [*self.user_functions, *functions.STATEFUL, *functions.STATELESS]
         raise call.error(
@@ -181,45 +182,3 @@ def _on_plain_values(function: Callable[..., Any], name: str) -> Callable[..., A
     return lambda *args, **named: from_plain(
         function(*map(own_copy, args), **{key: own_copy(value) for key, value in named.items()}), name
     )
-
-
-def _binary(symbol: str, left: Any, right: Any) -> Any:
-    if symbol in _ARITHMETIC:
-        return _ARITHMETIC[symbol](numbers(left), numbers(right))
-    if symbol == "%in%":
-        factor, members = as_factor(left), pd.unique(np.atleast_1d(plain(right)))
-        return logical(np.append(match_levels(factor.levels, members) >= 0, pd.isna(members).any())[factor.codes])
-    if symbol == ":":
-        if np.ndim(left) or np.ndim(right) or not abs(numbers(left) - numbers(right)) < limits.MATRIX_COLUMNS:
-            raise ValueError("inside a function ':' makes a short range, as in 1:5; use interaction() or '*'")
-        return left + np.sign(right - left) * np.arange(int(abs(right - left)) + 1)
-    if symbol in _COMPARISONS:
-        left, right = _comparable(left, right, by_order=symbol not in ("==", "!="))
-        return _truth(_COMPARISONS[symbol](left, right), np.isnan(left) | np.isnan(right))
-    left, right = numbers(left), numbers(right)
-    # One FALSE settles an 'and' and one TRUE an 'or', even if the other side is missing.
-    is_or = symbol.startswith("|")
-    settled = (np.abs(left) > 0) | (np.abs(right) > 0) if is_or else (left == 0) | (right == 0)
-    return _truth(settled == is_or, ~settled & (np.isnan(left) | np.isnan(right)))
-
-
-def _truth(truth: Any, missing: Any) -> Any:
-    return logical(truth, missing) if np.ndim(truth) else bool(truth)
-
-
-def _comparable(left: Any, right: Any, by_order: bool) -> tuple[Any, Any]:
-    """Both sides as numbers. Labels become their place among the levels of the side that is a factor."""
-
-    def is_labels(value: Any) -> bool:
-        return isinstance(value, Factor) and value.origin != "logical"
-
-    if not (is_labels(left) or is_labels(right) or isinstance(left, str) or isinstance(right, str)):
-        return numbers(left), numbers(right)
-    if not is_labels(left) and (is_labels(right) or (isinstance(left, str) and not isinstance(right, str))):
-        return _comparable(right, left, by_order)[::-1]
-    factor = as_factor(left)
-    other = as_factor(right) if np.ndim(plain(right)) else Factor(np.zeros(1, np.intp), np.array([right], object))
-    other = other.on_levels(factor.levels)
-    if by_order and not (factor.ordered and other.codes.max() < len(factor.levels)):
-        raise NotNumericError(factor)
-    return np.where(factor.codes < 0, np.nan, factor.codes), np.where(other.codes < 0, np.nan, other.codes)

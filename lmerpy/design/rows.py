@@ -8,10 +8,10 @@ import numpy as np
 
 from lmerpy import limits
 from lmerpy.arrays import Bools, Floats, Ints
+from lmerpy.design.conversion_advice import conversion_advice
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.functions import NotNumericError, numbers
 from lmerpy.design.table import Table
-from lmerpy.design.text_checks import conversion_advice
 from lmerpy.design.values import Factor, Matrix, Value, as_factor, is_missing, label, match_levels
 from lmerpy.errors import ArgumentError, DataError, DataWarning, counted, listing, suggestion, warn
 from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node
@@ -43,7 +43,7 @@ def numeric_argument(scope: Scope, given: Any, argument: str) -> Floats:
         return scope.numeric(expression(given, scope.table))
     value = scope.table.per_row(given, argument)
     try:
-        return numbers(value).copy()
+        return numbers(value)
     except NotNumericError:
         assert isinstance(value, Factor)
         raise DataError(conversion_advice(argument, value)) from None
@@ -58,7 +58,8 @@ def subset_mask(scope: Scope, subset: Any) -> Bools:
         wanted[subset.used] = True
         return wanted
     if isinstance(subset, str):
-        chosen = scope.variable(condition := expression(subset, table))
+        condition = expression(subset, table)
+        chosen = scope.variable(condition)
         warn_of_unknown_labels(scope, condition, "subset")
     else:
         chosen = table.per_row(subset, "subset")
@@ -77,23 +78,32 @@ def warn_of_unknown_labels(scope: Scope, within: Node, where: str) -> None:
             if column is None:
                 continue
             is_labels = isinstance(column, Factor) and column.origin != "logical"  # else a number is no label
-            labels = [each for each in _literals(other) if isinstance(each, str | float if is_labels else str)]
-            if labels:
-                factor, wanted = as_factor(column), np.array(labels, object)
-                for unknown in map(label, wanted[match_levels(wanted, factor.levels) < 0]):
-                    advice = suggestion(unknown, factor.labels)
-                    warn(f"{where} names the label {unknown!r}, which no row of {side.text} has. {advice}", DataWarning)
+            labels = [
+                value for value in _literals(other) if isinstance(value, str) or (is_labels and _is_number(value))
+            ]
+            if not labels:
+                continue
+            factor = as_factor(column)
+            wanted = np.array(labels, object)
+            for unknown in map(label, wanted[match_levels(wanted, factor.levels) < 0]):
+                advice = suggestion(unknown, factor.labels)
+                warn(f"{where} names the label {unknown!r}, which no row of {side.text} has. {advice}", DataWarning)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def _literals(node: Node) -> list[object]:
     """A constant, the members of c(), or the ends of a range."""
     if (isinstance(node, Call) and node.function == "c") or (isinstance(node, Chain) and node.operators == (":",)):
-        return [value for each in node.children for value in _literals(each)]
+        return [value for child in node.children for value in _literals(child)]
     return [node.value] if isinstance(node, Literal) and node.text != "NA" else []
 
 
 def choose_rows(table: Table, values: Mapping[str, Value], wanted: Bools, weights: Floats | None, fail: bool) -> Rows:
-    gaps = {name: gap & wanted for name, value in values.items() if (gap := is_missing(value)).any()}
+    missing = {name: is_missing(value) for name, value in values.items()}
+    gaps = {name: gap & wanted for name, gap in missing.items() if gap.any()}
     complete = wanted & ~np.any(list(gaps.values()), axis=0) if gaps else wanted
     incomplete = np.flatnonzero(wanted & ~complete)
     counts = ", ".join(f"{gap.sum():,} in {name}" for name, gap in gaps.items() if gap.any())
@@ -144,9 +154,9 @@ def warn_of_undefined(scope: Scope, node: Node, value: Value, wanted: Bools) -> 
     if isinstance(node, Name):
         return
     lost = is_missing(value) & wanted
-    for each in node.walk():
-        if lost.any() and isinstance(each, Name) and each.name in scope.columns:
-            lost &= ~is_missing(scope.columns[each.name])
+    for part in node.walk():
+        if lost.any() and isinstance(part, Name) and part.name in scope.columns:
+            lost &= ~is_missing(scope.columns[part.name])
     if lost.any():
         labels = scope.table.row_labels(np.flatnonzero(lost))
         warn(

@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from lmerpy.arrays import Bools, Floats, Ints
-from lmerpy.design.spelling import SEPARATOR, all_as_seen, as_seen
+from lmerpy.design.matching import label as label
+from lmerpy.design.matching import match_levels as match_levels
+from lmerpy.design.spelling import SEPARATOR, all_as_seen
 from lmerpy.errors import DataError
-from lmerpy.formula.nodes import number_text
 
+EXACT_INTEGERS = 2**53  # from here on, a float64 stands for several integers
 # Unicode collation puts these before digits and letters, in this order.
 _PUNCTUATION = {ord(mark): rank + 1 for rank, mark in enumerate(" _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$")}
 _COLLATION = _PUNCTUATION | dict.fromkeys(range(0x300, 0x370))  # and without accents
@@ -23,7 +25,8 @@ class Factor:
     codes: Ints  # (n,); -1 where missing
     levels: np.ndarray
     ordered: bool = False
-    origin: str = "category"  # or "text", "logical", "time": what the column held, unless declared a factor
+    # "category" if a formula made it; else what the column held: "declared" levels, "text", "logical" or "time"
+    origin: str = "category"
     contrast: Any = None  # as given to C()
     merged: tuple[str, ...] = ()  # labels that became one level with others that look the same
 
@@ -70,39 +73,43 @@ class Matrix:
         return cls(columns, tuple(str(number + 1) for number in range(len(columns))))
 
 
+class LongIntegers(np.ndarray):
+    """Whole numbers that neither int64 nor float64 can hold, being long and either too long or partly missing.
+
+    They are floats with NaN to any arithmetic, and keep their `exact` values for use as ids.
+    """
+
+    exact: Factor | None = None  # None in whatever NumPy computes from them
+
+    @classmethod
+    def of(cls, codes: Ints, distinct: list[int]) -> np.ndarray:
+        """The plainest array that keeps `distinct[codes]` exactly, where the code -1 is missing."""
+        levels, new_codes = np.unique(np.array(distinct, dtype=object), return_inverse=True)
+        size = max(map(abs, distinct), default=0)
+        if size <= np.iinfo(np.int64).max and np.all(codes >= 0):
+            return np.array(distinct, dtype=np.int64)[codes]
+        floats = np.array([*distinct, np.nan], dtype=np.float64)[codes]
+        if size < EXACT_INTEGERS:
+            return floats
+        return cls._joined(floats, Factor(np.append(new_codes, -1)[codes], levels))
+
+    @classmethod
+    def _joined(cls, floats: Floats, exact: Factor | None) -> "LongIntegers":
+        array = floats.view(cls)
+        array.exact = exact
+        return array
+
+    def __getitem__(self, rows: Any) -> Any:
+        floats = np.asarray(self)[rows]
+        if self.exact is None or np.ndim(floats) != 1:
+            return floats
+        return self._joined(floats, self.exact[rows])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._joined, (np.asarray(self), self.exact)
+
+
 Value = np.ndarray | Factor | Matrix
-
-
-def label(level: object) -> str:
-    """A level as R shows it in the name of a coefficient."""
-    if isinstance(level, bool | np.bool_):
-        return str(level).upper()
-    if isinstance(level, float):
-        return str(int(level)) if level.is_integer() else number_text(level)
-    return str(level).removesuffix(" 00:00:00") if isinstance(level, pd.Timestamp) else str(level)
-
-
-def match_levels(new: np.ndarray, known: np.ndarray) -> Ints:
-    """Where each of `new` is in `known`, or -1. Failing an exact match, 308, 308.0 and " 308" are one id."""
-    found = pd.Index(known).get_indexer(pd.Index(new)).astype(np.intp)
-    both_numeric = new.dtype.kind in "if" and known.dtype.kind in "if"
-    if (found < 0).any() and not both_numeric:
-        keys = pd.Index([_loose_key(level) for level in known])
-        unambiguous = np.flatnonzero(~keys.duplicated(keep=False))
-        loose = keys[unambiguous].get_indexer(pd.Index([_loose_key(level) for level in new[found < 0]]))
-        found[found < 0] = np.append(unambiguous, -1)[loose]
-    return found
-
-
-def _loose_key(level: object) -> str:
-    text = label(level)
-    text = text if text.isascii() and text.isalnum() else as_seen(text)
-    if text.isdecimal():
-        return text.lstrip("0") or "0"
-    try:
-        return label(float(text))
-    except ValueError:
-        return {"TRUE": "1", "FALSE": "0"}.get(text.upper(), text)
 
 
 def logical(truth: Bools, missing: Bools | bool = False) -> Factor:
@@ -124,8 +131,10 @@ def text_factor(codes: Ints, labels: list[str]) -> Factor:
 
 def declared_factor(codes: Ints, levels: np.ndarray, ordered: bool) -> Factor:
     """A factor with its levels in the user's order."""
-    factor = Factor(codes, levels, ordered)
-    return _merged(factor, levels.tolist())[0] if pd.api.types.infer_dtype(levels) == "string" else factor
+    factor = Factor(codes, levels, ordered, origin="declared")
+    if pd.api.types.infer_dtype(levels) == "string":
+        return _merged(factor, levels.tolist())[0]
+    return factor
 
 
 def _merged(factor: Factor, labels: list[str]) -> tuple[Factor, list[str]]:
@@ -133,8 +142,9 @@ def _merged(factor: Factor, labels: list[str]) -> tuple[Factor, list[str]]:
     seen = all_as_seen(labels)
     if seen is labels:
         return factor, seen
-    new_codes, looks = pd.factorize(np.array([each or None for each in seen], dtype=object))
-    levels, kept = looks.copy(), new_codes >= 0
+    new_codes, looks = pd.factorize(np.array([text or None for text in seen], dtype=object))
+    levels = looks.copy()
+    kept = new_codes >= 0
     is_alone = kept & (np.bincount(new_codes + 1)[new_codes + 1] == 1)
     levels[new_codes[is_alone]] = factor.levels[is_alone]  # the user's own spelling, so that results join their data
     merged = tuple(factor.levels[kept & ~is_alone])
@@ -149,40 +159,54 @@ def as_factor(value: Value) -> Factor:
         raise DataError("A matrix cannot be a factor. Use a single column.")
     if not np.ndim(value):
         raise ValueError("it needs a column, not a single value")
-    if value.dtype.kind == "i" and len(value) and int(value.max()) - int(low := value.min()) < 2 * len(value):
-        # Compact integer ids need no hashing.
-        return Factor(value - low, np.arange(low, value.max() + 1)).without_unused_levels()
-    codes, levels = pd.factorize(value, sort=True)
-    if levels.dtype.kind == "f" and np.all((levels == np.round(levels)) & (np.abs(levels) < 2**53)):
-        levels = levels.astype(np.int64)
-    elif levels.dtype.kind == "f":  # as in R, numbers that agree to 15 digits are one level
-        merged, rounded = pd.factorize(np.array([float(f"{level:.15g}") for level in levels]))
-        return Factor(codes, levels).recoded(merged, rounded)
-    return Factor(codes, levels)
+    if isinstance(value, LongIntegers) and value.exact is not None:
+        return value.exact.without_unused_levels()
+    if value.dtype.kind == "i" and len(value):
+        lowest = int(value.min())
+        span = int(value.max()) - lowest
+        if span < 2 * len(value):  # compact ids need no hashing
+            return Factor(value - lowest, lowest + np.arange(span + 1)).without_unused_levels()
+    codes, levels = pd.factorize(np.asarray(value), sort=True)
+    if levels.dtype.kind != "f":
+        return Factor(codes, levels)
+    if np.all((levels == np.round(levels)) & (np.abs(levels) < EXACT_INTEGERS)):
+        return Factor(codes, levels.astype(np.int64))
+    # As in R, numbers that agree to 15 digits are one level.
+    merged, rounded = pd.factorize(np.array([float(f"{level:.15g}") for level in levels]))
+    return Factor(codes, levels).recoded(merged, rounded)
 
 
 def as_groups(name: str, value: Value) -> Factor:
     """`as_factor` for ids, which must not have been rounded."""
     factor = as_factor(value)
-    if factor.levels.dtype.kind == "f" and np.any(np.abs(factor.levels) >= 2**53):
-        raise DataError(
-            f"{name} holds ids such as {np.abs(factor.levels).max():g}, but they were read as floats, "
-            "which may have rounded different ids to one. Read the column as text, as with dtype=str."
-        )
+    is_float = factor.levels.dtype.kind == "f"
+    if is_float and np.any(np.abs(factor.levels) >= EXACT_INTEGERS):
+        raise rounded_ids_error(name, np.abs(factor.levels).max())
     return factor
+
+
+def rounded_ids_error(name: str, example: float) -> DataError:
+    return DataError(
+        f"{name} holds ids such as {example:g}, but they were read as floats, "
+        "which may have rounded different ids to one. Read the column as text, as with dtype=str."
+    )
 
 
 def crossed(factors: list[Factor]) -> tuple[Ints, Ints]:
     """Codes (n,) of the observed combinations of complete factors, and each one's codes (factors, cells)."""
-    codes, parts = np.zeros(len(factors[0]), dtype=np.intp), np.zeros((0, 1), dtype=np.intp)
+    codes = np.zeros(len(factors[0]), dtype=np.intp)
+    parts = np.zeros((0, 1), dtype=np.intp)
     for factor in factors:
         cells = as_factor(codes * len(factor.levels) + factor.codes)
         earlier, own = np.divmod(cells.levels, len(factor.levels))
-        codes, parts = cells.codes, np.vstack([parts[:, earlier], own])
+        codes = cells.codes
+        parts = np.vstack([parts[:, earlier], own])
     return codes, parts
 
 
 def is_missing(value: Value) -> Bools:
     if isinstance(value, Factor):
         return value.codes < 0
-    return np.any(np.isnan(value.columns), axis=0) if isinstance(value, Matrix) else np.isnan(value)
+    if isinstance(value, Matrix):
+        return np.any(np.isnan(value.columns), axis=0)
+    return np.isnan(np.asarray(value))

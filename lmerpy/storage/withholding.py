@@ -47,11 +47,6 @@ class SavedTable(Table):
             f"keep_columns=[{name!r}]. {super()._hint(name)}"
         )
 
-    def spelt_as(self, names: set[str]) -> Table:
-        if (respelt := super().spelt_as(names)) is self:
-            return self
-        return SavedTable(respelt.frame, self.name, self.withheld, self.subset, self.learnt)
-
     def check_update(self, design: Design, source: str, options: Options) -> None:
         """Refuse an update that the original fit would have made with the withheld rows."""
         withheld, old = self.withheld, design.options

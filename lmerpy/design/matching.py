@@ -1,0 +1,93 @@
+"""Find labels among a factor's levels, though they may arrive as another type."""
+
+import datetime as dt
+import re
+from collections import defaultdict
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmerpy.arrays import Ints
+from lmerpy.design.spelling import as_seen
+from lmerpy.errors import DataError, listing
+from lmerpy.formula.nodes import number_text
+
+_NUMERAL = re.compile(r"[-+]?(\d{1,200}\.?\d*|\.\d+)([eE][-+]?\d\d?)?")
+_TRUTHS = {"TRUE": 1, "FALSE": 0}
+_LARGEST_SINGLE = float(np.finfo(np.float32).max)
+
+
+def label(level: object) -> str:
+    """A level as R shows it in the name of a coefficient."""
+    if isinstance(level, bool | np.bool_):
+        return str(level).upper()
+    if isinstance(level, float):
+        return str(int(level)) if level.is_integer() else number_text(level)
+    if isinstance(level, pd.Timestamp):
+        return str(level).removesuffix(" 00:00:00")
+    return str(level)
+
+
+def match_levels(new: np.ndarray, known: np.ndarray) -> Ints:
+    """Where each of `new` is in `known`, or -1.
+
+    Text matches text that looks the same, so "007" is not "7". A number matches text that reads as it, so 308, 308.0
+    and "308" are one id. Integers are compared exactly, however long.
+    """
+    if new.dtype.kind == "i" and known.dtype.kind == "i":
+        return pd.Index(known).get_indexer(pd.Index(new)).astype(np.intp)
+    wanted = _objects(new)
+    levels = _objects(known)
+    place_of = {level: place for place, level in enumerate(levels)}
+    found = np.array([place_of.get(value, -1) for value in wanted], dtype=np.intp)
+    unmatched = np.flatnonzero(found < 0)
+    if len(unmatched):
+        found[unmatched] = _match_loosely([wanted[place] for place in unmatched], levels)
+    return found
+
+
+def _objects(values: np.ndarray) -> list[Any]:
+    return pd.Index(values).tolist() if values.dtype.kind in "Mm" else values.tolist()
+
+
+def _match_loosely(wanted: list[Any], levels: list[Any]) -> list[int]:
+    only_text = all(isinstance(value, str) for value in (*wanted, *levels))
+    key_of = as_seen if only_text else _key
+    places = defaultdict(list)
+    for place, level in enumerate(levels):
+        places[key_of(level)].append(place)
+    found = []
+    for value in wanted:
+        matches = [place for place in places.get(key_of(value), ()) if not _are_distinct(value, levels[place])]
+        if len(matches) > 1:
+            raise DataError(
+                f"{label(value)} could be any of the labels {listing(label(levels[place]) for place in matches)}. "
+                "Give it as text, spelt as in the data."
+            )
+        found.append(matches[0] if matches else -1)
+    return found
+
+
+def _are_distinct(value: Any, level: Any) -> bool:
+    """Whether two labels with one key differ all the same, because neither has lost anything to its type."""
+    if isinstance(value, str) and isinstance(level, str):
+        return as_seen(value) != as_seen(level)
+    return all(isinstance(moment, dt.datetime) and moment.tzinfo for moment in (value, level))
+
+
+def _key(level: Any) -> object:
+    """What a label has in common with its forms in other types: a number, or else its text."""
+    if isinstance(level, dt.datetime | np.datetime64):  # the time on the clock, for a label that has no zone
+        return label(pd.Timestamp(level).tz_localize(None))
+    if isinstance(level, float) and not level.is_integer() and abs(level) < _LARGEST_SINGLE:
+        is_widened = float(np.float32(level)) == level  # as by astype(float) on single precision
+        level = np.format_float_scientific(np.float32(level)) if is_widened else level
+    text = label(level)
+    if not (text.isascii() and text.isalnum()):
+        text = as_seen(text)
+    if _NUMERAL.fullmatch(text):
+        number = Decimal(text)
+        return int(number) if number == int(number) else float(f"{number:.15g}")
+    return _TRUTHS.get(text.upper(), text)
