@@ -68,6 +68,7 @@ def test_printing_flags_empty_cells_and_explains_the_table():
     lines = repr(emmeans(fitted("empty"), "recipe")).splitlines()
     assert lines[2].split() == ["B", "nonEst", "NA", "NA", "NA", "NA"]
     assert lines[5:] == [
+        "NOTE: nonEst marks what the data cannot estimate, because of empty cells or aliased terms",
         "NOTE: Results may be misleading due to involvement in interactions",
         "Results are averaged over the levels of: temp",
         "Degrees-of-freedom method: satterthwaite",
@@ -146,7 +147,7 @@ def test_a_predictor_may_be_named_like_a_result():
         (lambda fit: emmeans(fit, "recipe").contrast([1, -1, 0]), ArgumentError, "coefficients by name"),
         (lambda fit: emmeans(fit, "recipe", level=95), ArgumentError, "between 0 and 1"),
         (lambda fit: emtrends(fit, "temp", "recipe"), ArgumentError, "not a numeric predictor"),
-        (lambda fit: emmeans(fit.update("angle^2 ~ ."), "recipe", type="response"), ArgumentError, "type='link'"),
+        (lambda fit: emmeans(fit.update("I((angle - 30)^2) ~ ."), "recipe", type="response"), ArgumentError, "type='link'"),
     ],
 )
 def test_bad_input_is_named(call, error, message):

@@ -49,7 +49,8 @@ def _single_step(adjust: str, tests: int, size: Floats, df: Floats) -> Floats:
 def _stepwise(adjust: str, tests: int, size: Floats, df: Floats) -> Floats:
     """Holm (1979, Scand. J. Stat. 6, 65-70), or Benjamini and Hochberg (1995, JRSS B 57, 289-300)."""
     p = 2 * special.stdtr(df, -size)
-    order, ranks = np.argsort(p, axis=1), np.arange(p.shape[1])
+    order = np.argsort(p, axis=1)
+    ranks = np.arange(p.shape[1])
     ascending = np.take_along_axis(p, order, axis=1)
     if adjust == "holm":
         scaled = np.maximum.accumulate(ascending * (tests - ranks), axis=1)
@@ -60,7 +61,8 @@ def _stepwise(adjust: str, tests: int, size: Floats, df: Floats) -> Floats:
 
 
 def _critical(adjust: str, alpha: float, tests: int, df: Floats) -> Floats:
-    alone, bonferroni = -special.stdtrit(df, alpha / 2), -special.stdtrit(df, alpha / (2 * tests))
+    alone = -special.stdtrit(df, alpha / 2)
+    bonferroni = -special.stdtrit(df, alpha / (2 * tests))
     if adjust in ("none", "bonferroni") or tests == 1:
         return alone if adjust == "none" else bonferroni
     if adjust == "sidak":
@@ -79,7 +81,7 @@ def _by_family_size(function: Callable[..., Floats], *arrays: Floats) -> Floats:
     counts = np.sum(~np.isnan(arrays[0]), axis=1)
     result = np.full(arrays[0].shape, np.nan)
     for tests in np.unique(counts[counts > 0]):
-        result[counts == tests] = function(int(tests), *(each[counts == tests] for each in arrays))
+        result[counts == tests] = function(int(tests), *(array[counts == tests] for array in arrays))
     return result
 
 

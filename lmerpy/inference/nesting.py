@@ -13,7 +13,7 @@ def find_nests(codes: Mapping[str, Ints], terms: Sequence[set[str]]) -> dict[str
     A factor is nested in another if its level settles the other's, or if the formula says so, as a/b does, and the
     data lack some combinations. Any other absent combination is an empty cell, which no average may pass over.
     """
-    counts = {name: len(pd.unique(each)) for name, each in codes.items()}
+    counts = {name: len(pd.unique(own)) for name, own in codes.items()}
 
     def is_nested(inner: str, outer: str) -> bool:
         pairs = len(pd.unique(codes[inner] * (int(codes[outer].max()) + 2) + codes[outer]))

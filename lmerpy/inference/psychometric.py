@@ -1,7 +1,7 @@
 """Thresholds of psychometric functions (Moscatelli, Mezzetti and Lacquaniti 2012, J. Vis. 12(11):26)."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +12,21 @@ from scipy import special
 from lmerpy.arrays import Floats, Seed
 from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, LmerpyWarning, choose, counted, flag, probability, warn
+from lmerpy.formula.nodes import Name
+from lmerpy.inference.averaging import Averaging
 from lmerpy.inference.bootstrap import bootMer
-from lmerpy.inference.comparisons import Comparisons, GroupedTable
-from lmerpy.inference.marginal_means import estimable_part
+from lmerpy.inference.comparisons import Comparisons
+from lmerpy.inference.estimability import estimable_part
+from lmerpy.inference.expressions import columns_in
+from lmerpy.inference.grouped_table import GroupedTable
 from lmerpy.inference.multiplicity import adjusted_p, critical_values
-from lmerpy.inference.reference_grid import Grid, columns_in, name_list
+from lmerpy.inference.specs import name_list
+from lmerpy.inference.trends import Covariate
 from lmerpy.models.fit import LikelihoodFit, method
+
+_STRAIGHT = 1e-7  # the largest departure from a line, relative to its rise
+_ROUNDING = 1e-14
+_MOST_PROBES = 100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,7 +42,8 @@ class Thresholds:
 
     def _columns(self, values: Floats, name: str, adjust: str) -> dict[str, Floats]:
         """Each (groups, m), from values (groups, m, 1 + k)."""
-        estimate, rest = values[..., 0], values[..., 1:]
+        estimate = values[..., 0]
+        rest = values[..., 1:]
         critical = critical_values(np.where(np.isnan(estimate), np.nan, np.inf), self.level, adjust)
         if not self.is_bootstrap:
             error = np.linalg.norm(rest, axis=2)
@@ -98,71 +108,99 @@ class _Lines:
         if not hasattr(fit, "family") or fit.family.name != "binomial":
             raise ArgumentError("A psychometric function needs a binomial fit, such as glmer(..., binomial('probit')).")
         names = name_list("by", by)
-        grid = Grid.of(fit, at, names)
-        values = grid.covariate(var)
-        if var in names or var in (at or {}):
-            raise ArgumentError(
-                f"{var!r} is the stimulus, which the threshold is a value of. Take it out of by and at."
-            )
-        if var not in grid.axes:
-            _check_sole_use(fit, var)
-        grid, low, high = grid.at_mean(var), np.nanmin(values), np.nanmax(values)
-
-        def rows_at(share: float) -> Floats:
-            return grid.average(grid.rows(var, lambda x: np.full(len(x), low + share * (high - low))), names)
-
-        first, last = rows_at(0), rows_at(1)
-        slack = 1e-9 * np.abs([first, last]).max(axis=(0, 1)) + 1e-12
-        if any(np.any(np.abs(rows_at(t) - (1 - t) * first - t * last) > slack) for t in (0.13, 0.5, 0.79)):
-            raise ArgumentError(
-                f"The linear predictor is not a straight line in {var}. If the model has one transformation of it, "
-                f"name that, as in var='log({var})'."
-            )
-        heights, slopes = (first + last) / 2, (last - first) / (high - low)
+        stimulus = _stimulus(fit, var, names, at)
+        grid = stimulus.grid
+        low = np.nanmin(stimulus.observed)
+        high = np.nanmax(stimulus.observed)
+        first = _rows_at(stimulus, low)
+        last = _rows_at(stimulus, high)
+        slopes = (last - first) / (high - low)
+        slack = _STRAIGHT * np.abs(last - first).max(axis=0) + _ROUNDING * np.abs([first, last]).max(axis=(0, 1))
+        for x in _probes(stimulus):
+            if np.any(np.abs(_rows_at(stimulus, x) - first - (x - low) * slopes) > slack):
+                raise ArgumentError(
+                    f"The linear predictor is not a straight line in {var}. If the model has one transformation of "
+                    f"it, name that, as in var='log({var})'."
+                )
+        averaging = Averaging(grid, fit.prior_weights)
+        heights = estimable_part(fit, averaging.average((first + last) / 2, names))
+        slopes = estimable_part(fit, averaging.average(slopes, names))
         cells = grid.labels(names) if names else pd.DataFrame({"1": ["overall"]})
-        heights, slopes = estimable_part(fit, heights, heights), estimable_part(fit, slopes, slopes)
         return cls(cells, (low + high) / 2, heights, slopes, grid.averaged_over(names))
 
     def thresholds(self, beta: Floats, target: float, is_distance: bool) -> Floats:
         """(cells, B), for coefficients (B, p): where the line reaches `target`, or how far it runs to rise by it."""
-        height, slope = (rows[:, :-1] @ beta.T + rows[:, -1:] for rows in (self.heights, self.slopes))
+        height = self.heights[:, :-1] @ beta.T + self.heights[:, -1:]
+        slope = self.slopes[:, :-1] @ beta.T + self.slopes[:, -1:]
         return np.abs(target / slope) if is_distance else self.centre + (target - height) / slope
 
 
-def _check_sole_use(fit: LikelihoodFit, var: str) -> None:
-    """A term such as log(x) can be the stimulus only if nothing else moves with x."""
-    design, nodes = fit.design, fit.design.fixed.terms.variables
-    others = columns_in(design, [*(node for text, node in nodes.items() if text != var), *design.formula.offsets])
-    for name in set(columns_in(design, [nodes[var]])).intersection(others):
-        raise ArgumentError(f"{name} is in other terms than {var}, so the function is not a straight line in either.")
+def _stimulus(fit: LikelihoodFit, var: str, by: list[str], at: Mapping[str, Any] | None) -> Covariate:
+    """The covariate `var`, on a grid that has one value of it."""
+    stimulus = Covariate.of(fit.design, var, at, by)
+    grid = stimulus.grid
+    if stimulus.through is not None:
+        raise ArgumentError(
+            f"{stimulus.column} is in other terms than {var}, so the function is not a straight line in either."
+        )
+    in_use = columns_in(fit.design, [*grid.predictors.values(), *grid.offsets])
+    own = [name for name in grid.axes if name == stimulus.column or name not in in_use]
+    for name in own:
+        if name in by or name in (at or {}):
+            raise ArgumentError(
+                f"{name!r} is the stimulus, which the threshold is a value of. Take it out of by and at."
+            )
+    single = {name: grid.axes[name][:1] for name in own}
+    return replace(stimulus, grid=replace(grid, axes=grid.axes | single))
+
+
+def _rows_at(stimulus: Covariate, x: float) -> Floats:
+    return stimulus.grid.rows({stimulus.column: np.full(stimulus.grid.size, x)})
+
+
+def _probes(stimulus: Covariate) -> Floats:
+    """Where to check that the line is straight: between the data's values, and at them for terms like I(x == 0)."""
+    observed = stimulus.observed[~np.isnan(stimulus.observed)]
+    between = observed.min() + np.ptp(observed) * np.array([0.13, 0.5, 0.79])
+    nodes = [*stimulus.grid.predictors.values(), *stimulus.grid.offsets]
+    if all(isinstance(node, Name) for node in nodes if stimulus.moves(node)):
+        return between
+    distinct = np.unique(observed)
+    if len(distinct) > _MOST_PROBES:
+        distinct = np.unique(np.quantile(observed, np.linspace(0, 1, _MOST_PROBES), method="nearest"))
+    return np.concatenate([between, distinct])
 
 
 def _thresholds(
     fit: LikelihoodFit, lines: _Lines, column: str, p: float, level: float, method: str, **bootstrap: Any
 ) -> Thresholds:
-    level, is_bootstrap = probability("level", level), choose("method", method, ["delta", "boot"]) == "boot"
+    level = probability("level", level)
+    is_bootstrap = choose("method", method, ["delta", "boot"]) == "boot"
     at_p, at_half = fit.family.link.link(np.array([probability("p", p), 0.5]))
     is_distance = column == "jnd"
     target = at_p - at_half if is_distance else at_p
     estimate = lines.thresholds(fit.beta[None], target, is_distance)
-    slope, slope_root = lines.slopes @ np.append(fit.beta, 1), lines.slopes[:, :-1] @ fit.beta_root
-    if flat := np.sum(np.abs(slope) < special.ndtri((1 + level) / 2) * np.linalg.norm(slope_root, axis=1)):
+    slope = lines.slopes @ np.append(fit.beta, 1)
+    slope_root = lines.slopes[:, :-1] @ fit.beta_root
+    flat = int(np.sum(np.abs(slope) < special.ndtri((1 + level) / 2) * np.linalg.norm(slope_root, axis=1)))
+    if flat:
         warn(
-            f"In {counted(int(flat), 'condition')} the slope cannot be told from zero, so the {column} has no bounded "
+            f"In {counted(flat, 'condition')} the slope cannot be told from zero, so the {column} has no bounded "
             "interval and the one shown is too narrow. Use a wider range of stimuli, or pool conditions.",
             LmerpyWarning,
         )
     if is_bootstrap:
         beta = bootMer(fit, None, **bootstrap).t.to_numpy()[:, -fit.basis.p :]
-        rest = lines.thresholds(beta[~np.isnan(beta).any(axis=1)], target, is_distance)
-        how = f"Percentile intervals from {rest.shape[1]:,} parametric bootstrap replicates"
+        uncertainty = lines.thresholds(beta[~np.isnan(beta).any(axis=1)], target, is_distance)
+        how = f"Percentile intervals from {uncertainty.shape[1]:,} parametric bootstrap replicates"
     else:
         height_root = lines.heights[:, :-1] @ fit.beta_root
         moved = estimate * slope_root if is_distance else height_root + (estimate - lines.centre) * slope_root
-        rest, how = -moved / slope[:, None], "Standard errors by the delta method"
+        uncertainty = -moved / slope[:, None]
+        how = "Standard errors by the delta method"
     notes = [f"Results are averaged over the levels of: {', '.join(lines.averaged)}"] if lines.averaged else []
     notes += [how, f"Confidence level used: {level:g}"]
-    return Thresholds(column, lines.cells, np.hstack([estimate, rest]), is_bootstrap, level, tuple(notes))
+    return Thresholds(column, lines.cells, np.hstack([estimate, uncertainty]), is_bootstrap, level, tuple(notes))
 
 
 @method

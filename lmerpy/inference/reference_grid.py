@@ -1,11 +1,11 @@
-"""The reference grid (Searle, Speed and Milliken 1980, Am. Stat. 34, 216-221), and averages over it.
+"""The reference grid (Searle, Speed and Milliken 1980, Am. Stat. 34, 216-221).
 
 The grid crosses values of the raw variables, which the formula then transforms. As in R, the first
 variable varies fastest.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,31 +14,19 @@ import numpy as np
 import pandas as pd
 
 from lmerpy import limits
-from lmerpy.arrays import Bools, Floats, Ints
+from lmerpy.arrays import Floats, Ints
 from lmerpy.design.design import Design
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.replay import replay_variable
-from lmerpy.design.table import Table
-from lmerpy.design.values import Factor, Value, as_factor, is_missing, label, match_levels
-from lmerpy.errors import ArgumentError, DataError, LimitError, choose, listing, suggestion
-from lmerpy.formula.nodes import Call, Name, Node
-from lmerpy.inference.nesting import find_nests
-from lmerpy.models.fit import LikelihoodFit
+from lmerpy.design.rows import expression
+from lmerpy.design.values import Factor, Matrix, Value, as_factor, is_missing, label, match_levels
+from lmerpy.errors import ArgumentError, DataError, LimitError, listing, suggestion
+from lmerpy.formula.nodes import Name, Node
+from lmerpy.inference.expressions import columns_in, fitted_value, groupwise_parts, is_call_of, scope_of, with_stand_ins
 
 Axis = Factor | Floats  # the values that one variable takes
 
-
-def columns_in(design: Design, nodes: Iterable[Node]) -> list[str]:
-    """The data's columns that `nodes` read, in order."""
-    names = (each.name for node in nodes for each in node.walk() if isinstance(each, Name))
-    return [name for name in dict.fromkeys(names) if name in design.table.columns]
-
-
-def name_list(argument: str, given: Any) -> list[str]:
-    names = [] if given is None else [given] if isinstance(given, str) else given
-    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-        raise ArgumentError(f"{argument} must be a variable's name or a list of names, not {given!r}.")
-    return list(dict.fromkeys(names))
+_FACTOR_MAKERS = ("factor", "as.factor", "C", "ordered", "as.ordered", "relevel", "dummy")
 
 
 def positions(sizes: Sequence[int]) -> Ints:
@@ -46,173 +34,178 @@ def positions(sizes: Sequence[int]) -> Ints:
     return np.indices(sizes[::-1]).reshape(len(sizes), math.prod(sizes))[::-1]
 
 
-def regrouped(sizes: Mapping[str, int], first: Sequence[str]) -> Ints:
-    """(other combinations, combinations of `first`): the places of cells that cross variables of these `sizes`."""
-    names = list(sizes)
-    order = [names.index(name) for name in (*first, *(name for name in names if name not in first))]
-    places = np.arange(math.prod(sizes.values())).reshape(tuple(sizes.values()), order="F")
-    return places.transpose(order).reshape((math.prod(sizes[name] for name in first), -1), order="F").T
-
-
-def _levels(axis: Axis) -> np.ndarray:
+def levels_of(axis: Axis) -> np.ndarray:
     return axis.levels[axis.codes] if isinstance(axis, Factor) else axis
 
 
+def offset_argument(design: Design) -> list[Node]:
+    """The expression that the fit was given as `offset=`, if any."""
+    given = design.options.offset
+    return [expression(given, design.table)] if isinstance(given, str) else []
+
+
+def read_as_levels(design: Design, nodes: Collection[Node]) -> dict[str, str]:
+    """The columns whose every value is a level, as in factor(x), each with the call that makes it so."""
+    calls = [part for node in nodes for part in node.walk() if is_call_of(design, part, _FACTOR_MAKERS)]
+    return {first.name: call.text for call in calls for first in call.children[:1] if isinstance(first, Name)}
+
+
 @dataclass(frozen=True, eq=False)
-class Grid:
+class ReferenceGrid:
+    """Its variables are the data's columns, and expressions such as ave(x, g), which no cell could compute."""
+
     design: Design
-    weights: Floats  # (n,)
     axes: dict[str, Axis]
     observed: dict[str, Axis]  # in the rows used
     discrete: frozenset[str]  # factors, and numbers that the formula makes factors of
+    predictors: dict[str, Node]  # those of the fixed effects, by their text
+    offsets: tuple[Node, ...]  # those that are computed in each cell
+    constant_offset: float
+    derived: tuple[Node, ...] = ()  # expressions of the variables that `predictors` and `offsets` read as columns
 
     @classmethod
-    def of(cls, fit: LikelihoodFit, at: Mapping[str, Any] | None, named: Sequence[str] = ()) -> "Grid":
-        """Factors at all their levels and covariates at their means, unless `at` has values for them."""
+    def of(
+        cls, design: Design, at: Mapping[str, Any] | None, named: Sequence[str] = (), moved: Sequence[str] = ()
+    ) -> "ReferenceGrid":
+        """Factors at all their levels and covariates at their means, unless `at` has values for them.
+
+        An `offset=` of the fit is held at its mean, unless it reads a column that is in `at`, `named` or `moved`.
+        """
         if not isinstance(at, Mapping | None):
             raise ArgumentError(f"at must map variables to values, as in at={{'x': [1, 2]}}, not {at!r}.")
-        design = fit.design
-        at, nodes = at or {}, design.fixed.terms.variables
-        names = columns_in(design, [*nodes.values(), *design.formula.offsets])
-        for name in (*named, *at):
-            if name not in names:
-                raise ArgumentError(f"{name!r} is not a column that the fixed effects use. {suggestion(name, names)}")
-        observed = {name: design.table.read(name)[design.rows.used] for name in names}
-        discrete = {name for name in names if isinstance(observed[name], Factor)}
-        for text, node in nodes.items():
-            if isinstance(value := design.values[text], Factor) and value.origin != "logical":
+        at = at or {}
+        argument = offset_argument(design)
+        is_set = bool({*at, *named, *moved}.intersection(columns_in(design, argument)))
+        offsets = [*design.formula.offsets, *(argument if is_set else [])]
+        nodes = [*design.fixed.terms.variables.values(), *offsets]
+        groupwise = {part.text: part for node in nodes for part in groupwise_parts(design, node)}
+        predictors = {text: with_stand_ins(node, groupwise) for text, node in design.fixed.terms.variables.items()}
+        offsets = [with_stand_ins(node, groupwise) for node in offsets]
+
+        names = columns_in(design, [*predictors.values(), *offsets])
+        _check_names(design, [*named, *at], names, groupwise)
+        observed: dict[str, Any] = {name: fitted_value(design, groupwise.get(name, Name(name))) for name in names}
+        as_levels = read_as_levels(design, predictors.values())
+        discrete = {name for name in names if isinstance(observed[name], Factor) or name in as_levels}
+        for text, node in predictors.items():
+            value = design.values[text]
+            if isinstance(value, Factor) and value.origin != "logical":
                 discrete.update(columns_in(design, [node]))
+
         axes = {
             name: _chosen(name, values, at[name]) if name in at else _default(values, name in discrete)
             for name, values in observed.items()
         }
-        for text, node in nodes.items():
-            if isinstance(node, Call) and node.function in ("factor", "as.factor", "C", "ordered"):
-                for name in at.keys() & {each.name for each in node.children[:1] if isinstance(each, Name)}:
-                    _chosen(text, as_factor(observed[name]), at[name])  # refuses a number that is not a level
-        cells = math.prod(map(len, axes.values()))
-        if cells > (most := min(limits.GRID_CELLS, limits.GRID_ENTRIES // max(len(design.columns), 1))):
-            widest = max(axes, key=lambda name: len(axes[name]))
-            raise LimitError(
-                f"The reference grid has {cells:,} cells; the limit is {most:,}. Choose fewer values with at=, "
-                f"starting with {widest!r}, which has {len(axes[widest]):,}."
-            )
-        return cls(design, fit.prior_weights, axes, observed, frozenset(discrete))
+        for name in at.keys() & as_levels.keys():
+            _chosen(as_levels[name], as_factor(observed[name]), at[name])  # refuses a number that is not a level
+        _check_size(design, axes)
+        constant_offset = 0.0 if is_set else _mean_offset_argument(design)
+        return cls(design, axes, observed, frozenset(discrete), predictors, tuple(offsets), constant_offset)
 
     @property
     def sizes(self) -> dict[str, int]:
         return {name: len(axis) for name, axis in self.axes.items()}
 
+    @property
+    def size(self) -> int:
+        """The number of cells."""
+        return math.prod(self.sizes.values())
+
+    @property
+    def terms(self) -> list[set[str]]:
+        """The variables that each fixed term reads."""
+        terms = [[self.predictors[node.text] for node in term] for term in self.design.fixed.terms.terms]
+        return [set(columns_in(self.design, term)) for term in terms]
+
     def labels(self, names: Sequence[str]) -> pd.DataFrame:
         """A row for each combination of `names`."""
         places = positions([self.sizes[name] for name in names])
-        columns = {name: _levels(self.axes[name])[each] for name, each in zip(names, places, strict=True)}
+        columns = {name: levels_of(self.axes[name])[own] for name, own in zip(names, places, strict=True)}
         return pd.DataFrame(columns, pd.RangeIndex(places.shape[1])).infer_objects()
 
     def averaged_over(self, names: Sequence[str]) -> list[str]:
         return [name for name, size in self.sizes.items() if size > 1 and name not in names]
 
-    def covariate(self, var: object) -> Floats:
-        """The values, in the rows used, of a numeric column or of a numeric term such as log(x)."""
-        terms = {text: value for text, value in self.design.values.items() if text in self.design.fixed.terms.variables}
-        known: dict[str, Value] = terms | self.observed
-        numeric = [name for name, each in known.items() if isinstance(each, np.ndarray) and name not in self.discrete]
-        if not isinstance(var, str) or var not in numeric:
-            raise ArgumentError(f"var={var!r} is not a numeric predictor of the model. {suggestion(var, numeric)}")
-        return np.asarray(known[var], dtype=np.float64)
-
-    def rows(self, var: str | None = None, change: Callable[[Any], Floats] = np.asarray) -> Floats:
-        """(cells, p + 1): X with its aliased columns, then the offset, after a `change` to the covariate `var`."""
-        design, places = self.design, positions(list(self.sizes.values()))
-        cells = places.shape[1]
-        columns: dict[str, Value] = {name: self.axes[name][each] for name, each in zip(self.axes, places, strict=True)}
-        if var in columns:
-            columns[var] = change(columns[var])
-        # The scope is given its columns ready made, so the table supplies only their names and length.
-        table = Table(pd.DataFrame(0, pd.RangeIndex(cells), list(columns)))
-        scope = Scope(table, design.options.functions, design.learnt, True, columns)
-        nodes = design.fixed.terms.variables
-        values = {text: replay_variable(scope, node, design.values[text]) for text, node in nodes.items()}
-        if var in values and var not in self.axes:
-            values[var] = change(values[var])
-        offsets = {node.text: scope.numeric(node) for node in design.formula.offsets}
-        for text, value in (values | offsets).items():
-            if is_missing(value).any() or (isinstance(value, np.ndarray) and np.isinf(value).any()):
-                raise DataError(f"{text} is undefined in part of the reference grid. Choose other values with at=.")
-        offset = sum(offsets.values(), np.full(cells, self._argument_offset()))
-        return np.vstack([design.fixed.build(values, cells), offset]).T
-
-    def _argument_offset(self) -> float:
-        """The mean of an offset that was given beside the formula."""
-        design = self.design
-        if design.options.offset is None or design.offset is None:
-            return 0.0
-        scope = Scope(design.table, design.options.functions, design.learnt, replaying=True)
-        return float(np.mean(design.offset - sum(scope.numeric(n)[design.rows.used] for n in design.formula.offsets)))
-
-    def average(self, rows: Floats, names: Sequence[str], weights: str = "equal") -> Floats:
-        """`rows` (cells, k) averaged over the other variables, for each combination of `names`."""
-        places = regrouped(self.sizes, names)
-        shares = self._shares(names, choose("weights", weights, ["equal", "proportional", "cells"]))[places]
-        return np.sum(rows[places] * shares[..., None], axis=0) / shares.sum(axis=0)[:, None]
+    def with_derived(self, node: Node) -> "ReferenceGrid":
+        """The grid in which the expression `node` is a column, so that it can be changed wherever it occurs."""
+        return replace(
+            self,
+            predictors={text: with_stand_ins(own, [node.text]) for text, own in self.predictors.items()},
+            offsets=tuple(with_stand_ins(offset, [node.text]) for offset in self.offsets),
+            derived=(*self.derived, node),
+        )
 
     @cached_property
-    def nests(self) -> dict[str, list[str]]:
-        """For each nested factor, those that it is nested in."""
-        design, codes = self.design, {}
-        for text, node in design.fixed.terms.variables.items():
-            names, value = columns_in(design, [node]), design.values[text]
-            if isinstance(value, Factor) and len(names) == 1 and names[0] in self.discrete:
-                own = as_factor(self.observed[names[0]]).codes.astype(np.intp)
-                if len(pd.unique(own)) == len(pd.unique(value.codes)):  # the raw values behind cut() settle any factor
-                    codes[names[0]] = own
-        return find_nests(codes, [set(columns_in(design, term)) for term in design.fixed.terms.terms])
+    def columns(self) -> dict[str, Value]:
+        """The value (cells,) of each variable."""
+        places = positions(list(self.sizes.values()))
+        columns: dict[str, Value] = {name: self.axes[name][own] for name, own in zip(self.axes, places, strict=True)}
+        for node in self.derived:
+            columns[node.text] = scope_of(self.design, columns, self.size).numeric(node)
+        return columns
 
-    def exists(self, names: Sequence[str]) -> Bools:
-        """For each combination of `names`, whether the nesting of factors allows it."""
-        return self._shares(names, "equal")[regrouped(self.sizes, names)].sum(axis=0) > 0
+    def scope(self, changes: Mapping[str, Floats] | None = None) -> Scope:
+        """Evaluates expressions in each cell, after `changes` to some columns."""
+        return scope_of(self.design, {**self.columns, **(changes or {})}, self.size)
 
-    def _shares(self, names: Sequence[str], weights: str) -> Floats:
-        """(cells,): relative weights in an average. A nested factor is averaged within each nest first."""
-        if weights == "cells":
-            return self._frequencies(self.axes)
-        shares = np.ones(math.prod(self.sizes.values()))
-        if weights == "proportional":
-            # As in R, the nests whose factors are averaged each keep their own proportions.
-            apart = {outer for inner, outers in self.nests.items() if inner not in names for outer in outers}
-            summed = regrouped(self.sizes, [name for name in self.axes if name in {*names, *self.nests} - apart])
-            shares[summed] = self._frequencies(self.axes)[summed].sum(axis=1, keepdims=True)
-        for inner, outers in self.nests.items():
-            within = self._frequencies([inner, *outers])
-            if weights == "equal" or inner in names:
-                within = np.sign(within)
-            if inner not in names:
-                levels = regrouped(self.sizes, [inner])
-                within[levels] /= np.maximum(within[levels].sum(axis=1, keepdims=True), 1e-300)
-            shares *= within
-        return shares
+    def values(self, scope: Scope) -> dict[str, Value]:
+        """The predictors in each cell."""
+        fitted = self.design.values
+        values = {text: replay_variable(scope, node, fitted[text]) for text, node in self.predictors.items()}
+        for text, value in values.items():
+            _check_defined(text, value)
+        return values
 
-    def _frequencies(self, names: Collection[str]) -> Floats:
-        """(cells,): the total weight of the rows with each cell's levels of `names`, continuous covariates aside."""
-        design, places = self.design, positions(list(self.sizes.values()))
-        of_row, of_cell, size = np.zeros(design.n, np.intp), np.zeros(places.shape[1], np.intp), 1
-        inside = np.ones(design.n, dtype=bool)
-        for (name, axis), own in zip(self.axes.items(), places, strict=True):
-            if name not in names:
-                continue
-            values = self.observed[name]
-            if name in self.discrete or (len(axis) > 1 and np.isin(np.asarray(values), _levels(axis)).all()):
-                factor = as_factor(values)
-                codes = np.append(match_levels(factor.levels, _levels(axis)), -1)[factor.codes]
-                inside &= codes >= 0
-                of_row, of_cell, size = of_row + size * codes, of_cell + size * own, size * len(axis)
-        return np.bincount(of_row[inside], self.weights[inside], size)[of_cell].astype(np.float64)
+    def rows(self, changes: Mapping[str, Floats] | None = None) -> Floats:
+        """(cells, all columns + offset): X with its aliased columns, then the offset."""
+        scope = self.scope(changes)
+        X = self.design.fixed.build(self.values(scope), self.size)
+        offset = np.full(self.size, self.constant_offset)
+        for node in self.offsets:
+            offset += scope.numeric(node)
+            _check_defined(node.text, offset)
+        return np.vstack([X, offset]).T
 
-    def at_mean(self, var: str) -> "Grid":
-        """With one value of a covariate, even if it has only two."""
-        return (
-            replace(self, axes=self.axes | {var: self.covariate(var).mean(keepdims=True)}) if var in self.axes else self
+
+def _check_names(design: Design, wanted: Sequence[str], names: Sequence[str], groupwise: Mapping[str, Node]) -> None:
+    for name in wanted:
+        if name in names:
+            continue
+        within = [text for text in names if text in groupwise and name in columns_in(design, [groupwise[text]])]
+        if within:
+            raise ArgumentError(
+                f"{name!r} enters the model only through {listing(within)}. Name that instead, as in "
+                f"at={{{within[0]!r}: [0, 1]}}."
+            )
+        advice = suggestion(name, [*names, *columns_in(design, offset_argument(design))])
+        if design.options.offset is not None and not offset_argument(design):
+            advice += " To set an offset that the fit was given as an array, pass offset=."
+        raise ArgumentError(f"{name!r} is not a column that the fixed effects use. {advice}")
+
+
+def _check_size(design: Design, axes: Mapping[str, Axis]) -> None:
+    cells = math.prod(map(len, axes.values()))
+    most = min(limits.GRID_CELLS, limits.GRID_ENTRIES // max(len(design.columns), 1))
+    if cells > most:
+        widest = max(axes, key=lambda name: len(axes[name]))
+        raise LimitError(
+            f"The reference grid has {cells:,} cells; the limit is {most:,}. Choose fewer values with at=, "
+            f"starting with {widest!r}, which has {len(axes[widest]):,}."
         )
+
+
+def _check_defined(text: str, value: Value) -> None:
+    numbers = value.columns if isinstance(value, Matrix) else value
+    if is_missing(value).any() or (isinstance(numbers, np.ndarray) and np.isinf(numbers).any()):
+        raise DataError(f"{text} is undefined in part of the reference grid. Choose other values with at=.")
+
+
+def _mean_offset_argument(design: Design) -> float:
+    """The mean of an offset that was given beside the formula."""
+    if design.options.offset is None or design.offset is None:
+        return 0.0
+    in_formula = sum(np.mean(np.asarray(fitted_value(design, node))) for node in design.formula.offsets)
+    return float(design.offset.mean() - in_formula)
 
 
 def _default(values: Axis, is_discrete: bool) -> Axis:
@@ -224,7 +217,11 @@ def _default(values: Axis, is_discrete: bool) -> Axis:
 
 
 def _chosen(name: str, values: Axis, given: Any) -> Axis:
-    wanted = pd.unique(np.array(list(given) if pd.api.types.is_list_like(given) else [given], dtype=object).ravel())
+    """The values that `at` gives for one variable, whose observed `values` say what kind it is."""
+    if isinstance(given, Mapping) or len(getattr(given, "columns", ())):
+        raise ArgumentError(f"at needs a value or a list of values for {name!r}, not a {type(given).__name__}.")
+    listed = list(given) if pd.api.types.is_list_like(given) else [given]
+    wanted = pd.unique(np.array(listed, dtype=object).ravel())
     if not len(wanted):
         raise ArgumentError(f"at has no values for {name!r}. Give at least one, or leave it out.")
     if isinstance(values, Factor):

@@ -1,98 +1,178 @@
 """The way back from the scale of the linear predictor to that of the response."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from lmerpy.arrays import Floats
-from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node, without_parentheses
+from lmerpy.arrays import Bools, Floats
+from lmerpy.errors import ArgumentError
+from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node
+from lmerpy.inference.expressions import columns_in, unwrapped
+from lmerpy.inference.transformations import NotInvertibleError, Transformation
 from lmerpy.models.fit import LikelihoodFit
-from lmerpy.numerics.links import LINKS, Link, Power
+from lmerpy.numerics.links import Link, Power
 
-_LOG_UNITS = {"log": 1.0, "log2": np.log(2), "log10": np.log(10)}
 _COLUMNS = {"binomial": "prob", "poisson": "rate"}
+_STRAIGHT = 1e-9  # the largest departure from a line, relative to its rise
 
-Inverse = Callable[[Floats], tuple[Floats, Floats]]  # values, and their derivatives
+
+class Estimates(NamedTuple):
+    value: Floats
+    error: Floats
+    limits: Floats  # (2, ...): lower, then upper
 
 
 @dataclass(frozen=True)
+class InverseLink:
+    """A link, with the methods of a `Transformation`."""
+
+    link: Link
+    sign: float  # of the response; the inverse link has a branch for each
+
+    def inverse(self, eta: Floats) -> Floats:
+        return np.where(self._is_beyond(eta), np.nan, self.link.mean(eta))
+
+    def inverse_of_limits(self, eta: Floats) -> Floats:
+        return self.link.mean(np.where(self._is_beyond(eta), self.sign * 0.0, eta))
+
+    def inverse_slopes(self, eta: Floats, mu: Floats) -> Floats:
+        return np.where(np.isnan(mu), np.nan, self.link.slopes(eta)[0])
+
+    def _is_beyond(self, eta: Floats) -> Bools:
+        return isinstance(self.link, Power) & (self.sign * eta < 0)
+
+
+@dataclass(frozen=True)
+class DifferenceScale:
+    """A difference in the linear predictor is `unit` times a difference in the response, or the log of a ratio."""
+
+    column: str  # "estimate", "ratio" or "odds.ratio"
+    unit: float
+
+    @property
+    def is_ratio(self) -> bool:
+        return self.column != "estimate"
+
+    def back(self, differences: Estimates) -> Estimates:
+        value = differences.value / self.unit
+        error = differences.error / abs(self.unit)
+        limits = np.sort(differences.limits / self.unit, axis=0)
+        if self.is_ratio:
+            return Estimates(np.exp(value), np.exp(value) * error, np.exp(limits))
+        return Estimates(value, error, limits)
+
+
+@dataclass(frozen=True, eq=False)
 class Scale:
     """A link, a transformation of the response, or both."""
 
-    name: str
-    steps: tuple[Inverse, ...] | None  # None if no inverse is known
-    column: str = "response"
-    log_unit: float | None = None  # if differences are logs of ratios, the natural log of their base
+    fit: LikelihoodFit
+    link: Link | None
+    response: Node | None  # if it is transformed
+    column: str
+    transformation: Transformation | None = None  # of `response`, once `inverted`
 
-    def back(self, values: Floats) -> tuple[Floats, Floats]:
-        """Values on the response's scale, and their derivatives."""
-        slopes = np.ones_like(values)
-        for step in self.steps or ():
-            values, slope = step(values)
-            slopes = slopes * slope
-        return values, slopes
+    @property
+    def name(self) -> str:
+        if self.response is None:
+            return self.link.name if self.link else "response"
+        name = self.response.text
+        if isinstance(self.response, Call) and [type(part) for part in self.response.children] == [Name]:
+            name = self.response.function.removeprefix("np.")
+        return f"{self.link.name}[{name}]" if self.link else name
 
-    def of_differences(self) -> "Scale | None":
-        """The scale of ratios, if differences are their logs."""
-        if self.log_unit is None:
-            return None
-        name, column = ("log odds ratio", "odds.ratio") if self.name == "logit" else (self.name, "ratio")
-        return Scale(name, (partial(_exponential, self.log_unit, 0.0),), column)
+    def inverted(self) -> "Scale":
+        """The scale, ready for `back` and `of_differences`."""
+        if self.response is None:
+            return self
+        try:
+            return replace(self, transformation=Transformation.of(self.fit.design, self.response))
+        except NotInvertibleError as reason:
+            raise ArgumentError(
+                f"The response {self.response.text} cannot be back-transformed, because {reason}. Use type='link' for "
+                "results on its own scale, or compute the quantity that you want means of as a column, and fit that."
+            ) from None
 
+    def back(self, estimates: Estimates) -> Estimates:
+        """On the response's scale, with errors by the delta method. NaN where no response gives the estimate."""
+        steps: list[InverseLink | Transformation] = []
+        if self.link is not None:
+            is_negative = self.link == Power(-1) and np.all(np.asarray(self.fit.design.response) < 0)
+            steps.append(InverseLink(self.link, -1.0 if is_negative else 1.0))
+        if self.transformation is not None:
+            steps.append(self.transformation)
+        value, error, limits = estimates
+        for step in steps:
+            inverse = step.inverse(value)
+            error = error * np.abs(step.inverse_slopes(value, inverse))
+            limits = step.inverse_of_limits(limits)
+            value = inverse
+        limits = np.where(limits[0] > limits[1], limits[::-1], limits)
+        return Estimates(value, error, np.where(np.isnan(value), np.nan, limits))
 
-def _exponential(unit: float, shift: float, values: Floats) -> tuple[Floats, Floats]:
-    raised = np.exp(unit * values)
-    return raised - shift, unit * raised
-
-
-def _unlink(link: Link, shift: float, values: Floats) -> tuple[Floats, Floats]:
-    if isinstance(link, Power):  # an interval that passes 0 ends at the edge of the range
-        values, power = np.maximum(values, 0), 1 / link.exponent
-        return values**power - shift, power * values ** (power - 1)
-    return link.mean(values) - shift, link.slopes(values)[0]
-
-
-def _shift(node: Node) -> float:
-    """The constant in `y + constant`."""
-    node = without_parentheses(node)
-    if isinstance(node, Chain) and node.operators in (("+",), ("-",)):
-        left, right = node.operands
-        if isinstance(right, Literal) and isinstance(right.value, float | int):
-            return right.value if node.operators == ("+",) else -right.value
-        if isinstance(left, Literal) and isinstance(left.value, float | int) and node.operators == ("+",):
-            return left.value
-    return 0.0
-
-
-def _of_response(node: Node) -> Scale | None:
-    node = without_parentheses(node)
-    if isinstance(node, Name):
+    @cached_property
+    def of_differences(self) -> DifferenceScale | None:
+        """None unless the linear predictor is a straight line in the response, its log or its log odds."""
+        transformation = self.transformation
+        if transformation is None:
+            y = np.linspace(0.01, 0.99, 50)
+            highest = 1.0
+            eta = y
+        else:
+            # Far beyond the data too, so that log(y + 1) does not pass for log(y) where y is large.
+            lowest, highest = transformation.domain
+            observed = transformation.observed
+            y = np.concatenate([observed, 1e-3 * observed, 10 * observed])
+            y = y[(y > lowest) & (y < highest)]
+            eta = transformation.forward(y)
+        if self.link is not None:
+            eta = self.link.link(eta)
+        candidates = {"estimate": y, "ratio": np.log(np.abs(y)), "odds.ratio": np.log(y / (highest - y))}
+        for column, x in candidates.items():
+            unit = _slope_if_straight(x, eta)
+            if unit is not None:
+                return DifferenceScale(column, unit)
         return None
-    if isinstance(node, Call) and node.function == "I":
-        return _of_response(node.children[0])
-    if isinstance(node, Chain) and node.operators == ("/",) and node.operands[0].text == "1":
-        return Scale("inverse", (partial(_unlink, LINKS["inverse"], 0.0),))
-    if isinstance(node, Call) and len(node.arguments) == 1:
-        function, shift = node.function.removeprefix("np."), _shift(node.children[0])
-        function, shift = ("log", shift + 1) if function == "log1p" else (function, shift)
-        name = f"{function}(mu {'-' if shift < 0 else '+'} {abs(shift):g})" if shift else function
-        if function in _LOG_UNITS:
-            unit = _LOG_UNITS[function]
-            return Scale(name, (partial(_exponential, unit, shift),), log_unit=None if shift else unit)
-        if function == "sqrt":
-            return Scale(name, (partial(_unlink, LINKS["sqrt"], shift),))
-    return Scale(node.text, None)
+
+
+def _slope_if_straight(x: Floats, y: Floats) -> float | None:
+    if not (np.isfinite(x).all() and np.isfinite(y).all()):
+        return None
+    x = x - x.mean()
+    y = y - y.mean()
+    slope = float(x @ y / (x @ x))
+    return slope if np.abs(y - slope * x).max() <= _STRAIGHT * np.ptp(y) else None
 
 
 def scale_of(fit: LikelihoodFit) -> Scale | None:
     """None if the linear predictor is on the response's scale."""
-    family, node = getattr(fit, "family", None), fit.design.formula.response
-    response = None if node is None or (family and family.discrete) else _of_response(node)
-    if family is None or family.link.name == "identity":
-        return response
-    name, steps = family.link.name, (partial(_unlink, family.link, 0.0),)
-    if response is None or response.steps is None:
-        return Scale(name, steps, _COLUMNS.get(family.name, "response"), 1.0 if name in ("log", "logit") else None)
-    return Scale(f"{name}[{response.name}]", (*steps, *response.steps))
+    family = getattr(fit, "family", None)
+    link = None if family is None or family.link.name == "identity" else family.link
+    node = fit.design.formula.response
+    response = None if node is None else unwrapped(node)
+    if isinstance(response, Name) or (response is not None and family is not None and _is_outcome(fit, response)):
+        response = None
+    if link is None and response is None:
+        return None
+    return Scale(fit, link, response, "response" if family is None else _COLUMNS.get(family.name, "response"))
+
+
+def _is_outcome(fit: LikelihoodFit, response: Node) -> bool:
+    """Whether the response of a generalised model is an outcome in its own right, and no transformation of one.
+
+    Such are a binomial's successes, arithmetic on several columns, and a count made by round(y) or the like.
+    """
+    family = fit.family
+    if family.name == "binomial":
+        return True
+    if isinstance(response, Chain) and len(columns_in(fit.design, [response])) > 1:
+        return all(isinstance(unwrapped(part), Name | Literal | Chain) for part in response.operands)
+    if not family.discrete:
+        return False
+    try:
+        Transformation.of(fit.design, response)
+    except NotInvertibleError:
+        return True
+    return False

@@ -15,7 +15,7 @@ from lmerpy.design.values import label
 from lmerpy.errors import ArgumentError, DataError, listing, probability, suggestion
 from lmerpy.inference.intervals import confint
 from lmerpy.inference.lm_list import LmList
-from lmerpy.inference.reference_grid import name_list
+from lmerpy.inference.specs import name_list
 from lmerpy.models.accessors import fixef, weights
 from lmerpy.models.effects import RandomEffects, coef, frames_by_grouping, ranef
 from lmerpy.models.fit import Fit, method, specialises

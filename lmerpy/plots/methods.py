@@ -5,7 +5,7 @@ from typing import Any
 from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.inference.bootstrap import Bootstrap
-from lmerpy.inference.marginal_means import MarginalMeans, MeansAndContrasts
+from lmerpy.inference.means import MarginalMeans, MeansAndContrasts
 from lmerpy.inference.profile import Profile
 from lmerpy.inference.psychometric import Thresholds
 from lmerpy.models.effects import RandomEffects

@@ -9,11 +9,13 @@ from scipy.special import ndtri
 from lmerpy.design.values import label
 from lmerpy.errors import ArgumentError, flag, probability, suggestion
 from lmerpy.inference.bootstrap import Bootstrap
-from lmerpy.inference.comparisons import GroupedTable
-from lmerpy.inference.marginal_means import MarginalMeans, MeansAndContrasts, emmeans
+from lmerpy.inference.grouped_table import GroupedTable
+from lmerpy.inference.marginal_means import emmeans
+from lmerpy.inference.means import MarginalMeans, MeansAndContrasts
 from lmerpy.inference.profile import Profile
 from lmerpy.inference.psychometric import Thresholds
-from lmerpy.inference.reference_grid import Grid, name_list
+from lmerpy.inference.reference_grid import ReferenceGrid
+from lmerpy.inference.specs import name_list
 from lmerpy.models.fit import LikelihoodFit, method, specialises
 from lmerpy.plots import marks
 from lmerpy.plots.canvas import (
@@ -177,7 +179,7 @@ def emmip(fit: LikelihoodFit, formula: str, *, ax: Any = None, **options: Any) -
     across = [name for name in table.columns[: table.keys_shown] if name not in (*traces, *table.by)]
     (series, names), (groups, titles) = (pd.factorize(_cell_labels(table, each, True)) for each in (traces, table.by))
     places, ticks = pd.factorize(_cell_labels(table, across))
-    covariates = set(table.select_dtypes("number")) - Grid.of(fit, options.get("at")).discrete
+    covariates = set(table.select_dtypes("number")) - ReferenceGrid.of(fit.design, options.get("at")).discrete
     is_numeric = len(across) == 1 and across[0] in covariates and len(ticks) > 2
     x = table[across[0]].to_numpy(float) if is_numeric else places
     check_series(len(names), left.strip(), "Put it after the | for panels, or choose values with at=.")

@@ -11,7 +11,7 @@ from lmerpy.design.design import Design, Grouping
 from lmerpy.design.values import Factor, as_factor, crossed
 from lmerpy.errors import ArgumentError, LimitError, suggestion
 from lmerpy.formula.model import grouping_name
-from lmerpy.inference.reference_grid import name_list
+from lmerpy.inference.specs import name_list
 from lmerpy.models.fit import Fit
 
 

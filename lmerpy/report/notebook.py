@@ -12,9 +12,9 @@ from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.boundary import public
 from lmerpy.design.values import label
-from lmerpy.inference.comparisons import GroupedTable
+from lmerpy.inference.grouped_table import GroupedTable
 from lmerpy.inference.lm_list import LmList
-from lmerpy.inference.marginal_means import MarginalMeans, MeansAndContrasts
+from lmerpy.inference.means import MarginalMeans, MeansAndContrasts
 from lmerpy.inference.psychometric import Thresholds
 from lmerpy.models.effects import ByName, coef
 from lmerpy.models.fit import LikelihoodFit

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pandas as pd
 
 from lmerpy.errors import ArgumentError, probability
-from lmerpy.inference.comparisons import GroupedTable
+from lmerpy.inference.grouped_table import GroupedTable
 from lmerpy.inference.intervals import confint
-from lmerpy.inference.marginal_means import MarginalMeans, MeansAndContrasts
+from lmerpy.inference.means import MarginalMeans, MeansAndContrasts
 from lmerpy.models.fit import specialises
 from lmerpy.report.summary import summary
 from lmerpy.report.tidy import tidy

@@ -1,0 +1,53 @@
+"""One-sided derivatives of functions that may have steps and kinks, by Newton's divided differences."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from lmerpy.arrays import Floats
+
+_EPSILON = float(np.finfo(np.float64).eps)
+_STENCIL = np.array([0, 1, 2.3, 3.7, 5.3])  # in steps; uneven, so that a staircase cannot pass for a line
+_STEPS = 1e-3 / 16.0 ** np.arange(24)  # in units of the spread
+_TOLERANCE = 1e-8  # relative to the slope
+_ROUNDING = 100 * _EPSILON
+
+
+def least_step(x: Floats) -> Floats:
+    """The shortest step from `x` that rounding leaves a few digits of."""
+    return 4096 * _EPSILON * np.abs(x)
+
+
+def one_sided_slopes(function: Callable[[Floats], Floats], x: Floats, spread: Floats | float, side: int) -> Floats:
+    """(k, m): the slopes to the right (`side` 1) or left (-1) of x (m,), of a `function` from (m,) to (k, m).
+
+    The step starts as a small part of `spread`, and shrinks until the function is smooth over it. The slope is NaN
+    where that never happens: the function jumps at x, is vertical there, or is undefined on that side.
+    """
+    at_x = function(x)
+    slopes = np.full(at_x.shape, np.nan)
+    for share in _STEPS:
+        step = np.maximum(share * spread, least_step(x))
+        points = x + side * step * _STENCIL[:, None]
+        estimate, error = _newton_slope(points, [at_x, *map(function, points[1:])])
+        rounding = _ROUNDING * (np.abs(at_x) + np.abs(x * estimate)) / step
+        is_smooth = np.isfinite(estimate) & (error <= _TOLERANCE * np.abs(estimate) + rounding)
+        slopes = np.where(np.isnan(slopes) & is_smooth, estimate, slopes)
+        if not np.isnan(slopes).any():
+            return slopes
+    # A slope of zero, such as that of x^4 at 0, never has a small relative error.
+    secant = np.abs(function(x + side * spread) - at_x) / spread
+    return np.where(np.isnan(slopes) & (np.abs(estimate) <= _TOLERANCE * secant), 0, slopes)
+
+
+def _newton_slope(points: Floats, heights: list[Floats]) -> tuple[Floats, Floats]:
+    """The slope at `points[0]` of the interpolating polynomial, and the size of its last term."""
+    differences = np.array(heights)
+    slope = np.zeros_like(heights[0])
+    product = np.ones_like(points[0])
+    for order in range(1, len(points)):
+        differences = np.diff(differences, axis=0) / (points[order:] - points[:-order])[:, None]
+        term = differences[0] * product
+        slope = slope + term
+        product = product * (points[0] - points[order])
+    return slope, np.abs(term)

@@ -1,0 +1,77 @@
+"""Means and trends against predictions, over random formulas and designs with empty cells."""
+
+import itertools
+import warnings
+
+import numpy as np
+import pandas as pd
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from lmerpy import LmerpyWarning, emmeans, emtrends, lm, predict
+
+SEEDED = settings(derandomize=True, max_examples=40, deadline=None, database=None)
+CELLS = list(itertools.product("pqr", "uvw"))
+CURVES = [
+    "x", "log(x)", "scale(x)", "poly(x, 2)", "ns(x, 3)", "bs(x, 4)", "(x + pmax(x - 2, 0))", "(x + I(x > 2))",
+    "(log(x) + I(log(x)^2))", "(x + I(2 * x))", "I(x * z)", "poly(x, 3)[, 2]",
+]  # fmt: skip
+SHAPES = ["a + b + {}", "a * b + {}", "a * {} + b", "a + b * {} * z", "0 + a:b + {}", "a + b + {} + offset(sqrt(x))"]
+
+
+def fit_quietly(formula, data, **arguments):
+    with warnings.catch_warnings(action="ignore", category=LmerpyWarning):
+        return lm(formula, data, **arguments)
+
+
+def random_data(seed, cells=CELLS):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(cells, columns=["a", "b"])
+    data = data.loc[data.index.repeat(rng.integers(8, 16, len(cells)))].reset_index(drop=True)
+    n = len(data)
+    return data.assign(x=rng.uniform(1, 3, n), z=rng.uniform(1, 2, n), y=rng.normal(size=n))
+
+
+def averaged_predictions(fit, data, x, weights):
+    """For each level of a."""
+    grid = pd.DataFrame(CELLS, columns=["a", "b"]).assign(x=x, z=data["z"].mean())
+    counts = pd.crosstab(data["a"], data["b"]).to_numpy()
+    shares = {"equal": np.ones((3, 3)), "proportional": np.tile(counts.sum(axis=0), (3, 1)), "cells": counts}[weights]
+    return np.average(predict(fit, grid).to_numpy().reshape(3, 3), axis=1, weights=shares)
+
+
+@SEEDED
+@given(
+    st.integers(0, 10**6), st.sampled_from(SHAPES), st.sampled_from(CURVES), st.sampled_from([1.3, 1.9, 2.6]),
+    st.sampled_from(["equal", "proportional", "cells"]), st.sampled_from(["contr.treatment", "contr.sum"]),
+)  # fmt: skip
+def test_means_are_averaged_predictions_and_trends_their_derivatives(seed, shape, curve, x, weights, coding):
+    data = random_data(seed)
+    fit = fit_quietly("y ~ " + shape.format(curve), data, contrasts={"b": coding})
+    means = emmeans(fit, "a", at={"x": x}, weights=weights)
+    assert_allclose(means["emmean"], averaged_predictions(fit, data, x, weights), atol=1e-9)
+    rise = averaged_predictions(fit, data, x + 1e-5, weights) - averaged_predictions(fit, data, x - 1e-5, weights)
+    assert_allclose(emtrends(fit, "a", "x", at={"x": x}, weights=weights)["x.trend"], rise / 2e-5, atol=1e-6)
+
+
+@SEEDED
+@given(
+    st.integers(0, 10**6), st.sets(st.sampled_from(CELLS), min_size=1, max_size=2), st.sampled_from([1e-9, 1, 1e9]),
+    st.sampled_from(["contr.treatment", "contr.sum", "contr.poly"]), st.sampled_from([1e-9, 1]),
+)  # fmt: skip
+def test_exactly_what_needs_an_empty_cell_is_missing(seed, empty, unit, coding, size):
+    data = random_data(seed, [cell for cell in CELLS if cell not in empty])
+    data["x"] *= unit
+    fit = fit_quietly("y ~ a * b * x", data, contrasts={"a": coding, "b": coding})
+    lines = {cell: np.polyfit(rows["x"] / unit, rows["y"], 1) for cell, rows in data.groupby(["a", "b"])}
+    slopes, intercepts = np.array([lines.get(cell, [np.nan, np.nan]) for cell in CELLS]).T.reshape(2, 3, 3)
+    heights = intercepts + slopes * data["x"].mean() / unit
+    for function, expected in ((emmeans, heights), (lambda *given: emtrends(*given, "x"), slopes / unit)):
+        cells = function(fit, "~ b | a")
+        assert_allclose(cells.to_frame().iloc[:, 2], expected.ravel(), rtol=1e-6)
+        assert_allclose(function(fit, "a").to_frame().iloc[:, 1], expected.mean(axis=1), rtol=1e-6)
+        contrasts = cells.contrast({"u - w": {"u": size, "w": -size}})
+        assert_allclose(contrasts["estimate"], size * (expected[:, 0] - expected[:, 2]), rtol=1e-6)
+        assert (contrasts["p.value"].isna() == contrasts["estimate"].isna()).all()
+        assert "nonEst" in repr(cells)
