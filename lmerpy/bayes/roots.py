@@ -19,7 +19,7 @@ from lmerpy.arrays import Floats
 from lmerpy.bayes.prior_choice import TermPrior
 from lmerpy.bayes.priors import Prior, gamma
 from lmerpy.design.design import Design, RandomTerm
-from lmerpy.errors import LimitError
+from lmerpy.errors import FormulaError, LimitError, listing
 
 _BASES = ("scale", "auxiliary", "fraction", "complement", "correlation")  # the last three: f, 1 - f and 2f - 1
 
@@ -167,6 +167,12 @@ class Roots:
 
 
 def check_size(design: Design) -> None:
+    for term in design.terms:
+        if term.steps is not None:
+            raise FormulaError(
+                f"A Bayesian fit takes ar1() only with equally spaced times in their order, and {term.text} has the "
+                f"times {listing(term.times or (), 12)}. Use lmer() or glmer(), or an unstructured term."
+            )
     entries = sum(factor.width**2 for factor in factors_of(design))
     widths = [(len(term.columns), term.bar.structure) for term in design.terms]
     scalars = sum(k * (k + 1) // 2 if structure == "us" else k + 1 for k, structure in widths)

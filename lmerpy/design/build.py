@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from lmerpy import limits
 from lmerpy.arrays import Floats, Ints
-from lmerpy.design.columns import Layout, check_cells, lay_out, widths_of
-from lmerpy.design.design import Design, Grouping, Options, RandomTerm
+from lmerpy.design.bars import random_terms
+from lmerpy.design.columns import Layout, check_cells, lay_out
+from lmerpy.design.contrasts import ALL_FACTORS, as_mapping, requested_contrasts, variable_named
+from lmerpy.design.design import Design, Options
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.rows import (
     choose_rows,
@@ -22,10 +23,10 @@ from lmerpy.design.rows import (
 )
 from lmerpy.design.table import Table
 from lmerpy.design.text_checks import check_labels, check_last_row, check_predictor
-from lmerpy.design.values import Factor, Value, as_groups, crossed
+from lmerpy.design.values import Factor, Value
 from lmerpy.design.variables import variables_of
-from lmerpy.errors import ArgumentError, DataError, LimitError, choose, listing, suggestion
-from lmerpy.formula.model import Formula, grouping_name, parse_formula
+from lmerpy.errors import ArgumentError, DataError, choose, listing, suggestion
+from lmerpy.formula.model import Formula, parse_formula
 from lmerpy.formula.nodes import Call, Name, Node
 
 
@@ -38,9 +39,7 @@ def build_design(
     Contrasts that were meant for the `inherited` design lapse when their factor leaves the formula.
     """
     formula, table = _parsed(source, table, options, needs_response)
-    if inherited is not None and options.contrasts is inherited.options.contrasts:
-        present = formula.fixed.variables.keys() | {grouping_name([each]) for each in formula.fixed.variables.values()}
-        options = replace(options, contrasts={k: v for k, v in options.contrasts.items() if k in present})
+    is_inherited = inherited is not None and options.contrasts is inherited.options.contrasts
     options = _checked(options)
     scope = Scope(table, options.functions)
     predictors = formula.fixed.variables | {k: v for bar in formula.bars for k, v in bar.effects.variables.items()}
@@ -75,7 +74,8 @@ def build_design(
         if formula.response:
             check_last_row(formula.response.text, used[formula.response.text])
     values = {text: used[text] for text in predictors}
-    fixed = lay_out(formula.fixed, values, _contrasts_by_text(options.contrasts, formula, values))
+    options = replace(options, contrasts=_applicable_contrasts(options.contrasts, formula, values, is_inherited))
+    fixed = lay_out(formula.fixed, values, requested_contrasts(options.contrasts, formula.fixed.variables, values))
     _check_names(fixed)
     offset_parts = [*offsets.values(), *([given["offset"]] if "offset" in given else [])]
     # Keep our own copies of arrays, so that later edits by the user reach no refit.
@@ -91,7 +91,7 @@ def build_design(
         response=response,
         fixed=fixed,
         columns=_frozen(fixed.build(values, n)),
-        terms=_random_terms(formula, used, n),
+        terms=random_terms(formula, used, n, options, scope),
         weights=_frozen(given["weights"][rows.used]) if "weights" in given else None,
         offset=_frozen(np.sum(offset_parts, axis=0)[rows.used]) if offset_parts else None,
     )
@@ -139,81 +139,34 @@ def _frozen(array: Floats) -> Floats:
 
 def _checked(options: Options) -> Options:
     action = choose("na_action", str(options.na_action).removeprefix("na."), ["omit", "exclude", "fail"])
-    contrasts, functions = (each if each is not None else {} for each in (options.contrasts, options.functions))
-    if not isinstance(contrasts, Mapping):
-        raise ArgumentError("contrasts maps factors to contrasts, as in {'recipe': 'contr.sum'}.")
+    functions = {} if options.functions is None else options.functions
     if not (isinstance(functions, Mapping) and all(map(callable, functions.values()))):
         raise ArgumentError("functions maps names to functions, as in {'logit': scipy.special.logit}.")
-    copies = {name: each.copy() if hasattr(each, "copy") else each for name, each in contrasts.items()}
-    return replace(options, na_action=action, contrasts=copies, functions=dict(functions))
+    return replace(options, na_action=action, contrasts=as_mapping(options.contrasts), functions=dict(functions))
 
 
-def _contrasts_by_text(contrasts: Mapping[str, Any], formula: Formula, values: Mapping[str, Value]) -> dict[str, Any]:
-    factors = [text for text in formula.fixed.variables if isinstance(values[text], Factor)]
-    by_text = {name if name in factors else Name(str(name)).text: each for name, each in contrasts.items()}
-    for name, text in zip(contrasts, by_text, strict=False):
-        if text not in factors:
+def _applicable_contrasts(
+    contrasts: Mapping[Any, Any], formula: Formula, values: Mapping[str, Value], is_inherited: bool
+) -> dict[Any, Any]:
+    """Contrasts apply to fixed factors and those under ||. Any others are refused, or lapse if they are inherited."""
+    variables = dict(formula.fixed.variables)
+    for bar in formula.bars:
+        if bar.split:
+            variables |= bar.effects.variables
+    factors = [text for text in variables if isinstance(values[text], Factor)]
+    applicable = {}
+    for key, contrast in contrasts.items():
+        if key is ALL_FACTORS or variable_named(key, factors) in factors:
+            applicable[key] = contrast
+        elif not is_inherited:
             raise ArgumentError(
-                f"contrasts names {name!r}, which is not a factor among the fixed effects. {suggestion(name, factors)}"
+                f"contrasts names {key!r}, which is not a factor among the fixed effects or under ||. "
+                f"{suggestion(key, factors)}"
             )
-    return by_text
+    return applicable
 
 
 def _check_names(layout: Layout) -> None:
     repeated = [name for name, count in Counter(layout.names).items() if count > 1]
     if repeated:
         raise DataError(f"Two coefficients would both be named {listing(repeated)}. Rename a column or a level.")
-
-
-def _grouping(variables: tuple[Node, ...], values: Mapping[str, Value]) -> Grouping:
-    factors = [as_groups(node.text, values[node.text]) for node in variables]
-    if len(factors) == 1:
-        codes, parts = factors[0].codes, np.arange(len(factors[0].levels))[None]
-    else:
-        codes, parts = crossed(factors)
-    return Grouping(grouping_name(variables), variables, tuple(each.levels for each in factors), parts, codes)
-
-
-def _check_bars(formula: Formula, values: Mapping[str, Value], n: int) -> None:
-    total = 0
-    for bar in formula.bars:
-        width = bar.effects.intercept + sum(widths_of(bar.effects, values))
-        if width > limits.EFFECTS_PER_GROUP:
-            raise LimitError(
-                f"{bar.text(grouping_name(bar.groupings[0]))} has {width:,} effects for each group; the limit is "
-                f"{limits.EFFECTS_PER_GROUP}. For a factor f with many levels, use (1 | g/f)."
-            )
-        total += width * len(bar.groupings)
-    if total > limits.MATRIX_COLUMNS:
-        raise LimitError(f"The bars have {total:,} columns in all; the limit is {limits.MATRIX_COLUMNS:,}. Use fewer.")
-    check_cells(n, total)
-
-
-def _random_terms(formula: Formula, values: Mapping[str, Value], n: int) -> tuple[RandomTerm, ...]:
-    groupings: dict[tuple[Node, ...], Grouping] = {}
-    terms = []
-    _check_bars(formula, values, n)
-    for bar in formula.bars:
-        layout = lay_out(bar.effects, values, {})
-        width = len(layout.names)
-        columns = _frozen(layout.build(values, n))
-        for part in [slice(i, i + 1) for i in range(width)] if bar.split else [slice(0, width)]:
-            for variables in bar.groupings:
-                if variables not in groupings:
-                    groupings[variables] = _grouping(variables, values)
-                terms.append(RandomTerm("", bar, groupings[variables], layout, part, columns[part]))
-    sizes = [term.grouping.size for term in terms]
-    if sizes != sorted(sizes, reverse=True):  # lme4's order, in which ties come out reversed
-        terms = sorted(terms, key=lambda term: term.grouping.size)[::-1]
-    return named_terms(terms)
-
-
-def named_terms(terms: list[RandomTerm]) -> tuple[RandomTerm, ...]:
-    """Each under its grouping's name, numbered from the grouping's second term on."""
-    seen: Counter[str] = Counter()
-    named = []
-    for term in terms:
-        name = term.grouping.name
-        named.append(replace(term, name=f"{name}.{seen[name]}" if seen[name] else name))
-        seen[name] += 1
-    return tuple(named)

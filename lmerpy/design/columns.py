@@ -16,7 +16,8 @@ from lmerpy.arrays import Floats, Ints
 from lmerpy.design.contrasts import Contrast, contrast_for
 from lmerpy.design.values import Factor, Matrix, Value
 from lmerpy.errors import DataError, LimitError, listing
-from lmerpy.formula.algebra import TermList
+from lmerpy.formula.algebra import Term, TermList
+from lmerpy.formula.nodes import Name
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,22 @@ class Layout:
         """The place in `terms.terms` of each column's term; -1 for the intercept."""
         widths = [math.prod(len(each.suffixes) for each in term) for term in self.coded]
         return np.repeat(np.arange(len(widths)) - self.terms.intercept, widths)
+
+    def source_of_column(self, place: int) -> Term:
+        """The term that a column comes from."""
+        return self.terms.with_intercept[self.term_of_column[place] + self.terms.intercept]
+
+    def column_as_term(self, place: int) -> Term:
+        """A column's name as a formula spells it: `a1:x` is the product of the names `a1` and `x`."""
+        term_of_column = self.term_of_column
+        coded = self.coded[term_of_column[place] + self.terms.intercept]
+        within = place - int(np.searchsorted(term_of_column, term_of_column[place]))
+        variables = []
+        for node, variable in zip(self.source_of_column(place), coded, strict=True):
+            within, own = divmod(within, len(variable.suffixes))  # the first variable varies fastest
+            stem = node.name if isinstance(node, Name) else node.text
+            variables.append(Name(stem + variable.suffixes[own]) if variable.suffixes[own] else node)
+        return tuple(variables)
 
     def build(self, values: Mapping[str, Value], rows: int) -> Floats:
         """(columns, rows), from complete values whose factors have the fitted levels."""

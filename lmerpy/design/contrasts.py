@@ -1,5 +1,6 @@
 """How a factor's levels become columns, with R's contrasts and their names."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +9,12 @@ import pandas as pd
 
 from lmerpy.arrays import Floats
 from lmerpy.design import bases
-from lmerpy.design.values import Factor, Matrix, label, match_levels
+from lmerpy.design.values import Factor, Matrix, Value, label, match_levels
 from lmerpy.errors import ArgumentError, choose, listing
+from lmerpy.formula.nodes import Name
 
 _NAMES = ("contr.treatment", "contr.sum", "contr.helmert", "contr.poly", "contr.SAS")
+ALL_FACTORS = None  # the key under which contrasts="contr.sum" is held
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,17 +30,55 @@ class Treatment:
     reference: object = None
 
 
+def as_mapping(given: Any) -> dict[Any, Any]:
+    """The argument `contrasts`, copied so that later edits by the user reach no refit."""
+    if given is None:
+        return {}
+    if isinstance(given, str):
+        return {ALL_FACTORS: _kind("contrasts", given)}
+    if not isinstance(given, Mapping):
+        raise ArgumentError(
+            "contrasts maps factors to contrasts, as in {'recipe': 'contr.sum'}, or names one for all: 'contr.sum'."
+        )
+    return {name: value.copy() if hasattr(value, "copy") else value for name, value in given.items()}
+
+
+def variable_named(key: Any, variables: Iterable[str]) -> str:
+    """The text of the variable that a key of `contrasts` names. The key needs no backticks."""
+    return key if key in variables else Name(str(key)).text
+
+
+def requested_contrasts(
+    contrasts: Mapping[Any, Any], variables: Iterable[str], values: Mapping[str, Value], default: str | None = None
+) -> dict[str, Any]:
+    """For each factor: its own entry in `contrasts`, else what C() gave it, else the one for all, else `default`."""
+    named = {variable_named(key, values): value for key, value in contrasts.items() if key is not ALL_FACTORS}
+    requested = {}
+    for text in variables:
+        value = values[text]
+        if named.get(text) is not None:
+            requested[text] = named[text]
+        elif isinstance(value, Factor) and value.contrast is None:
+            requested[text] = contrasts.get(ALL_FACTORS, default)
+    return requested
+
+
+def _kind(argument: str, name: str) -> str:
+    return choose(argument, "contr." + name.removeprefix("contr."), _NAMES)
+
+
 def contrast_for(name: str, factor: Factor, requested: Any = None) -> Contrast:
     """The contrast `requested` (a name or a matrix), else the one given to C(), else R's default."""
     in_formula = requested is None
-    requested = factor.contrast if requested is None else requested
+    if in_formula:
+        requested = factor.contrast
     if requested is None:
         requested = "contr.poly" if factor.ordered else "contr.treatment"
     if isinstance(requested, Treatment):
         return _treatment(factor, 0 if requested.reference is None else _place(name, factor, requested.reference))
     if not isinstance(requested, str):
         return _from_matrix(name, factor, requested, completed=in_formula)
-    kind = choose(f"contrasts[{name!r}]", "contr." + requested.removeprefix("contr."), _NAMES)
+    kind = _kind(f"contrasts[{name!r}]", requested)
     count = len(factor.levels)
     numbered = tuple(str(column) for column in range(1, count))
     if kind == "contr.sum":
@@ -65,9 +106,9 @@ def _treatment(factor: Factor, reference: int) -> Contrast:
 def _from_matrix(name: str, factor: Factor, given: Any, completed: bool) -> Contrast:
     count = len(factor.levels)
     try:
-        frame = (
-            pd.DataFrame(given.columns.T, columns=given.suffixes) if isinstance(given, Matrix) else pd.DataFrame(given)
-        )
+        if isinstance(given, Matrix):
+            given = pd.DataFrame(given.columns.T, columns=given.suffixes)
+        frame = pd.DataFrame(given)
         matrix = frame.to_numpy(np.float64)
     except (TypeError, ValueError):
         raise ArgumentError(f"The contrasts of {name} must be a matrix of numbers or one of {_NAMES}.") from None
@@ -86,5 +127,7 @@ def _from_matrix(name: str, factor: Factor, given: Any, completed: bool) -> Cont
         raise ArgumentError(f"The contrasts of {name} are redundant. Remove the columns that repeat others.")
     names = frame.columns + 1 if isinstance(frame.columns, pd.RangeIndex) else frame.columns
     if completed:  # R's C() adds orthogonal contrasts to too few; its contrasts= does not
-        matrix = np.column_stack([matrix, np.linalg.qr(with_constant, mode="complete")[0][:, len(names) + 1 :]])
-    return Contrast(matrix, tuple(map(label, (*names, *range(len(names) + 1, matrix.shape[1] + 1)))))
+        orthogonal, _ = np.linalg.qr(with_constant, mode="complete")
+        matrix = np.column_stack([matrix, orthogonal[:, len(names) + 1 :]])
+    added = range(len(names) + 1, matrix.shape[1] + 1)
+    return Contrast(matrix, tuple(label(name) for name in (*names, *added)))

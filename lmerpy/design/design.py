@@ -14,8 +14,23 @@ from lmerpy.design.columns import Layout
 from lmerpy.design.rows import Rows
 from lmerpy.design.table import Table
 from lmerpy.design.values import Value, as_factor, label
-from lmerpy.formula.model import Bar, Formula
+from lmerpy.formula.algebra import term_text
+from lmerpy.formula.bars import Bar, part_text
+from lmerpy.formula.model import Formula
 from lmerpy.formula.nodes import Node
+
+_LAG_DECIMALS = 9  # so that times such as 0.1, 0.2 and 0.3 count as equally spaced
+
+
+@dataclass(frozen=True, eq=False)
+class Recorded:
+    """What a saved fit says of its bars that its data cannot. It holds for updates on the same data."""
+
+    plain: frozenset[str] | None = frozenset()  # variables that || and ar1() code as a single bar does; None for all
+    times: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # for a factor of ar1(), by label
+
+    def is_plain(self, variable: str) -> bool:
+        return self.plain is None or variable in self.plain
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,10 +39,11 @@ class Options:
 
     weights: Any = None
     offset: Any = None
-    contrasts: Mapping[str, Any] = field(default_factory=dict)
+    contrasts: Mapping[Any, Any] = field(default_factory=dict)
     subset: Any = None
     na_action: str = "omit"
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    recorded: Recorded = Recorded()  # not an argument
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +90,7 @@ class RandomTerm:
     layout: Layout  # of the whole bar, which || splits into one term for each column
     part: slice
     columns: Floats  # (k, n)
+    times: tuple[float, ...] | None = field(default=None, kw_only=True)  # of the columns of ar1(); None for 1, 2, 3
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -81,10 +98,24 @@ class RandomTerm:
 
     @property
     def text(self) -> str:
+        """As messages name the term, and as '-' removes it from a formula."""
+        grouping = term_text(self.grouping.variables)
         if self.bar.split:
-            effect = "1" if self.names == ("(Intercept)",) else f"0 + {self.names[0]}"
-            return f"({effect} | {self.grouping.name})"
-        return self.bar.text(self.grouping.name)
+            return part_text(term_text(self.layout.column_as_term(self.part.start)), grouping)
+        return self.bar.text(grouping)
+
+    @property
+    def time_step(self) -> float:
+        """The smallest gap between the times of ar1(), over which the correlation is rho."""
+        return 1.0 if self.times is None else float(np.diff(np.sort(self.times)).min())
+
+    @property
+    def steps(self) -> tuple[float, ...] | None:
+        """The times of ar1() in units of `time_step`. None if each column is one step after the last."""
+        if self.times is None or self.bar.structure != "ar1" or len(self.columns) == 1:
+            return None
+        steps = np.round((np.array(self.times) - min(self.times)) / self.time_step, _LAG_DECIMALS)
+        return None if np.all(np.abs(np.diff(steps)) == 1) else tuple(steps.tolist())
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,8 +186,8 @@ class Design:
         blocks = [sparse.csc_array((self.n, 0))]
         for term in self.terms:
             k = len(term.columns)
-            where = term.grouping.codes[:, None] * k + np.arange(k)
-            entries = (term.columns.T.flatten(), where.ravel(), np.arange(self.n + 1) * k)
+            places = term.grouping.codes[:, None] * k + np.arange(k)
+            entries = (term.columns.T.flatten(), places.ravel(), np.arange(self.n + 1) * k)
             blocks.append(sparse.csr_array(entries, shape=(self.n, k * term.grouping.size)))
         z = sparse.hstack(blocks, format="csc")
         z.eliminate_zeros()

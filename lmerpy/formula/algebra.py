@@ -6,13 +6,17 @@ Wilkinson and Rogers (1973), Applied Statistics 22, 392-399.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from operator import mul
 
 from formulaic.parser import DefaultOperatorResolver
-from formulaic.parser.types import Factor, OrderedSet, Term
+from formulaic.parser import types as formulaic_types
 
 from lmerpy import limits
-from lmerpy.errors import FormulaWarning, LimitError, warn
-from lmerpy.formula.nodes import Chain, Literal, Name, Node, Unary, without_parentheses
+from lmerpy.errors import FormulaWarning, LimitError, listing, warn
+from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node, Unary, without_parentheses
+
+Term = tuple[Node, ...]  # the variables of an interaction; the intercept has none
+_Terms = formulaic_types.OrderedSet
 
 _COMBINE = {
     operator.symbol: operator.to_terms
@@ -20,6 +24,12 @@ _COMBINE = {
     if operator.symbol in ("*", "/", ":") and operator.arity == 2
 }
 _TERM_OPERATORS = {"+", "-", "*", "/", ":", "^", "%in%"}
+_REPEATS = 10  # products repeat, so only a count this many times the limit is sure to exceed it
+
+
+def term_text(term: Sequence[Node]) -> str:
+    """A term as a formula must spell it, which for `(x > 0)` is with the parentheses."""
+    return ":".join(f"({node.text})" if isinstance(node, Chain | Unary) else node.text for node in term)
 
 
 @dataclass(frozen=True)
@@ -27,7 +37,7 @@ class TermList:
     """Terms in R's order. Each is a tuple of variables, in the order of their first mention."""
 
     intercept: bool
-    terms: tuple[tuple[Node, ...], ...]
+    terms: tuple[Term, ...]
 
     @property
     def labels(self) -> list[str]:
@@ -38,44 +48,67 @@ class TermList:
         return {variable.text: variable for term in self.terms for variable in term}
 
     @property
+    def with_intercept(self) -> tuple[Term, ...]:
+        """The terms, after any intercept as the term with no variables."""
+        return ((), *self.terms) if self.intercept else self.terms
+
+    @property
     def text(self) -> str:
-        return " + ".join((self.labels or ["1"]) if self.intercept else ["0", *self.labels])
+        texts = [term_text(term) for term in self.terms]
+        if not self.intercept:
+            texts.insert(0, "0")
+        return " + ".join(texts) or "1"
 
 
-def expand(node: Node, dot: Sequence[Node] | None = None) -> TermList:
-    """The terms of one side of a formula or bar. `dot` holds what '.' stands for."""
-    expansion = _Expansion(dot)
+def expand(
+    node: Node, dot: Sequence[Node] | None = None, skipped: Sequence[Node] = (), strict: bool = False
+) -> TermList:
+    """The terms of one side of a formula or bar.
+
+    dot: what '.' stands for.
+    skipped: the very nodes that the caller reads itself.
+    strict: removing a term that is not there is an error, not a warning.
+    """
+    expansion = _Expansion(dot, skipped, strict)
     found = expansion.terms(node, added=True)
-    mention = {text: place for place, text in enumerate(expansion.variables)}
-    terms = [sorted((factor.expr for factor in term.factors), key=mention.__getitem__) for term in found]
-    return TermList(
-        expansion.intercept,
-        tuple(tuple(expansion.variables[text] for text in term) for term in sorted(terms, key=len)),
-    )
+    first_mention = {text: place for place, text in enumerate(expansion.variables)}
+    terms = []
+    for term in found:
+        texts = sorted((factor.expr for factor in term.factors), key=lambda text: first_mention[text])
+        terms.append(tuple(expansion.variables[text] for text in texts))
+    return TermList(expansion.intercept, tuple(sorted(terms, key=len)))
 
 
 class _Expansion:
-    def __init__(self, dot: Sequence[Node] | None) -> None:
-        self.dot, self.intercept = dot, True
+    def __init__(self, dot: Sequence[Node] | None, skipped: Sequence[Node], strict: bool) -> None:
+        self.dot = dot
+        self.skipped = {id(node) for node in skipped}
+        self.strict = strict
+        self.intercept = True
         self.variables: dict[str, Node] = {}
 
-    def terms(self, node: Node, added: bool) -> OrderedSet[Term]:
+    def terms(self, node: Node, added: bool) -> _Terms:
         node = without_parentheses(node)
+        if id(node) in self.skipped:
+            return _Terms()
         match node:
             case Literal(value=float(value)) if value in (0, 1):
                 self.intercept = bool(value) == added
-                return OrderedSet()
+                return _Terms()
             case Literal(value=str(name)):
                 raise node.error(f"A string is not a term. Write a column's name as {Name(name).text}.")
             case Literal():
                 raise node.error(f"{node.text} is not a term. Put arithmetic inside I(), as in I(2 * x).")
-            case Unary(operator="+" | "-"):
-                inner = self.terms(node.operand, added == (node.operator == "+"))
-                return inner if node.operator == "+" else OrderedSet()
+            case Unary(operator="+"):
+                return self.terms(node.operand, added)
+            case Unary(operator="-"):
+                for term in self.terms(node.operand, not added):
+                    self.report_absent(term, [], node)
+                return _Terms()
             case Name(name="."):
                 if self.dot is None:
                     raise node.error("'.' has no meaning here. Name the columns.")
-                return OrderedSet(term for each in self.dot for term in self.terms(each, added))
+                return _Terms(term for column in self.dot for term in self.terms(column, added))
             case Chain(operators=("^",)):
                 return self.power(node, added)
             case Chain(operators=("+" | "-", *_)):
@@ -86,39 +119,59 @@ class _Expansion:
                     product = self.combine(operator, product, self.terms(operand, added), operand)
                 return product
         self.variables.setdefault(node.text, node)
-        return OrderedSet([Term([Factor(node.text)])])
+        return _Terms([formulaic_types.Term([formulaic_types.Factor(node.text)])])
 
-    def sum(self, node: Chain, added: bool) -> OrderedSet[Term]:
+    def sum(self, node: Chain, added: bool) -> _Terms:
         total = dict.fromkeys(self.terms(node.operands[0], added))
         for operator, operand in node.steps:
             for term in self.terms(operand, added == (operator == "+")):
                 if operator == "+":
                     total.setdefault(term)
+                elif term in total:
+                    del total[term]
                 else:
-                    total.pop(term, None)
+                    self.report_absent(term, list(total), operand)
             _check_count(len(total))
-        return OrderedSet(total)
+        return _Terms(total)
 
-    def combine(self, operator: str, left: OrderedSet[Term], right: OrderedSet[Term], at: Node) -> OrderedSet[Term]:
+    def report_absent(self, term: formulaic_types.Term, present: list[formulaic_types.Term], at: Node) -> None:
+        """Say that '-' found no `term` among those before it."""
+        variables = self.nodes_of(term)
+        message = f"There is no term {term_text(variables)} to remove."
+        if present:
+            message += f" The terms before it are {listing([term_text(self.nodes_of(own)) for own in present], 12)}."
+        if isinstance(variables[0], Call) and variables[0].function == "offset":
+            raise at.error(f"{message} To subtract an offset, negate it inside: + offset(-x).")
+        message += " Check its spelling, or for arithmetic write I(a - b)."
+        if self.strict:
+            raise at.error(message)
+        warn(message, FormulaWarning)
+
+    def nodes_of(self, term: formulaic_types.Term) -> list[Node]:
+        return [self.variables[factor.expr] for factor in term.factors]
+
+    def combine(self, operator: str, left: _Terms, right: _Terms, at: Node) -> _Terms:
         if not left or not right:
             raise at.error(f"'{operator}' joins terms here, not numbers. Put arithmetic inside I().")
         if operator == "%in%":
-            operator, right = ":", OrderedSet([reduce(Term.__mul__, right)])
+            operator = ":"
+            right = _Terms([reduce(mul, right)])
         if operator != "/":
-            _check_count(len(left) * len(right) // 10)  # products repeat, so only a gross excess is sure
+            _check_count(len(left) * len(right) // _REPEATS)
         combined = _COMBINE[operator](left, right)
         _check_count(len(combined))
         return combined
 
-    def power(self, node: Chain, added: bool) -> OrderedSet[Term]:
+    def power(self, node: Chain, added: bool) -> _Terms:
         base, exponent = node.operands
         match without_parentheses(exponent):
             case Literal(value=float(order)) if order >= 1 and order.is_integer():
-                crossed = terms = self.terms(base, added)
+                terms = self.terms(base, added)
             case _:
                 raise exponent.error(f"A term's power is a whole number. For arithmetic write I({node.text}).")
         if len(terms) == 1 and order > 1:
             warn(f"{node.text} is just {base.text} in a formula. Write I({node.text}) for a power.", FormulaWarning)
+        crossed = terms
         for _ in range(min(int(order), len(terms)) - 1):
             crossed = self.combine(":", terms, crossed, exponent)
         return crossed

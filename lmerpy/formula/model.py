@@ -1,36 +1,15 @@
 """A mixed-model formula: its response, fixed terms, offsets and bars."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from lmerpy.formula.algebra import TermList, expand
-from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node, Unary, without_parentheses
+from lmerpy.errors import FormulaWarning, warn
+from lmerpy.formula.algebra import TermList, expand, term_text
+from lmerpy.formula.bars import ONE_BAR, Bar, is_bar, is_offset, read_bar, without
+from lmerpy.formula.nodes import Call, Chain, Name, Node, Unary, without_parentheses
 from lmerpy.formula.parser import parse
 
-STRUCTURES = ("us", "diag", "cs", "ar1")
-_ONE_BAR = (
-    "A term has one '|'. Write (1 | a/b) for b nested in a. Only the formulas of a process model take (1 | p | g)."
-)
-
-
-@dataclass(frozen=True)
-class Bar:
-    """One `(effects | groups)`. `a/b` gives several groupings, each a tuple of crossed variables."""
-
-    effects: TermList
-    groupings: tuple[tuple[Node, ...], ...]
-    structure: str = "us"
-    homogeneous: bool = False
-    split: bool = False  # written with ||
-    label: str | None = None  # the p of (x | p | g), which joins terms across the formulas of a process model
-
-    def text(self, grouping: str, effects: TermList | None = None) -> str:
-        bars = f"| {self.label} |" if self.label else "||" if self.split else "|"
-        inside = f"{(effects or self.effects).text} {bars} {grouping}"
-        if self.structure == "us":
-            return f"({inside})"
-        is_default = self.homogeneous == (self.structure == "ar1")
-        return f"{self.structure}({inside}{'' if is_default else f', hom = {Literal(self.homogeneous).text}'})"
+_DOT = Name(".")
 
 
 @dataclass(frozen=True)
@@ -46,7 +25,7 @@ class Formula:
 
 
 def grouping_name(variables: Sequence[Node]) -> str:
-    return ":".join(each.name if isinstance(each, Name) else each.text for each in variables)
+    return ":".join(node.name if isinstance(node, Name) else node.text for node in variables)
 
 
 def parse_formula(
@@ -60,46 +39,37 @@ def parse_formula(
     response, right = _sides(tree)
     if response is None and needs_response:
         raise tree.error("The formula has no response. Write it before the '~'.")
-    if isinstance(right, Chain) and right.operators[0] in ("|", "||") and right.operands[0].text != "1":
-        raise right.error("Put each random-effects term in parentheses, as in y ~ x + (1 | g).")
-    used = {node.name for node in response.walk() if isinstance(node, Name)} if response else set()
-    has_dot = any(node == Name(".") for node in right.walk())
-    if has_dot and (nameless := {"", "."}.intersection(columns)):
-        raise right.error(f"'.' cannot stand for the column named {min(nameless)!r}. Rename or drop it.")
-    everything = expand(right, [Name(column) for column in columns if column not in used] if has_dot else ())
-    fixed, offsets, bars = [], [], []
-    for term in everything.terms:
-        special = next((node for node in term if _is_bar(node) or _is_offset(node)), None)
-        if special is None:
-            fixed.append(term)
-        elif len(term) > 1:
-            kind = "A random-effects term" if _is_bar(special) else "An offset"
-            raise special.error(f"{kind} cannot be part of an interaction. Add it with '+'.")
-        elif isinstance(special, Call) and _is_offset(special):
-            offsets.append(special)
-        else:
-            bars.append(_read_bar(special))
-            if bars[-1].label and not labelled:
-                raise special.children[2].error(_ONE_BAR)
-            if bars[-1].label in columns:
-                raise special.children[1].error(
-                    "The middle of (x | p | g) is a label, but this is a column. Write (1 | a/b) for b nested in a, "
-                    "or choose another label."
-                )
-    if response and (response,) in fixed:
-        raise fixed[fixed.index((response,))][0].error("The response is also a predictor. Remove it there.")
-    text = _written_out(response, everything) if has_dot else tree.text
-    return Formula(text, response, replace(everything, terms=tuple(fixed)), tuple(offsets), tuple(bars))
+    _warn_of_lost_parentheses(right)
+    has_dot = _DOT in right.walk()
+    dot = _other_columns(response, right, columns) if has_dot else []
+    summands = list(_bar_summands(right))
+    for node, _ in summands:
+        _check_label(node, columns, labelled)
+    terms = expand(right, dot, skipped=[node for node, _ in summands])
+    fixed, offsets = _fixed_and_offsets(terms)
+    for term in fixed.terms:
+        if term == (response,):
+            raise term[0].error("The response is also a predictor. Remove it there.")
+    bars = _bars(summands)
+    text = _written_out(response, terms, bars) if has_dot else tree.text
+    return Formula(text, response, fixed, offsets, tuple(bar for bar, _ in bars))
 
 
 def updated(old: str, change: str) -> str:
     """The formula `change`, with each '.' standing for the same side of `old`."""
     old_response, old_right = _sides(parse(old))
-    response, right = _sides(parse(change))
     assert old_response is not None
-    known = {_meaning(node): node for node in old_right.walk() if _is_bar(node)}
-    right = _substituted(right, Unary("(", old_right), known)
-    return _written_out(_substituted(response or Name("."), old_response, {}), expand(right))
+    response, right = _sides(parse(change))
+    old_summands = list(_bar_summands(old_right))
+    old_terms = expand(old_right, skipped=[node for node, _ in old_summands])
+    old_bars = _bars(old_summands)
+    # Written out, the old side has no removals of its own for the strict expansion to refuse.
+    _, old_right = _sides(parse(_written_out(None, old_terms, old_bars)))
+    right = _substituted(right, Unary("(", old_right))
+    summands = list(_bar_summands(right))
+    terms = expand(right, skipped=[node for node, _ in summands], strict=True)
+    bars = _bars(summands, old_right)
+    return _written_out(_substituted(response or _DOT, old_response), terms, bars)
 
 
 def split_response(source: str) -> tuple[Node | None, str]:
@@ -115,9 +85,10 @@ def split_by_group(source: str) -> tuple[str, str]:
     right = without_parentheses(right)
     if not (response and isinstance(right, Chain) and right.operators == ("|",)):
         raise tree.error("Write the model, then the groups after a '|': y ~ x | g.")
-    if len(expand(right.operands[1]).terms) != 1:
-        raise right.operands[1].error("Name one grouping after the '|'. For combinations, write a:b.")
-    return f"{response.text} ~ {right.operands[0].text}", right.operands[1].text
+    within, groups = right.operands
+    if len(expand(groups).terms) != 1:
+        raise groups.error("Name one grouping after the '|'. For combinations, write a:b.")
+    return f"{response.text} ~ {within.text}", groups.text
 
 
 def _sides(tree: Node) -> tuple[Node | None, Node]:
@@ -129,74 +100,107 @@ def _sides(tree: Node) -> tuple[Node | None, Node]:
     raise tree.error("A formula has one '~', between the response and the terms: y ~ x + (1 | g).")
 
 
-def _written_out(response: Node | None, terms: TermList) -> str:
-    bars_last = sorted(terms.terms, key=lambda term: _is_bar(term[0]))
-    shown = [":".join(f"({v.text})" if isinstance(v, Chain | Unary) else v.text for v in term) for term in bars_last]
-    right = " + ".join((shown or ["1"]) if terms.intercept else ["0", *shown])
+def _warn_of_lost_parentheses(right: Node) -> None:
+    """`y ~ x | g` is `y ~ (x | g)`, as in lme4. Who writes `y ~ x + 1 | g` rarely means that."""
+    if not (isinstance(right, Chain) and is_bar(right)):
+        return
+    effects = right.operands[0]
+    if isinstance(effects, Chain) and effects.operators[-1] == "+" and effects.operands[-1].text == "1":
+        warn(
+            f"All of ({right.text}) is one random term, so the model has no fixed slope. Put the random term in "
+            "parentheses, as in y ~ x + (1 | g).",
+            FormulaWarning,
+        )
+
+
+def _other_columns(response: Node | None, right: Node, columns: Sequence[str]) -> list[Node]:
+    """What '.' stands for."""
+    for column in ("", "."):
+        if column in columns:
+            raise right.error(f"'.' cannot stand for the column named {column!r}. Rename or drop it.")
+    used = {node.name for node in response.walk() if isinstance(node, Name)} if response else set()
+    return [Name(column) for column in columns if column not in used]
+
+
+def _bar_summands(node: Node, added: bool = True) -> Iterator[tuple[Node, bool]]:
+    """Each random term of a sum, in order, and whether it is added."""
+    node = without_parentheses(node)
+    match node:
+        case Chain(operators=("+" | "-", *_)):
+            yield from _bar_summands(node.operands[0], added)
+            for operator, operand in node.steps:
+                yield from _bar_summands(operand, added and operator == "+")
+        case Unary(operator="+" | "-"):
+            yield from _bar_summands(node.operand, added and node.operator == "+")
+        case _ if is_bar(node):
+            yield node, added
+
+
+def _check_label(node: Node, columns: Sequence[str], labelled: bool) -> None:
+    if not (isinstance(node, Chain) and len(node.operands) > 2):
+        return
+    if not labelled:
+        raise node.operands[2].error(ONE_BAR)
+    if node.operands[1].text in columns:
+        raise node.operands[1].error(
+            "The middle of (x | p | g) is a label, but this is a column. Write (1 | a/b) for b nested in a, "
+            "or choose another label."
+        )
+
+
+def _bars(summands: Sequence[tuple[Node, bool]], old: Node | None = None) -> list[tuple[Bar, str]]:
+    """The random terms that a sum leaves, each with its text. One that `old` has is not added in other words."""
+    old_nodes = {id(node) for node in old.walk()} if old else set()
+    bars: list[Bar] = []
+    texts: dict[int, tuple[Bar, str]] = {}  # of the bars that stand as they were written, by identity
+    for node, added in summands:
+        if not added:
+            bars = without(bars, node)
+            continue
+        bar = read_bar(node)
+        text = term_text((node,))
+        is_repeated = any(texts[id(other)][1] == text for other in bars if id(other) in texts)
+        if old is not None and id(node) not in old_nodes:
+            whole = [other for other in bars if not other.removed]
+            is_repeated = any(other.meaning == bar.meaning and other.groupings == bar.groupings for other in whole)
+        if not is_repeated:
+            bars.append(bar)
+            texts[id(bar)] = (bar, text)
+    return [texts.get(id(bar), (bar, bar.written)) for bar in bars]
+
+
+def _fixed_and_offsets(terms: TermList) -> tuple[TermList, tuple[Call, ...]]:
+    fixed = []
+    offsets = []
+    for term in terms.terms:
+        for node in term:
+            if is_bar(node):
+                raise node.error("A random-effects term cannot be part of an interaction. Add it with '+'.")
+            if is_offset(node) and len(term) > 1:
+                raise node.error("An offset cannot be part of an interaction. Add it with '+'.")
+        if isinstance(term[0], Call) and is_offset(term[0]):
+            offsets.append(term[0])
+        else:
+            fixed.append(term)
+    return replace(terms, terms=tuple(fixed)), tuple(offsets)
+
+
+def _written_out(response: Node | None, terms: TermList, bars: Sequence[tuple[Bar, str]]) -> str:
+    shown = [term_text(term) for term in terms.terms] + [text for _, text in bars]
+    if not terms.intercept:
+        shown.insert(0, "0")
+    right = " + ".join(shown) or "1"
     return f"{response.text} ~ {right}" if response else f"~{right}"
 
 
-def _meaning(bar: Node) -> tuple[str, ...]:
-    """What `(1 + x | g)` and `(x | g)` have in common."""
-    read = _read_bar(bar)
-    return tuple(read.text(grouping_name(grouping)) for grouping in read.groupings)
-
-
-def _substituted(node: Node, dot: Node, known_bars: dict[tuple[str, ...], Node]) -> Node:
-    if known_bars and _is_bar(node):
-        return known_bars.get(_meaning(node), node)
+def _substituted(node: Node, dot: Node) -> Node:
     match node:
         case Name(name="."):
             return dot
         case Unary():
-            return replace(node, operand=_substituted(node.operand, dot, known_bars))
+            return replace(node, operand=_substituted(node.operand, dot))
         case Chain():
-            return replace(node, operands=tuple(_substituted(each, dot, known_bars) for each in node.operands))
+            return replace(node, operands=tuple(_substituted(operand, dot) for operand in node.operands))
         case Call():
-            return replace(node, arguments=tuple((key, _substituted(v, dot, {})) for key, v in node.arguments))
+            return replace(node, arguments=tuple((key, _substituted(value, dot)) for key, value in node.arguments))
     return node
-
-
-def _is_offset(node: Node) -> bool:
-    return isinstance(node, Call) and node.function == "offset"
-
-
-def _is_bar(node: Node) -> bool:
-    if isinstance(node, Call):
-        return node.function in STRUCTURES and any(_is_bar(without_parentheses(each)) for each in node.children)
-    return isinstance(node, Chain) and node.operators[0] in ("|", "||")
-
-
-def _read_bar(node: Node) -> Bar:
-    if isinstance(node, Call):
-        return _read_structured_bar(node)
-    assert isinstance(node, Chain)
-    if node.operators == ("|", "|") and isinstance(label := node.operands[1], Name | Literal):
-        return replace(_read_bar(replace(node, operands=node.operands[::2], operators=("|",))), label=label.text)
-    if len(node.operands) > 2:
-        raise node.operands[2].error(_ONE_BAR)
-    effects, groups = (expand(operand) for operand in node.operands)
-    for inner in (*effects.variables.values(), *groups.variables.values()):
-        if _is_bar(inner) or _is_offset(inner):
-            raise inner.error("This cannot stand inside a random-effects term. Add it with '+' outside.")
-    if not effects.intercept and not effects.terms:
-        raise node.error("This term has no effects. Write (1 | g) for a random intercept.")
-    if not groups.terms:
-        raise node.operands[1].error("Name the grouping column after the '|', as in (1 | Subject).")
-    groupings = groups.terms
-    if any(isinstance(each, Chain) and "/" in each.operators for each in node.operands[1].walk()):
-        groupings = tuple(term[::-1] for term in groupings[::-1])  # lme4 names the inner factor first
-    return Bar(effects, groupings, split=node.operators[0] == "||")
-
-
-def _read_structured_bar(call: Call) -> Bar:
-    (_, inside), *options = call.arguments
-    inside = without_parentheses(inside)
-    if not (isinstance(inside, Chain) and inside.operators == ("|",)):
-        raise inside.error(f"{call.function}() takes a term with a single bar, as in {call.function}(0 + f | g).")
-    homogeneous = call.function == "ar1"
-    for keyword, value in options:
-        if keyword != "hom" or value.text not in ("TRUE", "FALSE", "T", "F") or call.function == "us":
-            raise value.error("The only option is hom = TRUE or hom = FALSE, for diag(), cs() and ar1().")
-        homogeneous = value.text.startswith("T")
-    return replace(_read_bar(inside), structure=call.function, homogeneous=homogeneous)

@@ -1,5 +1,6 @@
 """What is checked before a model is fitted, and what the user is told afterwards."""
 
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -9,7 +10,7 @@ from lmerpy.arrays import Floats
 from lmerpy.design.design import Design, RandomTerm
 from lmerpy.design.functions import NotNumericError, numbers
 from lmerpy.design.text_checks import conversion_advice
-from lmerpy.design.values import Factor
+from lmerpy.design.values import Factor, Matrix, Value
 from lmerpy.errors import (
     ConvergenceWarning,
     DataError,
@@ -23,10 +24,11 @@ from lmerpy.errors import (
     listing,
     warn,
 )
+from lmerpy.formula.algebra import term_text
 from lmerpy.models.control import FitControl
 from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.theta import structure_of
 from lmerpy.numerics.conditioning import Basis, TermColumns
-from lmerpy.numerics.structures import structure_for
 
 AnyFit = TypeVar("AnyFit", bound=LikelihoodFit)
 
@@ -41,7 +43,9 @@ def check_bars(design: Design, mixed: str, plain: str, wanted: bool) -> None:
 def check_levels(design: Design, control: FitControl, has_sigma: bool) -> None:
     """A term needs two groups and, beside a residual variance, fewer effects than there are rows."""
     for term in design.terms:
-        name, levels, n = term.grouping.name, term.grouping.size, design.n
+        name = term.grouping.name
+        levels = term.grouping.size
+        n = design.n
         if levels < 2:
             raise DataError(
                 f"{term.text} needs at least 2 groups, but {name} has 1 level ({listing(term.grouping.levels)}) "
@@ -62,7 +66,8 @@ def check_levels(design: Design, control: FitControl, has_sigma: bool) -> None:
 
 
 def _after_gaps(design: Design) -> str | None:
-    if (lost := len(design.rows.incomplete)) < design.n:
+    lost = len(design.rows.incomplete)
+    if lost < design.n:
         return None
     return (
         f"The other {lost:,} rows have missing values. If a label stands only in its group's first row, as in merged "
@@ -95,15 +100,16 @@ def check_variation(design: Design, y: Floats) -> None:
 def conditioned(design: Design, root_weights: Floats | None = None, unit: float = 1.0) -> Basis:
     """The design as the numerics take it."""
     factors = list(design.groupings)
-    structures = [structure_for(t.bar.structure, len(t.columns), t.bar.homogeneous) for t in design.terms]
-    if (size := sum(structure.size for structure in structures)) > limits.COVARIANCE_PARAMETERS:
+    structures = [structure_of(term) for term in design.terms]
+    size = sum(structure.size for structure in structures)
+    if size > limits.COVARIANCE_PARAMETERS:
         raise LimitError(
             f"The random effects have {size:,} covariance parameters; the limit is {limits.COVARIANCE_PARAMETERS:,}. "
             "Use cs(), ar1() or diag() around the widest term."
         )
     terms = [
-        TermColumns(factors.index(term.grouping.name), term.grouping.codes, term.grouping.size, term.columns, each)
-        for term, each in zip(design.terms, structures, strict=True)
+        TermColumns(factors.index(term.grouping.name), term.grouping.codes, term.grouping.size, term.columns, structure)
+        for term, structure in zip(design.terms, structures, strict=True)
     ]
     return Basis(design.columns, terms, root_weights, unit)
 
@@ -121,20 +127,53 @@ def aliasing_note(fit: LikelihoodFit) -> str | None:
 
 def singularity_note(fit: LikelihoodFit) -> str | None:
     parts = [
-        f"{term.text} {_singular_advice(term, root[0])}"
+        f"{term.text} {_singular_advice(fit.design, term, root[0])}"
         for term, root, singular in zip(fit.design.terms, fit.estimates.roots, fit.singular_terms, strict=True)
         if singular
     ]
     return f"boundary (singular) fit: {'; '.join(parts)}." if parts else None
 
 
-def _singular_advice(term: RandomTerm, root: Floats) -> str:
+def _singular_advice(design: Design, term: RandomTerm, root: Floats) -> str:
     if len(root) == 1 or not root.any():
         return "has no variance, so the fit is the same without it"
     rank = f"varies in only {min(np.any(root, axis=0).sum(), len(root) - 1)} of its {len(root)} dimensions"
+    grouping = term_text(term.grouping.variables)
     if term.bar.structure != "us":
-        return f"{rank}, so try fewer effects or (1 | {term.grouping.name})"
-    return f"{rank}, so try {term.text.replace(' | ', ' || ')} or fewer slopes"
+        return f"{rank}, so try fewer effects or (1 | {grouping})"
+    effects = term.bar.effects
+    factors = {text for text in effects.variables if isinstance(design.values[text], Factor)}
+    if factors and not effects.intercept:
+        # Independent effects for the levels would share nothing within a group, so they need an intercept.
+        if not any({node.text for node in effect} <= factors for effect in effects.terms):
+            return f"{rank}, so try fewer slopes"
+        effects = replace(effects, intercept=True)
+    uncorrelated = replace(term.bar, effects=effects, split=True).text(grouping)
+    indicators = [text for text in effects.variables if _is_indicator(design.values[text])]
+    if indicators and effects.intercept:  # as numbers, 0 and 1 keep the treatment coding that || must not have
+        uncorrelated += f" with {' and '.join(indicators)} centred,"
+    return f"{rank}, so try {uncorrelated} or fewer slopes"
+
+
+def _is_indicator(value: Value) -> bool:
+    """Whether a numeric column has two values that do not lie on either side of zero."""
+    if isinstance(value, Factor | Matrix):
+        return False
+    return bool(value.min() * value.max() >= 0) and len(np.unique(value)) == 2
+
+
+def spacing_note(fit: LikelihoodFit) -> str | None:
+    """For an ar1() term whose correlation is held at zero because its gaps allow no negative one."""
+    for term, block, singular in zip(fit.design.terms, fit.basis.covariances.blocks, fit.singular_terms, strict=True):
+        if term.steps is None or block.structure.has_whole_lags or singular:
+            continue
+        if fit.estimates.params[0, block.params][-1] <= 0:
+            return (
+                f"The correlation of {term.text} is at its bound of 0. It cannot be negative, because the gaps between "
+                f"the times are not whole multiples of the smallest, {term.time_step:g}. If neighbouring times may "
+                "correlate negatively, use cs() or an unstructured term."
+            )
+    return None
 
 
 def convergence_note(fit: LikelihoodFit) -> str | None:
@@ -163,6 +202,7 @@ def findings(fit: LikelihoodFit) -> list[tuple[str, type[LmerpyWarning]]]:
         (convergence_note(fit), ConvergenceWarning),
         (identifiability_note(fit), RankWarning),
         (singularity_note(fit), SingularFitWarning),
+        (spacing_note(fit), LmerpyWarning),
     )
     return [(note, category) for note, category in (*fit.diagnoses, *notes) if note]
 

@@ -5,16 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from lmerpy.arrays import Floats
 from lmerpy.design.build import build_design
-from lmerpy.design.design import Design, Options
+from lmerpy.design.design import Design, Options, Recorded
+from lmerpy.design.evaluate import Scope
 from lmerpy.design.rows import check_finite, refuse_rows
 from lmerpy.design.table import Table, shape_of
-from lmerpy.design.values import Matrix, Value, is_missing
-from lmerpy.errors import ArgumentError, callers_name_for, suggestion
+from lmerpy.design.values import Factor, Matrix, Value, is_missing
+from lmerpy.design.variables import columns_of
+from lmerpy.errors import ArgumentError, callers_name_for, counted, suggestion
 from lmerpy.formula.model import updated
 from lmerpy.models import checks
 from lmerpy.models.fit import Fit, LikelihoodFit, method
 from lmerpy.models.generalised import fit_generalised
+
+_OPTIONS = [field.name for field in fields(Options) if field.name != "recorded"]
+_ROUNDING = 1e-12  # counts come back from proportions with this relative error
 
 
 @method
@@ -22,6 +28,8 @@ def update(fit: LikelihoodFit, formula: str | None = None, data: Any = None, **c
     """Fit again with a changed formula, in which '.' is the old side, other data or other arguments.
 
     changes: any arguments of the function that made the fit. The old fit stays as it is.
+
+    A response that was given to `refit` is kept. Removing a term that the model does not have is an error.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> update(fit, ". ~ . - Days", REML=False).formula
@@ -39,19 +47,79 @@ def update(fit: LikelihoodFit, formula: str | None = None, data: Any = None, **c
 
 def updated_design(fit: Fit, formula: str | None, data: Any, changes: dict[str, Any]) -> tuple[Design, dict[str, Any]]:
     """The design that `update` fits, and those of the `changes` that concern the fitter instead."""
-    design, option_names = fit.design, [field.name for field in fields(Options)]
-    for name in changes.keys() - {*option_names, *fit.arguments}:
-        raise ArgumentError(
-            f"{fit.fitter}() has no argument {name!r}. {suggestion(name, [*option_names, *fit.arguments])}"
-        )
+    design = fit.design
+    known = [*_OPTIONS, *fit.arguments]
+    for name in changes:
+        if name not in known:
+            raise ArgumentError(f"{fit.fitter}() has no argument {name!r}. {suggestion(name, known)}")
     for name in ("weights", "offset", "subset"):
         if data is not None and name not in changes and not isinstance(getattr(design.options, name), str | None):
             raise ArgumentError(f"{name} was given as an array for the old data. Pass {name}= again, or {name}=None.")
-    options = replace(design.options, **{name: changes.pop(name) for name in option_names if name in changes})
+    options = design.options
+    if data is not None:
+        options = replace(options, recorded=Recorded())
+    elif "contrasts" in changes:
+        options = replace(options, recorded=replace(options.recorded, plain=frozenset()))
+    options = replace(options, **{name: changes.pop(name) for name in _OPTIONS if name in changes})
     table = design.table if data is None else Table(data, callers_name_for(data))
     source = fit.formula if formula is None else updated(fit.formula, formula)
     table.check_update(design, source, options)
-    return build_design(source, table, options, inherited=design), changes
+    new_design = build_design(source, table, options, inherited=design)
+    if isinstance(fit, LikelihoodFit) and _has_new_response(fit):
+        new_design = _with_new_response(fit, new_design, has_new_data=data is not None)
+    return new_design, changes
+
+
+def _has_new_response(fit: LikelihoodFit) -> bool:
+    """Whether the fit is to another response than the one in its data, as after `refit`."""
+    design = fit.design
+    if design.formula.response is None:
+        return False
+    scope = Scope(design.table, design.options.functions)
+    in_data = _as_numbers(scope.variable(design.formula.response)[design.rows.used])
+    fitted_to = _as_numbers(fit.response_value)
+    return in_data.shape != fitted_to.shape or not np.allclose(in_data, fitted_to, rtol=_ROUNDING, atol=0)
+
+
+def _as_numbers(response: Value) -> Floats:
+    """(columns, n). A factor's two levels are 0 and 1."""
+    if isinstance(response, Matrix):
+        return response.columns
+    if isinstance(response, Factor):
+        factor = response if len(response.levels) == 2 else response.without_unused_levels()
+        return factor.codes[None].astype(np.float64)
+    return response[None]
+
+
+def _with_new_response(fit: LikelihoodFit, design: Design, has_new_data: bool) -> Design:
+    """An updated `design` with the response that `fit` was refitted to, unless its formula names another."""
+    old = fit.design.formula.response
+    new = design.formula.response
+    assert old is not None
+    assert new is not None
+    if new != old and not set(columns_of(old, fit.design.table)) & set(columns_of(new, design.table)):
+        return design
+    problem = f"This fit's response was given to refit() and is not the {old.text} in its data, so update() cannot"
+    remedy = "Put the new response in a column and fit that, or update the original fit."
+    if has_new_data:
+        raise ArgumentError(f"{problem} take other data. {remedy}")
+    if new != old:
+        raise ArgumentError(f"{problem} make {new.text} of it. {remedy}")
+    numbers = np.full((len(_as_numbers(fit.response_value)), len(design.table)), np.nan)
+    if fit.trials is not None and isinstance(design.response, Matrix):
+        has_no_trials = ~design.response.columns.any(axis=0)
+        numbers[:, design.positions[has_no_trials]] = 0
+    numbers[:, fit.design.positions] = _as_numbers(fit.response_value)
+    numbers = numbers[:, design.rows.used]
+    lacking = int(np.isnan(numbers[0]).sum())
+    if lacking:
+        raise ArgumentError(f"{problem} add {counted(lacking, 'row')} that the fit left out. {remedy}")
+    if len(numbers) > 1:
+        return replace(design, response=Matrix.numbered(numbers))
+    labelled = fit.design.response if isinstance(fit.design.response, Factor) else design.response
+    if isinstance(labelled, Factor) and len(labelled.levels) == 2 and np.isin(numbers, (0, 1)).all():
+        return replace(design, response=replace(labelled, codes=numbers[0].astype(np.intp)))  # 1 keeps its label
+    return replace(design, response=numbers[0])
 
 
 def on_same_rows(fit: LikelihoodFit, formula: str) -> Design:

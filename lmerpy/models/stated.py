@@ -16,8 +16,10 @@ from lmerpy.formula.nodes import Call
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generalised import is_linear, stated_generalised
 from lmerpy.models.linear import stated_linear
+from lmerpy.models.theta import structure_of
 from lmerpy.numerics.families import as_family
-from lmerpy.numerics.structures import structure_for
+
+_ROUNDING = 1e-9  # relative to the largest variance
 
 Parameters = tuple[Floats, tuple[Floats, ...], float]  # coefficients of all columns, each term's root, the dispersion
 
@@ -33,7 +35,8 @@ def _finite(given: Any, what: str) -> Floats:
 
 
 def _coefficients(design: Design, given: Any, known: Floats) -> Floats:
-    names, beta = list(design.fixed.names), known.copy()
+    names = list(design.fixed.names)
+    beta = known.copy()
     if isinstance(given, Mapping | pd.Series):
         for name, value in given.items():
             if name not in names:
@@ -52,15 +55,16 @@ def _coefficients(design: Design, given: Any, known: Floats) -> Floats:
 
 def _root(term: RandomTerm, given: Any) -> Floats:
     """(1, k, k), from SDs or from a covariance matrix."""
-    width, values = len(term.names), _finite(given, f"The variation of {term.name}")
+    width = len(term.names)
+    values = _finite(given, f"The variation of {term.name}")
     is_sds = values.ndim < 2 and values.size == width and (values >= 0).all()
     matrix = np.diag(values.ravel() ** 2) if is_sds else values
-    structure = structure_for(term.bar.structure, width, term.bar.homogeneous)
-    if matrix.shape == (width, width) and np.allclose(
-        structure.matrix(structure.nearest(matrix[None]))[0], matrix, atol=1e-9 * matrix.max()
-    ):
+    if matrix.shape == (width, width):
+        structure = structure_of(term)
+        structured = structure.matrix(structure.nearest(matrix[None]))[0]
         variances, axes = np.linalg.eigh(matrix)
-        if variances[0] >= -1e-9 * variances[-1]:
+        is_semidefinite = variances[0] >= -_ROUNDING * variances[-1]
+        if is_semidefinite and np.allclose(structured, matrix, atol=_ROUNDING * matrix.max()):
             return (axes * np.sqrt(np.maximum(variances, 0)))[None]
     raise ArgumentError(
         f"{term.text} needs the SDs of {listing(term.names, 12)}, or their {width} by {width} covariance matrix, "
@@ -69,7 +73,9 @@ def _root(term: RandomTerm, given: Any) -> Floats:
 
 
 def _roots(design: Design, given: Any, known: tuple[Floats, ...] | None) -> tuple[Floats, ...]:
-    names, given = [term.name for term in design.terms], {} if given is None else given
+    names = [term.name for term in design.terms]
+    if given is None:
+        given = {}
     if not isinstance(given, Mapping) or set(given) - set(names) or (known is None and set(given) != set(names)):
         raise ArgumentError(f"VarCorr must map the terms {listing(names, 12)} to their SDs or covariance matrices.")
     roots = known or (np.zeros(0),) * len(names)
@@ -101,13 +107,15 @@ def model_from(
     formula: str, data: Any, family: Any, options: Options, fixef: Any, VarCorr: Any, sigma: Any
 ) -> LikelihoodFit:
     """A model whose response, if the formula names one, need not be in the data."""
-    family, (response, right) = as_family(family), split_response(formula)
+    family = as_family(family)
+    response, right = split_response(formula)
     if isinstance(response, Call) and response.function == "cbind":
         raise response.error("A planned design has no counts yet. Write y ~ ..., and pass the trials as weights=.")
     design = build_design(right, Table(data), options, needs_response=False)
     if family.has_dispersion and not family.has_sigma:
         raise ArgumentError("State the shape too, as in family=negative_binomial(theta=2).")
-    beta, roots = _coefficients(design, fixef, np.full(len(design.columns), np.nan)), _roots(design, VarCorr, None)
+    beta = _coefficients(design, fixef, np.full(len(design.columns), np.nan))
+    roots = _roots(design, VarCorr, None)
     dispersion = _dispersion(sigma, family.has_sigma, None if family.has_sigma else 1.0)
     if is_linear(family):
         return stated_linear(design, bool(design.terms), beta, roots, dispersion)

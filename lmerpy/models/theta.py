@@ -7,8 +7,15 @@ import numpy as np
 import pandas as pd
 
 from lmerpy.arrays import Floats, Ints
+from lmerpy.design.design import RandomTerm
 from lmerpy.errors import ArgumentError, listing
-from lmerpy.numerics.structures import Structure
+from lmerpy.numerics.structures import Structure, structure_for
+
+_ROUNDING = 1e-12  # of a row's length: what is left of a row that earlier ones explain
+
+
+def structure_of(term: RandomTerm) -> Structure:
+    return structure_for(term.bar.structure, len(term.columns), term.bar.homogeneous, term.steps)
 
 
 def entries(structure: Structure) -> tuple[Ints, Ints]:
@@ -21,10 +28,11 @@ def entries(structure: Structure) -> tuple[Ints, Ints]:
 
 def lower_factor(root: Floats) -> Floats:
     """The lower triangular L with LL' = root root' and no negative diagonal, also when singular."""
-    factor, rest = np.zeros_like(root), root.copy()
+    factor = np.zeros_like(root)
+    rest = root.copy()
     for column, row in enumerate(rest):
         length = np.linalg.norm(row)
-        if length > 1e-12 * np.linalg.norm(root[column]):
+        if length > _ROUNDING * np.linalg.norm(root[column]):
             axis = row / length
             factor[column:, column] = rest[column:] @ axis
             rest -= np.outer(factor[:, column], axis)
@@ -35,9 +43,11 @@ def split_start(start: Any, names: Sequence[str]) -> tuple[Any, Floats | None]:
     """The theta and the coefficients (p,) in `glmer`'s `start`, each None if it is not given."""
     if not isinstance(start, Mapping):
         return start, None
-    if unknown := [key for key in start if key not in ("theta", "fixef", "beta")]:
+    unknown = [key for key in start if key not in ("theta", "fixef", "beta")]
+    if unknown:
         raise ArgumentError(f"start takes 'theta' and 'fixef', not {listing(unknown)}.")
-    if (given := start.get("fixef", start.get("beta"))) is None:
+    given = start.get("fixef", start.get("beta"))
+    if given is None:
         return start.get("theta"), None
     try:
         if isinstance(given, Mapping | pd.Series) and len(given) == len(names):
@@ -52,7 +62,8 @@ def split_start(start: Any, names: Sequence[str]) -> tuple[Any, Floats | None]:
 
 def params_from_start(problem: Any, start: Any) -> Floats:
     """The optimiser's covariance parameters (1, P) for a user's theta, moved clear of the boundary."""
-    basis, covariances = problem.basis, problem.basis.covariances
+    basis = problem.basis
+    covariances = basis.covariances
     places = [entries(block.structure) for block in covariances.blocks]
     count = sum(len(rows) for rows, _ in places)
     try:
@@ -64,6 +75,7 @@ def params_from_start(problem: Any, start: Any) -> Floats:
     matrices = []
     for block, (rows, columns) in zip(covariances.blocks, places, strict=True):
         factor = np.zeros((1, block.structure.width, block.structure.width))
-        factor[0, rows, columns], theta = theta[: len(rows)], theta[len(rows) :]
+        factor[0, rows, columns] = theta[: len(rows)]
+        theta = theta[len(rows) :]
         matrices.append(factor @ factor.mT)
     return covariances.inside(covariances.matrices(basis.params_from(matrices)), problem.resolutions)

@@ -11,6 +11,7 @@ from lmerpy.arrays import Floats
 from lmerpy.design.design import RandomTerm
 from lmerpy.models.effects import ByName
 from lmerpy.models.fit import Estimates, LikelihoodFit, method
+from lmerpy.models.theta import structure_of
 
 
 def sds_and_correlations(covariance: Floats) -> tuple[Floats, Floats]:
@@ -24,11 +25,12 @@ class VarianceComponents(ByName):
     """Each term's covariance matrix by name, and the residual SD `sigma` (None if there is none)."""
 
     def __init__(self, terms: Sequence[RandomTerm], covariances: Sequence[Floats], sigma: float | None) -> None:
-        super().__init__(
-            {t.name: pd.DataFrame(each, t.names, t.names) for t, each in zip(terms, covariances, strict=True)}
-        )
+        frames = {}
+        for term, covariance in zip(terms, covariances, strict=True):
+            frames[term.name] = pd.DataFrame(covariance, term.names, term.names)
+        super().__init__(frames)
         self.sigma = sigma
-        self._bars = {term.name: term.bar for term in terms}
+        self._terms = {term.name: term for term in terms}
 
     def sd(self, name: str) -> pd.Series:
         """The standard deviations of the effects of the term `name`.
@@ -52,7 +54,8 @@ class VarianceComponents(ByName):
         """R's rows: `grp`, `var1`, `var2`, `vcov` (variance or covariance) and `sdcor` (SD or correlation)."""
         rows: list[tuple[object, ...]] = []
         for group, frame in self._frames.items():
-            covariance, names = frame.to_numpy(), frame.index
+            covariance = frame.to_numpy()
+            names = frame.index
             sds, correlations = sds_and_correlations(covariance)
             rows += [(group, name, None, covariance[i, i], sds[i]) for i, name in enumerate(names)]
             pairs = itertools.combinations(range(len(names)), 2)
@@ -68,19 +71,10 @@ class VarianceComponents(ByName):
         rows: list[tuple[str, str, float, str]] = []
         decimals = max(2, digits - 2)
         for group, frame in self._frames.items():
-            bar = self._bars[group]
+            term = self._terms[group]
             sds, correlations = sds_and_correlations(frame.to_numpy())
-            for i, name in enumerate(frame.index[: 1 if bar.homogeneous else None]):
-                if bar.structure == "us":
-                    shown = " ".join(f"{r:{decimals + 3}.{decimals}f}" for r in correlations[i, :i])
-                else:
-                    has_rho = i == 0 and bar.structure != "diag" and len(sds) > 1
-                    shown = (
-                        f"{rho_of(correlations, bar.structure):{decimals + 3}.{decimals}f} ({bar.structure})"
-                        if has_rho
-                        else ""
-                    )
-                rows.append(("" if i else group, name, sds[i], shown.replace("nan", "NaN")))
+            for i, name in enumerate(frame.index[:1] if term.bar.homogeneous else frame.index):
+                rows.append(("" if i else group, name, sds[i], _correlations_text(term, correlations, i, decimals)))
         if self.sigma is not None:
             rows.append(("Residual", "", self.sigma, ""))
         groups, names, deviations, shown_correlations = zip(*rows, strict=True)
@@ -91,18 +85,34 @@ class VarianceComponents(ByName):
         for name in columns.keys() - {"Groups", "Name"}:
             columns[name] = [cell.rjust(max(map(len, columns[name]))) for cell in columns[name]]
         if any(shown_correlations):
-            trim = all(cell[:1] in ("", " ") for cell in shown_correlations)
-            columns["Corr"] = [cell[trim:] for cell in shown_correlations]
+            if all(cell[:1] in ("", " ") for cell in shown_correlations):  # no room is needed for a minus sign
+                shown_correlations = tuple(cell[1:] for cell in shown_correlations)
+            columns["Corr"] = shown_correlations
         return text.grid([""] * len(rows), columns.items(), left=list(columns))
 
     def __repr__(self) -> str:
         return self.format()
 
 
-def rho_of(correlations: Floats, structure: str) -> Floats:
-    """The one correlation of a cs() or ar1() term, from whichever entries (..., k, k) are defined."""
-    lags = np.arange(correlations.shape[-1]) - np.arange(correlations.shape[-1])[:, None]
-    return np.fmax.reduce(correlations[..., lags == 1 if structure == "ar1" else lags > 0], axis=-1)
+def _correlations_text(term: RandomTerm, correlations: Floats, row: int, decimals: int) -> str:
+    def number(value: Floats) -> str:
+        return f"{value:{decimals + 3}.{decimals}f}".replace("nan", "NaN")
+
+    structure = term.bar.structure
+    if structure == "us":
+        return " ".join(number(value) for value in correlations[row, :row])
+    if row > 0 or structure == "diag" or len(correlations) == 1:
+        return ""
+    unit = "" if term.time_step == 1 else f", {term.time_step:g} apart"
+    return f"{number(rho_of(correlations, term))} ({structure}{unit})"
+
+
+def rho_of(correlations: Floats, term: RandomTerm) -> Floats:
+    """The one correlation of a cs() or ar1() term, from whichever entries (..., k, k) are defined.
+
+    For ar1() it is that of two times `term.time_step` apart.
+    """
+    return np.fmax.reduce(correlations[..., structure_of(term).lags == 1], axis=-1)
 
 
 @method
@@ -115,13 +125,15 @@ def VarCorr(fit: LikelihoodFit) -> VarianceComponents:
               Days         5.9221  0.066
      Residual             25.5918
     """
-    covariances = [each[0] for each in fit.estimates.covariances]
+    covariances = [batch[0] for batch in fit.estimates.covariances]
     return VarianceComponents(fit.design.terms, covariances, float(fit.estimates.sigma[0]) if fit.has_sigma else None)
 
 
 def term_parameters(term: RandomTerm) -> dict[str, tuple[int, int]]:
     """A term's free SDs (i, i) and correlations (i, j), under the names that `confint` gives them."""
-    group, names, bar = term.grouping.name, term.names, term.bar
+    group = term.grouping.name
+    names = term.names
+    bar = term.bar
     if bar.homogeneous and len(names) > 1:
         found = {f"sd_*|{group}": (0, 0)}
     else:
@@ -135,17 +147,18 @@ def term_parameters(term: RandomTerm) -> dict[str, tuple[int, int]]:
 
 def all_parameters(fit: LikelihoodFit, estimates: Estimates) -> tuple[list[str], Floats]:
     """The names and values (B, parameters) of the SDs, correlations, sigma and coefficients."""
-    names, values = [], []
+    names = []
+    values = []
     for term, covariance in zip(fit.design.terms, estimates.covariances, strict=True):
         sds, correlations = sds_and_correlations(covariance)
         for name, (i, j) in term_parameters(term).items():
             names.append(name if name not in names else name.removesuffix(term.grouping.name) + term.name)
             if i == j:
                 values.append(sds[:, i])
+            elif term.bar.structure == "us":
+                values.append(correlations[:, i, j])
             else:
-                values.append(
-                    correlations[:, i, j] if term.bar.structure == "us" else rho_of(correlations, term.bar.structure)
-                )
+                values.append(rho_of(correlations, term))
     if fit.has_sigma:
         names.append("sigma")
         values.append(estimates.sigma)

@@ -64,7 +64,7 @@ def variations(
                 values = (correlations if as_sds else covariance)[:, i, j]
                 yield Variation(term.name, f"{joint}__{names[i]}.{names[j]}", values)
             else:
-                yield Variation(term.name, "cor__rho", rho_of(correlations, term.bar.structure))
+                yield Variation(term.name, "cor__rho", rho_of(correlations, term))
     if sigma is not None:
         yield Variation("Residual", f"{single}__Observation", sigma if as_sds else sigma**2)
 

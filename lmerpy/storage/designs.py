@@ -10,7 +10,7 @@ import pandas as pd
 
 from lmerpy.arrays import Floats
 from lmerpy.bayes.process.design import design_for
-from lmerpy.design.design import Design, Options
+from lmerpy.design.design import Design, Options, Recorded
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.table import Table
 from lmerpy.design.values import Factor, Matrix, Value
@@ -53,8 +53,38 @@ def encode_design(design: Design) -> Entry:
         "formula": design.formula.text,
         "observations": design.n,
         "response": _replaced_response(design),
+        "plain": sorted(design.options.recorded.plain or ()),
+        "times": _times(design),
         "checks": [{"part": part, "names": names, "sums": sums.tolist()} for part, names, _, sums in _sums(design)],
     }
+
+
+def _times(design: Design) -> dict[str, dict[str, float]]:
+    """The time of each level of an ar1() factor, since the file lacks the unused levels that leave gaps."""
+    times = {}
+    for term in design.terms:
+        for text in term.bar.effects.variables:
+            value = design.values[text]
+            if term.times is not None and isinstance(value, Factor):
+                times[text] = dict(zip(value.labels, term.times, strict=True))
+    return times
+
+
+def _recorded(entry: Entry) -> Recorded:
+    plain = None if entry["plain"] is None else frozenset(entry["plain"])
+    times = {}
+    for variable, by_label in entry["times"].items():
+        times[variable] = {label: float(time) for label, time in by_label.items()}
+    return Recorded(plain, times)
+
+
+def _with_plain_variables_named(design: Design) -> Design:
+    """So that an update codes the bars that the fit had as they were, and new ones as any fit does."""
+    if design.options.recorded.plain is not None:
+        return design
+    bars = [term.bar for term in design.terms if term.bar.split or term.bar.structure == "ar1"]
+    plain = frozenset(text for bar in bars for text in bar.effects.variables)
+    return replace(design, options=replace(design.options, recorded=Recorded(plain)))
 
 
 def _replaced_response(design: Design) -> Entry | None:
@@ -79,11 +109,14 @@ def decode_design(entry: Entry, table: Table, options: Options, family: Any) -> 
     """The design before the family has read its response; `check_design` comes after that."""
     vetted = copy.copy(table)
     vetted.is_vetted = True  # only for now: an update is checked like any other model
+    options = replace(options, recorded=_recorded(entry))
     try:
         design = replace(design_for(entry["formula"], vetted, options, family), table=table)
     except LmerpyError as error:
         raise differs(str(error).rstrip(".")) from None
-    if (saved := entry["response"]) is None:
+    design = _with_plain_variables_named(design)
+    saved = entry["response"]
+    if saved is None:
         return design
     if "codes" in saved:
         codes = shaped(saved["codes"], design.n, what="the response").astype(np.intp)

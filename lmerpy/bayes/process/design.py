@@ -14,15 +14,19 @@ import numpy as np
 
 from lmerpy.arrays import Floats, Ints
 from lmerpy.bayes.process.family import ProcessFamily
-from lmerpy.design.build import build_design, named_terms
+from lmerpy.design.bars import bar_layout, bar_parts, bar_times, named_terms
+from lmerpy.design.build import build_design
 from lmerpy.design.columns import Layout, lay_out
+from lmerpy.design.contrasts import requested_contrasts
 from lmerpy.design.design import Design, Options, RandomTerm
+from lmerpy.design.evaluate import Scope
 from lmerpy.design.table import Table
 from lmerpy.design.values import Value
 from lmerpy.errors import DataError, FormulaError, listing
 from lmerpy.formula.algebra import TermList
-from lmerpy.formula.model import Bar, grouping_name, parse_formula
-from lmerpy.formula.nodes import Name, Node
+from lmerpy.formula.bars import Bar
+from lmerpy.formula.model import grouping_name, parse_formula
+from lmerpy.formula.nodes import Node
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,8 +120,7 @@ class Formulas:
 
     def design(self, union: Design) -> Design:
         """From the design of `union`."""
-        given = union.options.contrasts.items()
-        contrasts = {name if name in union.values else Name(str(name)).text: each for name, each in given}
+        contrasts = requested_contrasts(union.options.contrasts, union.values, union.values)
         layouts = [lay_out(formula.fixed, union.values, contrasts) for formula in self.each]
         fixed = Stack.of(list(enumerate(layouts)), self.family)
         columns = fixed.build(union.values, union.n)
@@ -129,10 +132,13 @@ class Formulas:
         terms: list[RandomTerm] = []
         for variables, members in self._blocks():
             (owner, bar), grouping = members[0], groupings[variables]
-            stack = Stack.of([(owner, lay_out(bar.effects, union.values, {})) for owner, bar in members], self.family)
-            columns, rate = stack.build(union.values, union.n), self.family.predicted[owner] in self.family.rates
-            for part in [slice(i, i + 1) for i in range(len(columns))] if bar.split else [slice(0, len(columns))]:
-                terms.append(StackedTerm("", bar, grouping, stack, part, columns[part], rate))
+            times = bar_times(bar, union.values, union.options, Scope(union.table, union.options.functions))
+            layouts = [(owner, bar_layout(bar, union.values, union.options)) for owner, bar in members]
+            stack = Stack.of(layouts, self.family)
+            columns = stack.build(union.values, union.n)
+            rate = self.family.predicted[owner] in self.family.rates
+            for part in bar_parts(bar, stack.parts[0] if bar.split else stack):
+                terms.append(StackedTerm("", bar, grouping, stack, part, columns[part], rate, times=times))
         return named_terms(terms)
 
     def _blocks(self) -> list[tuple[tuple[Node, ...], list[tuple[int, Bar]]]]:
