@@ -11,6 +11,7 @@ from lmerpy.design.replay import new_matrices
 from lmerpy.design.table import Table
 
 R = reference("designs")
+pytestmark = pytest.mark.filterwarnings("ignore:There is no term . to remove")  # R says nothing
 
 
 def frame(columns):
@@ -27,7 +28,8 @@ def fingerprint(columns):
 
 
 def design_of(case):
-    return build_design(case["formula"], Table(DATA), Options(contrasts=case.get("contrasts")))
+    data = DATA.astype({"a": "category"}) if "ar1" in case["formula"] else DATA  # which needs a declared order
+    return build_design(case["formula"], Table(data), Options(contrasts=case.get("contrasts")))
 
 
 def name_of(case):

@@ -107,7 +107,8 @@ def test_a_power_outside_i_warns():
 def test_a_double_bar_is_diagonal_over_a_factors_columns():
     machines = lp.load_dataset("Machines")
     split, diagonal = (
-        lp.lmer(f"score ~ Machine + {term}", machines) for term in ("(Machine || Worker)", "diag(Machine | Worker)")
+        lp.lmer(f"score ~ Machine + {term}", machines)
+        for term in ("(Machine || Worker)", "diag(C(Machine, contr.sum) | Worker)")
     )
     assert split.VarCorr().to_frame()["var2"].isna().all()
     assert split.REMLcrit() == pytest.approx(diagonal.REMLcrit())
@@ -117,7 +118,7 @@ def test_a_double_bar_is_diagonal_over_a_factors_columns():
     ("formula", "message"),
     [
         ("y ~ x * (1 | g)", "cannot be part of an interaction"),
-        ("y ~ x + 1 | g", "in parentheses"),
+        ("y ~ x + (1 | h) + z | g", "in parentheses"),
         ("y ~ x + (1 | g", r"Expected '\)'"),
         ("y ~ x + (0 | g)", "no effects"),
         ("y ~ x + (1 | g | a)", r"one '\|'"),

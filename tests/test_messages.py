@@ -50,7 +50,7 @@ def test_data_that_are_no_table(data):
         {"na_action": "drop"},
         {"start": [1]},
         {"control": {"optimizer": "bobyqa"}},
-        {"contrasts": "contr.sum"},
+        {"contrasts": "contr.other"},
         {"contrasts": {"Days": "contr.sum"}},
         {"functions": {"f": 1}},
     ],
@@ -276,6 +276,7 @@ def test_a_label_that_no_row_has_is_named_whatever_its_type(sleep, formula, subs
         (INTERCEPTS, {"family": "binomial"}, r"use glmer\(\)"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:There is no term freq to remove")
 def test_habits_from_elsewhere_get_their_remedy(sleep, formula, arguments, message):
     with pytest.raises(lp.LmerpyError, match=message):
         lp.lmer(formula, sleep.assign(**{"RT (ms)": 1.0, "word-freq": 1.0}), **arguments)

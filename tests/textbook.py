@@ -93,7 +93,10 @@ def random_model(seed, layout, kinds, weighted=False, singular=False, n=120, lev
     home = g * levels[1] // levels[0]
     h = {"crossed": rng.integers(levels[1], size=n), "partly crossed": (home + (rng.random(n) < 0.2)) % levels[1]}
     columns = {"one": 1.0, "x": rng.normal(1, 1, n), "z": rng.normal(size=n), "g": g, "h": h.get(layout, home)}
-    columns |= {"f": np.array(list("abc"))[f], **{f"f{level}": 1.0 * (f == level) for level in range(3)}}
+    columns |= {
+        "f": pd.Categorical.from_codes(f, list("abc")),
+        **{f"f{level}": 1.0 * (f == level) for level in range(3)},
+    }
     data = pd.DataFrame(columns).assign(w=rng.uniform(0.3, 3, n) if weighted else 1.0)
     model = Model(data, dict(zip("g" if layout == "single" else "gh", kinds, strict=False)))
     free = rng.normal(size=10 * len(model.terms))

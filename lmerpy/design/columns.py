@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from formulaic import ModelSpec, SimpleFormula
-from formulaic.materializers import FormulaMaterializer
+from formulaic.materializers import PandasMaterializer
 from formulaic.parser import types as formulaic_types
 
 from lmerpy import limits
@@ -18,6 +19,8 @@ from lmerpy.design.values import Factor, Matrix, Value
 from lmerpy.errors import DataError, LimitError, listing
 from lmerpy.formula.algebra import Term, TermList
 from lmerpy.formula.nodes import Name
+
+_NO_COLUMNS = pd.DataFrame()  # the columns reach formulaic as its context
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +35,9 @@ class Coded:
         if isinstance(value, Factor):
             matrix = np.eye(len(self.suffixes)) if self.contrast is None else self.contrast.matrix
             return list(np.take(matrix.T, value.codes, axis=1))
-        return list(value.columns) if isinstance(value, Matrix) else [value]
+        if isinstance(value, Matrix):
+            return list(value.columns)
+        return [np.asarray(value, dtype=np.float64)]  # products of integers would wrap around
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +51,13 @@ class Layout:
     @property
     def term_of_column(self) -> Ints:
         """The place in `terms.terms` of each column's term; -1 for the intercept."""
-        widths = [math.prod(len(each.suffixes) for each in term) for term in self.coded]
+        widths = [math.prod(len(variable.suffixes) for variable in term) for term in self.coded]
         return np.repeat(np.arange(len(widths)) - self.terms.intercept, widths)
+
+    @property
+    def predictors(self) -> Ints:
+        """The linear predictor that each column feeds. An ordinary model has only one."""
+        return np.zeros(len(self.names), dtype=np.intp)
 
     def source_of_column(self, place: int) -> Term:
         """The term that a column comes from."""
@@ -70,41 +80,30 @@ class Layout:
         check_cells(rows, len(self.names))
         if not self.terms.terms:
             return np.ones((len(self.names), rows))
+        main_effects: list[Floats] = []
+        interactions = []
+        for term in self.coded:
+            factors = [variable.columns(values[variable.variable]) for variable in term]
+            if len(term) > 1:
+                interactions.append(factors)
+            else:
+                main_effects += factors[0] if term else [np.ones(rows)]
         # formulaic takes as long for a term as a small fit does for a step, so the main effects go in as one.
-        factors: list[list[Sequence[Any]]] = [
-            [each.columns(values[each.variable]) for each in term] or [[1.0]] for term in self.coded
-        ]
-        plain = list(itertools.takewhile(lambda term: len(term) == 1, factors))
-        factors[: len(plain)] = [[[column for (columns,) in plain for column in columns]]] * bool(plain)
-        # It sees placeholders, so that no name of the user's is ever evaluated.
-        prepared: dict[str, Any] = {}
-        terms = []
-        for place, term in enumerate(factors):
-            own = {f"v{place}_{i}": dict(enumerate(columns)) for i, columns in enumerate(term)}
-            prepared |= own
-            terms.append(formulaic_types.Term(map(formulaic_types.Factor, own)))
-        spec = ModelSpec(SimpleFormula(terms, _ordering="none"), ensure_full_rank=False, na_action="ignore")
-        return _Materializer(prepared, rows=rows).get_model_matrix(spec).__wrapped__
+        return _multiplied_out([[main_effects], *interactions] if main_effects else interactions)
 
 
-class _Materializer(FormulaMaterializer):
-    """Takes columns that are already numeric, and stacks their products without a data frame."""
-
-    REGISTER_OUTPUTS = ("numpy",)
-
-    @FormulaMaterializer.override
-    def _encode_numerical(self, values: Any, metadata: Any, encoder_state: Any, spec: Any, drop_rows: Any) -> Any:
-        return getattr(values, "__wrapped__", values)
-
-    @FormulaMaterializer.override
-    def _combine_columns(self, cols: Any, spec: Any, drop_rows: Any) -> Floats:
-        matrix = np.empty((len(cols), self.params["rows"]))
-        for target, (_, column) in zip(matrix, cols, strict=True):
-            target[:] = column
-        return matrix
-
-
-_Materializer.__abstractmethods__ = frozenset()  # it is given no constants or categories to encode
+def _multiplied_out(terms: Sequence[Sequence[Sequence[Floats]]]) -> Floats:
+    """(columns, rows), from the columns of each variable of each term. The terms are in order of their degree."""
+    context: dict[str, Any] = {}
+    formula = []
+    for place, term in enumerate(terms):
+        # formulaic sees placeholders, so that no name of the user's is ever evaluated.
+        placeholders = {f"v{place}_{i}": dict(enumerate(columns)) for i, columns in enumerate(term)}
+        context |= placeholders
+        formula.append(formulaic_types.Term(map(formulaic_types.Factor, placeholders)))
+    spec = ModelSpec(SimpleFormula(formula), ensure_full_rank=False, na_action="ignore", output="numpy")
+    matrix = PandasMaterializer(_NO_COLUMNS, context).get_model_matrix(spec)
+    return np.ascontiguousarray(np.asarray(matrix).T)
 
 
 Plan = list[list[tuple[str, bool]]]  # for each term, its variables and whether each gets contrasts
@@ -133,8 +132,10 @@ def _plan(terms: TermList, values: Mapping[str, Value]) -> Plan:
         for name in (variable.text for variable in term):
             is_factor = isinstance(values[name], Factor)
             rest = members - {name}
-            plan[-1].append((name, is_factor and not needs_constant and any(rest <= each for each in earlier)))
-            needs_constant &= not is_factor
+            has_margin = any(rest <= other for other in earlier)
+            plan[-1].append((name, is_factor and has_margin and not needs_constant))
+            if is_factor:
+                needs_constant = False
         earlier.append(members)
     return plan
 
@@ -143,14 +144,16 @@ def lay_out(terms: TermList, values: Mapping[str, Value], contrasts: Mapping[str
     plan = _plan(terms, values)
     _check_width(plan, values)
     coded = [tuple(_code(name, values[name], reduced, contrasts) for name, reduced in term) for term in plan]
-    names = [
-        ":".join(parts[::-1])
-        for term in coded
-        for parts in itertools.product(*([each.variable + end for end in each.suffixes] for each in term[::-1]))
-    ]
+    names = [name for term in coded for name in _column_names(term)]
     if terms.intercept:
         return Layout(terms, ((), *coded), ("(Intercept)", *names))
     return Layout(terms, tuple(coded), tuple(names))
+
+
+def _column_names(term: Sequence[Coded]) -> list[str]:
+    """The first variable varies fastest."""
+    names = [[variable.variable + suffix for suffix in variable.suffixes] for variable in term]
+    return [":".join(reversed(parts)) for parts in itertools.product(*reversed(names))]
 
 
 def widths_of(terms: TermList, values: Mapping[str, Value]) -> list[int]:
@@ -160,7 +163,9 @@ def widths_of(terms: TermList, values: Mapping[str, Value]) -> list[int]:
 
 def _widths(plan: Plan, values: Mapping[str, Value]) -> list[int]:
     def width(value: Value) -> int:
-        return len(value.levels if isinstance(value, Factor) else value.columns if isinstance(value, Matrix) else [0])
+        if isinstance(value, Factor):
+            return len(value.levels)
+        return len(value.columns) if isinstance(value, Matrix) else 1
 
     return [math.prod(width(values[name]) - reduced for name, reduced in term) for term in plan]
 
@@ -174,7 +179,8 @@ def _check_width(plan: Plan, values: Mapping[str, Value]) -> None:
             f"{limits.MATRIX_COLUMNS:,}. A factor with many levels is better a random effect, as in (1 | g)."
         )
     if plan:
-        check_cells(len(values[plan[0][0][0]]), sum(widths))
+        first_variable, _ = plan[0][0]
+        check_cells(len(values[first_variable]), sum(widths))
 
 
 def _code(name: str, value: Value, reduced: bool, contrasts: Mapping[str, Any]) -> Coded:

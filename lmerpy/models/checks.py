@@ -25,6 +25,7 @@ from lmerpy.errors import (
     warn,
 )
 from lmerpy.formula.algebra import term_text
+from lmerpy.models.confounding import terms_like_residual
 from lmerpy.models.control import FitControl
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.theta import structure_of
@@ -186,6 +187,14 @@ def convergence_note(fit: LikelihoodFit) -> str | None:
 
 
 def identifiability_note(fit: LikelihoodFit) -> str | None:
+    like_residual = terms_like_residual(fit)
+    if like_residual:
+        return (
+            f"These data cannot identify the variances of {' and '.join(term.text for term in like_residual)}: a group "
+            "has no more rows than effects, so other splits between them and the residual fit equally well. Remove a "
+            f"slope, keep only (1 | {term_text(like_residual[0].grouping.variables)}), or use rows that are not yet "
+            "averaged."
+        )
     flat = [term.text for term, is_flat in zip(fit.design.terms, fit.flat_terms, strict=True) if is_flat]
     if not flat or any(category is SeparationWarning for _, category in fit.diagnoses):  # which is then the cause
         return None

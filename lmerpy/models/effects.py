@@ -12,6 +12,7 @@ from lmerpy.design.design import Design
 from lmerpy.errors import suggestion
 from lmerpy.models.accessors import fixef
 from lmerpy.models.fit import Fit, LikelihoodFit, method
+from lmerpy.models.recoding import in_fixed_coding
 
 
 class ByName(Mapping[str, pd.DataFrame]):
@@ -112,6 +113,7 @@ class _ConditionalCovariances:
 def coef(fit: Fit) -> Any:
     """Each group's coefficients, the fixed effects plus its own: for each grouping, a frame indexed by level.
 
+    The effects of a factor under `||` are first put into the coding of the fixed effects.
     For `lm` and `glm` it is a Series, for `lmList` one frame, and for a summary its table of fixed effects.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
@@ -121,7 +123,9 @@ def coef(fit: Fit) -> Any:
     fixed = fixef(fit)  # type: ignore[arg-type]
     if not fit.design.terms:
         return fixed.reindex(list(fit.design.fixed.names))
-    modes = {name: frame.T.groupby(level=0, sort=False).sum().T for name, frame in ranef(fit).items()}  # type: ignore[arg-type]
+    modes = {}
+    for name, frame in ranef(fit).items():  # type: ignore[arg-type]
+        modes[name] = in_fixed_coding(fit.design, frame, name, fixed.index)
     only_random = {column: None for frame in modes.values() for column in frame.columns if column not in fixed}
     fixed = fixed.reindex([*only_random, *fixed.index], fill_value=0.0)
     return ByName({name: frame.reindex(columns=fixed.index, fill_value=0.0) + fixed for name, frame in modes.items()})

@@ -52,6 +52,10 @@ class Stack(Layout):
             np.array([owner for owner, part in parts for _ in part.names], dtype=np.intp),
         )
 
+    @property
+    def predictors(self) -> Ints:
+        return self.owners
+
     def build(self, values: Mapping[str, Value], rows: int) -> Floats:
         columns = np.vstack([part.build(values, rows) for part in self.parts])
         columns.flags.writeable = False
@@ -71,7 +75,7 @@ class StackedTerm(RandomTerm):
 
 def owners(layout: Layout) -> Ints:
     """The parameter that each column feeds. An ordinary model has only one."""
-    return layout.owners if isinstance(layout, Stack) else np.zeros(len(layout.names), dtype=np.intp)
+    return layout.predictors
 
 
 def is_rate(term: RandomTerm) -> bool:
