@@ -33,7 +33,7 @@ from lmerpy.arrays import Floats
 from lmerpy.bayes.backend.ops import Kernel
 from lmerpy.bayes.libraries import alone
 from lmerpy.numerics import kernels
-from lmerpy.numerics.caches import cached
+from lmerpy.numerics.caches import cached_callback
 
 _DOUBLES = types.CPointer(types.double)
 _SIGNATURE = types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr)  # as nutpie calls it
@@ -126,18 +126,30 @@ def _function(logp: Any, values: Sequence[Any], inputs: Sequence[Any], arrays: t
     key = _key(logp, [*values, *inputs], arrays)
     with alone():
         if key not in _LOADED:
-            _PENDING[key] = cache(lambda: _build(logp, values, inputs)), arrays
             # Numba numbers its symbols from 1 in every process, so two cached graphs could share a name, and the
             # second to load would run the first one's code. PyTensor 3 takes the same precaution.
             counter, unique = FunctionIdentity._unique_ids, itertools.count(uuid.uuid4().int)
             FunctionIdentity._unique_ids = unique
             try:
-                _LOADED[key] = _entry_point(key)
+                _LOADED[key] = _compile(key, partial(_build, logp, values, inputs), arrays)
             finally:
-                del _PENDING[key]
                 if FunctionIdentity._unique_ids is unique:
                     FunctionIdentity._unique_ids = counter
         return _LOADED[key]
+
+
+def _compile(key: str, build: Callable[[], Any], arrays: tuple[Any, ...]) -> Any:
+    try:
+        _PENDING[key] = cache(build), arrays
+        return _entry_point(key)
+    except Exception:
+        # PyTensor keeps each operation's code in a cache of its own, which raises if it is damaged or cannot be
+        # written. Any other error comes again.
+        _PENDING[key] = cache(build), arrays
+        with pytensor.config.change_flags(numba__cache=False):
+            return _entry_point(key)
+    finally:
+        del _PENDING[key]
 
 
 def _build(logp: Any, values: Sequence[Any], inputs: Sequence[Any]) -> Any:
@@ -211,10 +223,10 @@ def _entry_point(key: str) -> Any:
         return 0 if np.isfinite(total) else 1  # nutpie treats a positive code as a divergence
 
     entry.__qualname__ = f"density_{key}"  # a cache file of its own, so that processes do not race for one
-    return cached(partial(numba.cfunc, _SIGNATURE), entry)
+    return cached_callback(_SIGNATURE, entry)
 
 
-@partial(cached, partial(numba.cfunc, types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr)))
+@partial(cached_callback, types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr))
 def keep_draw(size: int, _: int, z: Any, out: Any, table: Any) -> int:
     """What nutpie stores of a draw: all of it, as it is."""
     for i in range(size):
