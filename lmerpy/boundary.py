@@ -23,13 +23,14 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
-            with np.errstate(all="ignore"):
-                return running.calls.run(function, args, kwargs)
+            with np.errstate(all="ignore"), running.call():
+                return function(*args, **kwargs)
         except LmerpyError as error:
             error.__traceback__ = None
             raise
         except TypeError:
-            if advice := _keyword_advice(function, args, kwargs):
+            advice = _keyword_advice(function, args, kwargs)
+            if advice:
                 raise KeywordError(advice) from None
             raise
 
@@ -37,12 +38,16 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def _keyword_advice(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
-    called = function.dispatch(type(args[0])) if args and hasattr(function, "dispatch") else function
+    """What to say of a keyword that `function` does not take. None if it takes them all."""
+    called = function
+    if args and hasattr(function, "dispatch"):  # it has a version for each kind of fit
+        called = function.dispatch(type(args[0]))
     parameters = inspect.signature(called).parameters
+    kinds = {name: parameter.kind for name, parameter in parameters.items()}
     unknown = [name for name in kwargs if name not in parameters]
-    if not unknown or any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+    if not unknown or inspect.Parameter.VAR_KEYWORD in kinds.values():
         return None
     if unknown[0] == "family" and "formula" in parameters:
         return f"{function.__name__}() has no argument 'family'. To choose one, use glmer(), glm() or stan_glmer()."
-    known = [name for name, each in parameters.items() if each.kind is not each.VAR_POSITIONAL and name != "self"]
+    known = [name for name, kind in kinds.items() if kind is not inspect.Parameter.VAR_POSITIONAL and name != "self"]
     return f"{function.__name__}() has no argument {unknown[0]!r}. {suggestion(unknown[0], known)}"

@@ -3,133 +3,100 @@
 BLAS is held to one thread. Most products here are small, and NumPy and SciPy each bring a pool of threads that spin
 while they wait, which makes such products a hundred times slower on a busy machine.
 
-The warning filters are repaired if calls overlapped.
+The start method of `multiprocessing` is left unset if it was. joblib, tqdm and Numba all fix it by asking for it, after
+which the user's `set_start_method` would raise.
 """
 
+import multiprocessing
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that it is found below)
-from threadpoolctl import OpenBLASController, ThreadpoolController
-
-from lmerpy.warning_filters import Snapshot
-
-R = TypeVar("R")
+from threadpoolctl import ThreadpoolController
 
 _WORTH_THREADS = 2000  # rows of a dense factorisation
 
 
-@cache
-def _loaded_blas() -> list[Any]:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+@dataclass(frozen=True)
+class _Settings:
+    blas_threads: list[int]  # for each library
+    start_method: str | None
+
+
+_lock = threading.Lock()
+_callers: set[int] = set()  # the threads that are within a call
+_users_settings: _Settings | None = None  # None while they are in force
 
 
 @cache
-def _libraries(per_thread: bool) -> list[Any]:
-    """Those whose limit applies to the calling thread, or those whose limit applies to the process."""
-    found = _loaded_blas()
-    openmp = [each for each in found if each.internal_api == "openblas" and each.threading_layer == "openmp"]
-    return [each for each in found if (each.internal_api == "mkl" or each in openmp) == per_thread]
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
-def _set_blas(libraries: list[Any], counts: list[int]) -> None:
-    for library, count in zip(libraries, counts, strict=False):
-        # threadpoolctl heeds only the first thread that sets a limit, but the last call to end may be in another.
-        OpenBLASController.clear_controlling_thread(force=True)
+def _set_blas_threads(counts: list[int]) -> None:
+    for library, count in zip(_blas().lib_controllers, counts, strict=True):
         library.set_num_threads(count)
-        OpenBLASController.clear_controlling_thread()
+    # threadpoolctl heeds only the thread that set a limit, until that thread leaves a block. The last call to end may
+    # be in another thread.
+    with _blas().limit(limits=None):
+        pass
 
 
-class _Limit:
-    """One BLAS thread, for as long as any of `calls` runs."""
-
-    def __init__(self, per_thread: bool) -> None:
-        self.per_thread = per_thread
-        self.calls: set[object] = set()
-        self.original: list[int] = []  # empty unless the setting is ours
-
-    def hold(self, call: object) -> None:
-        self.calls.add(call)
-        if not self.original:
-            self.original = [library.num_threads for library in _libraries(self.per_thread)]
-            self.apply(lifted=False)
-
-    def release(self, call: object) -> None:
-        self.calls.discard(call)
-        if not self.calls:
-            # A count above one was set meanwhile by the user, in another thread.
-            now = [library.num_threads for library in _libraries(self.per_thread)]
-            self.original = [old if new == 1 else new for old, new in zip(self.original, now, strict=False)]
-            self.apply(lifted=True)
-            self.original = []
-
-    def apply(self, lifted: bool) -> None:
-        if self.original:
-            _set_blas(_libraries(self.per_thread), self.original if lifted else [1] * len(self.original))
+def _limit_blas() -> None:
+    _set_blas_threads([1] * len(_blas().lib_controllers))
 
 
-class _ThreadsOwnLimit(_Limit, threading.local):
-    pass
+def _take_settings() -> None:
+    global _users_settings
+    if _users_settings is None:
+        counts = [library.num_threads for library in _blas().lib_controllers]
+        _users_settings = _Settings(counts, multiprocessing.get_start_method(allow_none=True))
+    _limit_blas()
 
 
-class _Calls:
-    """Nested and concurrent calls restore the settings once."""
-
-    def __init__(self) -> None:
-        self.lock, self.shared = threading.Lock(), _Limit(per_thread=False)
-        self.limits = self.shared, _ThreadsOwnLimit(per_thread=True)
-        self.warnings: Snapshot | None = None
-        self.threads: set[int] = set()  # those that have called since the snapshot
-
-    def run(self, function: Callable[..., R], args: Sequence[Any], kwargs: Mapping[str, Any]) -> R:
-        """Restores the settings even if Ctrl-C lands while they are being changed."""
-        call = object()
-        try:
-            self._start(call)
-            return function(*args, **kwargs)
-        finally:
-            try:
-                self._end(call)
-            except KeyboardInterrupt:
-                self._end(call)
-                raise
-
-    def _start(self, call: object) -> None:
-        with self.lock:
-            for limit in self.limits:
-                limit.hold(call)
-            self.warnings = self.warnings or Snapshot()
-            self.threads.add(threading.get_ident())
-
-    def _end(self, call: object) -> None:
-        with self.lock:
-            for limit in self.limits:
-                limit.release(call)
-            if self.warnings and not self.shared.calls:
-                if len(self.threads) > 1:
-                    self.warnings.repair()
-                self.warnings, self.threads = None, set()
-
-    def _apply(self, lifted: bool) -> None:
-        with self.lock:
-            for limit in self.limits:
-                limit.apply(lifted)
-
-    @contextmanager
-    def with_blas_threads(self) -> Iterator[None]:
-        try:
-            self._apply(lifted=True)
-            yield
-        finally:
-            self._apply(lifted=False)
+def _restore_settings() -> None:
+    global _users_settings
+    if _users_settings is None:
+        return
+    _set_blas_threads(_users_settings.blas_threads)
+    if _users_settings.start_method is None:
+        multiprocessing.set_start_method(None, force=True)
+    _users_settings = None
 
 
-calls = _Calls()
+@contextmanager
+def call() -> Iterator[None]:
+    """Surround a public call. Nested and concurrent calls restore the settings once."""
+    thread = threading.get_ident()
+    if thread in _callers:
+        yield
+        return
+    try:
+        with _lock:
+            _callers.add(thread)
+            if len(_callers) == 1:
+                _take_settings()
+        yield
+    finally:
+        with _lock:
+            _callers.discard(thread)
+            if not _callers:
+                _restore_settings()
 
 
-def blas_threads_for(size: int) -> AbstractContextManager[None]:
-    """Give the user's threads back for one large factorisation."""
-    return calls.with_blas_threads() if size >= _WORTH_THREADS else nullcontext()
+@contextmanager
+def blas_threads_for(size: int) -> Iterator[None]:
+    """Give the user's threads back for a factorisation of `size` rows, if it is large."""
+    if size < _WORTH_THREADS or _users_settings is None:
+        yield
+        return
+    try:
+        with _lock:
+            _set_blas_threads(_users_settings.blas_threads)
+        yield
+    finally:
+        with _lock:
+            _limit_blas()

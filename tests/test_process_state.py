@@ -4,12 +4,8 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 import time
-import warnings
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
-from functools import partial
 
 import numpy as np
 import pytest
@@ -18,7 +14,6 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import lmerpy as lp
 from lmerpy import running
-from lmerpy.warning_filters import temporary_filters
 
 ROWS = np.arange(1000)
 
@@ -36,7 +31,7 @@ def state():
         filters=list(warnings.filters), errors=np.geterr(), printing=np.get_printoptions(),
         options=pd.describe_option(_print_desc=False), environment=dict(os.environ),
         blas={{each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"}},
-        handler=signal.getsignal(signal.SIGINT),
+        handler=signal.getsignal(signal.SIGINT), start_method=multiprocessing.get_start_method(allow_none=True),
     )
 
 def assert_unchanged():
@@ -110,24 +105,6 @@ def blas_threads():
     return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
 
 
-@pytest.mark.parametrize("call", [1, 2], ids=["taking", "restoring"])
-def test_an_interrupt_while_blas_is_being_set(slopes, monkeypatch, call):
-    calls, set_threads = [], running._set_blas
-
-    def interrupted(libraries, counts):
-        calls.append(counts)
-        set_threads(libraries, counts if len(calls) != call else [1] * len(counts))
-        if len(calls) == call:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(running, "_set_blas", interrupted)
-    with threadpool_limits(2, "blas"):
-        before = blas_threads()
-        with pytest.raises(KeyboardInterrupt):
-            slopes.sigma()
-        assert blas_threads() == before
-
-
 def test_threads_give_the_numbers_that_they_give_alone(sleep):
     shared, cbpp = lp.lmer(SLOPES, sleep), lp.load_dataset("cbpp")
     crossed = lp.lmer(
@@ -145,105 +122,69 @@ def test_threads_give_the_numbers_that_they_give_alone(sleep):
         lambda: shared.anova(),
         lambda: shared.predict(sleep),
     ]
-    alone, filters = [np.asarray(job()) for job in jobs], list(warnings.filters)
-    with threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
-        before = blas_threads()
+    alone = [np.asarray(job()) for job in jobs]
+    with ThreadPoolExecutor(4) as pool:
         for together, expected in zip(pool.map(lambda job: job(), jobs * 5), alone * 5, strict=True):
             np.testing.assert_array_equal(together, expected)
-        assert (blas_threads(), warnings.filters) == (before, filters)
 
 
-def overlapping(fit, first, second):
-    """Make one call here and one in another thread, each within its context. The first starts first and ends first."""
-    entered, both, left = threading.Event(), threading.Event(), threading.Event()
-
-    def pausing(context, arrived, released):
-        def statistic(_):
-            if not arrived.is_set():
-                with context():
-                    arrived.set()
-                    assert released.wait(60)
-            return [0.0]
-
-        return statistic
-
-    early, late = pausing(first, entered, both), pausing(second, both, left)
-    with ThreadPoolExecutor(1) as pool:
-        other = pool.submit(lambda: entered.wait(60) and lp.bootMer(fit, late, nsim=2, seed=1))
-        lp.bootMer(fit, early, nsim=2, seed=1)
-        left.set()
-        assert other.result()
+def in_new_process(script):
+    done = subprocess.run([sys.executable, "-c", PRELUDE + script], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
 
 
-class PerThread(threading.local):
-    """As MKL's limit is."""
+def test_blas_is_held_in_every_thread_and_restored_by_whichever_ends_last():
+    in_new_process("""
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+first_began, second_began, first_ended = Event(), Event(), Event()
+seen = []
 
-    num_threads = 2
+def pausing(began, released):
+    def statistic(_):
+        began.set()
+        assert released.wait(60)
+        seen.append(state()["blas"])
+        return [0.0]
+    return statistic
 
-    def set_num_threads(self, count):
-        self.num_threads = count
+def second():
+    assert first_began.wait(60)
+    lp.bootMer(fit, pausing(second_began, first_ended), nsim=2)
+
+with ThreadPoolExecutor(1) as pool:
+    other = pool.submit(second)
+    lp.bootMer(fit, pausing(first_began, second_began), nsim=2)
+    first_ended.set()
+    other.result()
+assert seen == [{1}] * 6, seen
+assert_unchanged()
+""")
 
 
-def test_blas_is_held_in_every_thread_and_restored_by_whichever_ends_last(slopes, monkeypatch):
-    mkl, libraries, seen = PerThread(), running._libraries, []
-    monkeypatch.setattr(running, "_libraries", lambda per_thread: libraries(per_thread) + [mkl] * per_thread)
-
-    @contextmanager
-    def looking():
-        yield
-        seen.append(blas_threads() | {mkl.num_threads})
-
+def test_only_large_factorisations_get_the_users_threads():
     with threadpool_limits(2, "blas"):
-        before = blas_threads()
-        overlapping(slopes, looking, looking)
-        assert (seen, blas_threads(), mkl.num_threads) == ([{1}, {1}], before, 2)
+        users = blas_threads()
+        with running.call():
+            with running.blas_threads_for(100):
+                assert blas_threads() == {1}
+            with running.blas_threads_for(5000):
+                assert blas_threads() == users
+            assert blas_threads() == {1}
+        assert blas_threads() == users
 
 
-@pytest.mark.parametrize("options", [{"action": "ignore"}, {"record": True}], ids=["ignoring", "recording"])
-def test_warnings_are_heard_after_libraries_catch_them_in_overlapping_threads(slopes, options, monkeypatch):
-    heard, filters = [], list(warnings.filters)
-    monkeypatch.setattr(warnings, "_showwarnmsg_impl", lambda warning: heard.append(str(warning.message)))
-    overlapping(slopes, partial(warnings.catch_warnings, **options), warnings.catch_warnings)
-    assert warnings.filters == filters
-    warnings.warn("afterwards", stacklevel=1)
-    assert heard == ["afterwards"]
-
-
-@pytest.mark.parametrize(
-    "block",
-    [
-        partial(warnings.catch_warnings, action="ignore"),
-        partial(warnings.catch_warnings, record=True),
-        partial(threadpool_limits, 1),
-    ],
-    ids=["ignoring", "recording", "limiting"],
-)
-def test_a_call_that_outlasts_the_users_block_does_not_bring_it_back(slopes, block):
-    def state():
-        return list(warnings.filters), warnings._showwarnmsg_impl, blas_threads()
-
-    started, left = threading.Event(), threading.Event()
-
-    def waiting(_):
-        with temporary_filters():
-            started.set()
-            return [left.wait(60)]
-
-    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as pool:
-        before = state()
-        with block():
-            job = pool.submit(lp.bootMer, slopes, waiting, nsim=2)
-            assert started.wait(60)
-            slopes.sigma()
-        left.set()
-        job.result()
-        assert state() == before
-
-
-def test_a_filter_that_the_user_adds_during_overlapping_calls_stays(slopes):
-    def adding():
-        warnings.filterwarnings("ignore", "the user's own")
-        return nullcontext()
-
-    overlapping(slopes, adding, nullcontext)
-    assert warnings.filters[0][1].pattern == "the user's own"
+@pytest.mark.parametrize("chosen", [None, "spawn"])
+def test_parallel_calls_need_no_streams_and_keep_the_start_method(chosen):
+    in_new_process(f"""
+import time
+multiprocessing.set_start_method({chosen!r}, force=True)
+sys.stdout = sys.stderr = None
+try:
+    lp.bootMer(fit, lambda fit: time.sleep(0.8) or fit.fixef(), nsim=3)  # long enough for a progress bar
+    assert lp.bootMer(fit, nsim=4, seed=1, n_jobs=2).t.equals(lp.bootMer(fit, nsim=4, seed=1).t)
+    assert sys.stdout is None and sys.stderr is None
+finally:
+    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+assert multiprocessing.get_start_method(allow_none=True) == {chosen!r}
+""")

@@ -13,6 +13,7 @@ from typing import Any
 
 from numba.core.errors import NumbaWarning
 
+from lmerpy import running
 from lmerpy.warning_filters import temporary_filters
 
 _LOCK = threading.RLock()
@@ -25,7 +26,7 @@ def alone() -> Iterator[None]:
     PyTensor switches its global configuration while it builds a graph, and imports add warning filters. Other
     threads still hear lmerpy's own warnings.
     """
-    with _LOCK, temporary_filters():
+    with _LOCK, running.call(), temporary_filters():
         for category in (FutureWarning, DeprecationWarning, NumbaWarning):
             warnings.simplefilter("ignore", category)
         warnings.filterwarnings("ignore", module="arviz|bambi|numba|nutpie|pymc|pytensor")
