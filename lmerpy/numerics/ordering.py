@@ -16,10 +16,24 @@ from lmerpy import limits
 from lmerpy.arrays import Ints
 from lmerpy.numerics.kernels import find_listed, kernel
 
+# Rough nanoseconds, to factorise and invert.
+_COST_SCATTERED = 3.0  # for each entry that a supernode updates
+_COST_IN_PANEL = 0.12  # for each entry that a further column of it updates
+_COST_DENSE = 0.015  # for the cube of the top's size
+_LEAST_SPARSE_SHARE = 1 / 7  # of the columns, below the top, for a sparse factor to be worth its bookkeeping
+
 _WIDEST = 32  # columns of a supernode below the top
-# Rough nanoseconds, to factorise and invert: for each entry that a supernode updates, for each entry that
-# a further column of it updates, and for the cube of the top's size.
-_SCATTERED, _IN_PANEL, _DENSE = 3.0, 0.12, 0.015
+_PADDING_RATIO = 1.4  # a panel may store this many numbers for each entry of the factor,
+_PADDING_EXTRA = 16  # and this many more
+
+_HUB_DEGREE = 10  # times the root of the number of rows
+_LEAST_ORDERED_SHARE = 1 / 5  # of the rows; the others go last, as they come
+_SAMPLED_ROWS = 9  # whose neighbourhoods are followed
+_GROWTH_FILLS_HALF = 5  # of a neighbourhood with each step, at which half of the factor fills in
+_GROWTH_FILLS_ALL = 16
+_LOW_DEGREE = 64
+_LEAST_ELIMINATED_SHARE = 0.03  # of the rows, for another round of elimination to be worth it
+_LARGE_PART = 2000  # rows of a connected part
 
 
 class Supernodes(NamedTuple):
@@ -44,14 +58,15 @@ class Plan:
 
     def locate(self, rows: Ints, columns: Ints) -> Ints:
         """The places in the flat array of the matrix's entries, given in either order."""
-        firsts, owners, starts, listed, offsets = self.supernodes
+        nodes = self.supernodes
         early = np.minimum(self.ranks[rows], self.ranks[columns])
         late = np.maximum(self.ranks[rows], self.ranks[columns])
-        owner, lengths = owners[early], np.diff(starts)
-        within = np.empty_like(late)
-        find_listed(starts, listed, owner, late, within)
-        within -= starts[owner]
-        return offsets[owner] + (early - firsts[owner]) * lengths[owner] + within
+        owner = nodes.owners[early]
+        listed_at = np.empty_like(late)
+        find_listed(nodes.starts, nodes.columns, owner, late, listed_at)
+        panel_row = early - nodes.firsts[owner]
+        panel_column = listed_at - nodes.starts[owner]
+        return nodes.offsets[owner] + panel_row * np.diff(nodes.starts)[owner] + panel_column
 
 
 def plan_for(graph: sparse.csr_array, splits: Sequence[int] = ()) -> Plan | None:
@@ -59,33 +74,49 @@ def plan_for(graph: sparse.csr_array, splits: Sequence[int] = ()) -> Plan | None
 
     `splits` are the rows at which the second and later factors begin, each smaller than the one before.
     """
-    size = graph.shape[0]
-    if (order := _order(graph, splits)) is None:
+    order = _order(graph, splits)
+    if order is None:
         return None
-    parents, counts = _elimination_tree(*_as_ints(graph), order, np.argsort(order))
+    starts = graph.indptr.astype(np.intp)
+    neighbours = graph.indices.astype(np.intp)
+    parents, counts = _elimination_tree(starts, neighbours, order, np.argsort(order))
+    top = _cheapest_top(counts)
+    if top < _LEAST_SPARSE_SHARE * len(order):
+        return None
 
-    begins = np.append(True, np.diff(counts) != -1)
-    below = np.cumsum(np.append(0, (_SCATTERED * begins + _IN_PANEL) * counts**2.0))[:-1]
-    cut = int(np.argmin(below + _DENSE * (size - np.arange(size)) ** 3.0))
-    if cut < size / 7:
-        return None
-    places = _postorder(parents, cut)
+    places = _postorder(parents, top)
     moved = np.argsort(places)
-    order, counts, parents = order[moved], counts[moved], np.append(places, -1)[parents[moved]]
+    order = order[moved]
+    counts = counts[moved]
+    parents = np.append(places, -1)[parents[moved]]  # a root's parent stays -1
+    ranks = np.argsort(order)
 
-    firsts = np.append(np.flatnonzero(_first_columns(parents, counts, cut)), size)
-    widths, ranks = np.diff(firsts), np.argsort(order)
-    lengths = widths + counts[firsts[1:] - 1]
-    starts, offsets = np.cumsum(np.append(0, lengths)), np.cumsum(np.append(0, widths * lengths))
-    supernodes = Supernodes(
-        firsts, np.repeat(np.arange(len(widths)), widths), starts, np.empty(starts[-1], np.intp), offsets
-    )
-    _list_columns(*_as_ints(graph), order, ranks, parents, supernodes)
+    supernodes = _lay_out_supernodes(parents, counts, top)
+    _list_columns(starts, neighbours, order, ranks, parents, supernodes)
     return Plan(order, ranks, supernodes)
 
 
-def _as_ints(graph: sparse.csr_array) -> tuple[Ints, Ints]:
-    return graph.indptr.astype(np.intp), graph.indices.astype(np.intp)
+def _cheapest_top(counts: Ints) -> int:
+    """The first column of the top, given each column's number of entries below the diagonal."""
+    begins_supernode = np.append(True, np.diff(counts) != -1)
+    column_costs = (_COST_SCATTERED * begins_supernode + _COST_IN_PANEL) * counts**2.0
+    costs_below = np.cumsum(np.append(0, column_costs))[:-1]
+    top_sizes = len(counts) - np.arange(len(counts))
+    return int(np.argmin(costs_below + _COST_DENSE * top_sizes**3.0))
+
+
+def _lay_out_supernodes(parents: Ints, counts: Ints, top: int) -> Supernodes:
+    """With `columns` still to be filled in."""
+    firsts = np.append(np.flatnonzero(_first_columns(parents, counts, top)), len(parents))
+    widths = np.diff(firsts)
+    lengths = widths + counts[firsts[1:] - 1]
+    return Supernodes(
+        firsts=firsts,
+        owners=np.repeat(np.arange(len(widths)), widths),
+        starts=np.cumsum(np.append(0, lengths)),
+        columns=np.empty(lengths.sum(), np.intp),
+        offsets=np.cumsum(np.append(0, widths * lengths)),
+    )
 
 
 def _order(graph: sparse.csr_array, splits: Sequence[int]) -> Ints | None:
@@ -94,19 +125,22 @@ def _order(graph: sparse.csr_array, splits: Sequence[int]) -> Ints | None:
     A small crossed factor, such as raters, can make a small world of an otherwise sparse graph. It then goes last too.
     """
     size = graph.shape[0]
-    is_hub, candidates = np.diff(graph.indptr) > 10 * size**0.5, []
+    is_hub = np.diff(graph.indptr) > _HUB_DEGREE * size**0.5
+    candidates = []
     for end in [size, *reversed(splits)]:
-        others = np.flatnonzero(~is_hub[:end])
-        if len(others) < size / 5 or (size - len(others)) ** 2 > limits.FACTOR_ENTRIES:
+        rows = np.flatnonzero(~is_hub[:end])
+        left_last = size - len(rows)
+        if len(rows) < _LEAST_ORDERED_SHARE * size or left_last**2 > limits.FACTOR_ENTRIES:
             break
-        rest = graph[others][:, others] if len(others) < size else graph
-        if not (_is_small_world(rest, growth=5) or _hides_vast_small_world(rest)):
-            return _minimum_degree_first(rest, others, size)
-        candidates.append((rest, others))
-    for rest, others in candidates:
-        # Slower growth fills half of the factor, which is a gain unless that half is beyond the limit.
-        if len(others) ** 2 <= 4 * limits.FACTOR_ENTRIES and not _is_small_world(rest, growth=16):
-            return _minimum_degree_first(rest, others, size)
+        subgraph = graph[rows][:, rows] if left_last else graph
+        if not _is_small_world(subgraph, _GROWTH_FILLS_HALF) and not _hides_vast_small_world(subgraph):
+            return _minimum_degree_first(subgraph, rows, size)
+        candidates.append((subgraph, rows))
+    for subgraph, rows in candidates:
+        # Filling half of the factor is still a gain, unless that half is beyond the limit.
+        half_fits = (len(rows) / 2) ** 2 <= limits.FACTOR_ENTRIES
+        if half_fits and not _is_small_world(subgraph, _GROWTH_FILLS_ALL):
+            return _minimum_degree_first(subgraph, rows, size)
     return None
 
 
@@ -120,11 +154,17 @@ def _is_small_world(graph: sparse.csr_array, growth: int) -> bool:
 
     No order keeps such a factor sparse, and the search for one takes minutes.
     """
-    size, count = graph.shape[0], 1.0
-    reached = graph[np.linspace(0, size - 1, 9).astype(np.intp)]
-    while growth * count <= (count := float(np.median(np.diff(reached.indptr)))) <= size / 2:
-        reached = reached @ graph
-    return count > size / 2
+    size = graph.shape[0]
+    neighbourhoods = graph[np.linspace(0, size - 1, _SAMPLED_ROWS).astype(np.intp)]
+    previous = 1.0
+    while True:
+        reached = float(np.median(np.diff(neighbourhoods.indptr)))
+        if reached > size / 2:
+            return True
+        if reached < growth * previous:
+            return False
+        previous = reached
+        neighbourhoods = neighbourhoods @ graph
 
 
 def _hides_vast_small_world(graph: sparse.csr_array) -> bool:
@@ -132,16 +172,18 @@ def _hides_vast_small_world(graph: sparse.csr_array) -> bool:
 
     Levels crossed at random, with two or three rows each, give such a graph.
     """
+    vast = 2 * limits.FACTOR_ENTRIES
     rng = np.random.default_rng(0)
-    while graph.shape[0] ** 2 > 2 * limits.FACTOR_ENTRIES:
+    while graph.shape[0] ** 2 > vast:
         degrees = np.diff(graph.indptr)
-        keys = degrees + rng.random(len(degrees))  # no two neighbours tie, so none go together
-        goes = (keys == np.minimum.reduceat(keys[graph.indices], graph.indptr[:-1])) & (degrees <= 64)
-        if goes.mean() < 0.03:
-            return _small_world_entries(graph) > 2 * limits.FACTOR_ENTRIES
-        rest = graph[~goes]
-        links = rest[:, goes]
-        graph = rest[:, ~goes] + links @ links.T
+        keys = degrees + rng.random(len(degrees))  # no two neighbours tie, so none are eliminated together
+        least_nearby = np.minimum.reduceat(keys[graph.indices], graph.indptr[:-1])
+        eliminated = (keys == least_nearby) & (degrees <= _LOW_DEGREE)
+        if eliminated.mean() < _LEAST_ELIMINATED_SHARE:
+            return _small_world_entries(graph) > vast
+        remaining = graph[~eliminated]
+        links = remaining[:, eliminated]
+        graph = remaining[:, ~eliminated] + links @ links.T
     return False
 
 
@@ -149,81 +191,112 @@ def _small_world_entries(graph: sparse.csr_array) -> float:
     """What the factor needs for the large unconnected parts that fill in: a square for the top, and else triangles."""
     from scipy.sparse.csgraph import connected_components
 
-    labels = connected_components(graph, directed=False)[1]
-    parts = (np.flatnonzero(labels == label) for label in np.flatnonzero(np.bincount(labels) > 2000))
-    squares = [len(part) ** 2 for part in parts if _is_small_world(graph[part][:, part], growth=16)]
+    _, labels = connected_components(graph, directed=False)
+    squares = []
+    for label in np.flatnonzero(np.bincount(labels) > _LARGE_PART):
+        part = np.flatnonzero(labels == label)
+        if _is_small_world(graph[part][:, part], _GROWTH_FILLS_ALL):
+            squares.append(len(part) ** 2)
     return (sum(squares) + max(squares, default=0)) / 2
 
 
 def _minimum_degree(graph: sparse.csr_array) -> Ints:
-    """SciPy gives SuperLU's order only with a factorisation, so ask for one that drops every entry."""
+    """SciPy gives SuperLU's order only with a factorisation, so ask for the cheapest one.
+
+    Beside so heavy a diagonal, the incomplete factorisation drops every other entry.
+    """
     from scipy.sparse.linalg import spilu
 
     size = graph.shape[0]
-    structure = graph.indices.astype(np.intc), graph.indptr.astype(np.intc)
-    dominant = sparse.csc_array((np.ones(graph.nnz), *structure), (size, size))
+    indices = graph.indices.astype(np.intc)
+    starts = graph.indptr.astype(np.intc)
+    dominant = sparse.csc_array((np.ones(graph.nnz), indices, starts), (size, size))
     dominant.setdiag(2.0 * size)
-    found = spilu(dominant, 1e9, 1, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-    return np.argsort(found.perm_c)
+    factor = spilu(
+        dominant,
+        drop_tol=1,
+        fill_factor=1,
+        permc_spec="MMD_AT_PLUS_A",
+        diag_pivot_thresh=0,
+        options={"SymmetricMode": True},
+    )
+    return np.argsort(factor.perm_c)
 
 
 @kernel
 def _elimination_tree(starts: Ints, neighbours: Ints, order: Ints, ranks: Ints) -> tuple[Ints, Ints]:
     """Each column's parent, or -1, and the number of its entries below the diagonal of the factor."""
-    parents, seen, counts = np.empty_like(order), np.empty_like(order), np.empty_like(order)
+    parents = np.empty_like(order)
+    counts = np.empty_like(order)
+    last_row = np.empty_like(order)  # in which each column was met
     for row in range(len(order)):
-        parents[row], seen[row], counts[row] = -1, row, 0
+        parents[row] = -1
+        counts[row] = 0
+        last_row[row] = row
         for entry in range(starts[order[row]], starts[order[row] + 1]):
             column = ranks[neighbours[entry]]
-            while column < row and seen[column] != row:
+            while column < row and last_row[column] != row:
                 if parents[column] < 0:
                     parents[column] = row
-                seen[column] = row
+                last_row[column] = row
                 counts[column] += 1
                 column = parents[column]
     return parents, counts
 
 
 @kernel
-def _postorder(parents: Ints, cut: int) -> Ints:
-    """New places for the columns before `cut`, such that each subtree is a run that ends with its root."""
-    sizes, places, ends = np.empty_like(parents), np.empty_like(parents), np.empty_like(parents)
+def _postorder(parents: Ints, top: int) -> Ints:
+    """New places for the columns before `top`, such that each subtree is a run that ends with its root."""
+    sizes = np.empty_like(parents)  # of the subtrees
+    places = np.empty_like(parents)
     for column in range(len(parents)):
-        sizes[column], places[column] = 1, column
-    for column in range(cut):
+        sizes[column] = 1
+        places[column] = column
+    for column in range(top):
         if parents[column] >= 0:
             sizes[parents[column]] += sizes[column]
-    ends[cut] = cut
-    for column in range(cut - 1, -1, -1):
-        parent = parents[column] if 0 <= parents[column] < cut else cut
-        places[column] = ends[column] = ends[parent] - 1
+
+    ends = np.empty_like(parents)  # of the room that is left for each column's children
+    ends[top] = top
+    for column in range(top - 1, -1, -1):
+        parent = parents[column] if 0 <= parents[column] < top else top
+        places[column] = ends[parent] - 1
+        ends[column] = places[column]
         ends[parent] -= sizes[column]
     return places
 
 
 @kernel
-def _first_columns(parents: Ints, counts: Ints, cut: int) -> Ints:
+def _first_columns(parents: Ints, counts: Ints, top: int) -> Ints:
     """1 where a supernode begins. A column joins its child's as long as the panel holds few zeros."""
-    begins, width, entries = np.zeros_like(parents), 0, 0
-    for column in range(cut):
-        width, entries = width + 1, entries + counts[column] + 1
-        padded = width * counts[column] + width * (width + 1) // 2
-        if column == 0 or parents[column - 1] != column or width > _WIDEST or padded > 1.4 * entries + 16:
-            begins[column], width, entries = 1, 1, counts[column] + 1
-    begins[cut] = 1
+    begins = np.zeros_like(parents)
+    width = 0
+    entries = 0
+    for column in range(top):
+        width += 1
+        entries += counts[column] + 1
+        stored = width * counts[column] + width * (width + 1) // 2
+        follows_child = column > 0 and parents[column - 1] == column
+        if not follows_child or width > _WIDEST or stored > _PADDING_RATIO * entries + _PADDING_EXTRA:
+            begins[column] = 1
+            width = 1
+            entries = counts[column] + 1
+    begins[top] = 1
     return begins
 
 
 @kernel
 def _list_columns(starts: Ints, neighbours: Ints, order: Ints, ranks: Ints, parents: Ints, nodes: Supernodes) -> None:
     """Fill in `nodes.columns`, by climbing the tree from each entry of each row."""
-    ends = nodes.starts.copy()
+    ends = nodes.starts.copy()  # of what each supernode has listed so far
     for row in range(len(order)):
-        nodes.columns[ends[nodes.owners[row]]] = row
-        ends[nodes.owners[row]] += 1
+        owner = nodes.owners[row]
+        nodes.columns[ends[owner]] = row
+        ends[owner] += 1
         for entry in range(starts[order[row]], starts[order[row] + 1]):
             node = nodes.owners[ranks[neighbours[entry]]]
-            while node < nodes.owners[row] and nodes.columns[ends[node] - 1] != row:
+            while node < owner and nodes.columns[ends[node] - 1] != row:
                 nodes.columns[ends[node]] = row
                 ends[node] += 1
-                node = nodes.owners[parents[nodes.firsts[node + 1] - 1]]
+                last_column = nodes.firsts[node + 1] - 1
+                node = nodes.owners[parents[last_column]]
