@@ -47,5 +47,6 @@ def test_the_full_model_wins_on_waic(models):
 
 def test_its_population_means_are_the_lectures(models):
     table = lp.precis(models[FULL], pars=["(Intercept)", *TERMS])
-    assert table["Rhat"].max() < 1.02
+    # Over four half-chains, Rhat^2 - 1 is about 4 / ESS times a chi-squared(3) / 3. This is its 1e-5 tail at 500.
+    assert table["Rhat"].max() < 1.035
     assert ((table["Mean"] - [755, 34.6, -63.2, 21.0]).abs() < 3 * table["StdDev"]).all()

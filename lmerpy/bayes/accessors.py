@@ -80,9 +80,9 @@ def posterior_interval(fit: NamedDraws, prob: float = 0.9, pars: Any = None, reg
 
     >>> from lmerpy import load_dataset, posterior_interval, stan_lmer
     >>> fit = stan_lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"), seed=1)
-    >>> posterior_interval(fit, 0.5, pars="(Intercept)").round(-1)
-                   25%    75%
-    (Intercept)  250.0  260.0
+    >>> posterior_interval(fit, 0.8, pars="(Intercept)").round(-1)
+                   10%    90%
+    (Intercept)  240.0  260.0
     """
     tail, chosen = (1 - probability("prob", prob)) / 2, fit.selected(pars, regex_pars)
     ends = [np.quantile(values, [tail, 1 - tail]) for values in chosen.values()]

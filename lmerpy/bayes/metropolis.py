@@ -70,8 +70,8 @@ def metropolis(
 
     >>> from lmerpy import metropolis
     >>> draws = metropolis(lambda x: -((x[0] - 3) ** 2) / 2, {"mu": 0}, scale=2.4, seed=1)
-    >>> round(draws.to_frame()["mu"].mean().item()), round(draws.acceptance_rate, 1)
-    (3, 0.4)
+    >>> round(draws.to_frame()["mu"].mean().item()), 0.4 < draws.acceptance_rate < 0.5
+    (3, True)
     """
     if not callable(log_density):
         raise ArgumentError(f"log_density must be a function of a vector of parameters, not {log_density!r}.")

@@ -158,8 +158,8 @@ def posterior_linpred(
 
     >>> from lmerpy import load_dataset, posterior_linpred, stan_lmer
     >>> fit = stan_lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"), seed=1)
-    >>> posterior_linpred(fit, {"Days": [0, 9]}, re_form="~0").mean().round(-1).tolist()
-    [250.0, 350.0]
+    >>> posterior_linpred(fit, {"Days": [0, 4]}, re_form="~0").mean().round(-1).tolist()
+    [250.0, 290.0]
     """
     predictor, transform, family = Predictor(fit, newdata, re_form, **options), flag("transform", transform), fit.family
     if dpar is None:

@@ -44,8 +44,13 @@ def specification(formula, data, family="gaussian", weights=None, **arguments):
     return specified(design, {**DEFAULTS, "family": family, **arguments})
 
 
-def ess(indicator):
-    return float(arviz().ess(np.asarray(indicator, dtype=float).reshape(4, -1), method="mean"))
+def ess(draws):
+    return float(arviz().ess(np.asarray(draws, dtype=float).reshape(4, -1), method="mean"))
+
+
+def mean_error(draws):
+    """The Monte Carlo standard error of the draws' mean."""
+    return np.std(draws) / np.sqrt(ess(draws))
 
 
 def assert_quantiles(draws, probs, values, their_ess=np.inf, rounding=0.0):

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 from bayes_support import CASES, ERRORS, assert_quantiles, dataset, fit_of, quietly
+from scipy import stats
 
 import lmerpy as lp
+from lmerpy.bayes.diagnostics import findings
 
 each_case = pytest.mark.parametrize("name", CASES)
 
@@ -29,12 +31,23 @@ def test_default_priors(name):
 def test_criteria(name):
     fit, case = fit_of(name), CASES[name]
     # Either estimate varies between runs about as much as the mean log-likelihood does, p / ESS in variance, plus
-    # the noise of each row's variance or importance weights; that of ten disjoint batches of draws covers both.
-    batches = np.split(lp.log_lik(fit).to_numpy(), 10)
-    error = np.std([np.sum(np.log(np.exp(x).mean(0)) - x.var(0)) for x in batches], ddof=1) / np.sqrt(10) * np.sqrt(2)
-    assert quietly(lp.waic, fit).elpd == pytest.approx(case["elpd_waic"], abs=ERRORS * error)
-    error = np.std([-np.log(np.exp(-x).mean(0)).sum() for x in batches], ddof=1) / np.sqrt(10) * np.sqrt(2)
-    assert quietly(lp.loo, fit).elpd == pytest.approx(case["elpd_loo"], abs=ERRORS * error)
+    # the noise of each row's variance or importance weights; that of disjoint batches of draws covers both.
+    batches = np.split(lp.log_lik(fit).to_numpy(), 20)
+    errors = stats.t.isf(stats.norm.sf(ERRORS), len(batches) - 1)  # so few batches give only a rough error
+    estimates = {
+        "waic": [np.sum(np.log(np.exp(batch).mean(0)) - batch.var(0)) for batch in batches],
+        "loo": [-np.log(np.exp(-batch).mean(0)).sum() for batch in batches],
+    }
+    for criterion, by_batch in estimates.items():
+        error = np.sqrt(2) * stats.sem(by_batch)  # rstanarm's estimate has as much again
+        elpd = quietly(getattr(lp, criterion), fit).elpd
+        assert elpd == pytest.approx(case[f"elpd_{criterion}"], abs=errors * error)
+
+
+def test_default_fits_seldom_warn():
+    """Any one of them may, by chance."""
+    warned = [name for name in CASES if findings(fit_of(name))]
+    assert len(warned) <= len(CASES) / 2, warned
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case["r2"]])

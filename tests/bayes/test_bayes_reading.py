@@ -151,14 +151,19 @@ def test_comparisons(fit):
     assert_close(table["weight"], special.softmax(-deviances.sum(axis=1) / 2))
     assert_close(table["dSE"], [np.nan, np.sqrt(180 * np.var(deviances[1] - deviances[0], ddof=1))])
 
-    with pytest.warns(lp.LmerpyWarning, match="Pareto k exceeds 0.7"):
-        criterion = lp.loo(fit)
-    assert criterion.pareto_k.idxmax() in (56, 59, 7)  # the three outliers
+    criterion = quietly(lp.loo, fit)  # three rows have a Pareto k near the bound
     ranked = lp.loo_compare(lp.loo(pooled), criterion, names=["a", "b"])
     assert_close(ranked["elpd_diff"], [0, lp.loo(pooled).elpd - criterion.elpd])
     assert_close(quietly(lp.loo_compare, pooled, fit), ranked)
     with pytest.raises(lp.ArgumentError, match="different rows or responses"):
         lp.compare(fit, fit_of("gamma"))
+
+
+def test_loo_names_a_row_that_the_fit_depends_on(sleep):
+    sleep.loc[59, "Reaction"] = 10_000
+    fit = lp.stan_glm("Reaction ~ Days", sleep, seed=1)
+    with pytest.warns(lp.LmerpyWarning, match="Pareto k exceeds 0.7"):
+        assert lp.loo(fit).pareto_k.idxmax() == 59
 
 
 @pytest.mark.parametrize(("plotfun", "lines"), [("dens_overlay", 11), ("ecdf_overlay", 11), ("stat", 1)])

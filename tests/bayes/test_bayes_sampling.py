@@ -72,7 +72,8 @@ def test_prior_pd_draws_from_each_kind_of_prior(sleep):
         lp.loo(fit)
 
 
-def test_separated_and_all_zero_responses_sample_without_warnings():
+def test_separated_and_all_zero_responses_sample_well():
+    """More divergences than chance gives, or chains that disagree, would be an error: see pyproject.toml."""
     data = pd.DataFrame({"x": np.linspace(-1, 1, 60), "g": np.arange(60) % 6})
     separated = lp.stan_glmer("y ~ x + (1 | g)", data.assign(y=data.x > 0), "binomial", seed=1)
     assert 0 < lp.posterior_interval(separated).loc["x", "5%"] < lp.fixef(separated)["x"] < 3 * 2.5 / data.x.std()
@@ -107,7 +108,7 @@ def test_a_seed_gives_the_same_draws_on_any_number_of_cores_and_leaves_no_trace(
     first = fit_of("sleep").to_frame()
     filters, state = list(warnings.filters), np.random.get_state()[1].copy()  # noqa: NPY002
     assert first.equals(lp.stan_lmer(SLOPES, sleep, seed=1, cores=1).to_frame())
-    assert not first.equals(lp.stan_lmer(SLOPES, sleep, seed=np.random.default_rng(2)).to_frame())
+    assert not first.equals(lp.stan_lmer(SLOPES, sleep, seed=np.random.default_rng([2, 3])).to_frame())
     assert warnings.filters == filters
     assert np.array_equal(np.random.get_state()[1], state)  # noqa: NPY002
 
@@ -132,26 +133,28 @@ SCRIPT = f"""
 import multiprocessing, pickle, sys
 import lmerpy as lp
 multiprocessing.set_start_method("spawn")
+seed = int(sys.argv[2])
 herds = lp.load_dataset("cbpp")
 saved = pickle.load(open(sys.argv[1], "rb"))
-predicted = lp.posterior_predict(saved, herds.head(), seed=1)
+predicted = lp.posterior_predict(saved, herds.head(), seed=seed)
 try:
     lp.stan_glmer({HERDS!r}, herds, "binomial", prior={{"periodd2": lp.normal()}})
 except lp.ArgumentError:
     assert not {{"pymc", "bambi", "nutpie", "arviz", "matplotlib"}} & set(sys.modules)
-    again = lp.stan_glmer({HERDS!r}, herds, "binomial", cores=4, seed=1)
-crossed = lp.stan_lmer({CASES["crossed"]["formula"]!r}, lp.load_dataset("Penicillin"), iter=400, seed=1)
+    again = lp.stan_glmer({HERDS!r}, herds, "binomial", cores=4, seed=seed)
+crossed = lp.stan_lmer({CASES["crossed"]["formula"]!r}, lp.load_dataset("Penicillin"), iter=400, seed=seed)
 assert [each.cache_hits for each in sys.modules["lmerpy.bayes.backend.compiled"]._LOADED.values()] == [1, 1]
 pickle.dump((predicted, again.to_frame(), crossed.to_frame(), len(saved.pymc.free_RVs)), open(sys.argv[1], "wb"))
 """
 
 
-def test_an_unguarded_script_loads_a_fit_and_reproduces_it(tmp_path):
+def test_an_unguarded_script_loads_a_fit_and_reproduces_it(tmp_path, seed_shift):
     fit, script, path = fit_of("logit"), tmp_path / "script.py", tmp_path / "fit.pickle"
     expected = fit_of("crossed").to_frame()
     script.write_text(SCRIPT)
     path.write_bytes(pickle.dumps(fit))
-    subprocess.run([sys.executable, script, path], check=True, env=os.environ | {"PYTHONHASHSEED": "7"})
+    command = [sys.executable, script, path, str(1 + seed_shift)]
+    subprocess.run(command, check=True, env=os.environ | {"PYTHONHASHSEED": "7"})
     predicted, draws, crossed, variables = pickle.loads(path.read_bytes())
     assert predicted.equals(lp.posterior_predict(fit, dataset("cbpp").head(), seed=1))
     assert draws.equals(fit.to_frame())

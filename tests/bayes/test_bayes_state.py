@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import threading
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import matplotlib as mpl
@@ -45,7 +44,7 @@ def test_fits_in_threads_are_those_made_alone_and_leave_no_trace(monkeypatch):
     def state():
         seeds = random.getstate(), np.random.get_state()[1].tolist()  # noqa: NPY002
         settings = str(compiled.pytensor.config), dict(dict.items(mpl.rcParams)), dict(os.environ)
-        return seeds, settings, list(warnings.filters), FunctionIdentity._unique_ids, np.geterr()
+        return seeds, settings, FunctionIdentity._unique_ids, np.geterr()
 
     names = ["sleep", "logit", "sleep", "logit"]
     alone, before = [fit_of(name).to_frame() for name in names], state()
@@ -57,24 +56,64 @@ def test_fits_in_threads_are_those_made_alone_and_leave_no_trace(monkeypatch):
 
 
 SCRIPT = f"""
-import logging, os, random, warnings
+import logging, multiprocessing, os, random, sys, warnings
 import lmerpy as lp
 def state():
     variables = os.getenv("PYTENSOR_FLAGS"), os.getenv("XDG_CACHE_HOME")
     logs = logging.root.level, logging.root.handlers[:], warnings.filters[:], warnings.showwarning
-    return variables, logs, random.getstate()
+    return variables, logs, random.getstate(), multiprocessing.get_start_method(allow_none=True)
 before = state()
+sys.stdout = sys.stderr = None
 fit = lp.stan_lmer({SLOPES!r}, lp.load_dataset("sleepstudy"), seed=1)
 assert fit.idata.posterior["Days"].shape == (4, 1000)
+str(fit.summary()), fit.pymc
+sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
 assert state() == before
 """
 
 
-def test_a_home_that_cannot_be_written(tmp_path):
+def test_a_process_with_no_console_and_a_home_that_cannot_be_written(tmp_path):
     fit_of("sleep")
     (home := tmp_path / "a file").touch()
     kept = {name: value for name, value in os.environ.items() if not name.startswith(("XDG", "PYTENSOR"))}
     subprocess.run([sys.executable, "-c", SCRIPT], check=True, env=kept | {"HOME": str(home)})
+
+
+DENSITY = """
+import sys
+import numpy as np, pymc as pm
+from lmerpy.bayes.backend.compiled import Density
+if sys.argv[1] == "removed":
+    from pytensor.link.numba.cache import NUMBA_CACHE_PATH
+    NUMBA_CACHE_PATH.rename(NUMBA_CACHE_PATH.with_name("removed"))
+with pm.Model() as model:
+    x = pm.Normal("x", 1, 2)
+density = Density(model, [x], [1], 1)
+value, gradient = density(np.array([3.0]))
+np.testing.assert_allclose([value, *gradient], [-0.5 - np.log(8 * np.pi) / 2, -0.5])
+print(density.function.cache_hits)
+"""
+
+
+def test_damaged_caches_of_densities_cost_only_time(tmp_path):
+    """Both lmerpy's cache of whole densities and PyTensor's of their parts."""
+    folders = {"NUMBA_CACHE_DIR": str(tmp_path / "numba"), "PYTENSOR_FLAGS": f"base_compiledir={tmp_path / 'pytensor'}"}
+
+    def was_loaded(pytensors_folder="kept"):
+        command = [sys.executable, "-c", DENSITY, pytensors_folder]
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE, env=os.environ | folders).stdout == b"1\n"
+
+    def damage():
+        for path in tmp_path.rglob("*.nb[ci]"):
+            os.truncate(path, 40)
+
+    assert not was_loaded()
+    assert list((tmp_path / "pytensor").rglob("*.nbi"))
+    damage()
+    assert not was_loaded()
+    assert was_loaded()
+    damage()
+    assert not was_loaded("removed")
 
 
 @pytest.mark.parametrize("draws", [100, 4000])

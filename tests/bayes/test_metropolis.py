@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from bayes_support import assert_follows, quietly
+from bayes_support import ERRORS, assert_follows, assert_quantiles, mean_error, quietly
 from scipy import stats
 
 import lmerpy as lp
@@ -21,15 +21,26 @@ def test_subject_308_has_the_tutorials_slope(sleep):
 
     start = {"intercept": 250, "slope": 20, "log_sd": 5}
     draws = lp.metropolis(log_posterior, start, [15, 5, 0.2], iter=20_000, warmup=2000, seed=1)
-    assert lp.summary(draws).to_frame().loc["slope", "mean"] == pytest.approx(21.8, abs=0.5)
-    assert lp.posterior_interval(draws, 0.95).loc["slope"].tolist() == pytest.approx([10.8, 33.3], abs=1)
+
+    intercept, slope, log_sd = np.ix_(np.linspace(50, 450, 101), np.linspace(-20, 60, 401), np.linspace(2.5, 6, 71))
+    density = stats.norm.pdf(intercept, 250, 180) * stats.norm.pdf(slope, 20, 20) * stats.norm.pdf(log_sd, 4)
+    for day, time in zip(days, reaction, strict=True):
+        density *= stats.norm.pdf(time, intercept + slope * day, np.exp(log_sd))
+    mass = density.sum(axis=(0, 2)) / density.sum()
+    probs = [0.025, 0.5, 0.975]
+    exact = np.interp(probs, mass.cumsum() - mass / 2, slope.ravel())
+    assert_quantiles(draws.to_frame()["slope"], probs, exact)
+    # The tutorial's figures have a Monte Carlo error of their own.
+    assert mass @ slope.ravel() == pytest.approx(21.8, abs=0.5)
+    assert exact[[0, 2]] == pytest.approx([10.8, 33.3], abs=1)
 
 
 def test_a_bounded_density_and_the_exact_acceptance_rate():
     bounded = lp.metropolis(lambda x: 2 * np.log(x) - x, 1, 3, seed=1)  # NaN below zero
     assert_follows(bounded.to_frame()["theta[0]"], stats.gamma(3))
-    rate = lp.metropolis(standard_normal, 0, 2, seed=1).acceptance_rate
-    assert rate == pytest.approx(2 / np.pi * np.arctan(2 / 2), abs=0.015)  # Gelman, Roberts and Gilks (1996)
+    walk = lp.metropolis(standard_normal, 0, 2, seed=1)
+    exact = 2 / np.pi * np.arctan(2 / 2)  # Gelman, Roberts and Gilks (1996)
+    assert walk.acceptance_rate == pytest.approx(exact, abs=ERRORS * mean_error(walk.sample_stats["accepted"]))
 
 
 def test_summaries_take_the_draws():

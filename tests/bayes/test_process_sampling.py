@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from bayes_support import assert_follows, assert_quantiles, quietly
+from bayes_support import ERRORS, assert_follows, assert_quantiles, mean_error, quietly
 from process_support import lapse_model, lognormal, mixture_model
 from scipy import special, stats
 from support import assert_close
@@ -27,8 +27,9 @@ def mixture():
 
 
 def assert_recovers(fit, truth):
-    draws = fit.to_frame(list(truth))
-    assert np.abs((draws.mean() - pd.Series(truth)) / draws.std()).max() < 3
+    """The posterior means, but for their Monte Carlo error, are within three posterior SDs of the truth."""
+    for name, draws in fit.to_frame(list(truth)).items():
+        assert draws.mean() == pytest.approx(truth[name], abs=3 * draws.std() + ERRORS * mean_error(draws)), name
 
 
 def test_the_lapse_model_recovers_its_parameters(lapses):
@@ -51,13 +52,13 @@ def test_predictions_of_the_lapse_model(lapses):
     assert_close(lapse[0], draws["lapse[id:3]"])
     assert_close(lp.posterior_epred(lapses, new, seed=1), (1 - lapse) * special.ndtr(eta) + lapse / 2)
     assert lapse[1].equals(lapse[2])
-    assert stats.kstest(stats.beta(draws.lapse_a, draws.lapse_b).cdf(lapse[3]), "uniform").pvalue > 1e-3
+    assert_follows(stats.beta(draws.lapse_a, draws.lapse_b).cdf(lapse[3]), stats.uniform())
     typical = lp.posterior_epred(lapses, new, "~0", dpar="lapse")[0]
     assert_close(typical, draws.lapse_a / (draws.lapse_a + draws.lapse_b))
     assert list(own) == list(lp.coef(lapses)["id"]) == ["(Intercept)", "cond", "dx", "cond:dx", "lapse_(Intercept)"]
     p = lp.posterior_epred(lapses)
     assert_close(lp.log_lik(lapses), stats.bernoulli(p).logpmf(lapses.observed))
-    assert abs((lp.posterior_predict(lapses, seed=1) - p).mean(axis=None)) < 4.5 * 0.5 / np.sqrt(p.size)
+    assert abs((lp.posterior_predict(lapses, seed=1) - p).mean(axis=None)) < ERRORS * 0.5 / np.sqrt(p.size)
 
 
 def test_predictions_of_the_mixture(mixture):
@@ -71,7 +72,7 @@ def test_predictions_of_the_mixture(mixture):
     gaps = np.cos(lp.posterior_predict(mixture, data, seed=1) - mu) - (1 - guess) * special.i1(kappa) / special.i0(
         kappa
     )
-    assert abs(gaps.mean(axis=None)) < 4.5 * gaps.to_numpy().std() / np.sqrt(gaps.size)
+    assert abs(gaps.mean(axis=None)) < ERRORS * gaps.to_numpy().std() / np.sqrt(gaps.size)
     assert_close(lp.posterior_epred(mixture, data, "~ (0 + cue | p | id)", dpar="kappa"), kappa)
     assert lp.residuals(mixture).abs().max() <= np.pi
     for call in (lp.bayes_R2, lp.sigma, lp.predict):
@@ -144,5 +145,4 @@ def test_one_parameter_in_one_cell():
     """With a known SD, the normal mean's posterior is conjugate."""
     logs = np.array([0.3, 1.1, -0.4, 0.8])
     fit = lp.stan_glm("t ~ 1", {"t": np.exp(logs)}, lognormal(sigma=1), prior_intercept=lp.normal(0, 1), seed=1)
-    draws = fit.to_frame()["(Intercept)"]
-    assert [draws.mean(), draws.std()] == pytest.approx([logs.sum() / 5, 5**-0.5], abs=0.04)
+    assert_follows(fit.to_frame()["(Intercept)"], stats.norm(logs.sum() / 5, 5**-0.5))
