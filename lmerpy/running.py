@@ -18,6 +18,7 @@ import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that it is found belo
 from threadpoolctl import ThreadpoolController
 
 _WORTH_THREADS = 2000  # rows of a dense factorisation
+_DEFAULT_START_METHOD = multiprocessing.get_all_start_methods()[0]
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,9 @@ def _restore_settings() -> None:
     if _users_settings is None:
         return
     _set_blas_threads(_users_settings.blas_threads)
-    if _users_settings.start_method is None:
+    # Any method but the default was chosen meanwhile, by the user.
+    is_default = multiprocessing.get_start_method(allow_none=True) == _DEFAULT_START_METHOD
+    if is_default and _users_settings.start_method is None:
         multiprocessing.set_start_method(None, force=True)
     _users_settings = None
 

@@ -174,6 +174,14 @@ def test_only_large_factorisations_get_the_users_threads():
         assert blas_threads() == users
 
 
+def test_a_start_method_that_is_chosen_during_a_call_stays():
+    in_new_process("""
+chosen = multiprocessing.get_all_start_methods()[-1]
+lp.bootMer(fit, lambda _: multiprocessing.set_start_method(chosen, force=True) or [0.0], nsim=2)
+assert multiprocessing.get_start_method() == chosen
+""")
+
+
 @pytest.mark.parametrize("chosen", [None, "spawn"])
 def test_parallel_calls_need_no_streams_and_keep_the_start_method(chosen):
     in_new_process(f"""
