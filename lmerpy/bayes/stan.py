@@ -1,7 +1,6 @@
 """`stan_lmer`, `stan_glmer`, `stan_glmer_nb` and `stan_glm`: design, priors, Bambi model, sampling, fit."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from lmerpy.bayes.process.priors import choose_process_priors
 from lmerpy.bayes.process.psychometric import psychometric
 from lmerpy.bayes.roots import check_size
 from lmerpy.boundary import public
-from lmerpy.design.design import Design, Options
+from lmerpy.design.design import OPTION_NAMES, Design, Options
 from lmerpy.design.table import Table
 from lmerpy.errors import (
     ArgumentError,
@@ -47,7 +46,6 @@ from lmerpy.models.responses import read_response
 from lmerpy.numerics.families import Family, as_family, negative_binomial
 
 PROCESS_FAMILIES = {each.__name__: each for each in (psychometric, von_mises_mixture)}
-DESIGN_OPTIONS = [field.name for field in fields(Options)]
 
 
 @public
@@ -177,7 +175,7 @@ def _completed(fitter: str, family: Any, arguments: Mapping[str, Any]) -> dict[s
 
 
 def _fit_formula(fitter: str, formula: str, data: Any, arguments: dict[str, Any]) -> BayesFit:
-    options = Options(*(arguments.pop(name) for name in DESIGN_OPTIONS))
+    options = Options(*(arguments.pop(name) for name in OPTION_NAMES))
     design = design_for(formula, Table(data, callers_name_for(data)), options, any_family(arguments["family"]))
     checks.check_bars(design, "stan_glmer", "stan_glm", wanted=fitter != "stan_glm")
     return _fit(fitter, design, arguments)

@@ -43,7 +43,10 @@ class Options:
     subset: Any = None
     na_action: str = "omit"
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
-    recorded: Recorded = Recorded()  # not an argument
+    recorded: Recorded = Recorded()
+
+
+OPTION_NAMES = ("weights", "offset", "contrasts", "subset", "na_action", "functions")  # those that users pass
 
 
 @dataclass(frozen=True, eq=False)

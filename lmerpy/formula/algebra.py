@@ -10,13 +10,13 @@ from operator import mul
 
 from formulaic.parser import DefaultOperatorResolver
 from formulaic.parser import types as formulaic_types
+from formulaic.parser.types import OrderedSet
 
 from lmerpy import limits
 from lmerpy.errors import FormulaWarning, LimitError, listing, warn
 from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node, Unary, without_parentheses
 
 Term = tuple[Node, ...]  # the variables of an interaction; the intercept has none
-_Terms = formulaic_types.OrderedSet
 
 _COMBINE = {
     operator.symbol: operator.to_terms
@@ -87,14 +87,14 @@ class _Expansion:
         self.intercept = True
         self.variables: dict[str, Node] = {}
 
-    def terms(self, node: Node, added: bool) -> _Terms:
+    def terms(self, node: Node, added: bool) -> OrderedSet:
         node = without_parentheses(node)
         if id(node) in self.skipped:
-            return _Terms()
+            return OrderedSet()
         match node:
             case Literal(value=float(value)) if value in (0, 1):
                 self.intercept = bool(value) == added
-                return _Terms()
+                return OrderedSet()
             case Literal(value=str(name)):
                 raise node.error(f"A string is not a term. Write a column's name as {Name(name).text}.")
             case Literal():
@@ -104,11 +104,11 @@ class _Expansion:
             case Unary(operator="-"):
                 for term in self.terms(node.operand, not added):
                     self.report_absent(term, [], node)
-                return _Terms()
+                return OrderedSet()
             case Name(name="."):
                 if self.dot is None:
                     raise node.error("'.' has no meaning here. Name the columns.")
-                return _Terms(term for column in self.dot for term in self.terms(column, added))
+                return OrderedSet(term for column in self.dot for term in self.terms(column, added))
             case Chain(operators=("^",)):
                 return self.power(node, added)
             case Chain(operators=("+" | "-", *_)):
@@ -119,9 +119,9 @@ class _Expansion:
                     product = self.combine(operator, product, self.terms(operand, added), operand)
                 return product
         self.variables.setdefault(node.text, node)
-        return _Terms([formulaic_types.Term([formulaic_types.Factor(node.text)])])
+        return OrderedSet([formulaic_types.Term([formulaic_types.Factor(node.text)])])
 
-    def sum(self, node: Chain, added: bool) -> _Terms:
+    def sum(self, node: Chain, added: bool) -> OrderedSet:
         total = dict.fromkeys(self.terms(node.operands[0], added))
         for operator, operand in node.steps:
             for term in self.terms(operand, added == (operator == "+")):
@@ -132,7 +132,7 @@ class _Expansion:
                 else:
                     self.report_absent(term, list(total), operand)
             _check_count(len(total))
-        return _Terms(total)
+        return OrderedSet(total)
 
     def report_absent(self, term: formulaic_types.Term, present: list[formulaic_types.Term], at: Node) -> None:
         """Say that '-' found no `term` among those before it."""
@@ -150,19 +150,19 @@ class _Expansion:
     def nodes_of(self, term: formulaic_types.Term) -> list[Node]:
         return [self.variables[factor.expr] for factor in term.factors]
 
-    def combine(self, operator: str, left: _Terms, right: _Terms, at: Node) -> _Terms:
+    def combine(self, operator: str, left: OrderedSet, right: OrderedSet, at: Node) -> OrderedSet:
         if not left or not right:
             raise at.error(f"'{operator}' joins terms here, not numbers. Put arithmetic inside I().")
         if operator == "%in%":
             operator = ":"
-            right = _Terms([reduce(mul, right)])
+            right = OrderedSet([reduce(mul, right)])
         if operator != "/":
             _check_count(len(left) * len(right) // _REPEATS)
         combined = _COMBINE[operator](left, right)
         _check_count(len(combined))
         return combined
 
-    def power(self, node: Chain, added: bool) -> _Terms:
+    def power(self, node: Chain, added: bool) -> OrderedSet:
         base, exponent = node.operands
         match without_parentheses(exponent):
             case Literal(value=float(order)) if order >= 1 and order.is_integer():

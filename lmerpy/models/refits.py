@@ -1,13 +1,13 @@
 """The same model again, with another formula, other arguments or another response."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from lmerpy.arrays import Floats
 from lmerpy.design.build import build_design
-from lmerpy.design.design import Design, Options, Recorded
+from lmerpy.design.design import OPTION_NAMES, Design, Recorded
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.rows import check_finite, refuse_rows
 from lmerpy.design.table import Table, shape_of
@@ -19,7 +19,6 @@ from lmerpy.models import checks
 from lmerpy.models.fit import Fit, LikelihoodFit, method
 from lmerpy.models.generalised import fit_generalised
 
-_OPTIONS = [field.name for field in fields(Options) if field.name != "recorded"]
 _ROUNDING = 1e-12  # counts come back from proportions with this relative error
 
 
@@ -48,7 +47,7 @@ def update(fit: LikelihoodFit, formula: str | None = None, data: Any = None, **c
 def updated_design(fit: Fit, formula: str | None, data: Any, changes: dict[str, Any]) -> tuple[Design, dict[str, Any]]:
     """The design that `update` fits, and those of the `changes` that concern the fitter instead."""
     design = fit.design
-    known = [*_OPTIONS, *fit.arguments]
+    known = [*OPTION_NAMES, *fit.arguments]
     for name in changes:
         if name not in known:
             raise ArgumentError(f"{fit.fitter}() has no argument {name!r}. {suggestion(name, known)}")
@@ -60,7 +59,7 @@ def updated_design(fit: Fit, formula: str | None, data: Any, changes: dict[str, 
         options = replace(options, recorded=Recorded())
     elif "contrasts" in changes:
         options = replace(options, recorded=replace(options.recorded, plain=frozenset()))
-    options = replace(options, **{name: changes.pop(name) for name in _OPTIONS if name in changes})
+    options = replace(options, **{name: changes.pop(name) for name in OPTION_NAMES if name in changes})
     table = design.table if data is None else Table(data, callers_name_for(data))
     source = fit.formula if formula is None else updated(fit.formula, formula)
     table.check_update(design, source, options)
