@@ -6,8 +6,8 @@ import numpy as np
 
 from lmerpy.bayes.fit import BayesFit, Draws, Specification, response_family
 from lmerpy.bayes.metropolis import MetropolisDraws
-from lmerpy.bayes.stan import DEFAULTS, DESIGN_OPTIONS, sampling_for
-from lmerpy.design.design import Design
+from lmerpy.bayes.stan import DEFAULTS, sampling_for
+from lmerpy.design.design import OPTION_NAMES, Design
 from lmerpy.errors import whole_number
 from lmerpy.models.responses import read_response
 from lmerpy.storage.archive import shaped
@@ -45,7 +45,7 @@ def decode_posterior(document: Entry, design: Design, family: Any) -> BayesFit:
     entry, used = document["model"], document["model"]["used"]
     design, response = read_response(design, response_family(family), is_vetted=True)
     check_design(document["design"], design)
-    defaults = {name: each for name, each in DEFAULTS.items() if name not in DESIGN_OPTIONS}
+    defaults = {name: each for name, each in DEFAULTS.items() if name not in OPTION_NAMES}
     arguments = {"family": family, **defaults, **{k: decode_setting(v) for k, v in entry["arguments"].items()}}
     priors, sampling = decode_priors(entry["priors"], design), sampling_for(arguments | used)
     specification = Specification(design, family, response, priors, used["parameterization"], bool(used["prior_PD"]))
