@@ -26,7 +26,8 @@ BARS = ["(x | g)", "(x + v || g)", "(x + v | g) + (1 | h)", "ar1(0 + f | g)", "c
 def data():
     rng, n = np.random.default_rng(0), 60
     columns = {"x": rng.normal(3, 2, n), "v": rng.normal(size=n), "w": rng.uniform(0.5, 2, n), "o": rng.normal(size=n)}
-    groups = {"g": rng.integers(6, size=n), "h": rng.integers(4, size=n), "f": rng.choice(list("abc"), n)}
+    groups = {"g": rng.integers(6, size=n), "h": rng.integers(4, size=n)}
+    groups["f"] = pd.Categorical(rng.choice(list("abc"), n))
     return pd.DataFrame(columns | groups).assign(y=lambda d: d.x + d.g + rng.normal(size=n))
 
 
