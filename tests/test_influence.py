@@ -75,11 +75,11 @@ def test_influence_gives_nan_where_a_group_is_indispensable(sleep):
         assert lp.influence(fit, "Subject").cooks.isna().tolist() == [True] + [False] * 17
 
 
-def test_ranova_reduces_structured_and_split_terms(sleep):
+def test_ranova_drops_a_structured_term_whole_and_a_split_one_by_column(sleep):
     machines = lp.load_dataset("Machines")
     fit = lp.lmer("score ~ Machine + cs(0 + Machine | Worker)", machines)
-    smaller = lp.lmer("score ~ Machine + (1 | Worker)", machines)
-    assert lp.ranova(fit)["logLik"].tolist() == pytest.approx([lp.logLik(fit), lp.logLik(smaller)])
+    smaller = lp.lm("score ~ Machine", machines)
+    assert lp.ranova(fit)["logLik"].tolist() == pytest.approx([lp.logLik(fit), lp.logLik(smaller, REML=True)])
     table = lp.ranova(lp.lmer("Reaction ~ Days + (Days || Subject)", sleep))
     assert table.loc[["(1 | Subject)", "Days in (0 + Days | Subject)"], "LRT"].round(3).tolist() == [22.856, 42.796]
 

@@ -1,4 +1,7 @@
-"""The table of fixed effects with their tests."""
+"""Wald tests laid out as R's tables: of single coefficients, and of several together."""
+
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +18,7 @@ def named_columns(fit: LikelihoodFit, tests: WaldTests, results: SingleTests) ->
         columns["df"] = results.df
     elif fit.fitter == "lmer":
         return columns | {"t value": results.statistic}
-    letter = "z" if tests.name == "asymptotic" and np.isinf(tests.fixed_df) else "t"
+    letter = "z" if tests.is_chi_square else "t"
     return columns | {f"{letter} value": results.statistic, f"Pr(>|{letter}|)": results.p}
 
 
@@ -24,3 +27,26 @@ def coefficient_table(fit: LikelihoodFit, ddf: str) -> tuple[pd.DataFrame, str]:
     tests = wald_tests(fit, ddf)
     columns = named_columns(fit, tests, tests.each(np.eye(fit.basis.p)))
     return pd.DataFrame(np.vstack([*columns.values()]).T, fit.names, list(columns)), tests.name
+
+
+def joint_table(
+    fit: LikelihoodFit, tests: WaldTests, hypotheses: Mapping[Any, Floats], null: Floats | float = 0.0
+) -> pd.DataFrame:
+    """An F or chi-square test of each hypothesis (m, p), under its label."""
+    results = [tests.jointly(rows, null) for rows in hypotheses.values()]
+    statistic = np.array([result.statistic[0] for result in results])
+    rank = np.array([result.rank for result in results], dtype=int)
+    p = np.array([result.p[0] for result in results])
+    if tests.is_chi_square:
+        return pd.DataFrame({"Chisq": statistic * rank, "Df": rank, "Pr(>Chisq)": p}, list(hypotheses))
+    unscaled = np.array([(result.statistic / result.scaling)[0] for result in results])
+    mean_square = unscaled * fit.estimates.sigma[0] ** 2
+    columns = {
+        "Sum Sq": mean_square * rank,
+        "Mean Sq": mean_square,
+        "NumDF": rank,
+        "DenDF": np.array([result.df[0] for result in results]),
+        "F value": statistic,
+        "Pr(>F)": p,
+    }
+    return pd.DataFrame(columns, list(hypotheses))

@@ -6,13 +6,18 @@ Everything here serves a batch of B fits of one design. Hypotheses are rows (m, 
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from lmerpy.arrays import Floats
 from lmerpy.errors import ArgumentError, choose
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.linear import LinearFit
 from lmerpy.numerics.curvature import Curvature
+
+_CLEARLY_INDEPENDENT = 1e-6  # the share of each row's squared length that the earlier rows leave
+_RESOLVED = 1e-10  # the smallest eigenvalue over the largest, for its axis to be accurate
+_SAME_DF = 1e-5  # relative
+_EXACT_F = 1e-5  # how near Kenward and Roger's moments of F must be to infinite
 
 
 class SingleTests(NamedTuple):
@@ -35,12 +40,27 @@ class JointTest(NamedTuple):
     scaling: Floats | float  # which `statistic` includes
 
 
-def _independent_combinations(rows: Floats) -> Floats:
-    """Orthonormal combinations (rank, m) of the rows, which are the rows themselves if none repeats others."""
+def _independent_rows(rows: Floats, null: Floats) -> tuple[Floats, Floats]:
+    """The same hypothesis without rows that repeat others, as rows (rank, p) and their null values (rank,)."""
     balanced = rows[rows.any(axis=1)]
     balanced = balanced / np.linalg.norm(balanced, axis=1, keepdims=True)
-    rank = np.linalg.matrix_rank(balanced, rtol=1e-13) if balanced.size else 0
-    return np.eye(rank) if rank == len(rows) else np.linalg.svd(rows, full_matrices=False)[0][:, :rank].T
+    rank = _rank(balanced)
+    if rank == len(rows):
+        return rows, null
+    axes = np.linalg.svd(rows, full_matrices=False)[0][:, :rank].T
+    if not np.allclose(axes.T @ (axes @ null), null, rtol=0, atol=1e-8 * np.abs(null).max()):
+        raise ArgumentError("Some rows of L repeat others but their rhs does not. Remove the contradiction.")
+    return axes @ rows, axes @ null
+
+
+def _rank(unit_rows: Floats) -> int:
+    if not unit_rows.size:
+        return 0
+    # Cholesky's method settles the usual case at a small part of the cost of singular values.
+    factor, failed = linalg.lapack.dpotrf(unit_rows @ unit_rows.T)
+    if not failed and np.all(factor.diagonal() ** 2 > _CLEARLY_INDEPENDENT):
+        return len(unit_rows)
+    return int(np.linalg.matrix_rank(unit_rows, rtol=1e-13))
 
 
 class WaldTests:
@@ -49,45 +69,50 @@ class WaldTests:
     name = "asymptotic"
 
     def __init__(self, solution: Any, fixed_df: float = np.inf) -> None:
-        self.fixed_df, to_user = fixed_df, solution.basis.to_coefficients
+        self.fixed_df = fixed_df
+        to_user = solution.basis.to_coefficients
         self.beta: Floats = solution.coefficients @ to_user.T
         self.root: Floats = to_user @ solution.coefficient_root  # whitens: RR' is the unadjusted covariance
 
-    def covariance(self, whitened: Floats) -> Floats:
-        """(B, m, m), for rows (B, m, p) already multiplied by `root`."""
-        return whitened @ whitened.mT
+    @property
+    def is_chi_square(self) -> bool:
+        return self.name == "asymptotic" and bool(np.isinf(self.fixed_df))
+
+    def wald(self, axes: Floats, gaps: Floats) -> Floats:
+        """(B,): the Wald statistic of `gaps` (B, m, 1) along orthonormal `axes` (B, p, m) of the whitened space."""
+        return np.sum(gaps**2, axis=(1, 2))
 
     def variances(self, whitened: Floats) -> Floats:
+        """(B, m), for rows (B, m, p) already multiplied by `root`."""
         return np.vecdot(whitened, whitened)
 
     def df(self, whitened: Floats) -> Floats:
         return np.full(whitened.shape[:2], float(self.fixed_df))
 
-    def joint_df(self, whitened: Floats) -> tuple[Floats, Floats | float]:
-        """For independent rows: the denominator df, and the factor that scales F."""
-        return self.df(whitened)[:, 0], 1.0
+    def joint_df(self, axes: Floats, triangle: Floats) -> tuple[Floats, Floats | float]:
+        """The denominator df, and the factor that scales F, for whitened rows whose transpose is `axes @ triangle`."""
+        return self.df(axes.mT)[:, 0], 1.0
 
     def each(self, rows: Floats, null: Floats | float = 0.0) -> SingleTests:
         """A two-sided test of each row."""
-        whitened, estimate = rows @ self.root, self.beta @ rows.T
-        error, df = np.sqrt(self.variances(whitened)), self.df(whitened)
+        whitened = rows @ self.root
+        estimate = self.beta @ rows.T
+        error = np.sqrt(self.variances(whitened))
+        df = self.df(whitened)
         statistic = (estimate - null) / error
         return SingleTests(estimate, error, df, statistic, 2 * special.stdtr(df, -np.abs(statistic)))
 
     def jointly(self, rows: Floats, null: Floats | float = 0.0) -> JointTest:
         """The test that all rows hold. Rows that repeat others do not count."""
-        null = np.broadcast_to(null, len(rows))
-        axes = _independent_combinations(rows)
-        if not np.allclose(axes.T @ (axes @ null), null, rtol=0, atol=1e-8 * np.abs(null).max(initial=0)):
-            raise ArgumentError("Some rows of L repeat others but their rhs does not. Remove the contradiction.")
-        if not (rank := len(axes)):
+        rows, null = _independent_rows(rows, np.broadcast_to(null, len(rows)))
+        rank = len(rows)
+        if not rank:
             nothing = np.full(len(self.beta), np.nan)
             return JointTest(nothing, 0, nothing, nothing, 1.0)
-        whitened, gaps = axes @ rows @ self.root, (self.beta @ rows.T - null) @ axes.T
-        orthonormal, triangle = np.linalg.qr(whitened.mT)
-        gaps = np.linalg.solve(triangle.mT, gaps[..., None])
-        wald = np.sum(gaps * np.linalg.solve(self.covariance(orthonormal.mT), gaps), axis=(1, 2))
-        df, scale = self.joint_df(whitened)
+        axes, triangle = np.linalg.qr((rows @ self.root).mT)
+        gaps = self.beta @ rows.T - null
+        wald = self.wald(axes, np.linalg.solve(triangle.mT, gaps[..., None]))
+        df, scale = self.joint_df(axes, triangle)
         statistic = scale * wald / rank
         p = np.where(np.isinf(df), special.chdtrc(rank, wald), special.fdtrc(rank, df, statistic))
         return JointTest(statistic, rank, df, p, scale)
@@ -95,7 +120,17 @@ class WaldTests:
 
 def _forms(rows: Floats, matrices: Floats) -> Floats:
     """(B, m, c): each row's quadratic form in each of the matrices (B, c, p, p), over its squared length."""
-    return np.vecdot(rows[:, None] @ matrices, rows[:, None]).mT / np.vecdot(rows, rows)[..., None]
+    forms = np.vecdot(rows[:, None] @ matrices, rows[:, None]).mT
+    return forms / np.vecdot(rows, rows)[..., None]
+
+
+def _principal_axes(triangle: Floats) -> Floats:
+    """(B, m, m): the left singular vectors, one to a column."""
+    triangle = np.nan_to_num(triangle)
+    variances, axes = np.linalg.eigh(triangle @ triangle.mT)
+    if np.all(variances[:, 0] > _RESOLVED * variances[:, -1]):
+        return axes
+    return np.linalg.svd(triangle)[0]  # slower, but it does not square the spread of the rows' sizes
 
 
 class Satterthwaite(WaldTests):
@@ -110,12 +145,13 @@ class Satterthwaite(WaldTests):
     def df(self, whitened: Floats) -> Floats:
         return self.curvature.satterthwaite_df(_forms(whitened, self.curvature.variance_slopes))
 
-    def joint_df(self, whitened: Floats) -> tuple[Floats, float]:
+    def joint_df(self, axes: Floats, triangle: Floats) -> tuple[Floats, float]:
         """Fai and Cornelius (1996, J. Stat. Comput. Simul. 54, 363-378): match the mean of a sum of squared t's."""
-        each = self.df(np.linalg.svd(np.nan_to_num(whitened), full_matrices=False)[2])
-        mean = np.sum(each / (each - 2), axis=1)
-        matched = np.where((each <= 2).any(axis=1), 2, 2 * mean / (mean - each.shape[1]))
-        return np.where(np.ptp(each, axis=1) < 1e-5 * each[:, 0], each.mean(axis=1), matched), 1.0
+        nu = self.df((axes @ _principal_axes(triangle)).mT)
+        mean = np.sum(nu / (nu - 2), axis=1)
+        matched = np.where((nu <= 2).any(axis=1), 2, 2 * mean / (mean - nu.shape[1]))
+        are_equal = np.ptp(nu, axis=1) < _SAME_DF * nu[:, 0]
+        return np.where(are_equal, nu.mean(axis=1), matched), 1.0
 
 
 class KenwardRoger(WaldTests):
@@ -127,8 +163,8 @@ class KenwardRoger(WaldTests):
         super().__init__(curvature.solution)
         self.adjusted, self.slopes = curvature.kenward_roger
 
-    def covariance(self, whitened: Floats) -> Floats:
-        return whitened @ self.adjusted @ whitened.mT
+    def wald(self, axes: Floats, gaps: Floats) -> Floats:
+        return np.sum(gaps * np.linalg.solve(axes.mT @ self.adjusted @ axes, gaps), axis=(1, 2))
 
     def variances(self, whitened: Floats) -> Floats:
         return np.vecdot(whitened @ self.adjusted, whitened)
@@ -136,17 +172,19 @@ class KenwardRoger(WaldTests):
     def df(self, whitened: Floats) -> Floats:
         return 2 / np.sum(_forms(whitened, self.slopes) ** 2, axis=2)
 
-    def joint_df(self, whitened: Floats) -> tuple[Floats, Floats | float]:
-        q = whitened.shape[1]
+    def joint_df(self, axes: Floats, triangle: Floats) -> tuple[Floats, Floats | float]:
+        """In the symbols of the paper's section 4."""
+        q = axes.shape[2]
         if q == 1:
-            return self.df(whitened)[:, 0], 1.0
-        axes = np.linalg.qr(whitened.mT)[0][:, None]
-        restricted = axes.mT @ self.slopes @ axes
-        a1, a2 = np.sum(np.einsum("bcii->bc", restricted) ** 2, axis=1), np.sum(restricted**2, axis=(1, 2, 3))
-        b, g = (a1 + 6 * a2) / (2 * q), ((q + 1) * a1 - (q + 4) * a2) / ((q + 2) * a2)
-        c1, c2, c3 = (each / (3 * q + 2 * (1 - g)) for each in (g, q - g, q + 2 - g))
+            return self.df(axes.mT)[:, 0], 1.0
+        restricted = axes.mT[:, None] @ self.slopes @ axes[:, None]
+        a1 = np.sum(np.einsum("bcii->bc", restricted) ** 2, axis=1)
+        a2 = np.sum(restricted**2, axis=(1, 2, 3))
+        b = (a1 + 6 * a2) / (2 * q)
+        g = ((q + 1) * a1 - (q + 4) * a2) / ((q + 2) * a2)
+        c1, c2, c3 = np.array([g, q - g, q + 2 - g]) / (3 * q + 2 * (1 - g))
         # In a balanced design with 2 df, both the mean and the variance of F are infinite, and F is exact.
-        is_exact = np.abs(1 - a2 / q) + np.abs(1 - c2 * b) < 1e-5
+        is_exact = np.abs(1 - a2 / q) + np.abs(1 - c2 * b) < _EXACT_F
         ratio = np.where(is_exact, 1, (1 - a2 / q) / (1 - c2 * b))
         df = 4 + (q + 2) * (1 - c3 * b) / (ratio**2 * (1 + c1 * b) - (1 - c3 * b))
         return df, np.where(is_exact, 1, df * (1 - a2 / q) / (df - 2))
@@ -160,14 +198,23 @@ def ddf_name(ddf: object) -> str:
 def wald_tests(fit: LikelihoodFit, ddf: object = "Satterthwaite", solution: Any = None) -> WaldTests:
     """The tests that suit `fit`, or else a batch `solution` of its design."""
     ddf = ddf_name(ddf)
+    if ddf == "Kenward-Roger" and fit.fitter != "lm":  # for lm, it is the exact test
+        _check_kenward_roger(fit)
     if not fit.design.terms:
         return WaldTests(solution or fit.solution, fit.design.n - fit.basis.p if fit.has_sigma else np.inf)
-    if ddf == "Kenward-Roger":
-        _check_kenward_roger(fit)
     if ddf == "lme4" or not isinstance(fit, LinearFit):
         return WaldTests(solution or fit.solution)
     curvature = fit.curvature if solution is None else Curvature(solution)
     return Satterthwaite(curvature) if ddf == "Satterthwaite" else KenwardRoger(curvature)
+
+
+def requested_tests(fit: LikelihoodFit, ddf: str | None) -> WaldTests:
+    """The tests by the method that a user named, which must apply to `fit`. None stands for those that suit it."""
+    if ddf is None:
+        return wald_tests(fit)
+    if ddf_name(ddf) == "Satterthwaite" and not isinstance(fit, LinearFit):
+        raise ArgumentError("Satterthwaite's method is for linear models. Leave out ddf, or use PBmodcomp().")
+    return wald_tests(fit, ddf)
 
 
 def _check_kenward_roger(fit: LikelihoodFit) -> None:

@@ -1,6 +1,6 @@
 """Tests by refitting without a term: `drop1`, `ranova` and the parametric bootstrap of `PBmodcomp`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -8,137 +8,135 @@ import numpy as np
 import pandas as pd
 
 from lmerpy.arrays import Floats, Seed
-from lmerpy.design.columns import lay_out
-from lmerpy.design.design import Design, RandomTerm
 from lmerpy.errors import ArgumentError, ConvergenceWarning, as_list, choose, flag, suggestion, warn, whole_number
 from lmerpy.formula.algebra import TermList
-from lmerpy.formula.model import updated
-from lmerpy.inference.anova import joint_table
 from lmerpy.inference.batches import batch_sizes, replicate
 from lmerpy.inference.bootstrap import FAILED
-from lmerpy.inference.degrees import wald_tests
-from lmerpy.inference.hypotheses import term_hypotheses
+from lmerpy.inference.coefficients import joint_table
+from lmerpy.inference.degrees import requested_tests
 from lmerpy.inference.likelihood_ratio import BOUNDARY_NOTE, chi_square_tail, smaller_model
+from lmerpy.inference.submodels import outermost_terms, removal_hypothesis, without_fixed_term, without_random_terms
 from lmerpy.models.accessors import logLik
 from lmerpy.models.fit import LikelihoodFit, method
 from lmerpy.models.predictions import Simulator
-from lmerpy.models.refits import by_maximum_likelihood, on_same_rows
+from lmerpy.models.refits import by_maximum_likelihood
 from lmerpy.text import Printed
 
-
-def _droppable(terms: TermList) -> list[int]:
-    """The terms that no interaction contains."""
-    members = [set(term) for term in terms.terms]
-    return [place for place, own in enumerate(members) if not any(own < other for other in members)]
+_SAME_DEVIANCE = 1e-6  # two fits of one optimum differ by less
 
 
-def _without(terms: TermList, place: int) -> TermList:
-    return replace(terms, terms=terms.terms[:place] + terms.terms[place + 1 :])
+def _likelihood_ratio(small: Floats, large: Floats) -> Floats:
+    """From the deviances of nested models. It is below zero, and is left so, if the large one missed its optimum."""
+    ratio = small - large
+    return np.where(np.abs(ratio) < _SAME_DEVIANCE, 0.0, ratio)
 
 
 def _against_first(npar: Floats, deviance: Floats) -> tuple[Floats, Floats]:
     """The df and the likelihood-ratio statistic of each later model; NaN for the first, which is the full one."""
-    return np.append(np.nan, npar[0] - npar[1:]), np.append(np.nan, np.maximum(deviance[1:] - deviance[0], 0))
+    df = npar[0] - npar[1:]
+    return np.append(np.nan, df), np.append(np.nan, _likelihood_ratio(deviance[1:], deviance[0]))
 
 
-def _unconverged(labels: Sequence[str], fits: Sequence[LikelihoodFit]) -> list[str]:
-    pairs = zip(labels, fits, strict=True)
-    return [f"The fit for {label} did not converge." for label, fit in pairs if not fit.estimates.converged[0]]
+def _refit_notes(labels: Sequence[str], fits: Sequence[LikelihoodFit], statistic: Floats) -> list[str]:
+    notes = []
+    for label, fit, ratio in zip(labels, fits, statistic, strict=True):
+        if not fit.estimates.converged[0]:
+            notes.append(f"The fit for {label} did not converge.")
+        if ratio < 0:
+            notes.append(f"The model fits better without {label}, so the full fit is not at its best optimum.")
+    return notes
+
+
+def _aliasing_notes(labels: Sequence[str], df: Floats) -> list[str]:
+    return [
+        f"Dropping {label} changes nothing, since the other terms cover its columns."
+        for label, count in zip(labels, df, strict=True)
+        if count == 0
+    ]
+
+
+def _places_in_scope(terms: TermList, scope: str | Sequence[str] | None) -> dict[str, int]:
+    labels = terms.labels
+    if scope is None:
+        return {labels[place]: place for place in outermost_terms(terms)}
+    places = {}
+    for label in as_list(scope):
+        if label not in labels:
+            raise ArgumentError(f"The model has no fixed term {label!r}. {suggestion(label, labels)}")
+        places[label] = labels.index(label)
+    return places
 
 
 @method
 def drop1(
-    fit: LikelihoodFit, scope: str | Sequence[str] | None = None, test: str = "Chisq", ddf: str = "Satterthwaite"
+    fit: LikelihoodFit, scope: str | Sequence[str] | None = None, test: str = "Chisq", ddf: str | None = None
 ) -> Printed:
     """Drop each fixed term that no interaction contains, or those in `scope`, keeping the same rows.
 
-    test: "Chisq" for likelihood-ratio tests by ML, "none" for the AICs alone, or "F" for Wald tests with `ddf`.
+    test: "Chisq" for likelihood-ratio tests by ML, "none" for the AICs alone, or "F" for Wald tests.
+    ddf: for test="F", "Satterthwaite" (the default) or "Kenward-Roger".
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> float(drop1(fit, test="Chisq").loc["Days", "LRT"].round(3))
     23.537
     """
-    test, terms = choose("test", "Chisq" if test == "LRT" else test, ["Chisq", "none", "F"]), fit.design.fixed.terms
-    labels = [terms.labels[place] for place in _droppable(terms)]
-    if scope is not None:
-        labels = as_list(scope)
-        for label in set(labels) - set(terms.labels):
-            raise ArgumentError(f"The model has no fixed term {label!r}. {suggestion(label, terms.labels)}")
+    test = choose("test", test, ["Chisq", "LRT", "none", "F"])
+    places = _places_in_scope(fit.design.fixed.terms, scope)
     heading = f"Single term deletions\n\nModel:\n{fit.formula}"
     if test == "F":
-        hypotheses = term_hypotheses(fit, 2, weighted=fit.fitter == "lm")
-        return Printed.of(
-            joint_table(fit, wald_tests(fit, ddf), {label: hypotheses[label] for label in labels}), heading
-        )
+        tests = requested_tests(fit, ddf)
+        hypotheses = {label: removal_hypothesis(fit, place) for label, place in places.items()}
+        df = np.array([len(rows) for rows in hypotheses.values()])
+        return Printed.of(joint_table(fit, tests, hypotheses), heading, _aliasing_notes(list(places), df))
+    if ddf is not None:
+        raise ArgumentError("ddf applies to F tests. Add test='F', or leave out ddf.")
     full = by_maximum_likelihood(fit)
-    fits = [full]
-    for label in labels:
-        fits.append(full.fit_design(on_same_rows(fit, updated(fit.formula, f". ~ . - {label}"))))
-    npar, criterion = np.array([each.npar for each in fits]), np.array([each.estimates.criterion[0] for each in fits])
-    df, statistic = _against_first(npar, criterion)
-    table = {"npar": df, "AIC": criterion + 2 * npar}
-    if test == "Chisq":
+    fits = [full, *(full.fit_design(without_fixed_term(full, place)) for place in places.values())]
+    labels = ["<none>", *places]
+    npar = np.array([model.npar for model in fits])
+    deviance = np.array([model.estimates.criterion[0] for model in fits])
+    df, statistic = _against_first(npar, deviance)
+    table = {"npar": df, "AIC": deviance + 2 * npar}
+    if test != "none":
         table |= {"LRT": statistic, "Pr(Chi)": chi_square_tail(statistic, df)}
-    return Printed.of(pd.DataFrame(table, ["<none>", *labels]), heading, _unconverged(["<none>", *labels], fits))
-
-
-def _reductions(design: Design, term: RandomTerm, reduce: bool) -> Iterator[tuple[str, list[RandomTerm]]]:
-    """Each way to simplify `term` by one step, with what takes its place."""
-    effects = term.bar.effects
-    if not reduce or not effects.terms or term.bar.split:
-        is_slope = reduce and term.names != ("(Intercept)",)
-        yield f"{term.names[0]} in {term.text}" if is_slope else term.text, []
-        return
-    has_intercept = any(each.grouping is term.grouping and "(Intercept)" in each.names for each in design.terms)
-    for place in _droppable(effects):
-        rest, label = _without(effects, place), f"{effects.labels[place]} in {term.text}"
-        if not rest.terms and not rest.intercept and has_intercept:
-            yield label, []
-            continue
-        layout = lay_out(replace(rest, intercept=rest.intercept or not rest.terms), design.values, {})
-        bar, columns = replace(term.bar, effects=layout.terms), layout.build(design.values, design.n)
-        yield label, [replace(term, bar=bar, layout=layout, part=slice(None), columns=columns)]
-
-
-def _place_in_formula(design: Design, term: RandomTerm) -> tuple[int, int, int]:
-    """A design holds its terms by their numbers of levels."""
-    return design.formula.bars.index(term.bar), term.bar.groupings.index(term.grouping.variables), term.part.start
+    notes = _aliasing_notes(labels, df) + _refit_notes(labels, fits, statistic)
+    return Printed.of(pd.DataFrame(table, labels), heading, notes)
 
 
 @method
 def ranova(fit: LikelihoodFit, reduce_terms: bool = True) -> Printed:
     """Likelihood-ratio tests of the random effects, by REML for a REML fit.
 
-    Each slope is dropped from its term in turn, and a lone intercept is removed. With
-    `reduce_terms=False`, whole terms are removed.
+    Each slope is dropped from its term in turn, and a lone intercept is removed. A diag(), cs() or ar1()
+    term is removed whole, as every term is with `reduce_terms=False`.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> float(ranova(fit).loc["Days in (Days | Subject)", "LRT"].round(3))
     42.837
     """
-    design, reduce = replace(fit.design, response=fit.response_value), flag("reduce_terms", reduce_terms)
-    if not design.terms:
+    reduce = flag("reduce_terms", reduce_terms)
+    if not fit.design.terms:
         raise ArgumentError("The model has no random effects to test. Use anova() or drop1().")
-    labels, fits = ["<none>"], [fit]
-    for place, term in sorted(enumerate(design.terms), key=lambda each: _place_in_formula(design, each[1])):
-        for label, instead in _reductions(design, term, reduce):
-            labels.append(label)
-            fits.append(
-                fit.fit_design(replace(design, terms=(*design.terms[:place], *instead, *design.terms[place + 1 :])))
-            )
-    npar, likelihood = np.array([each.npar for each in fits]), np.array([logLik(each, fit.reml) for each in fits])
+    labels = ["<none>"]
+    fits = [fit]
+    for label, design in without_random_terms(replace(fit.design, response=fit.response_value), reduce):
+        labels.append(label)
+        fits.append(fit.fit_design(design))
+    npar = np.array([model.npar for model in fits])
+    likelihood = np.array([logLik(model, fit.reml) for model in fits])
     df, statistic = _against_first(npar, -2 * likelihood)
     table = {"npar": npar, "logLik": likelihood, "AIC": 2 * (npar - likelihood), "LRT": statistic, "Df": df}
     table["Pr(>Chisq)"] = chi_square_tail(statistic, df)
     heading = f"ANOVA-like table for random-effects: Single term deletions\n\nModel:\n{fit.formula}"
-    return Printed.of(pd.DataFrame(table, labels), heading, [BOUNDARY_NOTE, *_unconverged(labels, fits)])
+    return Printed.of(pd.DataFrame(table, labels), heading, [BOUNDARY_NOTE, *_refit_notes(labels, fits, statistic)])
 
 
 def _null_ratios(large: LikelihoodFit, simulator: Simulator, size: int, rng: np.random.Generator) -> Floats:
     """The statistic (size,) for responses drawn from the small model; NaN where a fit fails."""
     responses = simulator.replicates(size, rng)
-    (outer, _), (inner, _) = large.estimate(responses), simulator.fit.estimate(responses)
-    return np.where(outer.converged & inner.converged, np.maximum(inner.criterion - outer.criterion, 0), np.nan)
+    outer = large.estimate(responses)[0]
+    inner = simulator.fit.estimate(responses)[0]
+    return np.where(outer.converged & inner.converged, _likelihood_ratio(inner.criterion, outer.criterion), np.nan)
 
 
 def _nested_pair(large: LikelihoodFit, small: LikelihoodFit | str) -> tuple[LikelihoodFit, LikelihoodFit]:
@@ -165,13 +163,20 @@ def PBmodcomp(
     >>> float(PBmodcomp(fit, ". ~ . - Days", nsim=199, seed=1).loc["PBtest", "p.value"])
     0.005
     """
-    nsim, (large, small) = whole_number("nsim", nsim), _nested_pair(large, small)
+    nsim = whole_number("nsim", nsim)
+    large, small = _nested_pair(large, small)
+    observed = _likelihood_ratio(small.estimates.criterion, large.estimates.criterion)[0]
+    if observed < 0:
+        raise ArgumentError(
+            f"The small model fits better than the large one, by {-observed:.3g} in deviance, so it is not a special "
+            "case of it, or the large fit missed its optimum. Compare models that are not nested by AIC."
+        )
     task = partial(_null_ratios, large, Simulator.of_fitted_rows(small))
     reference = np.concatenate(replicate(task, batch_sizes(large, nsim), seed, "bootstrap", n_jobs))
     if failed := int(np.isnan(reference).sum()):
         warn(f"{failed:,} of {nsim:,} replicates {FAILED}", ConvergenceWarning)
-    observed, df = max(small.estimates.criterion[0] - large.estimates.criterion[0], 0), large.npar - small.npar
-    extremes = int(np.sum(reference >= observed - 1e-6))  # at a boundary, many are zero to within rounding
+    df = large.npar - small.npar
+    extremes = int(np.sum(reference >= observed - _SAME_DEVIANCE))
     p_values = [float(chi_square_tail(np.array(observed), np.array(df))), (1 + extremes) / (1 + nsim - failed)]
     table = pd.DataFrame({"stat": observed, "df": [df, np.nan], "p.value": p_values}, ["LRT", "PBtest"])
     heading = f"Bootstrap test; samples: {nsim - failed}; extremes: {extremes}"

@@ -1,88 +1,194 @@
 """The hypotheses of type 1, 2 and 3 tests, as rows over the fitted coefficients.
 
-They are SAS's estimable functions (Goodnight 1978, SAS Technical Report R-101), built from X alone,
-in the bases of Kuznetsova, Brockhoff and Christensen (2017, J. Stat. Softw. 82(13)). The basis
-matters a little, since Satterthwaite's df for several rows depend on it.
+They are SAS's estimable functions (Goodnight 1978, SAS Technical Report R-101), in the bases of Kuznetsova,
+Brockhoff and Christensen (2017, J. Stat. Softw. 82(13)). The basis matters a little, since Satterthwaite's
+df for several rows depend on it.
 """
 
-from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy import linalg
 
-from lmerpy.arrays import Floats, Ints
-from lmerpy.design.columns import Coded, Layout, lay_out
+from lmerpy.arrays import Bools, Floats, Ints
+from lmerpy.design.columns import Coded, Layout
 from lmerpy.design.design import Design
 from lmerpy.design.values import Factor, Matrix
+from lmerpy.inference.submodels import treatment_layout
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.numerics.conditioning import triangular_factor
 
-
-def containing_terms(design: Design) -> list[list[int]]:
-    """For each term, those with the same covariates and further factors. As in lmerTest, a basis counts as one."""
-    members = [{variable.text for variable in term} for term in design.fixed.terms.terms]
-    return [
-        [
-            place
-            for place, other in enumerate(members)
-            if own < other and all(isinstance(design.values[name], Factor | Matrix) for name in other - own)
-        ]
-        for own in members
-    ]
+_NEGLIGIBLE = 1e-7  # the share of a column below which another takes no part in it
 
 
-def term_hypotheses(fit: LikelihoodFit, kind: int, weighted: bool = False) -> dict[str, Floats]:
-    """(rows, p) for each fixed term. A term that the others alias has no rows."""
-    design, labels = fit.design, fit.design.fixed.terms.labels
+def term_hypotheses(fit: LikelihoodFit, kind: int) -> dict[str, Floats]:
+    """(rows, p) for each fixed term, for tests of type `kind`. A term that the others alias has no rows."""
+    labels = fit.design.fixed.terms.labels
     if not labels or not fit.basis.p:
-        return {label: np.zeros((0, 0)) for label in labels}
-    if kind == 3 and len(labels) > 1:
-        return dict(zip(labels, _type_3(fit), strict=True))
-    columns, owner = design.columns[fit.basis.kept], design.fixed.term_of_column[fit.basis.kept]
-    factor = np.linalg.inv(fit.basis.to_coefficients) if weighted else np.asarray(np.linalg.qr(columns.T, mode="r"))
-    hypotheses = {}
-    for place, (label, containing) in enumerate(zip(labels, containing_terms(design), strict=True)):
-        # Type 1 adjusts for earlier terms; type 2 for all that do not contain this one.
-        rank = owner if kind == 1 else (owner == place) + 2 * np.isin(owner, containing)
-        is_last = kind == 2 and not containing and len(labels) > 1  # so its own coefficients are the hypothesis
-        rows = np.eye(len(owner)) if is_last else _sequential(factor, np.argsort(rank, kind="stable"))
-        hypotheses[label] = rows[owner == place]
+        return {label: np.zeros((0, fit.basis.p)) for label in labels}
+    if kind == 1 or len(labels) == 1:
+        hypotheses = _type_1(fit)
+    elif kind == 2:
+        hypotheses = _type_2(fit)
+    else:
+        hypotheses = _type_3(fit)
+    return dict(zip(labels, hypotheses, strict=True))
+
+
+def containing_terms(design: Design, by_factors_only: bool) -> list[list[int]]:
+    """For each term, the places of the interactions that contain it.
+
+    by_factors_only: SAS's rule, by which `a:x` contains the covariate `x` but not the factor `a`.
+        As in lmerTest, a basis such as poly() counts as a factor.
+    """
+    members = [{variable.text for variable in term} for term in design.fixed.terms.terms]
+
+    def contains(outer: set[str], inner: set[str]) -> bool:
+        adds_factors = all(isinstance(design.values[name], Factor | Matrix) for name in outer - inner)
+        return inner < outer and (adds_factors or not by_factors_only)
+
+    return [[place for place, other in enumerate(members) if contains(other, own)] for own in members]
+
+
+def _metric(fit: LikelihoodFit) -> Floats:
+    """Upper triangular R (p, p), such that R'R is the inner product in which one term is adjusted for others.
+
+    lmerTest's is X'X. For all other models it is the inverse covariance of the coefficients, as in car.
+    """
+    if fit.fitter == "lmer" and fit.basis.root_weights is not None:
+        return triangular_factor(fit.design.columns[fit.basis.kept])[1]
+    to_conditioned = linalg.solve_triangular(fit.basis.to_coefficients, np.eye(fit.basis.p))
+    if fit.fitter in ("lm", "lmer"):
+        return to_conditioned
+    return _triangle(np.linalg.solve(fit.solution.coefficient_root[0], to_conditioned))
+
+
+def _triangle(matrix: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
+def _type_1(fit: LikelihoodFit) -> list[Floats]:
+    """What each term adds to the earlier ones."""
+    layout = fit.design.fixed
+    owner = layout.term_of_column[fit.basis.kept]
+    R = _metric(fit)
+    rows = R / R.diagonal()[:, None]
+    return [rows[owner == place] for place in range(len(layout.terms.terms))]
+
+
+def _type_2(fit: LikelihoodFit) -> list[Floats]:
+    """What each term adds to all that do not contain it."""
+    basis = fit.basis
+    owner = fit.design.fixed.term_of_column
+    is_aliased = ~np.isin(np.arange(len(owner)), basis.kept)
+    R = _metric(fit)
+    hypotheses = []
+    for place, containing in enumerate(containing_terms(fit.design, by_factors_only=fit.fitter == "lmer")):
+        is_own = owner == place
+        is_other = ~is_own & ~np.isin(owner, containing)
+        if not containing and not is_aliased.any():
+            hypotheses.append(np.eye(basis.p)[is_own])
+            continue
+        order = np.concatenate([np.flatnonzero(is_other), np.flatnonzero(is_own)])
+        if is_aliased[order].any():  # a column that the fit dropped may now come before those that it repeats
+            order = order[triangular_factor(basis.weighted(fit.design.columns[order]))[0]]
+        Q, triangle = np.linalg.qr(R @ basis.aliases[:, order])
+        added = is_own[order]
+        rows = (Q[:, added] / triangle.diagonal()[added]).T @ R
+        hypotheses.append(rows)
     return hypotheses
 
 
-def _sequential(factor: Floats, order: Ints) -> Floats:
-    """Row i is what column i adds to those before it in `order`, given the triangular `factor` of X."""
-    reordered, back = np.asarray(np.linalg.qr(factor[:, order], mode="r")), np.argsort(order)
-    return (reordered / reordered.diagonal()[:, None])[back][:, back]
+class _Cells:
+    """The model in treatment coding, and in an indicator for every level, which is SAS's overparameterised form."""
+
+    def __init__(self, fit: LikelihoodFit) -> None:
+        self.fit = fit
+        design = fit.design
+        self.layout = treatment_layout(design.fixed.terms, design.values)
+        self.columns = self.layout.build(design.values, design.n)
+        self.is_as_fitted = np.array_equal(self.columns, design.columns)
+        self.kept: Ints = fit.basis.kept
+        if self.is_as_fitted:
+            self.columns = design.columns
+        else:
+            self.kept = triangular_factor(self.columns)[0]
+        self.owner = self.layout.term_of_column[self.kept]
+
+    @cached_property
+    def _qr(self) -> tuple[Floats, Floats]:
+        return linalg.qr(self.columns[self.kept].T, mode="economic", overwrite_a=True)
+
+    def _coordinates(self, columns: Floats) -> Floats:
+        """(kept, k): the columns (k, n) as combinations of the independent treatment-coded ones."""
+        Q, R = self._qr
+        return linalg.solve_triangular(R, Q.T @ columns.T)
+
+    @cached_property
+    def from_fitted(self) -> Floats:
+        """(kept, p): each treatment-coded coefficient as a function of the fitted ones."""
+        if self.is_as_fitted:
+            return np.eye(len(self.kept))
+        return self._coordinates(self.fit.design.columns[self.fit.basis.kept])
+
+    @cached_property
+    def from_indicators(self) -> Floats:
+        """(kept, all): the same as a function of the overparameterised model's."""
+        design = self.fit.design
+
+        def indicators(variable: Coded) -> Coded:
+            value = design.values[variable.variable]
+            return Coded(variable.variable, tuple(value.labels)) if isinstance(value, Factor) else variable
+
+        coded = tuple(tuple(map(indicators, term)) for term in self.layout.coded)
+        return self._coordinates(Layout(self.layout.terms, coded, ()).build(design.values, design.n))
+
+    def free_of(self, rows: Bools, terms: Bools) -> Floats | None:
+        """Orthonormal combinations of the coefficients `rows` in which no aliased column of `terms` takes part.
+
+        rows: (kept,). terms: (all treatment-coded columns,). None if that holds for all of them.
+        """
+        aliased = self.columns[np.setdiff1d(np.flatnonzero(terms), self.kept)]
+        aliased = aliased[aliased.any(axis=1)]
+        if not len(aliased) or not rows.any():
+            return None
+        # In units of each column's spread, so that one threshold serves covariates of any size.
+        own_spreads = _spreads(self.columns[self.kept[rows]])
+        shares = own_spreads[:, None] * self._coordinates(aliased)[rows] / _spreads(aliased)
+        axes, sizes, _ = np.linalg.svd(shares)
+        rank = np.count_nonzero(sizes > _NEGLIGIBLE)
+        return np.linalg.qr(own_spreads[:, None] * axes[:, rank:])[0].T if rank else None
+
+
+def _spreads(columns: Floats) -> Floats:
+    """(k,): each column's SD, or its value if it is constant."""
+    return np.where(np.ptp(columns, axis=1) > 0, columns.std(axis=1), np.abs(columns[:, 0]))
 
 
 def _type_3(fit: LikelihoodFit) -> list[Floats]:
-    """Each term's functions of the overparameterised model, made orthogonal to those of containing terms."""
-    design, terms = fit.design, fit.design.fixed.terms
-    factors = {name: each for name, each in design.values.items() if isinstance(each, Factor)}
-    if not factors.keys() & terms.variables.keys():
-        owner = design.fixed.term_of_column[fit.basis.kept]
-        return [np.eye(len(owner))[owner == place] for place in range(len(terms.terms))]
-    plain = {**design.values, **{name: replace(each, ordered=False, contrast=None) for name, each in factors.items()}}
-    treatment = lay_out(terms, plain, {})
-    indicators = tuple(
-        tuple(
-            Coded(each.variable, tuple(factors[each.variable].labels)) if each.variable in factors else each
-            for each in term
-        )
-        for term in treatment.coded
-    )
-    full = Layout(terms, indicators, ()).build(plain, design.n)
-    own = len(treatment.names)
-    kept, factor = triangular_factor(
-        np.vstack([treatment.build(plain, design.n), design.columns[fit.basis.kept], full])
-    )
-    kept = kept[kept < own]
-    in_treatment = solve_triangular(factor[: len(kept), kept], factor[: len(kept), own:])
-    to_fitted, general = in_treatment[:, : fit.basis.p], in_treatment[:, fit.basis.p :]
-    owner, hypotheses = treatment.term_of_column[kept], []
-    for place, containing in enumerate(containing_terms(design)):
-        mine, above = owner == place, np.isin(owner, containing)
-        overlap = np.linalg.lstsq(general[above].T, general[mine].T)[0].T
-        hypotheses.append(to_fitted[mine] - overlap @ to_fitted[above])
+    """The estimable functions of each term and those that contain it, orthogonal to those of the latter alone."""
+    cells = _Cells(fit)
+    hypotheses = []
+    for place, containing in enumerate(containing_terms(fit.design, by_factors_only=True)):
+        is_unrelated = ~np.isin(cells.layout.term_of_column, [place, *containing])
+        is_own = cells.owner == place
+        is_above = np.isin(cells.owner, containing)
+        is_related = is_own | is_above
+        free = cells.free_of(is_related, is_unrelated)
+        if free is None and not is_above.any():
+            hypotheses.append(cells.from_fitted[is_own])
+            continue
+        if free is None:
+            identity = np.eye(np.count_nonzero(is_related))
+            own = identity[is_own[is_related]]
+            above = identity[is_above[is_related]]
+        else:
+            axes, sizes, _ = np.linalg.svd(free[:, is_own[is_related]])
+            rank = np.count_nonzero(sizes > _NEGLIGIBLE)
+            own, above = np.split(axes.T @ free, [rank])
+        if len(own) and len(above):
+            general = cells.from_indicators[is_related]
+            overlap = np.linalg.lstsq((above @ general).T, (own @ general).T)[0].T
+            own = own - overlap @ above
+        hypotheses.append(own @ cells.from_fitted[is_related])
     return hypotheses
