@@ -133,9 +133,9 @@ def peak_memory(call):
 @pytest.mark.parametrize("kind", [1, 2, 3])
 def test_a_factor_of_many_levels_takes_about_the_memory_of_its_fit(baked, kind):
     rng = np.random.default_rng(0)
-    data = {"f": pd.Categorical(np.arange(3000) % 300), "g": rng.integers(30, size=3000), "x": rng.normal(size=3000)}
+    data = {"f": np.arange(3000) % 300, "g": rng.integers(30, size=3000), "x": rng.normal(size=3000)}
     data["y"] = rng.normal(size=30)[data["g"]] + rng.normal(size=3000)
-    fit, for_fit = peak_memory(lambda: lp.lmer("y ~ f + x + (1 | g)", data))
+    fit, for_fit = peak_memory(lambda: lp.lmer("y ~ factor(f) + x + (1 | g)", data))
     table, for_tests = peak_memory(lambda: lp.anova(fit, type=kind))
-    assert table.loc["f", "NumDF"] == 299
+    assert table.loc["factor(f)", "NumDF"] == 299
     assert for_tests < 1.5 * for_fit

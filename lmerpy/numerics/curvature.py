@@ -15,16 +15,21 @@ from lmerpy.numerics.cholesky import Cholesky
 from lmerpy.numerics.linear import LinearSolution
 from lmerpy.numerics.pattern import Piece
 
-_STEP, _LONGEST_STEP = 1e-7, 1e-3
+_STEP = 1e-7
+_LONGEST_STEP = 1e-3
 _EFFECTS_PER_DIRECTION = 40  # solving for so many effects costs about one factorisation
-_MOST_EFFECTS, _WIDEST = 2000, 20  # the whole inverse needs q^2 numbers, and its products k^4
+_MOST_EFFECTS = 2000  # the whole inverse needs q^2 numbers
+_WIDEST = 20  # and its products need k^4
+_FLAT_CURVATURE = 1e-5  # of the deviance, below which the data say nothing along a direction
+_NO_INFORMATION = 1e-6  # the same for the expected information
 
 
 class Curvature:
     """Derivatives along P well-scaled directions that stay inside the parameter space."""
 
     def __init__(self, solution: LinearSolution) -> None:
-        self.solution, self.basis = solution, solution.basis
+        self.solution = solution
+        self.basis = solution.basis
         self.directions = solution.problem.space.inward(solution.params)  # (B, P, P), one to a row
 
     def _moved(self, direction: int, step: Floats | float = _STEP) -> Floats:
@@ -36,7 +41,8 @@ class Curvature:
     @cached_property
     def _fixed_terms(self) -> tuple[Floats, Floats]:
         """With X whitened: X'V^-1 G_a V^-1 X (B, P, p, p), and D_a Z'V^-1 X (B, P, p, q) behind it."""
-        solution, basis = self.solution, self.basis
+        solution = self.solution
+        basis = self.basis
         scores = solution.scores[:, :-1]
         moved = np.empty((len(scores), self.directions.shape[1], *scores.shape[1:]))
         by_factor = basis.covariances.directions(solution.params)
@@ -54,14 +60,16 @@ class Curvature:
     @cached_property
     def _absorbed(self) -> Floats:
         """Z'V^-1 Z D_a Z'V^-1 X, (B, P, p, q)."""
-        moved, cholesky = self._fixed_terms[1], self.solution.cholesky
+        moved = self._fixed_terms[1]
+        cholesky = self.solution.cholesky
         flat = moved.reshape(len(moved), moved.shape[1] * moved.shape[2], moved.shape[3])
         return cholesky.solve(cholesky.times_crossproduct(flat))[1].reshape(moved.shape)
 
     def _traces_from_inverse(self) -> Floats:
-        pattern, cholesky = self.basis.pattern, self.solution.cholesky
+        pattern = self.basis.pattern
+        cholesky = self.solution.cholesky
         whole = cholesky.solve(cholesky.times_crossproduct(np.eye(pattern.q)[None]))[1][0]  # Z'V^-1 Z
-        matrices = [each[0] for each in self.basis.covariances.directions(self.solution.params)]
+        matrices = [batch[0] for batch in self.basis.covariances.directions(self.solution.params)]
         traces = np.zeros(self.directions.shape[1:])
         for (rows, left), (columns, right) in itertools.product(zip(pattern.slots, matrices, strict=True), repeat=2):
             blocks = whole[rows[:, None, :, None], columns[:, None]].reshape(len(rows) * len(columns), -1)
@@ -78,14 +86,16 @@ class Curvature:
         return np.clip(1e-8 * np.sqrt(pivots), _STEP, _LONGEST_STEP)[:, None]
 
     def _traces_by_differences(self) -> Floats:
-        solution, covariances, step = self.solution, self.basis.covariances, self.step_for(self.basis.pattern.core)
-        here, changes = solution.cholesky.determinant_gradients, []
+        solution = self.solution
+        covariances = self.basis.covariances
+        step = self.step_for(self.basis.pattern.core)
+        here = solution.cholesky.determinant_gradients
+        changes = []
         for direction in range(self.directions.shape[1]):
             matrices = covariances.matrices(self._moved(direction, step))
             there = Cholesky(self.basis.pattern, solution.problem.crossproduct, matrices).determinant_gradients
-            changes.append(
-                self.along(covariances.chain(solution.params, [a - b for a, b in zip(here, there, strict=True)]))
-            )
+            falls = [before - after for before, after in zip(here, there, strict=True)]
+            changes.append(self.along(covariances.chain(solution.params, falls)))
         return np.stack(changes, axis=1) / step[..., None]
 
     def traces(self, reml: bool) -> Floats:
@@ -95,9 +105,7 @@ class Curvature:
         is_cheap = is_small and batch == 1 and max(self.basis.covariances.widths) <= _WIDEST
         traces = self._traces_from_inverse() if is_cheap else self._traces_by_differences()
         if reml:
-            slopes, moved, absorbed = (
-                each.reshape(*each.shape[:2], -1) for each in (*self._fixed_terms, self._absorbed)
-            )
+            slopes, moved, absorbed = (part.reshape(batch, count, -1) for part in (*self._fixed_terms, self._absorbed))
             traces += slopes @ slopes.mT - 2 * moved @ absorbed.mT
         return (traces + traces.mT) / 2
 
@@ -107,7 +115,8 @@ class Curvature:
 
         It comes from the observed information. Directions that are flat, or blocked by a boundary, get none.
         """
-        solution, covariances = self.solution, self.basis.covariances
+        solution = self.solution
+        covariances = self.basis.covariances
         by_rss = self.along(solution.log_rss_gradient)
         hessian = 2 * self.directions @ solution.information @ self.directions.mT - self.traces(solution.reml)
         hessian += solution.dof * by_rss[:, :, None] * by_rss[:, None]
@@ -117,7 +126,7 @@ class Curvature:
         chart = solution.problem.space.chart(solution.params, solution.gradient)
         jacobian = np.linalg.solve(self.directions.mT, chart.jacobian)
         curvatures, axes = np.linalg.eigh(np.nan_to_num(jacobian.mT @ hessian @ jacobian + chart.curvature))
-        return jacobian @ axes * np.sqrt(2 / np.where(curvatures > 1e-5, curvatures, np.inf))[:, None]
+        return jacobian @ axes * np.sqrt(2 / np.where(curvatures > _FLAT_CURVATURE, curvatures, np.inf))[:, None]
 
     def satterthwaite_df(self, slopes: Floats) -> Floats:
         """(B, m), for variances whose logs have `slopes` (B, m, P) along the directions, at fixed sigma."""
@@ -131,7 +140,8 @@ class Curvature:
 
         The further direction is V itself, which spans the residual variance with the others.
         """
-        solution, identity = self.solution, np.eye(self.basis.p)
+        solution = self.solution
+        identity = np.eye(self.basis.p)
         slopes, moved = self._fixed_terms
         count = slopes.shape[1]
         information = np.full((len(slopes), count + 1, count + 1), float(self.basis.n - self.basis.p))
@@ -139,9 +149,9 @@ class Curvature:
         by_determinant = self.along(solution.gradient - solution.dof * solution.log_rss_gradient)
         information[:, count, :count] = information[:, :count, count] = by_determinant
         values, axes = np.linalg.eigh(np.nan_to_num(information) / 2)
-        root = (axes / np.sqrt(np.where(values > 1e-6, values, np.inf))[:, None]).mT
+        root = (axes / np.sqrt(np.where(values > _NO_INFORMATION, values, np.inf))[:, None]).mT
         slopes, moved, absorbed = (
-            np.einsum("bca,ba...->bc...", root[..., :count], each) for each in (slopes, moved, self._absorbed)
+            np.einsum("bca,ba...->bc...", root[..., :count], part) for part in (slopes, moved, self._absorbed)
         )
         adjusted = identity + 2 * (moved @ absorbed.mT - slopes @ slopes).sum(axis=1)
         return adjusted, slopes + root[..., count, None, None] * identity
