@@ -45,6 +45,7 @@ nav:
   - Troubleshooting: troubleshooting.md
   - Guide:
       - formulas.md
+      - data.md
       - lmer.md
       - glmer.md
       - inference.md

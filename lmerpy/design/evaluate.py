@@ -13,8 +13,9 @@ from lmerpy import limits
 from lmerpy.design import functions
 from lmerpy.design.columns import check_cells
 from lmerpy.design.conversion_advice import conversion_advice
-from lmerpy.design.functions import Memory, NotNumericError, from_plain, numbers, plain
+from lmerpy.design.operands import Memory, NotNumericError, from_plain, numbers, plain
 from lmerpy.design.operators import COMPARISONS, operate
+from lmerpy.design.own_functions import remembering
 from lmerpy.design.table import Table
 from lmerpy.design.values import Factor, Matrix, Value
 from lmerpy.errors import DataError, LimitError, LmerpyError, suggestion
@@ -120,13 +121,24 @@ class Scope:
             case Chain():
                 value = self._value(node.operands[0])
                 for symbol, operand in node.steps:
-                    value = self.operate(symbol, value, self._value(operand))
+                    right = self._members(node, operand) if symbol == "%in%" else self._value(operand)
+                    value = self.operate(symbol, value, right)
                 return value
         assert isinstance(node, Call)
         return self._call(node)
 
     def operate(self, symbol: str, left: Any, right: Any) -> Any:
         return operate(symbol, left, right)
+
+    def _members(self, chain: Chain, operand: Node) -> Any:
+        """The right side of %in%. A column there is the fitted one, so that a row predicts the same in any batch."""
+        key = f"members of {chain.text}"
+        if self.replaying and key in self.learnt:
+            return self.learnt[key]
+        members = self._value(operand)
+        if not self.replaying and any(isinstance(part, Name) and part.name in self.table for part in operand.walk()):
+            self.learnt[key] = members
+        return members
 
     def _compare(self, chain: Chain) -> Any:
         """`a < x < b` means both comparisons, as in Python. R refuses it."""
@@ -150,7 +162,8 @@ class Scope:
 
     def _function(self, call: Call) -> Callable[..., Any]:
         if call.function in self.user_functions:
-            return _on_plain_values(self.user_functions[call.function], call.text)
+            memory = Memory(self.learnt, call.text, self.replaying)
+            return _on_plain_values(remembering(self.user_functions[call.function], memory, len(self.table)), call.text)
         for name in (call.function, bare_name(call.function)):
             if name in functions.STATELESS:
                 return functions.STATELESS[name]

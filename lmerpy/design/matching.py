@@ -1,6 +1,7 @@
 """Find labels among a factor's levels, though they may arrive as another type."""
 
 import datetime as dt
+import math
 import re
 from collections import defaultdict
 from decimal import Decimal
@@ -15,7 +16,9 @@ from lmerpy.errors import DataError, listing
 from lmerpy.formula.nodes import number_text
 
 _NUMERAL = re.compile(r"[-+]?(\d{1,200}\.?\d*|\.\d+)([eE][-+]?\d\d?)?")
+_FRACTION = re.compile(r"\.\d*[1-9]")
 _TRUTHS = {"TRUE": 1, "FALSE": 0}
+_LEVEL_DIGITS = 1e-14  # levels are rounded to 15 digits
 _LARGEST_SINGLE = float(np.finfo(np.float32).max)
 
 
@@ -33,8 +36,8 @@ def label(level: object) -> str:
 def match_levels(new: np.ndarray, known: np.ndarray) -> Ints:
     """Where each of `new` is in `known`, or -1.
 
-    Text matches text that looks the same, so "007" is not "7". A number matches text that reads as it, so 308, 308.0
-    and "308" are one id. Integers are compared exactly, however long.
+    Text matches text that looks the same, so "007" is not "7" and "1.10" is not "1.1". A number matches text that reads
+    as it, so 308, 308.0 and "308" are one id. Integers are compared exactly, however long.
     """
     if new.dtype.kind == "i" and known.dtype.kind == "i":
         return pd.Index(known).get_indexer(pd.Index(new)).astype(np.intp)
@@ -53,14 +56,26 @@ def _objects(values: np.ndarray) -> list[Any]:
 
 
 def _match_loosely(wanted: list[Any], levels: list[Any]) -> list[int]:
-    only_text = all(isinstance(value, str) for value in (*wanted, *levels))
-    key_of = as_seen if only_text else _key
+    texts = [value for value in (*wanted, *levels) if isinstance(value, str)]
+    # astype(str) turns the id 308 into "308.0" in a column of floats. Beside "308.1", it is an id of its own.
+    spare_ending = "" if any(_FRACTION.search(text) for text in texts) else ".0"
+
+    def spelling(text: str) -> str:
+        return as_seen(text).removesuffix(spare_ending)
+
+    def are_distinct(value: Any, level: Any) -> bool:
+        """Whether two labels with one key differ all the same, because neither has lost anything to its type."""
+        if isinstance(value, str) and isinstance(level, str):
+            return spelling(value) != spelling(level)
+        return all(isinstance(moment, dt.datetime) and moment.tzinfo for moment in (value, level))
+
+    key_of = spelling if len(texts) == len(wanted) + len(levels) else _key
     places = defaultdict(list)
     for place, level in enumerate(levels):
         places[key_of(level)].append(place)
     found = []
     for value in wanted:
-        matches = [place for place in places.get(key_of(value), ()) if not _are_distinct(value, levels[place])]
+        matches = [place for place in places.get(key_of(value), ()) if not are_distinct(value, levels[place])]
         if len(matches) > 1:
             raise DataError(
                 f"{label(value)} could be any of the labels {listing(label(levels[place]) for place in matches)}. "
@@ -70,19 +85,14 @@ def _match_loosely(wanted: list[Any], levels: list[Any]) -> list[int]:
     return found
 
 
-def _are_distinct(value: Any, level: Any) -> bool:
-    """Whether two labels with one key differ all the same, because neither has lost anything to its type."""
-    if isinstance(value, str) and isinstance(level, str):
-        return as_seen(value) != as_seen(level)
-    return all(isinstance(moment, dt.datetime) and moment.tzinfo for moment in (value, level))
-
-
 def _key(level: Any) -> object:
     """What a label has in common with its forms in other types: a number, or else its text."""
     if isinstance(level, dt.datetime | np.datetime64):  # the time on the clock, for a label that has no zone
         return label(pd.Timestamp(level).tz_localize(None))
     if isinstance(level, float) and not level.is_integer() and abs(level) < _LARGEST_SINGLE:
-        is_widened = float(np.float32(level)) == level  # as by astype(float) on single precision
+        is_widened = math.isclose(
+            float(np.float32(level)), level, rel_tol=_LEVEL_DIGITS
+        )  # as by astype(float) on single precision
         level = np.format_float_scientific(np.float32(level)) if is_widened else level
     text = label(level)
     if not (text.isascii() and text.isalnum()):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lmerpy import limits
-from lmerpy.design.functions import NotNumericError, numbers, plain
+from lmerpy.design.operands import NotNumericError, numbers, plain
 from lmerpy.design.values import (
     EXACT_INTEGERS,
     Factor,
@@ -78,7 +78,9 @@ def _calculate(symbol: str, left: Any, right: Any) -> Any:
     as_integers = np.frompyfunc(int, 1, 1)
     result = ARITHMETIC[symbol](as_integers(_exact(left)), as_integers(_exact(right)), dtype=object)
     if not np.ndim(result):
-        return result if _is_long(result) else rounded if np.isnan(rounded) else np.float64(result)
+        if np.isnan(rounded):
+            return rounded
+        return result if _is_long(result) else np.float64(result)
     codes, distinct = pd.factorize(result)
     return LongIntegers.of(np.where(np.isnan(rounded), -1, codes), distinct.tolist())
 
@@ -115,10 +117,7 @@ def _places(left: Any, right: Any, by_order: bool) -> tuple[Any, Any]:
     factor = as_factor(left)
     if not by_order:
         _refuse_rounded(left)
-    if np.ndim(plain(right)):
-        other = as_factor(right)
-    else:
-        other = Factor(np.zeros(1, np.intp), np.array([right], object))
+    other = as_factor(right) if np.ndim(plain(right)) else Factor(np.zeros(1, np.intp), np.array([right], object))
     other = other.on_levels(factor.levels)
     if by_order and not (factor.ordered and other.codes.max() < len(factor.levels)):
         raise NotNumericError(factor)
@@ -139,10 +138,9 @@ def _is_member(value: Any, collection: Any) -> Factor:
 
 
 def _range(first: Any, last: Any) -> np.ndarray:
-    is_single = not (np.ndim(first) or np.ndim(last))
-    if not (is_single and abs(_calculate("-", last, first)) < limits.MATRIX_COLUMNS):
+    span = np.nan if np.ndim(first) or np.ndim(last) else _calculate("-", last, first)
+    if not abs(span) < limits.MATRIX_COLUMNS:
         raise ValueError("inside a function ':' makes a short range, as in 1:5; use interaction() or '*'")
-    span = _calculate("-", last, first)
     steps = np.sign(span) * np.arange(int(abs(span)) + 1)
     return np.array([first + int(step) for step in steps], dtype=object) if _is_long(first) else first + steps
 

@@ -16,6 +16,7 @@ from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.design.precision import as_printed, is_narrow
 from lmerpy.design.values import (
     EXACT_INTEGERS,
+    CoarseFloats,
     Factor,
     LongIntegers,
     declared_factor,
@@ -41,7 +42,7 @@ def read_series(series: pd.Series, name: str) -> np.ndarray | Factor:
     if isinstance(dtype, pd.CategoricalDtype):
         return declared_factor(series.array.codes.astype(np.intp), read_labels(dtype.categories), bool(dtype.ordered))
     if dtype.kind == "f":
-        return _floats(series.to_numpy() if isinstance(dtype, np.dtype) else _filled(series))
+        return _float_column(series.to_numpy() if isinstance(dtype, np.dtype) else _filled(series))
     if isinstance(dtype, np.dtype) and np.can_cast(dtype, np.int64) and dtype.kind != "b":
         return series.to_numpy(np.int64)
     try:
@@ -144,8 +145,8 @@ def from_list(values: Sequence[Any]) -> pd.Series:
 
 def plain_arrow(column: Any) -> Any:
     """An Arrow column in a layout that Arrow can filter and take rows of."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
+    import pyarrow as pa  # type: ignore[import-untyped]
+    import pyarrow.compute as pc  # type: ignore[import-untyped]
 
     if pa.types.is_run_end_encoded(column.type):
         return plain_arrow(pc.run_end_decode(column))
@@ -176,6 +177,13 @@ def _floats(values: np.ndarray) -> Floats:
     return as_printed(values) if is_narrow(values.dtype) else values.astype(np.float64, copy=False)
 
 
+def _float_column(values: np.ndarray) -> Floats:
+    floats = _floats(values)
+    if is_narrow(values.dtype) and np.any(np.abs(floats) > 2 ** (np.finfo(values.dtype).nmant + 1)):
+        return floats.view(CoarseFloats)
+    return floats
+
+
 def _without_narrow(objects: np.ndarray) -> np.ndarray:
     """Objects, with any float32 and float16 among them as they print."""
     for narrow in set(map(type, objects)).intersection(_NARROW):
@@ -193,9 +201,9 @@ def _numbers(codes: Ints, distinct: np.ndarray) -> np.ndarray:
     floats = distinct.astype(np.float64)
     is_long = np.abs(floats) >= EXACT_INTEGERS
     # A long float may have been rounded already, so it is no id.
-    if is_long.any() and not any(isinstance(value, float) for value in distinct[is_long]):
-        if np.isfinite(floats).all() and all(value == int(value) for value in distinct):
-            return LongIntegers.of(codes, [int(value) for value in distinct])
+    has_long_ids = is_long.any() and not any(isinstance(value, float) for value in distinct[is_long])
+    if has_long_ids and np.isfinite(floats).all() and all(value == int(value) for value in distinct):
+        return LongIntegers.of(codes, [int(value) for value in distinct])
     return np.append(floats, np.nan)[codes]
 
 

@@ -10,7 +10,7 @@ from lmerpy import limits
 from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.design.conversion_advice import conversion_advice
 from lmerpy.design.evaluate import Scope
-from lmerpy.design.functions import NotNumericError, numbers
+from lmerpy.design.operands import NotNumericError, numbers
 from lmerpy.design.table import Table
 from lmerpy.design.values import Factor, Matrix, Value, as_factor, is_missing, label, match_levels
 from lmerpy.errors import ArgumentError, DataError, DataWarning, counted, listing, suggestion, warn

@@ -26,16 +26,20 @@ class Snapshot:
     the array behind it has been overwritten since.
     """
 
-    def __init__(self, data: Any) -> None:
-        frame = _as_frame(data)
-        rows, columns = frame.shape
-        is_large = columns > _COPIED_COLUMNS and rows * columns > _COPIED_CELLS and rows > 2 * _SAMPLED_ROWS
-        is_protected = _COPIES_ON_WRITE or not isinstance(frame, pd.DataFrame)
-        self._step = rows // _SAMPLED_ROWS
-        self._sample = _copied(frame, self._step) if is_large and is_protected else None
+    def __init__(self, data: Any, is_kept: bool = True) -> None:
+        """is_kept: False for a table that does not outlive the call, and so needs no copy."""
+        self.frame = _as_frame(data)
+        self._sample = None
         self._copies: dict[int, pd.Series] = {}
-        self.frame = _copied(frame) if self._sample is None else frame
-        if isinstance(self.frame, pd.DataFrame):
+        rows, columns = self.frame.shape
+        self._step = rows // _SAMPLED_ROWS
+        is_pandas = isinstance(self.frame, pd.DataFrame)
+        is_large = columns > _COPIED_COLUMNS and rows * columns > _COPIED_CELLS and self._step > 1
+        if is_kept and is_large and (_COPIES_ON_WRITE or not is_pandas):
+            self._sample = _copied(self.frame, self._step)
+        elif is_kept:
+            self.frame = _copied(self.frame)
+        if is_pandas:
             self.frame.index = self.frame.index.copy(deep=True)
 
     def series(self, place: int) -> pd.Series:
@@ -149,7 +153,7 @@ def _copied(frame: Any, step: int = 1) -> Any:
 
 def _taken(column: Any, rows: np.ndarray) -> Any:
     """Rows of an Arrow column. Text and nested values never lie in a NumPy array, and need no copy."""
-    import pyarrow as pa
+    import pyarrow as pa  # type: ignore[import-untyped]
 
     may_be_shared = pa.types.is_primitive(column.type) or pa.types.is_dictionary(column.type)
     return column.take(rows) if may_be_shared or len(rows) < len(column) else column

@@ -19,9 +19,9 @@ _TITLE_ROWS = 30  # searched for a missing name
 
 
 class Table:
-    def __init__(self, data: Any, name: str | None = None) -> None:
+    def __init__(self, data: Any, name: str | None = None, *, is_kept: bool = True) -> None:
         self.name = name
-        self._snapshot = Snapshot(data)
+        self._snapshot = Snapshot(data, is_kept)
         self.frame = self._snapshot.frame
         self.columns = list(map(str, self.frame.columns))
         self.index = self.frame.index if isinstance(self.frame, pd.DataFrame) else pd.RangeIndex(len(self.frame))
@@ -122,7 +122,7 @@ class Table:
         """(columns, rows) of floats from a matrix, or from a data frame by its index."""
         given = self._lined_up(given, argument, 2)
         if hasattr(given, "columns") and not isinstance(given, pd.DataFrame):  # each column has its own type
-            table = Table(given)
+            table = Table(given, is_kept=False)
             given = pd.DataFrame({name: table.series(name) for name in table.columns})
         return read_matrix(given, argument)
 

@@ -49,9 +49,10 @@ def _doubts_of_categorical(factor: Factor) -> tuple[bool, bool]:
     is_partly_labelled = count < len(factor.levels)
     if count <= MOST_CODES:
         return False, is_partly_labelled and count > 1
-    # SPSS gives floats and Stata gives an order. Plain integers may be ids that the user declared.
-    has_floats = any(isinstance(level, float) for level in factor.levels)
-    return is_partly_labelled or has_floats or factor.ordered, True
+    # SPSS gives floats and Stata gives an order. Plain integers may be ids, as they are if they count from 0 or 1.
+    if is_partly_labelled or factor.ordered or any(isinstance(level, float) for level in factor.levels):
+        return True, True
+    return False, not (0 <= min(factor.levels) <= 1 and max(factor.levels) - min(factor.levels) == count - 1)
 
 
 def _doubts_of_text(name: str, factor: Factor) -> tuple[bool, bool]:

@@ -109,6 +109,10 @@ class LongIntegers(np.ndarray):
         return self._joined, (np.asarray(self), self.exact)
 
 
+class CoarseFloats(np.ndarray):
+    """Floats from single or half precision that are too large for it to tell whole numbers apart."""
+
+
 Value = np.ndarray | Factor | Matrix
 
 
@@ -179,8 +183,8 @@ def as_factor(value: Value) -> Factor:
 def as_groups(name: str, value: Value) -> Factor:
     """`as_factor` for ids, which must not have been rounded."""
     factor = as_factor(value)
-    is_float = factor.levels.dtype.kind == "f"
-    if is_float and np.any(np.abs(factor.levels) >= EXACT_INTEGERS):
+    is_long_float = factor.levels.dtype.kind == "f" and np.any(np.abs(factor.levels) >= EXACT_INTEGERS)
+    if is_long_float or (isinstance(value, CoarseFloats) and len(factor.levels)):
         raise rounded_ids_error(name, np.abs(factor.levels).max())
     return factor
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lmerpy.design.reading import from_arrow, read_labels
 from lmerpy.storage.labels import decode_label, decode_zone, encode_label, encode_zone
 
 Entry = dict[str, Any]
@@ -20,9 +21,9 @@ def without_backend(column: pd.Series) -> pd.Series:
         return column.sparse.to_dense()
     if not isinstance(column.dtype, pd.ArrowDtype):
         return column
-    if column.dtype.kind in "biuf":
+    if column.dtype.kind in "biuf" and column.dtype.numpy_dtype != np.float16:  # which has no nullable form
         return column.astype(pd.array(np.zeros(0, column.dtype.numpy_dtype)).dtype)
-    return column.array.__arrow_array__().to_pandas().set_axis(column.index)
+    return from_arrow(column.array.__arrow_array__()).set_axis(column.index)
 
 
 def _narrow(codes: np.ndarray) -> np.ndarray:
@@ -31,7 +32,8 @@ def _narrow(codes: np.ndarray) -> np.ndarray:
 
 def encode_column(values: pd.Series | pd.Index) -> Entry:
     column = without_backend(pd.Series(values, dtype=values.dtype, copy=False))
-    dtype, array = column.dtype, column.array
+    dtype = column.dtype
+    array = column.array
     if isinstance(dtype, np.dtype) and dtype.kind in "biufMm":
         return {"type": "array", "values": column.to_numpy()}
     if type(array) in _NULLABLE.values():
@@ -47,7 +49,7 @@ def encode_column(values: pd.Series | pd.Index) -> Entry:
         ends = [encode_column(array.left), encode_column(array.right)]
         return {"type": "interval", "ends": ends, "closed": array.closed}
     codes, distinct = pd.factorize(column)
-    labels = [each if type(each) is str else encode_label(each) for each in distinct.tolist()]
+    labels = [label if type(label) is str else encode_label(label) for label in read_labels(distinct)]
     return {"type": "labels", "codes": _narrow(codes), "labels": labels, "dtype": _TEXT.get(dtype.name, "object")}
 
 
@@ -81,10 +83,10 @@ def encode_index(index: pd.Index) -> Entry:
     if isinstance(index, pd.RangeIndex):
         return {"names": names, "range": [index.start, index.stop, index.step]}
     levels = [index.get_level_values(place) for place in range(index.nlevels)]
-    levels = [each.remove_unused_categories() if isinstance(each, pd.CategoricalIndex) else each for each in levels]
+    levels = [level.remove_unused_categories() if level.dtype == "category" else level for level in levels]
     return {
         "names": names,
-        "levels": [encode_column(each) for each in levels],
+        "levels": [encode_column(level) for level in levels],
         "multiple": isinstance(index, pd.MultiIndex),
         "frequency": getattr(index, "freqstr", None),
     }
@@ -94,7 +96,7 @@ def decode_index(entry: Entry) -> pd.Index:
     names = [decode_label(name) for name in entry["names"]]
     if "range" in entry:
         return pd.RangeIndex(*entry["range"], name=names[0])
-    levels = [_as_index(decode_column(each), name) for each, name in zip(entry["levels"], names, strict=True)]
+    levels = [_as_index(decode_column(level), name) for level, name in zip(entry["levels"], names, strict=True)]
     if entry["multiple"]:
         return pd.MultiIndex.from_arrays(levels, names=names)
     if isinstance(levels[0], pd.DatetimeIndex | pd.TimedeltaIndex):

@@ -16,6 +16,7 @@ from lmerpy.design.values import is_missing
 from lmerpy.design.variables import columns_of, variables_in
 from lmerpy.errors import ArgumentError, listing
 from lmerpy.formula.nodes import Node
+from lmerpy.storage import version1_values
 from lmerpy.storage.archive import CodeNeededError, shaped
 from lmerpy.storage.columns import Entry, decode_column, decode_index, encode_column, encode_index, without_backend
 from lmerpy.storage.labels import decode_label, encode_label
@@ -34,13 +35,15 @@ class Keeping:
 
 def _mask(table: Table, *positions: Any) -> Bools:
     mask = np.zeros(len(table), dtype=bool)
-    for each in positions:
-        mask[each] = True
+    for rows in positions:
+        mask[rows] = True
     return mask
 
 
 def encode_data(design: Design, keeping: Keeping) -> Entry:
-    table, options, rows = design.table, design.options, design.rows
+    table = design.table
+    options = design.options
+    rows = design.rows
     variables = variables_in(design)
     names = dict.fromkeys(
         [*(name for node in variables.values() for name in columns_of(node, table)), *keeping.columns]
@@ -50,6 +53,8 @@ def encode_data(design: Design, keeping: Keeping) -> Entry:
     withheld = _withheld(design, scope, variables, keeping)
     chosen = None if options.subset is None else _mask(table, rows.used, rows.incomplete, rows.weightless)
 
+    written = whole if keeping.rows else {name: blanked(column, withheld.rows) for name, column in whole.items()}
+
     def argument(given: Any) -> Any:
         return given if isinstance(given, str | None) else np.where(withheld.rows, np.nan, given)
 
@@ -58,7 +63,7 @@ def encode_data(design: Design, keeping: Keeping) -> Entry:
         "index": encode_index(
             _labels(table.index, withheld.unlabelled) if keeping.index else pd.RangeIndex(len(table))
         ),
-        "columns": [[k, _column(k, v if keeping.rows else blanked(v, withheld.rows))] for k, v in whole.items()],
+        "columns": [[name, _column(name, column)] for name, column in written.items()],
         "learnt": encode_learnt(design.learnt, variables.values(), scope, withheld.rows),
         "withheld": np.flatnonzero(withheld.rows),
         "unlabelled": np.flatnonzero(withheld.unlabelled),
@@ -68,7 +73,8 @@ def encode_data(design: Design, keeping: Keeping) -> Entry:
         "offset": argument(options.offset),
         "subset": {"condition": options.subset if isinstance(options.subset, str) else None, "rows": chosen},
         "na_action": options.na_action,
-        "contrasts": [[encode_label(name), _encode_contrast(each)] for name, each in options.contrasts.items()],
+        "first_release": version1_values.describe(design),
+        "contrasts": [[encode_label(name), _encode_contrast(given)] for name, given in options.contrasts.items()],
         "functions": sorted(options.functions.keys() & {call.function for call in calls_in(variables.values())}),
     }
 
@@ -81,22 +87,26 @@ def _column(name: str, column: pd.Series) -> Entry:
 
 
 def _withheld(design: Design, scope: Scope, variables: Mapping[str, Node], keeping: Keeping) -> Withheld:
-    table, options, rows = design.table, design.options, design.rows
+    table = design.table
+    options = design.options
+    rows = design.rows
     nothing = _mask(table)
     earlier = table.withheld if isinstance(table, SavedTable) else Withheld(nothing, {}, nothing, nothing)
     hidden = nothing if keeping.rows else ~_mask(table, rows.used) & ~earlier.rows
     gaps = dict(earlier.gaps)
     if hidden.any():
         values = {text: scope.variable(node) for text, node in variables.items()}
-        values |= {f"{k}=": v for k in ("weights", "offset") if isinstance(v := getattr(options, k), np.ndarray)}
+        for name, given in (("weights=", options.weights), ("offset=", options.offset)):
+            if isinstance(given, np.ndarray):
+                values[name] = given
         for text, value in values.items():
             gaps[text] = np.flatnonzero(is_missing(value) & hidden | _mask(table, gaps.get(text, [])))
     in_results = _mask(table, rows.incomplete) & (options.na_action == "exclude")
-    unlabelled = (hidden & ~in_results | earlier.unlabelled) & (
-        keeping.index and type(table.index) is not pd.RangeIndex
-    )
+    has_labels = keeping.index and type(table.index) is not pd.RangeIndex
+    unlabelled = (hidden & ~in_results | earlier.unlabelled) & has_labels
     weightless = hidden & _mask(table, rows.weightless) | earlier.weightless
-    return Withheld(hidden | earlier.rows, {k: v for k, v in gaps.items() if len(v)}, unlabelled, weightless)
+    gaps = {text: places for text, places in gaps.items() if len(places)}
+    return Withheld(hidden | earlier.rows, gaps, unlabelled, weightless)
 
 
 def _labels(index: pd.Index, unlabelled: Bools) -> pd.Index:
@@ -126,10 +136,12 @@ def _decode_contrast(entry: Any) -> Any:
 
 
 def decode_data(entry: Entry, functions: Mapping[str, Callable[..., Any]]) -> tuple[SavedTable, Options]:
-    columns, index = {name: decode_column(each) for name, each in entry["columns"]}, decode_index(entry["index"])
+    columns = {name: decode_column(column) for name, column in entry["columns"]}
+    index = decode_index(entry["index"])
     if {len(column) for column in columns.values()} != {len(index)}:
         raise ValueError("its columns and its row labels differ in number")
-    condition, chosen = entry["subset"]["condition"], entry["subset"]["rows"]
+    condition = entry["subset"]["condition"]
+    chosen = entry["subset"]["rows"]
     if chosen is not None:
         chosen = shaped(chosen, len(index), what="the subset") > 0
     if condition is not None:  # a column of this name is read in place of the columns that the condition names
@@ -139,7 +151,7 @@ def decode_data(entry: Entry, functions: Mapping[str, Callable[..., Any]]) -> tu
     gaps = {text: np.flatnonzero(_mask(plain, rows)) for text, rows in entry["gaps"]}
     hidden, unlabelled, weightless = (_mask(plain, entry[key]) for key in ("withheld", "unlabelled", "weightless"))
     withheld = Withheld(hidden, gaps, unlabelled, weightless)
-    contrasts = {decode_label(name): _decode_contrast(each) for name, each in entry["contrasts"]}
+    contrasts = {decode_label(name): _decode_contrast(given) for name, given in entry["contrasts"]}
     subset = chosen if condition is None else condition
     options = Options(entry["weights"], entry["offset"], contrasts, subset, entry["na_action"], functions)
     return SavedTable(frame, entry["name"], withheld, condition, decode_learnt(entry["learnt"])), options
@@ -148,7 +160,8 @@ def decode_data(entry: Entry, functions: Mapping[str, Callable[..., Any]]) -> tu
 def check_functions(entry: Entry, functions: Any) -> None:
     if not (isinstance(functions, Mapping) and all(map(callable, functions.values()))):
         raise CodeNeededError("functions maps names to functions, as in {'logit': scipy.special.logit}.")
-    if lacking := [name for name in entry["functions"] if name not in functions]:
+    lacking = [name for name in entry["functions"] if name not in functions]
+    if lacking:
         raise CodeNeededError(
             f"The formula calls your own {listing(lacking, 12)}, and a file holds no code. "
             f"Pass load(path, functions={{{', '.join(f'{name!r}: ...' for name in lacking)}}})."

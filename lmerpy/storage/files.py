@@ -21,7 +21,7 @@ from lmerpy.models.fit import Fit, LikelihoodFit, method, specialises
 from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.linear import LinearFit
 from lmerpy.models.responses import read_response
-from lmerpy.storage import archive, likelihood, posterior
+from lmerpy.storage import archive, likelihood, posterior, version1_values
 from lmerpy.storage.archive import CodeNeededError
 from lmerpy.storage.columns import Entry
 from lmerpy.storage.data import Keeping, check_functions, decode_data, encode_data
@@ -100,7 +100,7 @@ def load(
     """
     with _as_path(path).open("rb") as file:
         try:
-            return _decoded(archive.read(file), {} if functions is None else functions, family)
+            fit = _decoded(archive.read(file), {} if functions is None else functions, family)
         except CodeNeededError:
             raise
         except SavedFitError as error:
@@ -108,6 +108,10 @@ def load(
         except _DAMAGE as error:
             detail = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
             reason = f"It is truncated or damaged ({detail[:200]}). Use another copy, or save the fit again."
+        else:
+            if isinstance(fit, Fit):
+                version1_values.warn_of_wrong_values(fit.design)
+            return fit
     raise SavedFitError(f"Cannot load {os.fspath(path)!r}. {reason}")
 
 
@@ -120,8 +124,17 @@ def _decoded(document: Entry, functions: Any, family: Any) -> Fit | MetropolisDr
     check_functions(document["data"], functions)
     family = decode_family(document["model"]["family"], family) if "family" in document["model"] else None
     with silenced():  # the fit gave them
-        design = decode_design(document["design"], *decode_data(document["data"], functions), family)
+        design = _decoded_design(document, functions, family)
         return _KINDS[document["kind"]][2](document, design, family)
+
+
+def _decoded_design(document: Entry, functions: Any, family: Any) -> Design:
+    table, options = decode_data(document["data"], functions)
+    first_release = document["data"]["first_release"]
+    if first_release:
+        options = version1_values.with_outcomes(first_release, document["design"]["formula"], table, options)
+    design = decode_design(document["design"], table, options, family)
+    return version1_values.with_wrapped_products(design) if first_release and first_release["products"] else design
 
 
 def _check_loads(document: Entry, fit: Fit) -> None:

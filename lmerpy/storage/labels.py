@@ -11,9 +11,11 @@ import pandas as pd
 
 def encode_zone(zone: dt.tzinfo, at: dt.datetime | None = None) -> str | float:
     """Its name in the IANA database, or else its offset in seconds."""
-    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None)
+    if name:
         return str(name)
-    if "/zoneinfo/" in (file := getattr(zone, "_filename", "")):  # dateutil's
+    file = getattr(zone, "_filename", "")  # dateutil's zones have no public name
+    if "/zoneinfo/" in file:
         return file.rpartition("/zoneinfo/")[2]
     return (zone.utcoffset(at) or dt.timedelta()).total_seconds()
 
@@ -55,7 +57,7 @@ def encode_label(label: Any) -> Any:
         case bytes():
             return {"bytes": label.hex()}
         case tuple():
-            return {"tuple": [encode_label(each) for each in label]}
+            return {"tuple": [encode_label(part) for part in label]}
     return str(label)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from lmerpy.formula.bars import is_bar, is_offset
 from lmerpy.formula.nodes import Chain, Node, Unary, without_parentheses
 from lmerpy.formula.parser import parse
+from lmerpy.storage import version1_values
 
 Document = dict[str, Any]
 
@@ -37,6 +38,8 @@ def _from_version_1(document: Document) -> None:
         document["design"]["plain"] = None  # || and ar1() coded every variable as a single bar does
         document["design"]["times"] = {}
         document["design"]["formula"] = _without_idle_removals(document["design"]["formula"])
+    if "data" in document:
+        version1_values.migrate_data(document["data"])
 
 
 _STEPS: dict[int, Callable[[Document], None]] = {1: _from_version_1}

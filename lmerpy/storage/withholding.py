@@ -38,7 +38,10 @@ class SavedTable(Table):
         self, data: Any, name: str | None, withheld: Withheld, subset: str | None, learnt: Mapping[str, Any]
     ) -> None:
         super().__init__(data, name)
-        self.withheld, self.learnt, self.weightless = withheld, learnt, np.flatnonzero(withheld.weightless)
+        self.withheld = withheld
+        self.learnt = learnt
+        self.weightless = np.flatnonzero(withheld.weightless)
+        self.is_first_release = False  # its values are as release 0.1.0 read them
         self.subset = subset  # the text of a condition, and the name of the column that holds its outcome
 
     def _hint(self, name: str) -> str:
@@ -49,11 +52,13 @@ class SavedTable(Table):
 
     def check_update(self, design: Design, source: str, options: Options) -> None:
         """Refuse an update that the original fit would have made with the withheld rows."""
-        withheld, old = self.withheld, design.options
+        withheld = self.withheld
+        old = design.options
         if not withheld.rows.any():
             return
         formula = parse_formula(source, self.columns)
-        variables, wanted = variables_of(formula, options, self), withheld.rows.copy()
+        variables = variables_of(formula, options, self)
+        wanted = withheld.rows.copy()
         nodes = list(variables.values())
         if not isinstance(options.subset, str) or options.subset == self.subset:
             wanted &= subset_mask(Scope(self, {}), options.subset)
@@ -67,7 +72,8 @@ class SavedTable(Table):
             wanted[withheld.gaps[text]] = False
         if _learning_calls(nodes, options) - _learning_calls(variables_in(design).values(), old) - self.learnt.keys():
             needed = withheld.rows
-        if count := int(np.sum(needed | wanted)):
+        count = int(np.sum(needed | wanted))
+        if count:
             raise DataError(
                 f"This update needs {counted(count, 'row')} that the saved model left out, and that its file does not "
                 "hold. Pass data= to update(), or save with keep_rows=True."
