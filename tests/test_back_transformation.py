@@ -112,7 +112,9 @@ def test_contrasts_compare_the_back_transformed_means(response, column, compared
     assert np.all(pairs["t.ratio"] < 0)
 
 
-@pytest.mark.parametrize("response", ["log(y + 1)", "log(1e7 * y + 1)", "sqrt(y)", "log(20 - y)", "log(1 + log(y + 1))"])
+@pytest.mark.parametrize(
+    "response", ["log(y + 1)", "log(1e7 * y + 1)", "sqrt(y)", "log(20 - y)", "log(1 + log(y + 1))"]
+)
 def test_other_contrasts_are_no_ratios(response):
     fit = lm(f"{response} ~ arm", DATA)
     pairs = emmeans(fit, "arm", type="response").pairs()

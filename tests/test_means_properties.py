@@ -5,11 +5,12 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from lmerpy import LmerpyWarning, emmeans, emtrends, lm, predict
+from lmerpy import ArgumentError, DataError, LmerpyWarning, emmeans, emtrends, lm, predict
 
 SEEDED = settings(derandomize=True, max_examples=40, deadline=None, database=None)
 CELLS = list(itertools.product("pqr", "uvw"))
@@ -75,3 +76,63 @@ def test_exactly_what_needs_an_empty_cell_is_missing(seed, empty, unit, coding, 
         assert_allclose(contrasts["estimate"], size * (expected[:, 0] - expected[:, 2]), rtol=1e-6)
         assert (contrasts["p.value"].isna() == contrasts["estimate"].isna()).all()
         assert "nonEst" in repr(cells)
+
+
+@SEEDED
+@given(st.integers(0, 10**6), st.sampled_from([(1, 0), (100, 1.7e9), (1e-9, 0)]))
+def test_a_group_seen_at_one_value_has_a_mean_only_there(seed, units):
+    data = random_data(seed)
+    data.loc[data["a"] == "r", "x"] = 1
+    data["x"] = data["x"] * units[0] + units[1]
+    fit = fit_quietly("y ~ a * x", data)
+    assert emmeans(fit, "a")["emmean"].isna().tolist() == [False, False, True]
+    assert emtrends(fit, "a", "x")["x.trend"].isna().tolist() == [False, False, True]
+    there = emmeans(fit, "a", at={"x": data["x"].iloc[-1]})
+    assert_allclose(there["emmean"][2], data.loc[data["a"] == "r", "y"].mean(), atol=1e-5)
+    assert there.pairs()["estimate"].notna().all()
+
+
+def test_group_means_are_covariates_and_their_groups_no_factors():
+    data = random_data(1).assign(g=lambda data: data.index % 11)
+    between = data.groupby("g")["x"].transform("mean")
+    computed = lm("y ~ a * (within + between)", data.assign(within=data["x"] - between, between=between))
+    fit = lm("y ~ a * (center(x, by=g) + ave(x, g))", data)
+
+    def assert_same(ours, expected):
+        assert_allclose(ours.to_frame().iloc[:, 1:], expected.to_frame().iloc[:, 1:], rtol=1e-7)
+
+    assert_same(emmeans(fit, "a"), emmeans(computed, "a"))
+    assert_same(emmeans(fit, "a", at={"x": 3}), emmeans(computed, "a", at={"within": 3 - between.mean()}))
+    assert_same(emmeans(fit, "a", at={"ave(x, g)": 3}), emmeans(computed, "a", at={"between": 3}))
+    for var, column in (("x", "within"), ("center(x, by=g)", "within"), ("ave(x,g)", "between")):
+        assert_same(emtrends(fit, "a", var), emtrends(computed, "a", column))
+    assert_same(emtrends(lm("y ~ a * (x + ave(x, g))", data), "a", "x"), emtrends(computed, "a", "within"))
+    with pytest.raises(ArgumentError, match="give values for 'center"):
+        emmeans(fit, "a", at={"x": 3, "ave(x, g)": 3})
+    with pytest.raises(ArgumentError, match=r"only through 'ave\(x, g\)'"):
+        emtrends(lm("y ~ a + ave(x, g)", data), "a", "x")
+
+
+def test_groups_that_are_a_fixed_factor_keep_their_own_means():
+    data = random_data(2)
+    assert_allclose(emmeans(lm("y ~ a + center(x, by=a)", data), "a")["SE"], emmeans(lm("y ~ a + x", data), "a")["SE"])
+
+
+def test_dummies_of_labels_and_of_numbers():
+    data = random_data(3).assign(k=lambda data: data["b"].map({"u": 1, "v": 2, "w": 7}))
+    expected = emmeans(lm("y ~ a + b", data), "a")["emmean"]
+    for terms in ('dummy(b, "v") + dummy(b, "w")', "dummy(k, 2) + dummy(k, 7)", "dummy(k)"):
+        assert_allclose(emmeans(lm(f"y ~ a + {terms}", data), "a")["emmean"], expected)
+
+
+def test_own_functions_that_look_across_rows_are_right_or_refused():
+    data = random_data(4)
+    functions = {"centred": lambda x: x - x.mean(), "ranked": lambda x: x.argsort().argsort()}
+    fit = lm("y ~ a + centred(x)", data, functions=functions)
+    assert_allclose(emmeans(fit, "a")["emmean"], emmeans(lm("y ~ a + x", data), "a")["emmean"])
+    with pytest.raises(DataError, match="looks across rows"):
+        emtrends(fit, "a", "x")
+    assert_allclose(emtrends(fit, "a", "centred(x)")["centred(x).trend"], fit.beta[-1])
+    for response in ("centred(y)", "ranked(y)", "center(y, by=b)"):
+        with pytest.raises(ArgumentError, match="cannot be back-transformed"):
+            emmeans(lm(f"{response} ~ a", data, functions=functions), "a", type="response")

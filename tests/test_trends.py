@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from lmerpy import ArgumentError, DataError, emmeans, emtrends, fixef, glm, jnd, lm, pse
+from lmerpy import ArgumentError, DataError, LmerpyWarning, emmeans, emtrends, fixef, glm, jnd, lm, plot, pse
 
 RNG = np.random.default_rng(2)
 DATA = pd.DataFrame({"x": np.tile(np.arange(-4.0, 5), 10), "a": [*"uv"] * 45, "y": RNG.normal(size=90)})
@@ -125,3 +125,16 @@ def test_thresholds_follow_terms_and_offsets_built_on_the_stimulus():
     assert_allclose(pse(fit, "log(level)").to_frame().iloc[:, 1:], plain, rtol=1e-6)
     with pytest.raises(ArgumentError, match="is the stimulus"):
         pse(fit, "log(level)", at={"level": 2})
+
+
+def test_a_slope_that_may_be_zero_gives_no_bounded_interval():
+    fit = psychometric("a * x", DATA.assign(yes=DATA["yes"].where(DATA["a"] == "u", 20 + (DATA.index == 1))))
+    with pytest.warns(LmerpyWarning, match="cannot be told from zero"):
+        points, distances = pse(fit, "x", by="a"), jnd(fit, "x", by="a")
+    assert np.isfinite(points.to_frame().iloc[0, -2:].to_numpy(float)).all()
+    assert points.to_frame().iloc[1, -2:].tolist() == [-np.inf, np.inf]
+    assert distances.to_frame().iloc[1, -2:].tolist() == [0, np.inf]
+    assert points.pairs()["asymp.UCL"][0] == np.inf
+    assert points.pairs()["p.value"].isna().all()
+    axes = plot(points).axes[0]
+    assert axes.collections[0].get_segments()[1][:, 0].tolist() == list(axes.get_xlim())

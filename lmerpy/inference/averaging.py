@@ -11,7 +11,7 @@ import pandas as pd
 from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.design.values import Factor, as_factor, match_levels
 from lmerpy.errors import ArgumentError, choose
-from lmerpy.inference.expressions import columns_in
+from lmerpy.inference.expressions import grid_variables
 from lmerpy.inference.nesting import find_nests
 from lmerpy.inference.reference_grid import ReferenceGrid, levels_of, positions
 
@@ -46,7 +46,7 @@ class Averaging:
         grid = self.grid
         codes = {}
         for text, node in grid.predictors.items():
-            names = columns_in(grid.design, [node])
+            names = grid_variables(grid.design, [node])
             value = grid.design.values[text]
             if isinstance(value, Factor) and len(names) == 1 and names[0] in grid.discrete:
                 own = as_factor(grid.observed[names[0]]).codes.astype(np.intp)

@@ -12,6 +12,8 @@ _STEPS = 1e-3 / 16.0 ** np.arange(24)  # in units of the spread
 _TOLERANCE = 1e-8  # relative to the slope
 _ROUNDING = 100 * _EPSILON
 
+SLOPE_ACCURACY = 10 * _TOLERANCE
+
 
 def least_step(x: Floats) -> Floats:
     """The shortest step from `x` that rounding leaves a few digits of."""

@@ -2,13 +2,17 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pandas as pd
 
 from lmerpy.design.design import Design
 from lmerpy.design.evaluate import Scope, bare_name
+from lmerpy.design.group_means import GroupMeans
+from lmerpy.design.group_replay import columns_outside_means
 from lmerpy.design.table import Table
 from lmerpy.design.values import Value
+from lmerpy.design.variables import columns_of
 from lmerpy.formula.nodes import Call, Chain, Name, Node, Unary, without_parentheses
 
 
@@ -44,10 +48,14 @@ def unwrapped(node: Node) -> Node:
 
 
 def columns_in(design: Design, nodes: Iterable[Node]) -> list[str]:
-    """The data's columns and the stand-ins that `nodes` read, in order."""
-    names = [part for node in nodes for part in node.walk() if isinstance(part, Name)]
-    read = [part.name for part in names if isinstance(part, StandIn) or part.name in design.table.columns]
-    return list(dict.fromkeys(read))
+    """The data's columns that `nodes` read, in order."""
+    return list(dict.fromkeys(name for node in nodes for name in columns_of(node, design.table)))
+
+
+def grid_variables(design: Design, nodes: Collection[Node]) -> list[str]:
+    """What a reference grid must supply for `nodes`: stand-ins, and columns that do more than find a group's mean."""
+    stand_ins = [part.name for node in nodes for part in node.walk() if isinstance(part, StandIn)]
+    return list(dict.fromkeys([*columns_outside_means(design, nodes), *stand_ins]))
 
 
 def is_call_of(design: Design, node: Node, functions: Collection[str]) -> bool:
@@ -57,15 +65,10 @@ def is_call_of(design: Design, node: Node, functions: Collection[str]) -> bool:
     return bare_name(node.function) in functions
 
 
-def groupwise_parts(design: Design, node: Node) -> list[Node]:
-    """The parts of `node` whose value in a row depends on the other rows of its group, as that of ave(x, g) does."""
-    return [part for part in node.walk() if _is_groupwise(design, part)]
-
-
-def _is_groupwise(design: Design, node: Node) -> bool:
-    if is_call_of(design, node, ["ave"]):
-        return True
-    return isinstance(node, Call) and is_call_of(design, node, ["center", "scale"]) and "by" in dict(node.arguments)
+def groupwise_parts(design: Design, nodes: Iterable[Node]) -> dict[str, Call]:
+    """The calls of ave(x, g) and center(x, by = g) within `nodes`, by their text."""
+    calls = [part for node in nodes for part in node.walk() if isinstance(part, Call)]
+    return {call.text: call for call in calls if isinstance(design.learnt.get(call.text), GroupMeans)}
 
 
 def fitted_value(design: Design, node: Node) -> Value:
@@ -78,8 +81,8 @@ def fitted_value(design: Design, node: Node) -> Value:
     return scope.variable(node)[design.rows.used]
 
 
-def scope_of(design: Design, columns: Mapping[str, Value], size: int) -> Scope:
-    """A scope that replays the design's transformations on `columns` of `size` rows."""
+def scope_of(design: Design, columns: Mapping[str, Value], size: int, learnt: dict[str, Any]) -> Scope:
+    """A scope that replays the design's transformations, as in `learnt`, on `columns` of `size` rows."""
     # The scope is given its columns ready made, so the table supplies only their names and length.
     table = Table(pd.DataFrame(0, pd.RangeIndex(size), list(columns)))
-    return Scope(table, design.options.functions, design.learnt, replaying=True, columns=dict(columns))
+    return Scope(table, design.options.functions, learnt, replaying=True, columns=dict(columns))

@@ -10,7 +10,8 @@ from lmerpy.arrays import Floats
 from lmerpy.errors import ArgumentError, choose, listing, probability
 from lmerpy.inference.averaging import Averaging
 from lmerpy.inference.degrees import wald_tests
-from lmerpy.inference.expressions import columns_in, groupwise_parts
+from lmerpy.inference.differences import SLOPE_ACCURACY
+from lmerpy.inference.expressions import grid_variables, groupwise_parts
 from lmerpy.inference.means import MarginalMeans, MeansAndContrasts
 from lmerpy.inference.reference_grid import ReferenceGrid
 from lmerpy.inference.scales import scale_of
@@ -62,7 +63,7 @@ def _averaged(
 
 def _read_specs(fit: LikelihoodFit, specs: Any, by: Any) -> Specs:
     design = fit.design
-    groupwise = [part.text for node in design.fixed.terms.variables.values() for part in groupwise_parts(design, node)]
+    groupwise = groupwise_parts(design, design.fixed.terms.variables.values())
     return Specs.read(specs, by, [*design.table.columns, *groupwise])
 
 
@@ -70,7 +71,7 @@ def _with_offset(grid: ReferenceGrid, offset: Any, chosen: Sequence[str]) -> Ref
     """The grid with `offset` in place of the model's. The variables in `chosen` must still matter."""
     if not (isinstance(offset, Real) and math.isfinite(offset)):
         raise ArgumentError(f"offset must be one finite number on the link's scale, such as 0, not {offset!r}.")
-    in_predictors = columns_in(grid.design, grid.predictors.values())
+    in_predictors = grid_variables(grid.design, grid.predictors.values())
     overridden = [name for name in chosen if name not in in_predictors]
     if overridden:
         raise ArgumentError(f"offset= replaces the offset that at= sets with {listing(overridden)}. Give only one.")
@@ -160,4 +161,5 @@ def emtrends(
     covariate = Covariate.of(fit.design, var, at, wanted.names)
     rows, notes = trend_rows(covariate)
     trends = _averaged(fit, covariate.grid, wanted, rows, level, lmer_df or ddf, weights, covariate.column)
-    return _answer(replace(trends, column=f"{var}.trend", notes=(*notes, *trends.notes)), wanted, adjust)
+    trends = replace(trends, column=f"{var}.trend", notes=(*notes, *trends.notes), accuracy=SLOPE_ACCURACY)
+    return _answer(trends, wanted, adjust)

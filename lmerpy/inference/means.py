@@ -37,12 +37,13 @@ class MarginalMeans:
     scale: Scale | None
     on_response: bool
     notes: tuple[str, ...]
+    accuracy: float = 0.0  # of `rows`, relative; numerical derivatives have less than floats do
 
     def _estimates(self, rows: Floats, magnitudes: Floats, level: float, adjust: str) -> tuple[Estimates, Floats]:
         """The estimates (groups, m) of `rows` (groups, m, all columns + offset), and their degrees of freedom."""
         shape = rows.shape[:2]
         width = rows.shape[2]
-        estimable = estimable_part(self.fit, rows.reshape(-1, width), magnitudes.reshape(-1, width))
+        estimable = estimable_part(self.fit, rows.reshape(-1, width), magnitudes.reshape(-1, width), self.accuracy)
         offset = estimable[:, -1].reshape(shape)  # NaN where there is no estimate
         tested = self.tests.each(np.nan_to_num(estimable[:, :-1]))
         value = tested.estimate.reshape(shape) + offset

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from lmerpy.arrays import Floats, Seed
+from lmerpy.arrays import Bools, Floats, Seed
 from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, LmerpyWarning, choose, counted, flag, probability, warn
 from lmerpy.formula.nodes import Name
@@ -17,7 +17,7 @@ from lmerpy.inference.averaging import Averaging
 from lmerpy.inference.bootstrap import bootMer
 from lmerpy.inference.comparisons import Comparisons
 from lmerpy.inference.estimability import estimable_part
-from lmerpy.inference.expressions import columns_in
+from lmerpy.inference.expressions import grid_variables
 from lmerpy.inference.grouped_table import GroupedTable
 from lmerpy.inference.multiplicity import adjusted_p, critical_values
 from lmerpy.inference.specs import name_list
@@ -26,6 +26,7 @@ from lmerpy.models.fit import LikelihoodFit, method
 
 _STRAIGHT = 1e-7  # the largest departure from a line, relative to its rise
 _ROUNDING = 1e-14
+_SAME = 1e-9  # the standard error of a difference, relative to the thresholds' own
 _MOST_PROBES = 100
 
 
@@ -36,28 +37,34 @@ class Thresholds:
     column: str
     cells: pd.DataFrame
     values: Floats  # (cells, 1 + k): the estimate, then a root of the covariance, or else k replicates
+    is_flat: Bools  # (cells,): the slope may be zero, so the interval has no ends (Fieller 1954, JRSS B 16, 175-185)
     is_bootstrap: bool
     level: float
     notes: tuple[str, ...]
 
-    def _columns(self, values: Floats, name: str, adjust: str) -> dict[str, Floats]:
+    def _columns(self, values: Floats, is_unbounded: Bools, name: str, adjust: str) -> dict[str, Floats]:
         """Each (groups, m), from values (groups, m, 1 + k)."""
         estimate = values[..., 0]
-        rest = values[..., 1:]
+        uncertainty = values[..., 1:]
         critical = critical_values(np.where(np.isnan(estimate), np.nan, np.inf), self.level, adjust)
-        if not self.is_bootstrap:
-            error = np.linalg.norm(rest, axis=2)
-            reach = critical * error
-            return {name: estimate, "SE": error, "asymp.LCL": estimate - reach, "asymp.UCL": estimate + reach}
-        ends = np.full((*estimate.shape, 2), np.nan)
-        for place in zip(*np.nonzero(~np.isnan(estimate)), strict=True):
-            ends[place] = np.quantile(rest[place], special.ndtr([-critical[place], critical[place]]), method="weibull")
-        return {name: estimate, "SE": rest.std(axis=2, ddof=1), "lower.CL": ends[..., 0], "upper.CL": ends[..., 1]}
+        if self.is_bootstrap:
+            error = uncertainty.std(axis=2, ddof=1)
+            limits = np.full((*estimate.shape, 2), np.nan)
+            for place in zip(*np.nonzero(~np.isnan(estimate)), strict=True):
+                shares = special.ndtr([-critical[place], critical[place]])
+                limits[place] = np.quantile(uncertainty[place], shares, method="weibull")
+        else:
+            error = np.linalg.norm(uncertainty, axis=2)
+            limits = np.stack([estimate - critical * error, estimate + critical * error], axis=2)
+        limits[is_unbounded & ~np.isnan(estimate)] = [0 if name == "jnd" else -np.inf, np.inf]
+        lower, upper = ("lower.CL", "upper.CL") if self.is_bootstrap else ("asymp.LCL", "asymp.UCL")
+        return {name: estimate, "SE": error, lower: limits[..., 0], upper: limits[..., 1]}
 
     @cached_property
     @public
     def grouped_table(self) -> GroupedTable:
-        return GroupedTable.join(self.cells, self._columns(self.values[None], self.column, "none"), [], self.notes)
+        columns = self._columns(self.values[None], self.is_flat[None], self.column, "none")
+        return GroupedTable.join(self.cells, columns, [], self.notes)
 
     def to_frame(self) -> pd.DataFrame:
         """The thresholds with their standard errors and intervals."""
@@ -83,12 +90,13 @@ class Thresholds:
         [-1.0]
         """
         family = Comparisons.among(self.cells, "revpairwise" if flag("reverse", reverse) else "pairwise", by, adjust)
-        columns = self._columns(family.of(self.values), "estimate", family.adjust)
+        is_unbounded = family.magnitudes(self.is_flat[:, None].astype(np.float64))[..., 0] > 0
+        columns = self._columns(family.of(self.values), is_unbounded, "estimate", family.adjust)
         df = np.where(np.isnan(columns["estimate"]), np.nan, np.inf)
         if not self.is_bootstrap:
             # Conditions that the model gives one threshold differ by rounding error alone.
-            differs = columns["SE"] > 1e-9 * np.nanmax(np.abs(self.values[:, 1:]), initial=0)
-            columns["z.ratio"] = np.where(differs, columns["estimate"] / columns["SE"], np.nan)
+            differs = columns["SE"] > _SAME * np.nanmax(np.abs(self.values[:, 1:]), initial=0)
+            columns["z.ratio"] = np.where(differs & ~is_unbounded, columns["estimate"] / columns["SE"], np.nan)
             columns["p.value"] = adjusted_p(columns["z.ratio"], df, family.adjust)
         return family.table(columns, [*self.notes, *family.adjustment_notes(df, not self.is_bootstrap)])
 
@@ -143,7 +151,7 @@ def _stimulus(fit: LikelihoodFit, var: str, by: list[str], at: Mapping[str, Any]
         raise ArgumentError(
             f"{stimulus.column} is in other terms than {var}, so the function is not a straight line in either."
         )
-    in_use = columns_in(fit.design, [*grid.predictors.values(), *grid.offsets])
+    in_use = grid_variables(fit.design, [*grid.predictors.values(), *grid.offsets])
     own = [name for name in grid.axes if name == stimulus.column or name not in in_use]
     for name in own:
         if name in by or name in (at or {}):
@@ -182,11 +190,11 @@ def _thresholds(
     estimate = lines.thresholds(fit.beta[None], target, is_distance)
     slope = lines.slopes @ np.append(fit.beta, 1)
     slope_root = lines.slopes[:, :-1] @ fit.beta_root
-    flat = int(np.sum(np.abs(slope) < special.ndtri((1 + level) / 2) * np.linalg.norm(slope_root, axis=1)))
-    if flat:
+    is_flat = np.abs(slope) < special.ndtri((1 + level) / 2) * np.linalg.norm(slope_root, axis=1)
+    if is_flat.any():
         warn(
-            f"In {counted(flat, 'condition')} the slope cannot be told from zero, so the {column} has no bounded "
-            "interval and the one shown is too narrow. Use a wider range of stimuli, or pool conditions.",
+            f"In {counted(int(is_flat.sum()), 'condition')} the slope cannot be told from zero, so the {column} has "
+            "no bounded interval. Use a wider range of stimuli, or pool conditions.",
             LmerpyWarning,
         )
     if is_bootstrap:
@@ -200,7 +208,8 @@ def _thresholds(
         how = "Standard errors by the delta method"
     notes = [f"Results are averaged over the levels of: {', '.join(lines.averaged)}"] if lines.averaged else []
     notes += [how, f"Confidence level used: {level:g}"]
-    return Thresholds(column, lines.cells, np.hstack([estimate, uncertainty]), is_bootstrap, level, tuple(notes))
+    values = np.hstack([estimate, uncertainty])
+    return Thresholds(column, lines.cells, values, is_flat, is_bootstrap, level, tuple(notes))
 
 
 @method

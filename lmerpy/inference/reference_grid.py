@@ -17,12 +17,22 @@ from lmerpy import limits
 from lmerpy.arrays import Floats, Ints
 from lmerpy.design.design import Design
 from lmerpy.design.evaluate import Scope
+from lmerpy.design.group_replay import in_typical_group
+from lmerpy.design.reading import read_labels
 from lmerpy.design.replay import replay_variable
 from lmerpy.design.rows import expression
-from lmerpy.design.values import Factor, Matrix, Value, as_factor, is_missing, label, match_levels
+from lmerpy.design.values import Factor, LongIntegers, Matrix, Value, as_factor, is_missing, label, match_levels
 from lmerpy.errors import ArgumentError, DataError, LimitError, listing, suggestion
-from lmerpy.formula.nodes import Name, Node
-from lmerpy.inference.expressions import columns_in, fitted_value, groupwise_parts, is_call_of, scope_of, with_stand_ins
+from lmerpy.formula.nodes import Call, Name, Node
+from lmerpy.inference.expressions import (
+    columns_in,
+    fitted_value,
+    grid_variables,
+    groupwise_parts,
+    is_call_of,
+    scope_of,
+    with_stand_ins,
+)
 
 Axis = Factor | Floats  # the values that one variable takes
 
@@ -52,7 +62,7 @@ def read_as_levels(design: Design, nodes: Collection[Node]) -> dict[str, str]:
 
 @dataclass(frozen=True, eq=False)
 class ReferenceGrid:
-    """Its variables are the data's columns, and expressions such as ave(x, g), which no cell could compute."""
+    """Its variables are the data's columns, and any group mean such as ave(x, g) that the user names."""
 
     design: Design
     axes: dict[str, Axis]
@@ -75,23 +85,29 @@ class ReferenceGrid:
             raise ArgumentError(f"at must map variables to values, as in at={{'x': [1, 2]}}, not {at!r}.")
         at = at or {}
         argument = offset_argument(design)
-        is_set = bool({*at, *named, *moved}.intersection(columns_in(design, argument)))
+        mentioned = {*at, *named, *moved}
+        is_set = not mentioned.isdisjoint(columns_in(design, argument))
         offsets = [*design.formula.offsets, *(argument if is_set else [])]
         nodes = [*design.fixed.terms.variables.values(), *offsets]
-        groupwise = {part.text: part for node in nodes for part in groupwise_parts(design, node)}
-        predictors = {text: with_stand_ins(node, groupwise) for text, node in design.fixed.terms.variables.items()}
-        offsets = [with_stand_ins(node, groupwise) for node in offsets]
+        groupwise = groupwise_parts(design, nodes)
+        stand_ins = {text: call for text, call in groupwise.items() if text in mentioned}
+        predictors = {text: with_stand_ins(node, stand_ins) for text, node in design.fixed.terms.variables.items()}
+        offsets = [with_stand_ins(node, stand_ins) for node in offsets]
 
-        names = columns_in(design, [*predictors.values(), *offsets])
+        names = grid_variables(design, [*predictors.values(), *offsets])
         _check_names(design, [*named, *at], names, groupwise)
-        observed: dict[str, Any] = {name: fitted_value(design, groupwise.get(name, Name(name))) for name in names}
+        _check_centring(design, groupwise, at)
+        observed: dict[str, Any] = {name: fitted_value(design, stand_ins.get(name, Name(name))) for name in names}
         as_levels = read_as_levels(design, predictors.values())
         discrete = {name for name in names if isinstance(observed[name], Factor) or name in as_levels}
         for text, node in predictors.items():
             value = design.values[text]
             if isinstance(value, Factor) and value.origin != "logical":
-                discrete.update(columns_in(design, [node]))
+                discrete.update(grid_variables(design, [node]))
 
+        for name in discrete:
+            if isinstance(observed[name], LongIntegers):  # floats would merge them
+                observed[name] = as_factor(observed[name])
         axes = {
             name: _chosen(name, values, at[name]) if name in at else _default(values, name in discrete)
             for name, values in observed.items()
@@ -115,7 +131,7 @@ class ReferenceGrid:
     def terms(self) -> list[set[str]]:
         """The variables that each fixed term reads."""
         terms = [[self.predictors[node.text] for node in term] for term in self.design.fixed.terms.terms]
-        return [set(columns_in(self.design, term)) for term in terms]
+        return [set(grid_variables(self.design, term)) for term in terms]
 
     def labels(self, names: Sequence[str]) -> pd.DataFrame:
         """A row for each combination of `names`."""
@@ -141,12 +157,20 @@ class ReferenceGrid:
         places = positions(list(self.sizes.values()))
         columns: dict[str, Value] = {name: self.axes[name][own] for name, own in zip(self.axes, places, strict=True)}
         for node in self.derived:
-            columns[node.text] = scope_of(self.design, columns, self.size).numeric(node)
+            columns[node.text] = self._scope_of(columns).numeric(node)
         return columns
+
+    @cached_property
+    def _typical_group(self) -> tuple[dict[str, Any], dict[str, Value]]:
+        return in_typical_group(self.design, self.axes, self.size)
+
+    def _scope_of(self, columns: Mapping[str, Value]) -> Scope:
+        learnt, fillers = self._typical_group
+        return scope_of(self.design, {**fillers, **columns}, self.size, learnt)
 
     def scope(self, changes: Mapping[str, Floats] | None = None) -> Scope:
         """Evaluates expressions in each cell, after `changes` to some columns."""
-        return scope_of(self.design, {**self.columns, **(changes or {})}, self.size)
+        return self._scope_of({**self.columns, **(changes or {})})
 
     def values(self, scope: Scope) -> dict[str, Value]:
         """The predictors in each cell."""
@@ -167,20 +191,29 @@ class ReferenceGrid:
         return np.vstack([X, offset]).T
 
 
-def _check_names(design: Design, wanted: Sequence[str], names: Sequence[str], groupwise: Mapping[str, Node]) -> None:
+def _check_names(design: Design, wanted: Sequence[str], names: Sequence[str], groupwise: Mapping[str, Call]) -> None:
     for name in wanted:
         if name in names:
             continue
-        within = [text for text in names if text in groupwise and name in columns_in(design, [groupwise[text]])]
+        within = [text for text, call in groupwise.items() if name in columns_in(design, [call])]
         if within:
             raise ArgumentError(
                 f"{name!r} enters the model only through {listing(within)}. Name that instead, as in "
                 f"at={{{within[0]!r}: [0, 1]}}."
             )
-        advice = suggestion(name, [*names, *columns_in(design, offset_argument(design))])
+        advice = suggestion(name, [*names, *groupwise, *columns_in(design, offset_argument(design))])
         if design.options.offset is not None and not offset_argument(design):
             advice += " To set an offset that the fit was given as an array, pass offset=."
         raise ArgumentError(f"{name!r} is not a column that the fixed effects use. {advice}")
+
+
+def _check_centring(design: Design, groupwise: Mapping[str, Call], at: Mapping[str, Any]) -> None:
+    """center(x, by = g) subtracts the typical mean, which would contradict another that `at` gives for ave(x, g)."""
+    centred = [call for text, call in groupwise.items() if text not in at and is_call_of(design, call, ["center"])]
+    means = [call for text, call in groupwise.items() if text in at and is_call_of(design, call, ["ave"])]
+    for call in centred:
+        if at.keys() & set(grid_variables(design, [call])) & set(columns_in(design, means)):
+            raise ArgumentError(f"With a group mean in at, give values for {call.text!r} and not for its column.")
 
 
 def _check_size(design: Design, axes: Mapping[str, Axis]) -> None:
@@ -220,8 +253,7 @@ def _chosen(name: str, values: Axis, given: Any) -> Axis:
     """The values that `at` gives for one variable, whose observed `values` say what kind it is."""
     if isinstance(given, Mapping) or len(getattr(given, "columns", ())):
         raise ArgumentError(f"at needs a value or a list of values for {name!r}, not a {type(given).__name__}.")
-    listed = list(given) if pd.api.types.is_list_like(given) else [given]
-    wanted = pd.unique(np.array(listed, dtype=object).ravel())
+    wanted = pd.unique(read_labels(given))
     if not len(wanted):
         raise ArgumentError(f"at has no values for {name!r}. Give at least one, or leave it out.")
     if isinstance(values, Factor):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lmerpy.arrays import Bools, Floats
+from lmerpy.design.evaluate import bare_name
 from lmerpy.errors import ArgumentError
 from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node
 from lmerpy.inference.expressions import columns_in, unwrapped
@@ -15,6 +16,7 @@ from lmerpy.models.fit import LikelihoodFit
 from lmerpy.numerics.links import Link, Power
 
 _COLUMNS = {"binomial": "prob", "poisson": "rate"}
+_FAMILIAR = ("log", "log2", "log10", "sqrt")  # scales that go by the name of their function
 _STRAIGHT = 1e-9  # the largest departure from a line, relative to its rise
 
 
@@ -29,7 +31,7 @@ class InverseLink:
     """A link, with the methods of a `Transformation`."""
 
     link: Link
-    sign: float  # of the response; the inverse link has a branch for each
+    sign: Floats | float  # of the means; the inverse link has a branch for each
 
     def inverse(self, eta: Floats) -> Floats:
         return np.where(self._is_beyond(eta), np.nan, self.link.mean(eta))
@@ -80,7 +82,8 @@ class Scale:
             return self.link.name if self.link else "response"
         name = self.response.text
         if isinstance(self.response, Call) and [type(part) for part in self.response.children] == [Name]:
-            name = self.response.function.removeprefix("np.")
+            function = bare_name(self.response.function)
+            name = function if function in _FAMILIAR else name
         return f"{self.link.name}[{name}]" if self.link else name
 
     def inverted(self) -> "Scale":
@@ -99,8 +102,8 @@ class Scale:
         """On the response's scale, with errors by the delta method. NaN where no response gives the estimate."""
         steps: list[InverseLink | Transformation] = []
         if self.link is not None:
-            is_negative = self.link == Power(-1) and np.all(np.asarray(self.fit.design.response) < 0)
-            steps.append(InverseLink(self.link, -1.0 if is_negative else 1.0))
+            has_negatives = self.link == Power(-1) and np.any(self.fit.y < 0)
+            steps.append(InverseLink(self.link, np.sign(estimates.value) if has_negatives else 1.0))
         if self.transformation is not None:
             steps.append(self.transformation)
         value, error, limits = estimates

@@ -11,10 +11,10 @@ import numpy as np
 
 from lmerpy.arrays import Floats
 from lmerpy.design.design import Design
-from lmerpy.errors import LmerpyError
+from lmerpy.errors import DataError
 from lmerpy.formula.nodes import Name, Node
 from lmerpy.inference.differences import least_step, one_sided_slopes
-from lmerpy.inference.expressions import columns_in, fitted_value, scope_of
+from lmerpy.inference.expressions import columns_in, fitted_value, groupwise_parts, scope_of
 
 _PROBES = 257  # points at which the observed range is checked
 _POWERS = 10.0 ** np.concatenate([np.arange(-300, -20, 10), np.arange(-20, 20, 0.125), np.arange(20, 301, 10)])
@@ -41,19 +41,17 @@ class Transformation:
         names = columns_in(design, [node])
         if len(names) != 1:
             raise NotInvertibleError("it is not a function of one column")
+        if groupwise_parts(design, [node]):
+            raise NotInvertibleError("its value in a row depends on the other rows")
         y = fitted_value(design, Name(names[0]))
         if not isinstance(y, np.ndarray):
             raise NotInvertibleError(f"{names[0]} is not numeric")
         forward = partial(_evaluate, design, node, names[0])
-        y = y.astype(np.float64)
-        sample = np.argsort(y)[: -np.isnan(y).sum() or None]
-        sample = sample[np.linspace(0, len(sample) - 1, _PROBES).astype(np.intp)]
-        _check_rowwise(forward, y[sample], np.asarray(fitted_value(design, node), dtype=np.float64)[sample])
-
-        observed = np.linspace(y[sample[0]], y[sample[-1]], _PROBES)
+        y = np.asarray(y, dtype=np.float64)
+        observed = np.linspace(np.nanmin(y), np.nanmax(y), _PROBES)
         rises = np.diff(forward(observed))
         direction = 1 if rises[0] > 0 else -1
-        inside = np.union1d(observed, y[sample])
+        inside = np.union1d(observed, np.nanquantile(y, np.linspace(0, 1, _PROBES), method="nearest"))
         signed = partial(_times, direction, forward)
         is_monotone = np.all(direction * rises > 0) and _rising_length(signed(inside)) == len(inside)
         if not is_monotone or _is_staircase(forward, observed):
@@ -104,8 +102,11 @@ class Transformation:
 def _evaluate(design: Design, node: Node, column: str, y: Floats) -> Floats:
     """NaN where `node` is undefined, even if the user's function raises an error there."""
     try:
-        return np.asarray(scope_of(design, {column: y.ravel()}, y.size).numeric(node)).reshape(y.shape)
-    except LmerpyError:
+        scope = scope_of(design, {column: y.ravel()}, y.size, design.learnt)
+        return np.asarray(scope.numeric(node)).reshape(y.shape)
+    except DataError:
+        raise NotInvertibleError("its value in a row depends on the other rows") from None
+    except Exception:  # a user's function may reject values outside its domain with any kind of error
         if y.size <= 1:
             return np.full(y.shape, np.nan)
         halves = [_evaluate(design, node, column, half) for half in np.array_split(y.ravel(), 2)]
@@ -114,13 +115,6 @@ def _evaluate(design: Design, node: Node, column: str, y: Floats) -> Floats:
 
 def _times(sign: int, function: Callable[[Floats], Floats], x: Floats) -> Floats:
     return sign * function(x)
-
-
-def _check_rowwise(forward: Callable[[Floats], Floats], y: Floats, expected: Floats) -> None:
-    """The smaller and the larger values, each without the others, must give what they gave in the fit."""
-    apart = np.concatenate([forward(half) for half in np.array_split(y, 2)])
-    if not np.allclose(apart, expected, rtol=_AGREEMENT, atol=_AGREEMENT * np.ptp(expected)):
-        raise NotInvertibleError("its value in a row depends on the other rows")
 
 
 def _is_staircase(forward: Callable[[Floats], Floats], observed: Floats) -> bool:

@@ -13,7 +13,14 @@ from lmerpy.design.values import Factor, Matrix, Value, as_factor
 from lmerpy.errors import ArgumentError, DataError, FormulaError, listing, suggestion
 from lmerpy.formula.nodes import Name, Node
 from lmerpy.inference.differences import least_step, one_sided_slopes
-from lmerpy.inference.expressions import columns_in, fitted_value, groupwise_parts, unwrapped, with_stand_ins
+from lmerpy.inference.expressions import (
+    columns_in,
+    fitted_value,
+    grid_variables,
+    groupwise_parts,
+    unwrapped,
+    with_stand_ins,
+)
 from lmerpy.inference.reference_grid import ReferenceGrid, offset_argument, read_as_levels
 
 _RIGHT, _LEFT = 1, -1
@@ -34,18 +41,18 @@ class Covariate:
     def of(cls, design: Design, var: object, at: Mapping[str, Any] | None, named: Sequence[str]) -> "Covariate":
         """`var` is a numeric column, or an expression in the fixed effects such as log(x)."""
         node = _find(design, var)
-        grid = ReferenceGrid.of(design, at, named, moved=columns_in(design, [node]))
+        groupwise = groupwise_parts(design, [node])
+        grid = ReferenceGrid.of(design, at, named, moved=[*columns_in(design, [node]), *groupwise])
         name = node.name if isinstance(node, Name) else node.text
         if name in grid.axes:
             return cls._of_column(grid, name)
-        groupwise = [part.text for part in groupwise_parts(design, node)]
         inner = with_stand_ins(node, groupwise)
-        sources = columns_in(design, [inner])
+        sources = grid_variables(design, [inner])
         if not set(sources) <= grid.axes.keys():
-            terms = [text for text in grid.axes if text not in design.table.columns]
+            terms = list(groupwise_parts(design, grid.predictors.values()))
             raise ArgumentError(f"{name} enters the model only through {listing(terms)}. Name one of those as var.")
         derived = grid.with_derived(inner)
-        elsewhere = columns_in(design, [*derived.predictors.values(), *derived.offsets])
+        elsewhere = grid_variables(design, [*derived.predictors.values(), *derived.offsets])
         if not set(sources) <= set(elsewhere):
             return cls(derived, name, np.asarray(fitted_value(design, node), dtype=np.float64))
         if len(sources) > 1:
@@ -71,7 +78,7 @@ class Covariate:
         return np.asarray(self.grid.columns[self.column], dtype=np.float64)
 
     def moves(self, node: Node) -> bool:
-        return self.column in columns_in(self.grid.design, [node])
+        return self.column in grid_variables(self.grid.design, [node])
 
     def slopes(self, node: Node, side: int) -> Floats:
         """(k, cells): the derivatives of the k columns of `node`; NaN where there is none on that side."""

@@ -9,7 +9,7 @@ from lmerpy.inference.means import MarginalMeans, MeansAndContrasts
 from lmerpy.inference.profile import Profile
 from lmerpy.inference.psychometric import Thresholds
 from lmerpy.models.effects import RandomEffects
-from lmerpy.plots import results  # noqa: F401  (extends plot)
+from lmerpy.plots import resampling, results  # noqa: F401  (they extend plot)
 from lmerpy.plots.draws import FIGURES, posterior_vs_prior
 from lmerpy.plots.effects import dotplot
 from lmerpy.plots.residuals import plot, qqmath

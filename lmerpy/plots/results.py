@@ -1,4 +1,4 @@
-"""Figures for the results of `profile`, `bootMer`, `emmeans` and `power`."""
+"""Figures for tables of estimates: marginal means, trends, thresholds and their contrasts."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from lmerpy.arrays import Floats
 from lmerpy.design.values import label
 from lmerpy.errors import ArgumentError, flag, probability, suggestion
 from lmerpy.inference.bootstrap import Bootstrap
@@ -36,48 +37,8 @@ from lmerpy.plots.residuals import plot
 from lmerpy.plots.variables import family_name, response_name
 
 _MOST_BARS = 12  # along a number; more become a band
-
-
-def _chosen(argument: str, given: Any, known: Any) -> list[Any]:
-    for name in name_list(argument, given):
-        if name not in known:
-            raise ArgumentError(f"There is no parameter {name!r}. {suggestion(name, known)}")
-    return name_list(argument, given) or list(known)
-
-
-@specialises(plot)
-def _profiles(result: Profile, which: Any = None, *, level: float = 0.95, absVal: bool = False, ax: Any = None) -> Any:
-    critical, fold = ndtri((1 + probability("level", level)) / 2), np.abs if flag("absVal", absVal) else np.asarray
-    profiles = dict(list(result.points.groupby(".par", sort=False)))
-    names = _chosen("which", which, profiles)
-    panels = Panels(ax, len(names), remedy="Choose parameters with which=.", sharey=True)
-    for each, name in zip(panels.axes, names, strict=True):
-        values, zeta = profiles[name][".focal"], profiles[name][".zeta"]
-        each.plot(values, fold(zeta), color=BLUE, linewidth=1.5)
-        marks.reference_line(each, y=0)
-        for end in np.unique(fold([-critical, critical])):
-            each.axhline(end, color=RED, linestyle="--", linewidth=0.8)
-        reached = [end for end in (-critical, critical) if zeta.min() <= end <= zeta.max()]
-        each.vlines(np.interp(reached, zeta, values), 0, fold(reached), color=RED, linewidth=0.8)
-        panels.title(each, name)
-    panels.label(y=f"{'Root' if absVal else 'Signed root'} of the rise in deviance")
-    panels.legend([("Profile", key(color=BLUE)), (f"{100 * level:g}% limits", key(color=RED, linestyle="--"))])
-    return panels.figure
-
-
-@specialises(plot)
-def _replicates(result: Bootstrap, parm: Any = None, *, level: float = 0.95, type: str = "perc", ax: Any = None) -> Any:
-    names, ends = _chosen("parm", parm, result.t0.index), result.confint(level=level, type=type).to_numpy()
-    places = [place for place, name in enumerate(result.t0.index) if name in names]
-    panels = Panels(ax, len(places), remedy="Choose statistics with parm=.")
-    for each, place in zip(panels.axes, places, strict=True):
-        marks.shaded_density(each, marks.density(result.t.iloc[:, place].to_numpy()), ends[place])
-        each.axvline(result.t0.iloc[place], color=RED, linewidth=1.2)
-        each.set(yticks=[], ylim=(0, None))
-        panels.title(each, result.t0.index[place])
-    panels.label(y="Bootstrap density")
-    panels.legend([("Estimate", key(color=RED)), (f"{100 * level:g}% interval", key(color=LIGHT, linewidth=7))])
-    return panels.figure
+_MOST_FLAGS = 50  # rows marked as not estimable
+_MARGIN = 0.1  # beyond the finite estimates, as a share of their range
 
 
 def _estimates(table: GroupedTable) -> np.ndarray:
@@ -101,25 +62,43 @@ def _cell_labels(table: pd.DataFrame, names: Any, with_names: bool = False) -> p
     return pd.Series([", ".join(p + label(value) for p, value in zip(prefixes, row, strict=True)) for row in rows])
 
 
+def _within_view(estimates: Floats) -> tuple[Floats, tuple[float, float] | None]:
+    """Matplotlib omits a bar that has no end. This runs it to the edge of the view, which it then returns too."""
+    finite = estimates[np.isfinite(estimates)]
+    if not (np.isinf(estimates).any() and len(finite)):
+        return estimates, None
+    margin = _MARGIN * (np.ptp(finite) or 1)
+    view = (finite.min() - margin, finite.max() + margin)
+    return np.clip(estimates, *view), view
+
+
 def _forest(table: GroupedTable, what: str, ax: Any) -> Any:
     keys = [name for name in table.columns[: table.keys_shown] if name not in table.by]
-    labels, estimates = _cell_labels(table, keys), _estimates(table)
+    labels = _cell_labels(table, keys)
+    estimates, view = _within_view(_estimates(table))
     groups = labels.groupby(_cell_labels(table, table.by, True), sort=False).indices
     size = (4.6 if len(groups) == 1 else 3.0, rows_height(labels[max(groups.values(), key=len)].tolist()))
     panels = Panels(ax, len(groups), size, remedy="Choose fewer values with at=.", sharex=True)
     widths = np.zeros(panels.columns)
-    for place, (each, (title, rows)) in enumerate(zip(panels.axes, groups.items(), strict=True)):
-        marks.intervals(each, *estimates[:, rows])
-        for missing in np.flatnonzero(np.isnan(estimates[0, rows]))[:50]:
-            each.text(0.5, missing, "not estimable", transform=each.get_yaxis_transform(), ha="center", va="center")
-        width = name_ticks(each.yaxis, labels[rows].tolist())
-        each.set_ylim(len(rows) - 0.4, -0.6)
-        repeats = place % panels.columns and labels[rows].tolist() == labels[list(groups.values())[place - 1]].tolist()
-        each.tick_params(labelleft=not (panels.is_own and repeats))
-        widths[place % panels.columns] = max(widths[place % panels.columns], (width - 0.5) * (not repeats))
+    previous_names: list[str] = []
+    for place, (axes, (title, rows)) in enumerate(zip(panels.axes, groups.items(), strict=True)):
+        marks.intervals(axes, *estimates[:, rows])
+        for missing in np.flatnonzero(np.isnan(estimates[0, rows]))[:_MOST_FLAGS]:
+            axes.text(0.5, missing, "not estimable", transform=axes.get_yaxis_transform(), ha="center", va="center")
+        names = labels[rows].tolist()
+        width = name_ticks(axes.yaxis, names)
+        axes.set_ylim(len(rows) - 0.4, -0.6)
+        if view is not None:
+            axes.set_xlim(view)
+        column = place % panels.columns
+        repeats_names = column > 0 and names == previous_names
+        axes.tick_params(labelleft=not (panels.is_own and repeats_names))
+        if not repeats_names:
+            widths[column] = max(widths[column], width - 0.5)
         if "contrast" in keys:
-            marks.reference_line(each, x=1 if "null" in table else 0)
-        panels.title(each, title)
+            marks.reference_line(axes, x=1 if "null" in table else 0)
+        panels.title(axes, title)
+        previous_names = names
     panels.grow(width=widths.sum())
     panels.label(what, ", ".join(name for name in keys if name not in ("contrast", "1")))
     return panels.figure
@@ -177,56 +156,37 @@ def emmip(fit: LikelihoodFit, formula: str, *, ax: Any = None, **options: Any) -
     lines = emmeans(fit, f"~ {left}", **options).cells.columns if left.strip() else []
     traces = [table.columns[means.cells.columns.get_loc(name)] for name in lines]
     across = [name for name in table.columns[: table.keys_shown] if name not in (*traces, *table.by)]
-    (series, names), (groups, titles) = (pd.factorize(_cell_labels(table, each, True)) for each in (traces, table.by))
+    series, names = pd.factorize(_cell_labels(table, traces, True))
+    groups, titles = pd.factorize(_cell_labels(table, table.by, True))
     places, ticks = pd.factorize(_cell_labels(table, across))
     covariates = set(table.select_dtypes("number")) - ReferenceGrid.of(fit.design, options.get("at")).discrete
     is_numeric = len(across) == 1 and across[0] in covariates and len(ticks) > 2
     x = table[across[0]].to_numpy(float) if is_numeric else places
     check_series(len(names), left.strip(), "Put it after the | for panels, or choose values with at=.")
     is_curve = is_numeric and len(ticks) > _MOST_BARS
-    step = 0 if is_curve else np.diff(np.unique(x)).min() if len(ticks) > 1 else 1
-    x = x + step * min(0.08, 0.4 / len(names)) * (series - (len(names) - 1) / 2)  # so that the bars do not merge
-    centre, lower, upper = _estimates(table)
+    if not is_curve:  # move the lines apart, so that their bars do not merge
+        step = np.diff(np.unique(x)).min() if len(ticks) > 1 else 1
+        x = x + step * min(0.08, 0.4 / len(names)) * (series - (len(names) - 1) / 2)
+    (centre, lower, upper), view = _within_view(_estimates(table))
 
     size = None if len(titles) == 1 else (3.2, 2.8)
     panels = Panels(ax, len(titles), size, remedy="Choose fewer values with at=.", sharey=True)
-    for group, each in enumerate(panels.axes):
+    for group, axes in enumerate(panels.axes):
         for line in range(len(names)):
             rows = np.flatnonzero((groups == group) & (series == line))
             rows = rows[np.argsort(x[rows])]
             if is_curve:
-                marks.band(each, x[rows], lower[rows], upper[rows], COLOURS[line])
+                marks.band(axes, x[rows], lower[rows], upper[rows], COLOURS[line])
             else:
-                each.vlines(x[rows], lower[rows], upper[rows], color=COLOURS[line], linewidth=1)
+                axes.vlines(x[rows], lower[rows], upper[rows], color=COLOURS[line], linewidth=1)
             style = {"marker": MARKERS[line], "markersize": 5, "markevery": len(rows) // 5 if is_curve else None}
-            each.plot(x[rows], centre[rows], color=COLOURS[line], linewidth=1.4, **style)
-        panels.title(each, titles[group])
+            axes.plot(x[rows], centre[rows], color=COLOURS[line], linewidth=1.4, **style)
+        if view is not None:
+            axes.set_ylim(view)
+        panels.title(axes, titles[group])
     if not is_numeric:
         panels.name_columns(list(ticks), 20)
     panels.label(", ".join(across), _quantity(means))
     if traces:
         panels.legend([(name, key(color=c, marker=m)) for name, c, m in zip(names, COLOURS, MARKERS, strict=False)])
-    return panels.figure
-
-
-@specialises(plot)
-def _power(table: pd.DataFrame, *, target: float = 0.8, ax: Any = None) -> Any:
-    if not {"test", "size", "power", "lower", "upper"} <= set(table.columns):
-        raise ArgumentError("plot() takes a table only from power() or a contrast. For draws, use mcmc_intervals().")
-    target, tests = probability("target", target), list(table.groupby("test", sort=False))
-    check_series(len(tests), "These tests", "Plot some of the table's rows.")
-    panels, sizes = Panels(ax), np.unique(table["size"])
-    each = panels.axes[0]
-    for (_, rows), colour, marker in zip(tests, COLOURS, MARKERS, strict=False):
-        rows = rows.sort_values("size")
-        each.vlines(rows["size"], rows["lower"], rows["upper"], color=colour, linewidth=1)
-        each.plot(rows["size"], rows["power"], color=colour, marker=marker, markersize=5, linewidth=1.4)
-    each.axhline(target, color=GREY, linestyle="--", linewidth=0.8)
-    each.set_ylim(0, 1.03)
-    if np.diff(sizes).min(initial=np.ptp(sizes)) >= np.ptp(sizes) / 12:
-        each.set_xticks(sizes)
-    heading = getattr(table, "heading", "")
-    varied = heading.rpartition("; size is the number of ")
-    label_axes(each, f"Number of {varied[2] if varied[1] else 'rows'}" if heading else "Size", "Power")
-    panels.legend([(name, key(color=c, marker=m)) for (name, _), c, m in zip(tests, COLOURS, MARKERS, strict=False)])
     return panels.figure
