@@ -6,17 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from lmerpy.design.values import label
 from lmerpy.errors import ArgumentError, flag, probability, suggestion
 from lmerpy.inference.bootstrap import Bootstrap
-from lmerpy.inference.grouped_table import GroupedTable
-from lmerpy.inference.marginal_means import emmeans
-from lmerpy.inference.means import MarginalMeans, MeansAndContrasts
 from lmerpy.inference.profile import Profile
-from lmerpy.inference.psychometric import Thresholds
-from lmerpy.inference.reference_grid import ReferenceGrid
 from lmerpy.inference.specs import name_list
-from lmerpy.models.fit import LikelihoodFit, method, specialises
+from lmerpy.models.fit import specialises
 from lmerpy.plots import marks
 from lmerpy.plots.canvas import (
     BLUE,
@@ -29,11 +23,8 @@ from lmerpy.plots.canvas import (
     check_series,
     key,
     label_axes,
-    name_ticks,
-    rows_height,
 )
 from lmerpy.plots.residuals import plot
-from lmerpy.plots.variables import family_name, response_name
 
 
 def _chosen(argument: str, given: Any, known: Any) -> list[Any]:

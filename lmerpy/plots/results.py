@@ -4,32 +4,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from lmerpy.arrays import Floats
 from lmerpy.design.values import label
-from lmerpy.errors import ArgumentError, flag, probability, suggestion
-from lmerpy.inference.bootstrap import Bootstrap
+from lmerpy.errors import ArgumentError
 from lmerpy.inference.grouped_table import GroupedTable
 from lmerpy.inference.marginal_means import emmeans
 from lmerpy.inference.means import MarginalMeans, MeansAndContrasts
-from lmerpy.inference.profile import Profile
 from lmerpy.inference.psychometric import Thresholds
 from lmerpy.inference.reference_grid import ReferenceGrid
-from lmerpy.inference.specs import name_list
 from lmerpy.models.fit import LikelihoodFit, method, specialises
 from lmerpy.plots import marks
 from lmerpy.plots.canvas import (
-    BLUE,
     COLOURS,
-    GREY,
-    LIGHT,
     MARKERS,
-    RED,
     Panels,
     check_series,
     key,
-    label_axes,
     name_ticks,
     rows_height,
 )
