@@ -8,7 +8,8 @@ import pandas as pd
 from lmerpy.arrays import Ints
 from lmerpy.bayes.fit import response_family
 from lmerpy.design.design import Design, Grouping
-from lmerpy.design.values import Factor, as_factor, crossed
+from lmerpy.design.operands import plain
+from lmerpy.design.values import Factor, LongIntegers, as_factor, crossed
 from lmerpy.errors import ArgumentError, LimitError, suggestion
 from lmerpy.formula.model import grouping_name
 from lmerpy.inference.specs import name_list
@@ -38,6 +39,8 @@ def column(design: Design, name: str) -> Any:
 
 def as_series(values: Any) -> pd.Series:
     """What `column` gave, as `newdata` takes it."""
+    if isinstance(values, LongIntegers):  # floats would merge them
+        return pd.Series(plain(as_factor(values)), dtype=object)
     if not isinstance(values, Factor):
         return pd.Series(values)
     if values.origin == "logical":
