@@ -129,10 +129,11 @@ def test_own_functions_that_look_across_rows_are_right_or_refused():
     data = random_data(4)
     functions = {"centred": lambda x: x - x.mean(), "ranked": lambda x: x.argsort().argsort()}
     fit = lm("y ~ a + centred(x)", data, functions=functions)
-    assert_allclose(emmeans(fit, "a")["emmean"], emmeans(lm("y ~ a + x", data), "a")["emmean"])
+    seen = {"x": data["x"][0]}
+    assert_allclose(emmeans(fit, "a", at=seen)["emmean"], emmeans(lm("y ~ a + x", data), "a", at=seen)["emmean"])
     with pytest.raises(DataError, match="looks across rows"):
-        emtrends(fit, "a", "x")
-    assert_allclose(emtrends(fit, "a", "centred(x)")["centred(x).trend"], fit.beta[-1])
+        emtrends(fit, "a", "x", at=seen)
+    assert_allclose(emtrends(fit, "a", "centred(x)", at=seen)["centred(x).trend"], fit.beta[-1])
     for response in ("centred(y)", "ranked(y)", "center(y, by=b)"):
         with pytest.raises(ArgumentError, match="cannot be back-transformed"):
             emmeans(lm(f"{response} ~ a", data, functions=functions), "a", type="response")
