@@ -10,6 +10,7 @@ import pandas as pd
 from lmerpy.arrays import Floats
 from lmerpy.design.columns import check_cells
 from lmerpy.design.operands import Memory, from_plain, known_values, numbers, plain, whole_count
+from lmerpy.design.reading import labelled_numbers
 from lmerpy.design.values import Factor, Matrix, as_factor, crossed, is_missing, label, match_levels
 from lmerpy.errors import listing
 from lmerpy.formula.nodes import number_text
@@ -127,9 +128,13 @@ def _place_of_level(levels: np.ndarray, level: Any) -> int:
 
 
 def as_numeric(memory: Memory, x: Any) -> Any:
-    """Text is read as numbers. A declared factor gives the positions of its levels, as in R."""
+    """Text and categoricals of numbers give those numbers. Other factors give their positions, as in R."""
     if not isinstance(x, Factor) or x.origin in ("logical", "time"):
         return numbers(x)
+    if x.origin == "declared" and not memory.replaying:
+        values = labelled_numbers(x)
+        if values is not None:
+            return values
     reads_labels = memory.key not in memory.learnt if memory.replaying else x.origin == "text"
     if reads_labels:
         return np.append(x.levels.astype(np.float64), np.nan)[x.codes]

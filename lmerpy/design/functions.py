@@ -14,6 +14,7 @@ from lmerpy.design.contrasts import Treatment
 from lmerpy.design.operands import Memory, NotNumericError, from_plain, numbers, plain
 from lmerpy.design.values import Matrix, is_missing, logical
 from lmerpy.errors import listing
+from lmerpy.formula.nodes import EXACT_INTEGER
 
 __all__ = ["STATEFUL", "STATELESS", "Memory", "NotNumericError", "cbind", "from_plain", "numbers", "plain"]
 
@@ -44,7 +45,9 @@ def _vector(*items: Any) -> np.ndarray:
     if sum(np.size(plain(item)) for item in items) > limits.FORMULA_VALUES and len(items) > 1:
         raise ValueError("it joins single values and short lists; for columns side by side use cbind()")
     joined = np.concatenate([np.atleast_1d(np.asarray(plain(item), dtype=object)) for item in items])
-    return joined if any(isinstance(item, str) for item in joined) else joined.astype(np.float64)
+    if any(isinstance(item, str) or (isinstance(item, int) and abs(item) > EXACT_INTEGER) for item in joined):
+        return joined
+    return joined.astype(np.float64)
 
 
 def cbind(columns: list[tuple[str, Any]]) -> Matrix:

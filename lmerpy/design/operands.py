@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from lmerpy import limits
 from lmerpy.arrays import Floats
-from lmerpy.design.table import read_series
+from lmerpy.design.reading import read_array, read_matrix
 from lmerpy.design.values import Factor, Matrix, is_missing
 
 
@@ -39,7 +38,9 @@ def numbers(value: Any) -> Any:
         return np.where(value.codes < 0, np.nan, value.codes)
     if isinstance(value, Matrix) and len(value.columns) == 1:
         return value.columns[0]
-    if isinstance(value, np.ndarray | float | int | np.number) and np.asarray(value).dtype.kind in "biuf":
+    if isinstance(value, int):  # NumPy would hold a long one as an object
+        return np.float64(value)
+    if isinstance(value, np.ndarray | float | np.number) and np.asarray(value).dtype.kind in "biuf":
         return np.asarray(value, dtype=np.float64)[()]
     raise NotNumericError(value)
 
@@ -60,10 +61,10 @@ def from_plain(result: Any, name: str) -> Any:
     if np.ndim(result) == 0:
         return result
     if np.ndim(result) != 2:
-        return read_series(pd.Series(result), name)
+        return read_array(result, name)
     if not np.shape(result)[1]:
         raise ValueError("it gave a matrix with no columns")
-    matrix = Matrix.numbered(np.asarray(result, dtype=np.float64).T)
+    matrix = Matrix.numbered(read_matrix(result, name))
     if hasattr(result, "columns"):
         return replace(matrix, suffixes=tuple(map(str, result.columns)))
     return matrix

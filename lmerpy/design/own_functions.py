@@ -134,7 +134,7 @@ class _Replay:
         own = np.arange(len(unseen))
         for chosen in (np.tile(own, 2), own[:1], own[-1:]) if len(unseen) else ():
             other = self._beside(everyone, unseen[chosen])
-            if other is None or not same_values(_take(other, n + np.arange(len(chosen))), _take(result, n + chosen)):
+            if other is None or not same_values(other, _take(result, np.concatenate([everyone, n + chosen]))):
                 return None
         rows = twins.copy()
         rows[is_unseen] = n + places

@@ -54,6 +54,11 @@ class _Token:
     position: int
 
 
+def _token(found: re.Match[str]) -> _Token:
+    kind = str(found.lastgroup)
+    return _Token(kind, "^" if found[kind] == "**" else found[kind], found.start(kind))
+
+
 def parse(source: object) -> Node:
     """The syntax tree of a formula or of an expression in its language."""
     if not isinstance(source, str):
@@ -69,7 +74,8 @@ def parse(source: object) -> Node:
         raise parser.unexpected("an operator such as '+'")
     level = [tree] if len(parser.tokens) > limits.FORMULA_NESTING else []
     for _ in range(2 * limits.FORMULA_NESTING):  # a*b + c deepens the tree without deepening the parser's calls
-        if not (level := [child for node in level for child in node.children]):
+        level = [child for node in level for child in node.children]
+        if not level:
             return tree
     raise _too_deep(level[0])
 
@@ -102,20 +108,20 @@ def _grouped_argument(function: str, keyword: str | None, node: Node) -> tuple[s
 
 class _Parser:
     def __init__(self, source: str) -> None:
-        self.source, self.cursor, self.depth = source, 0, 0
-        self.tokens = [
-            _Token(kind, "^" if found[kind] == "**" else found[kind], found.start(kind))
-            for found in _TOKEN.finditer(source)
-            if (kind := found.lastgroup)
-        ]
+        self.source = source
+        self.tokens = [_token(found) for found in _TOKEN.finditer(source)]
+        self.cursor = 0
+        self.depth = 0
 
     @property
     def token(self) -> _Token:
         return self.tokens[self.cursor]
 
     def take(self, symbol: str) -> bool:
+        """Move past the next token if it is `symbol`, and say whether it was."""
         found = self.token.kind == "symbol" and self.token.text == symbol
-        self.cursor += found
+        if found:
+            self.cursor += 1
         return found
 
     def place(self) -> dict[str, Any]:
@@ -146,13 +152,15 @@ class _Parser:
         node = self.operand()
         while self.take("["):
             node = Indexing("[", ((None, node), (None, self.column_index())), **place)
-        while (rank := self.infix_rank()) >= loosest:
-            operands, operators = [node], []
+        while self.infix_rank() >= loosest:
+            rank = self.infix_rank()
+            operands = [node]
+            operators = []
             while self.infix_rank() == rank:
                 operators.append(self.token.text)
                 self.cursor += 1
                 # Only powers associate to the right.
-                operands.append(self.expression(rank + (operators[-1] != "^")))
+                operands.append(self.expression(rank if operators[-1] == "^" else rank + 1))
             node = Chain(tuple(operands), tuple(operators), **place)
         self.depth -= 1
         return node
@@ -169,7 +177,8 @@ class _Parser:
         return index
 
     def operand(self) -> Node:
-        token, place = self.token, self.place()
+        token = self.token
+        place = self.place()
         if token.text in _PREFIX_RANK and self.take(token.text):
             return Unary(token.text, self.expression(_PREFIX_RANK[token.text] + 1), **place)
         if self.take("("):

@@ -21,41 +21,53 @@ class PredictionRows:
         self, fit: LikelihoodFit, rows: Matrices, selected: Mapping[int, Bools], fixed: bool, every_effect: bool
     ) -> None:
         """Effects that are not `selected` count as unknown with `every_effect`, and else as absent."""
-        self.basis, n = fit.basis, rows.columns.shape[1]
-        self.fixed = self.basis.to_coefficients.T @ rows.columns[self.basis.kept] * fixed
-        self.estimated, self.unknown = ([np.zeros((k, n)) for k in self.basis.covariances.widths] for _ in range(2))
-        self.codes: list[Ints] = [np.zeros(n, dtype=np.intp) for _ in self.estimated]
+        n = rows.columns.shape[1]
+        self.basis = fit.basis
+        self.fixed = self.basis.to_coefficients.T @ rows.columns[self.basis.kept]
+        if not fixed:
+            self.fixed[:] = 0
+        widths = self.basis.covariances.widths
+        self.estimated = [np.zeros((k, n)) for k in widths]
+        self.unknown = [np.zeros((k, n)) for k in widths]
+        self.codes: list[Ints] = [np.zeros(n, dtype=np.intp) for _ in widths]
         for place, columns in rows.effects.items():
-            block, grouping = self.basis.covariances.blocks[place], fit.design.terms[place].grouping
+            block = self.basis.covariances.blocks[place]
+            whitening = self.basis.whitenings[place]
+            grouping = fit.design.terms[place].grouping
             codes = rows.codes.get(grouping.name, np.full(n, grouping.size))
-            wanted = np.reshape(selected.get(place, False), (-1, 1))
-            is_estimated, columns = wanted & (codes < grouping.size), columns * (wanted | every_effect)
-            self.estimated[block.factor][block.rows] = self.basis.whitenings[place].T @ (columns * is_estimated)
-            self.unknown[block.factor][block.rows] = self.basis.whitenings[place].T @ (columns * ~is_estimated)
+            is_selected = np.reshape(selected.get(place, False), (-1, 1))
+            is_estimated = is_selected & (codes < grouping.size)
+            is_unknown = (is_selected | every_effect) & ~is_estimated
+            self.estimated[block.factor][block.rows] = whitening.T @ (columns * is_estimated)
+            self.unknown[block.factor][block.rows] = whitening.T @ (columns * is_unknown)
             self.codes[block.factor] = np.minimum(codes, grouping.size - 1)
 
     def estimation_variance(self, solution: Any, coefficient_root: Floats) -> Floats:
         """(n,), in the solution's units: from the coefficients and from the estimated effects."""
-        basis, cholesky = self.basis, solution.cholesky
+        slots = self.basis.pattern.slots
+        cholesky = solution.cholesky
         used = [factor for factor, columns in enumerate(self.estimated) if columns.any()]
-        adjusted, variance = self.fixed.copy(), np.zeros(self.fixed.shape[1])
+        adjusted = self.fixed.copy()
+        variance = np.zeros(self.fixed.shape[1])
         for factor in used:
-            columns, codes = self.estimated[factor], self.codes[factor]
-            shrinkage = np.take(-solution.fixed_shrinkage[0], basis.pattern.slots[factor], axis=1)
+            columns = self.estimated[factor]
+            codes = self.codes[factor]
+            shrinkage = np.take(-solution.fixed_shrinkage[0], slots[factor], axis=1)
             kernels.add_effects(codes, columns, shrinkage, adjusted)
-            blocks = cholesky.selected_inverse[0, basis.effects.cells[factor].places]
+            blocks = cholesky.selected_inverse[0, self.basis.effects.cells[factor].places]
             variance += np.einsum("ijn,in,jn->n", blocks[..., codes], columns, columns)
-        for pair in itertools.combinations(used, 2):
-            variance += 2 * self._covariance(
-                cholesky, *sorted(pair, key=lambda factor: basis.pattern.slots[factor].size)
-            )
+        by_size = sorted(used, key=lambda factor: slots[factor].size)
+        for small, large in itertools.combinations(by_size, 2):
+            variance += 2 * self._covariance(cholesky, small, large)
         return variance + np.sum((coefficient_root.T @ adjusted) ** 2, axis=0)
 
     def _covariance(self, cholesky: Any, small: int, large: int) -> Floats:
-        """Between two factors' effects. New combinations of levels need columns of the whole inverse."""
-        pattern, total = self.basis.pattern, np.zeros(self.fixed.shape[1])
+        """(n,): between two factors' effects. New combinations of levels need columns of the whole inverse."""
+        pattern = self.basis.pattern
         levels, places = np.unique(self.codes[small], return_inverse=True)
-        width, step = len(self.estimated[small]), max(_NUMBERS_PER_SOLVE // (pattern.q * len(self.estimated[small])), 1)
+        width = len(self.estimated[small])
+        step = max(_NUMBERS_PER_SOLVE // (pattern.q * width), 1)
+        total = np.zeros(self.fixed.shape[1])
         for start in range(0, len(levels), step):
             slots = pattern.slots[small][:, levels[start : start + step]]
             units = np.zeros((1, slots.size, pattern.q))
@@ -70,5 +82,7 @@ class PredictionRows:
 
     def unknown_variance(self, params: Floats) -> Floats:
         """(n,), relative as the parameters are: from effects that are not estimated, such as a new group's."""
-        pairs = zip(self.basis.covariances.matrices(params), self.unknown, strict=True)
-        return sum((np.sum(matrix[0] @ z * z, axis=0) for matrix, z in pairs), np.zeros(self.fixed.shape[1]))
+        variance = np.zeros(self.fixed.shape[1])
+        for covariance, Z in zip(self.basis.covariances.matrices(params), self.unknown, strict=True):
+            variance += np.sum(covariance[0] @ Z * Z, axis=0)
+        return variance

@@ -19,9 +19,9 @@ from lmerpy.design.design import Design, Grouping
 from lmerpy.design.replay import new_matrices, replay_scope
 from lmerpy.design.values import Factor, as_factor, label, match_levels
 from lmerpy.errors import ArgumentError, as_list, listing, probability, silenced, suggestion
+from lmerpy.inference.expressions import columns_in
 from lmerpy.inference.lm_list import LmList
 from lmerpy.inference.predict import predict
-from lmerpy.inference.reference_grid import columns_in
 from lmerpy.models.fit import Fit, method
 from lmerpy.plots import marks
 from lmerpy.plots.bands import confidence_band

@@ -24,6 +24,7 @@ from lmerpy.models.fit import Fit, LikelihoodFit, method, specialises
 from lmerpy.models.predictions import by_row, fitted, residuals
 
 _FROM_PREDICT = {"fit": ".fitted", "se.fit": ".se.fit", "lwr": ".lower", "upr": ".upper"}
+_SINGLE_PRECISION = 1e-6  # the table may have been stored as float32 since the fit
 
 
 @method
@@ -51,7 +52,8 @@ def augment(
        Reaction  Days Subject  .fitted  .resid  .hat  .cooksd  .fixed     .mu
     0    249.56     0     308   253.66    -4.1  0.23      0.0  251.41  253.66
     """
-    table, predicted = _rows(fit, data, newdata), predict(fit, newdata, type=type_predict, **options)
+    table = _rows(fit, data, newdata)
+    predicted = predict(fit, newdata, type=type_predict, **options)
     columns = dict(predicted.rename(columns=_FROM_PREDICT).items()) if predicted.ndim > 1 else {".fitted": predicted}
     if newdata is None:
         leverage = hatvalues(fit)
@@ -97,7 +99,8 @@ def _rows(fit: Fit, data: Any, newdata: Any) -> pd.DataFrame:
 
 def _refitted_response(fit: Fit) -> dict[str, Floats]:
     """By its column's name, if it is no longer the one in the data."""
-    design, response = fit.design, fit.design.formula.response
+    design = fit.design
+    response = design.formula.response
     if isinstance(fit, LikelihoodFit) and isinstance(response, Name) and isinstance(design.response, np.ndarray):
         own = design.table.read(response.name)[design.rows.used]
         if not (isinstance(own, np.ndarray) and np.array_equal(own, fit.y)):
@@ -108,9 +111,10 @@ def _refitted_response(fit: Fit) -> dict[str, Floats]:
 def _own_rows(design: Design, data: pd.DataFrame, shown: np.ndarray) -> pd.DataFrame:
     """By label where the labels tell, and else by position."""
     labels = design.table.index[shown]
-    for rows in [shown] * (len(data) == len(design.table)) + [slice(None)] * (len(data) == len(shown)):
-        if data.index[rows].equals(labels):
-            return data.iloc[rows]
+    if len(data) == len(design.table) and data.index[shown].equals(labels):
+        return data.iloc[shown]
+    if data.index.equals(labels):
+        return data
     if data.index.is_unique and data.index.nlevels == labels.nlevels and labels.isin(data.index).all():
         return data.loc[labels]
     raise ArgumentError("The row labels of data are not those that were fitted. For other rows, pass newdata=.")
@@ -119,7 +123,8 @@ def _own_rows(design: Design, data: pd.DataFrame, shown: np.ndarray) -> pd.DataF
 def _check_same_rows(design: Design, given: Table, names: list[str]) -> None:
     """Sorting and renumbering keeps the labels but not the rows, so the model's columns are compared too."""
     for name in filter(given.__contains__, names):
-        if count := int(np.sum(~_agree(design.table.read(name)[design.rows.used], given.read(name)))):
+        count = int(np.sum(~_agree(design.table.read(name)[design.rows.used], given.read(name))))
+        if count:
             raise ArgumentError(
                 f"data is not the table that was fitted: {name!r} differs in {counted(count, 'row')}. If the rows were "
                 "sorted or merged, pass the original table, or pass this one as newdata=. If only that column was "
@@ -130,8 +135,11 @@ def _check_same_rows(design: Design, given: Table, names: list[str]) -> None:
 def _agree(fitted: Floats | Factor, given: Floats | Factor) -> Bools:
     """Labels may have been renamed or stored in another type, as long as they divide the rows as they did."""
     if isinstance(fitted, np.ndarray) and isinstance(given, np.ndarray):
-        return np.isclose(fitted, given, rtol=1e-6 if given.dtype.kind == "f" else 0, atol=0, equal_nan=True)
-    old, new = as_factor(fitted).without_unused_levels(), as_factor(given).without_unused_levels()
+        return np.isclose(
+            fitted, given, rtol=_SINGLE_PRECISION if given.dtype.kind == "f" else 0, atol=0, equal_nan=True
+        )
+    old = as_factor(fitted).without_unused_levels()
+    new = as_factor(given).without_unused_levels()
     matched = new.on_levels(old.levels)
     if len(matched.levels) == len(old.levels):
         return matched.codes == old.codes
@@ -141,7 +149,9 @@ def _agree(fitted: Floats | Factor, given: Floats | Factor) -> Bools:
 @specialises(augment)
 def _by_group(fit: LmList, data: Any = None, newdata: Any = None, **options: Any) -> pd.DataFrame:
     columns = {".fitted": predict(fit, newdata, **options)}  # type: ignore[arg-type]
-    return _beside(_rows(fit, data, newdata), columns | ({".resid": residuals(fit)} if newdata is None else {}))  # type: ignore[arg-type]
+    if newdata is None:
+        columns[".resid"] = residuals(fit)  # type: ignore[arg-type]
+    return _beside(_rows(fit, data, newdata), columns)
 
 
 def _side_by_side(angles: Floats) -> Floats:
@@ -162,21 +172,28 @@ def _posterior(
     level: float = 0.9,
     **options: Any,
 ) -> pd.DataFrame:
-    table, predictor = _rows(fit, data, newdata), Predictor(fit, newdata, **options)
-    is_link = choose("type_predict", type_predict, ["link", "response"]) == "link"
+    table = _rows(fit, data, newdata)
+    predictor = Predictor(fit, newdata, **options)
+    on_link_scale = choose("type_predict", type_predict, ["link", "response"]) == "link"
     has_ends = choose("interval", interval or "none", ["none", "confidence"]) != "none"
     tails = [(1 - probability("level", level)) / 2, (1 + level) / 2]
-    found, is_circular = np.full((5, predictor.n), np.nan), predictor.is_process and fit.family.circular
+    is_circular = predictor.is_process and fit.family.circular
+    estimate, error, lower, upper, mean = np.full((5, predictor.n), np.nan)
     for part, eta in predictor.chunks():
-        means = _side_by_side(predictor.mean(eta)) if is_circular else predictor.mean(eta)
-        draws = means if not is_link else eta[0] if predictor.is_process else eta
-        found[4, part] = means.mean(axis=0)
-        found[:2, part] = draws.mean(axis=0), draws.std(axis=0, ddof=1)
+        draws = _side_by_side(predictor.mean(eta)) if is_circular else predictor.mean(eta)
+        mean[part] = draws.mean(axis=0)
+        if on_link_scale:
+            draws = eta[0] if predictor.is_process else eta
+        estimate[part] = draws.mean(axis=0)
+        error[part] = draws.std(axis=0, ddof=1)
         if has_ends:
-            found[2:4, part] = np.quantile(draws, tails, axis=0)
+            lower[part], upper[part] = np.quantile(draws, tails, axis=0)
+    columns = {".fitted": estimate}
+    if flag("se_fit", se_fit):
+        columns[".se.fit"] = error
+    if has_ends:
+        columns |= {".lower": lower, ".upper": upper}
     if newdata is None:
-        gaps = fit.specification.response.y - found[4]
-        found[4] = wrapped(gaps) if is_circular else gaps
-    wanted = (True, flag("se_fit", se_fit), has_ends, has_ends, newdata is None)
-    named = zip([*_FROM_PREDICT.values(), ".resid"], predictor.rows.padded(found), wanted, strict=True)
-    return _beside(table, {name: values for name, values, is_wanted in named if is_wanted})
+        gaps = fit.specification.response.y - mean
+        columns[".resid"] = wrapped(gaps) if is_circular else gaps
+    return _beside(table, {name: predictor.rows.padded(values) for name, values in columns.items()})

@@ -5,81 +5,33 @@ over groups, so the quantities that need either are read from lmerpy's solution.
 """
 
 import copy
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import combinations
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
-from statsmodels.base.model import LikelihoodModel, LikelihoodModelResults
-from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams, MixedLMResults, VCSpec
+from statsmodels.base.model import LikelihoodModelResults
+from statsmodels.regression.mixed_linear_model import MixedLMParams, MixedLMResults
+from statsmodels.stats.contrast import MultiCompResult, WaldTestResults, t_test_multi
 
 from lmerpy import limits
-from lmerpy.arrays import Floats, places_by_code
-from lmerpy.errors import ArgumentError, LimitError
+from lmerpy.arrays import Floats
+from lmerpy.design.values import Factor
+from lmerpy.errors import ArgumentError, LimitError, suggestion
 from lmerpy.inference.predict import predict
 from lmerpy.models import accessors, effects, predictions
 from lmerpy.models.linear import LinearFit
 from lmerpy.numerics.charts import lower_triangle
-from lmerpy.numerics.linear import LinearSolution
-
-
-def _unavailable(instead: str) -> Any:
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise ArgumentError(f"This method needs MixedLM's own per-group likelihood. Use {instead}.")
-
-    return refuse
-
-
-class FittedModel(MixedLM):
-    """The model behind the results. It evaluates its likelihood and predicts; `fit` gives the results again."""
-
-    score = hessian = fit_regularized = get_distribution = _unavailable("loglike(), or lmerpy.simulate()")
-
-    def __init__(self, fit: LinearFit) -> None:
-        design = fit.design
-        assert design.formula.response is not None
-        exog = pd.DataFrame(design.columns[fit.basis.kept].T, design.index, fit.names)
-        endog = pd.Series(fit.y.copy(), design.index, name=design.formula.response.text)
-        LikelihoodModel.__init__(self, endog, exog if fit.names else None)
-        self.source, self.reml, self.use_sqrt, self.exog = fit, fit.reml, False, exog.to_numpy()
-        self.exog_vc, self.k_vc, self.k_fe = VCSpec([], [], []), 0, len(fit.names)
-        first = design.terms[0].grouping
-        self.groups, self.group_labels = first.levels.to_numpy()[first.codes], first.levels.tolist()
-        self.n_groups, self.nobs, self.n_totobs = first.size, design.n, design.n
-        self.exog_re = np.vstack([term.columns for term in design.terms]).T
-        several = len(design.groupings) > 1
-        names = [f"{t.grouping.name} {name}" if several else name for t in design.terms for name in t.names]
-        self.k_re, self.k_re2 = len(names), len(names) * (len(names) + 1) // 2
-        self.data.exog_re_names = names
-        self.data.exog_re_names_full = [
-            f"{names[i]} Var" if i == j else f"{names[j]} x {names[i]} Cov"
-            for i, j in zip(*lower_triangle(self.k_re), strict=True)
-        ]
-        self.data.param_names = self.data.cov_names = [*fit.names, *self.data.exog_re_names_full]
-
-    @cached_property
-    def endog_li(self) -> list[Floats]:
-        codes = self.source.design.terms[0].grouping.codes
-        return [self.endog[rows] for rows in places_by_code(codes)]
-
-    def loglike(self, params: Any, profile_fe: bool = True) -> float:
-        """The log-likelihood, profiled over the scale and fixed effects, at a relative `cov_re`."""
-        if not isinstance(params, MixedLMParams):
-            params = MixedLMParams.from_packed(np.asarray(params)[-self.k_re2 :], self.k_fe, self.k_re, False, False)
-        fit, ends = self.source, np.cumsum([len(term.columns) for term in self.source.design.terms])
-        blocks = [params.cov_re[None, start:end, start:end] for start, end in zip([0, *ends], ends, strict=False)]
-        solution = LinearSolution(fit.problem, fit.solution.responses, fit.basis.params_from(blocks), fit.reml)
-        return -solution.criterion[0] / 2
-
-    def fit(self, *args: Any, **kwargs: Any) -> "Results":
-        if args or kwargs:
-            raise ArgumentError("This model is already fitted. Change it with lmerpy.update().")
-        return Results(self.source)
+from lmerpy.report.mixedlm_model import FittedModel, unavailable
 
 
 class Results(MixedLMResults):
-    profile_re = bootstrap = _unavailable("lmerpy.confint() on the fit")
+    profile_re = bootstrap = get_nlfun = unavailable("lmerpy.confint() or lmerpy.bootMer() on the fit")
+    bsejac = bsejhj = covjac = covjhj = hessv = score_obsv = property(unavailable("cov_params()"))
+    hist = cov_pen = freepat = None
 
     def __init__(self, fit: LinearFit) -> None:
         width = sum(len(term.columns) for term in fit.design.terms)
@@ -88,25 +40,35 @@ class Results(MixedLMResults):
                 f"fit.statsmodels holds at most {limits.STATSMODELS_EFFECTS} kinds of random effect, not {width}. "
                 "Use VarCorr() and ranef()."
             )
-        model, scale = FittedModel(fit), float(fit.estimates.sigma[0]) ** 2
-        names, effect_names = model.data.param_names, model.data.exog_re_names
-        cov_re = block_diag(*(each[0] for each in fit.estimates.covariances))
-        self.params_object = MixedLMParams.from_components(fit.beta.copy(), cov_re / scale)
-        self.jacobian = jacobian = _entries_by_parameters(fit)
+        model = FittedModel(fit)
+        scale = float(fit.estimates.sigma[0]) ** 2
+        names = model.data.param_names
+        cov_re = block_diag(*(covariance[0] for covariance in fit.estimates.covariances))
+        jacobian = _entries_by_parameters(fit)
         covariance = block_diag(fit.beta_root @ fit.beta_root.T, jacobian @ fit.parameter_covariance @ jacobian.T)
+        self.params_object = MixedLMParams.from_components(fit.beta.copy(), cov_re / scale)
         params = pd.Series(self.params_object.get_packed(use_sqrt=False, has_fe=True), names)
-        super().__init__(model, params, pd.DataFrame(covariance, names, names))
-        self.source, self.scale, self.cov_params_default = fit, scale, self.normalized_cov_params
-        self.structural_zeros = [
-            name for name, row in zip(model.data.exog_re_names_full, jacobian, strict=True) if not row.any()
-        ]
-        self.fe_params, self.vcomp = accessors.fixef(fit), np.zeros(0)
-        self.cov_re = pd.DataFrame(cov_re, effect_names, effect_names)
+        super().__init__(model, params, pd.DataFrame(covariance / scale, names, names))
+        self.source = fit
+        self.jacobian = jacobian
+        self.scale = scale
+        self.fe_params = accessors.fixef(fit)
+        self.cov_re = pd.DataFrame(cov_re, model.data.exog_re_names, model.data.exog_re_names)
         self.cov_re_unscaled = self.cov_re / scale
-        self.k_fe, self.k_re, self.k_re2, self.k_vc = model.k_fe, model.k_re, model.k_re2, 0
-        self.reml, self.method = fit.reml, "REML" if fit.reml else "ML"
-        self.converged, self.use_sqrt = bool(fit.estimates.converged[0]), False
-        self.hist = self.cov_pen = self.freepat = None
+        self.vcomp = np.zeros(0)
+        self.k_fe = model.k_fe
+        self.k_re = model.k_re
+        self.k_re2 = model.k_re2
+        self.k_vc = model.k_vc
+        self.use_sqrt = model.use_sqrt
+        self.reml = fit.reml
+        self.method = "REML" if fit.reml else "ML"
+        self.converged = bool(fit.estimates.converged[0])
+
+    @cached_property
+    def df_modelwc(self) -> int:
+        """The number of parameters beside the scale. Entries of `cov_re` that its structure settles do not count."""
+        return self.k_fe + self.jacobian.shape[1]
 
     @cached_property
     def llf(self) -> float:
@@ -136,7 +98,8 @@ class Results(MixedLMResults):
     @cached_property
     def bse_re(self) -> pd.Series:
         """The standard errors of the entries of `cov_re`, by the delta method, with sigma's uncertainty."""
-        solution, relative = self.source.solution, self.params.iloc[self.k_fe :]
+        solution = self.source.solution
+        relative = self.params.iloc[self.k_fe :]
         slopes = self.jacobian + np.outer(relative, solution.log_rss_gradient[0])
         variances = np.vecdot(slopes @ self.source.parameter_covariance, slopes) + 2 * relative**2 / solution.dof
         return self.scale * np.sqrt(variances.where(variances > 0))
@@ -161,8 +124,8 @@ class Results(MixedLMResults):
         groupings = self.source.design.groupings
         return {
             level if len(groupings) == 1 else (name, level): value
-            for name, each in values.items()
-            for level, value in zip(groupings[name].levels, each, strict=True)
+            for name, by_level in values.items()
+            for level, value in zip(groupings[name].levels, by_level, strict=True)
         }
 
     @cached_property
@@ -184,9 +147,19 @@ class Results(MixedLMResults):
         """The stock methods index by position, and scale the covariances' errors by sigma alone."""
         plain = copy.copy(self)
         plain.bse = np.concatenate([self.bse_fe, self.bse_re / np.sqrt(self.scale)])
-        for name in ("params", "cov_re", "cov_params_default"):
+        for name in ("params", "cov_re", "normalized_cov_params"):
             setattr(plain, name, getattr(self, name).to_numpy())
         return plain
+
+    def cov_params(
+        self, r_matrix: Any = None, column: Any = None, scale: Any = None, cov_p: Any = None, other: Any = None
+    ) -> Any:
+        """The whole matrix has labels, and a part or a product of it has none."""
+        if cov_p is None:
+            cov_p = self.normalized_cov_params * (self.scale if scale is None else scale)
+        if r_matrix is not None or column is not None:
+            cov_p = np.asarray(cov_p)
+        return super().cov_params(r_matrix, column, None, cov_p, other)
 
     def t_test(self, r_matrix: Any, use_t: bool | None = None) -> Any:
         if isinstance(r_matrix, str):
@@ -196,22 +169,91 @@ class Results(MixedLMResults):
     def wald_test(self, *args: Any, **kwargs: Any) -> Any:
         return MixedLMResults.wald_test(self._unlabelled(), *args, **kwargs)
 
-    def predict(self, exog: Any = None) -> Any:
-        """The population-level prediction, for a data frame or for rows of the model matrix."""
-        if isinstance(exog, np.ndarray):
-            return exog @ self.source.beta
-        return predict(self.source, exog, re_form="~0")
+    def _term_rows(self) -> dict[str, Floats]:
+        """For each fixed term, the rows of the identity matrix that pick its coefficients from `params`."""
+        layout = self.source.design.fixed
+        if self.k_fe < len(layout.names):
+            raise ArgumentError(
+                "The model has dropped aliased columns, so its coefficients do not stand for whole terms. "
+                "Use lmerpy.anova() or lmerpy.emmeans()."
+            )
+        identity = np.eye(self.k_fe, len(self.params))
+        labels = dict(enumerate(["(Intercept)", *layout.terms.labels], start=-1))
+        return {labels[term]: identity[layout.term_of_column == term] for term in np.unique(layout.term_of_column)}
+
+    def wald_test_terms(
+        self,
+        skip_single: bool = False,
+        extra_constraints: Sequence[tuple[str, Any]] | None = None,
+        combine_terms: Sequence[str] | None = None,
+        scalar: bool = True,
+    ) -> WaldTestResults:
+        """A Wald test of each term's coefficients together. The stock method finds terms only through patsy."""
+        terms = self._term_rows()
+        tests = [(name, rows) for name, rows in terms.items() if not (skip_single and len(rows) == 1)]
+        for part in combine_terms or ():
+            matching = [rows for name, rows in terms.items() if part in name]
+            if not matching:
+                raise ArgumentError(f"combine_terms names {part!r}, which is in no term. {suggestion(part, terms)}")
+            tests.append((part, np.vstack(matching)))
+        tests += extra_constraints or ()
+        table = []
+        for _, rows in tests:
+            test = self.wald_test(rows, scalar=scalar)
+            degrees = [int(test.df_num), test.df_denom] if self.use_t else [int(test.df_denom)]
+            table.append([test.statistic, test.pvalue, *degrees])
+        columns = ["statistic", "pvalue", "df_constraint", *(["df_denom"] if self.use_t else [])]
+        frame = pd.DataFrame(table, [name for name, _ in tests], columns)
+        return WaldTestResults(None, "F" if self.use_t else "chi2", None, table=frame)
+
+    def t_test_pairwise(
+        self, term_name: str, method: Any = "hs", alpha: float = 0.05, factor_labels: Sequence[str] | None = None
+    ) -> MultiCompResult:
+        """The differences between a factor's levels, where the columns of any interaction are zero."""
+        design = self.source.design
+        main_effects = {term[0].variable: term[0] for term in design.fixed.coded if len(term) == 1}
+        factors = {
+            name: value for name, value in design.values.items() if name in main_effects and isinstance(value, Factor)
+        }
+        if term_name not in factors:
+            raise ArgumentError(f"{term_name!r} is not the main effect of a factor. {suggestion(term_name, factors)}")
+        count = len(factors[term_name].levels)
+        labels = factors[term_name].labels if factor_labels is None else factor_labels
+        if len(labels) != count:
+            raise ArgumentError(f"factor_labels must have a label for each of the {count} levels.")
+        contrast = main_effects[term_name].contrast
+        coding = np.eye(count) if contrast is None else contrast.matrix
+        pairs = list(combinations(range(count), 2))
+        differences = np.array([coding[j] - coding[i] for i, j in pairs])
+        contrasts = differences @ self._term_rows()[term_name][:, : self.k_fe]
+        names = [f"{labels[j]}-{labels[i]}" for i, j in pairs]
+        frame = t_test_multi(self, contrasts, method, alpha, contrast_names=names)
+        return MultiCompResult(
+            result_frame=frame, contrasts=contrasts, term=term_name, contrast_labels=names, term_encoding_matrix=coding
+        )
+
+    def predict(self, exog: Any = None, transform: bool = True) -> Any:
+        """The population-level prediction, for a table or for rows of the model matrix."""
+        if exog is None or (transform and not isinstance(exog, np.ndarray | list)):
+            return predict(self.source, exog, re_form="~0")
+        prediction = np.atleast_2d(exog) @ self.source.beta
+        return pd.Series(prediction, exog.index) if isinstance(exog, pd.DataFrame) else prediction
+
+    def remove_data(self) -> NoReturn:
+        raise ArgumentError("These results read their numbers from the fit, data and all. Use lmerpy.save().")
 
     def summary(self, *args: Any, **kwargs: Any) -> Any:
+        """Without the entries of `cov_re` that are zero by its structure."""
         summary = MixedLMResults.summary(self._unlabelled(), *args, **kwargs)
-        summary.tables[1] = summary.tables[1].drop(self.structural_zeros, errors="ignore")
+        is_shown = np.concatenate([np.ones(self.k_fe, dtype=bool), self.jacobian.any(axis=1)])
+        summary.tables[1] = summary.tables[1].loc[is_shown]
         return summary
 
 
 def _entries_by_parameters(fit: LinearFit) -> Floats:
     """(entries of cov_re, P): the derivatives of the packed relative covariance."""
-    basis, params = fit.basis, fit.estimates.params
-    directions = basis.covariances.directions(params)
+    basis = fit.basis
+    directions = basis.covariances.directions(fit.estimates.params)
     terms = [
         whitening @ directions[block.factor][0][:, block.rows, block.rows] @ whitening.T
         for block, whitening in zip(basis.covariances.blocks, basis.whitenings, strict=True)

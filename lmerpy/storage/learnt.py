@@ -23,6 +23,7 @@ from lmerpy.storage.labels import decode_label, encode_label
 
 LABELLING = {"factor", "as.factor", "ordered", "as.ordered", "relevel", "C"}  # unused levels go anyway
 _COUNTING = {"as.numeric", "as.integer"}
+_MEMBERS = "members of "  # the key of the column on the right of %in%
 
 
 def calls_in(nodes: Iterable[Node]) -> Iterator[Call]:
@@ -78,12 +79,12 @@ def _is_shown(levels: np.ndarray, call: Call, scope: Scope, shown: Ints) -> Bool
 
 
 def _check_own_functions(learnt: dict[str, Any], nodes: list[Node], scope: Scope, hidden: Bools) -> None:
-    """Refuse to write a file in which the user's functions would give other values, for want of the hidden rows."""
-    own = {text for text, value in learnt.items() if isinstance(value, FittedCall)}
+    """Refuse to write a file in which own functions or %in% would give other values, for want of hidden rows."""
+    own = {text for text, value in learnt.items() if isinstance(value, FittedCall) or text.startswith(_MEMBERS)}
     built_in = {text: value for text, value in learnt.items() if text not in own}
     shown = np.flatnonzero(~hidden)
     for node in nodes:
-        if not any(part.text in own for part in node.walk()):
+        if not any(part.text in own or _MEMBERS + part.text in own for part in node.walk()):
             continue
         columns = {name: _blanked(scope.table.read(name), hidden) for name in columns_of(node, scope.table)}
         refusal = DataError(
