@@ -114,6 +114,13 @@ def test_an_intercept_that_lost_its_parentheses_draws_a_warning():
         lp.lmer("Reaction ~ Days + 1 | Subject", SLEEP)
 
 
+def test_re_form_takes_the_parts_as_they_are_spelt():
+    fit = lp.lmer("x ~ (f || `my id`)", noise(4).assign(x=lambda d: d["x"] + d["my id"] * (d["f"] == "a")))
+    fixed = lp.predict(fit, re_form="~0")
+    parts = [lp.predict(fit, re_form=term.text) - fixed for term in fit.design.terms]
+    assert_allclose(fixed + sum(parts), lp.fitted(fit))
+
+
 @pytest.fixture(scope="module")
 def refitted():
     """A refitted model, and the same model fitted to a column that holds the new response."""

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lmerpy.arrays import Floats, Ints
-from lmerpy.bayes.roots import Factor
+from lmerpy.bayes.roots import GroupedTerms
 from lmerpy.design.design import Design
 from lmerpy.models.checks import conditioned
 from lmerpy.numerics.cholesky import Cholesky
@@ -40,7 +40,9 @@ class Centring:
     scores: Floats  # (p + 1, q): r is the last row less beta times the others
 
     @classmethod
-    def of(cls, design: Design, factors: Sequence[Factor], columns: Floats, working: Working | None) -> "Centring":
+    def of(
+        cls, design: Design, factors: Sequence[GroupedTerms], columns: Floats, working: Working | None
+    ) -> "Centring":
         shapes = np.array([(factor.width, factor.levels) for factor in factors], dtype=np.intp)
         if working is None:
             k, groups = shapes.T
@@ -223,7 +225,7 @@ def centred_density(b: Floats, roots: Floats, shapes: Ints) -> tuple[Floats, Flo
     return np.full(1, density), by_b, by_roots
 
 
-def sparse_columns(design: Design, factors: Sequence[Factor]) -> tuple[Ints, Floats]:
+def sparse_columns(design: Design, factors: Sequence[GroupedTerms]) -> tuple[Ints, Floats]:
     """Z by its entries: for each of a row's K effects, its place among all q, and its value. Both (K, n)."""
     places, start = [], 0
     for factor in factors:

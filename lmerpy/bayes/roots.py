@@ -42,7 +42,7 @@ class Product:
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
+class GroupedTerms:
     """A grouping's terms side by side. Its root is block diagonal, with a block for each term."""
 
     grouping: str
@@ -58,13 +58,13 @@ class Factor:
         return np.vstack([design.terms[place].columns for place in self.rows])
 
 
-def factors_of(design: Design) -> list[Factor]:
+def factors_of(design: Design) -> list[GroupedTerms]:
     rows: dict[str, dict[int, slice]] = {name: {} for name in design.groupings}
     for place, term in enumerate(design.terms):
         own = rows[term.grouping.name]
         start = max((each.stop for each in own.values()), default=0)
         own[place] = slice(start, start + len(term.columns))
-    return [Factor(name, design.groupings[name].size, own) for name, own in rows.items()]
+    return [GroupedTerms(name, design.groupings[name].size, own) for name, own in rows.items()]
 
 
 class Roots:
@@ -166,13 +166,17 @@ class Roots:
         return root
 
 
-def check_size(design: Design) -> None:
+def check_times(design: Design) -> None:
+    """Across a gap, the root of ar1() is no product of powers."""
     for term in design.terms:
         if term.steps is not None:
             raise FormulaError(
                 f"A Bayesian fit takes ar1() only with equally spaced times in their order, and {term.text} has the "
                 f"times {listing(term.times or (), 12)}. Use lmer() or glmer(), or an unstructured term."
             )
+
+
+def check_size(design: Design) -> None:
     entries = sum(factor.width**2 for factor in factors_of(design))
     widths = [(len(term.columns), term.bar.structure) for term in design.terms]
     scalars = sum(k * (k + 1) // 2 if structure == "us" else k + 1 for k, structure in widths)

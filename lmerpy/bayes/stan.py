@@ -18,7 +18,7 @@ from lmerpy.bayes.process.design import Formulas, design_for
 from lmerpy.bayes.process.family import ProcessFamily
 from lmerpy.bayes.process.priors import choose_process_priors
 from lmerpy.bayes.process.psychometric import psychometric
-from lmerpy.bayes.roots import check_size
+from lmerpy.bayes.roots import check_size, check_times
 from lmerpy.boundary import public
 from lmerpy.design.design import OPTION_NAMES, Design, Options
 from lmerpy.design.table import Table
@@ -211,6 +211,7 @@ def specified(design: Design, arguments: Mapping[str, Any]) -> Specification:
         checks.check_variation(design, response.y)
     checks.check_levels(design, LENIENT, response_family(family).has_sigma)
     check_size(design)
+    check_times(design)
     flag("center_intercept", arguments["center_intercept"])
     if isinstance(family, ProcessFamily):
         priors = choose_process_priors(design, response.y, family, arguments)

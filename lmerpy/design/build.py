@@ -1,19 +1,20 @@
 """Build a `Design` from a formula and a table."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from lmerpy.arrays import Floats, Ints
+from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.design.bars import random_terms
 from lmerpy.design.columns import Layout, check_cells, lay_out
 from lmerpy.design.contrasts import ALL_FACTORS, as_mapping, requested_contrasts, variable_named
 from lmerpy.design.design import Design, Options
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.rows import (
+    Rows,
     choose_rows,
     expression,
     numeric_argument,
@@ -42,9 +43,14 @@ def build_design(
     is_inherited = inherited is not None and options.contrasts is inherited.options.contrasts
     options = _checked(options)
     scope = Scope(table, options.functions)
-    predictors = formula.fixed.variables | {k: v for bar in formula.bars for k, v in bar.effects.variables.items()}
-    groupers = {node.text: node for bar in formula.bars for each in bar.groupings for node in each}
-    nodes = predictors | groupers | ({formula.response.text: formula.response} if formula.response else {})
+    predictors = dict(formula.fixed.variables)
+    groupers = {}
+    for bar in formula.bars:
+        predictors |= bar.effects.variables
+        groupers |= {node.text: node for grouping in bar.groupings for node in grouping}
+    nodes = predictors | groupers
+    if formula.response:
+        nodes[formula.response.text] = formula.response
     check_cells(len(table), len(nodes))
     whole = {text: scope.variable(node) for text, node in nodes.items()}
     offsets = {node.text: scope.numeric(node) for node in formula.offsets}
@@ -58,16 +64,14 @@ def build_design(
         warn_of_undefined(scope, node, (whole | offsets)[node.text], wanted)
         warn_of_unknown_labels(scope, node, "The formula")
     everything = whole | offsets | {f"{name}=": value for name, value in given.items()}
-    weightless, candidates = table.weightless[wanted[table.weightless]], wanted.copy()
-    candidates[weightless] = False  # blank, though not missing
-    rows = choose_rows(table, everything, candidates, given.get("weights"), fail=options.na_action == "fail")
-    rows = replace(rows, weightless=np.union1d(rows.weightless, weightless))
+    rows = _rows(table, everything, wanted, given.get("weights"), options.na_action)
     n = len(table.index[rows.used])
 
     used = {text: value[rows.used] for text, value in whole.items()}
     response = used[formula.response.text] if formula.response else None
     for text in predictors | groupers:
-        if isinstance(value := used[text], Factor):
+        value = used[text]
+        if isinstance(value, Factor):
             used[text] = value.without_unused_levels()
     if not table.is_vetted:
         _check_text(scope, predictors, groupers, used, rows.used)
@@ -77,10 +81,12 @@ def build_design(
     options = replace(options, contrasts=_applicable_contrasts(options.contrasts, formula, values, is_inherited))
     fixed = lay_out(formula.fixed, values, requested_contrasts(options.contrasts, formula.fixed.variables, values))
     _check_names(fixed)
-    offset_parts = [*offsets.values(), *([given["offset"]] if "offset" in given else [])]
+    offset_parts = list(offsets.values())
+    if "offset" in given:
+        offset_parts.append(given["offset"])
     # Keep our own copies of arrays, so that later edits by the user reach no refit.
     arrays = given | {"subset": wanted}
-    kept = {name: each for name, each in arrays.items() if not isinstance(getattr(options, name), str | None)}
+    kept = {name: array for name, array in arrays.items() if not isinstance(getattr(options, name), str | None)}
     return Design(
         formula=formula,
         table=table,
@@ -97,12 +103,26 @@ def build_design(
     )
 
 
+def _rows(table: Table, values: Mapping[str, Value], wanted: Bools, weights: Floats | None, na_action: str) -> Rows:
+    """A loaded fit's table is blank in the rows that had no weight, though nothing is missing there."""
+    weightless = table.weightless[wanted[table.weightless]]
+    candidates = wanted.copy()
+    candidates[weightless] = False
+    rows = choose_rows(table, values, candidates, weights, fail=na_action == "fail")
+    return replace(rows, weightless=np.union1d(rows.weightless, weightless))
+
+
+def _column_names(nodes: Iterable[Node]) -> set[str]:
+    return {part.name for node in nodes for part in node.walk() if isinstance(part, Name)}
+
+
 def _parsed(source: str, table: Table, options: Options, needs_response: bool) -> tuple[Formula, Table]:
     """The formula, and the table with any header such as 'Days ' spelt as the model spells it."""
     formula = parse_formula(source, table.columns, needs_response)
     parts = list(variables_of(formula, options, table).values())
-    parts += [expression(options.subset, table)] if isinstance(options.subset, str) else []
-    respelt = table.spelt_as({node.name for part in parts for node in part.walk() if isinstance(node, Name)})
+    if isinstance(options.subset, str):
+        parts.append(expression(options.subset, table))
+    respelt = table.spelt_as(_column_names(parts))
     if respelt is not table:  # '.' must know the response by its new name
         formula = parse_formula(source, respelt.columns, needs_response)
     return formula, respelt
@@ -118,14 +138,15 @@ def _check_text(
     """Check factors as the model uses them, and then the columns that only functions and conditions read."""
     checked: set[str] = set()
     for text, node in {**predictors, **groupers}.items():
-        if isinstance(value := used[text], Factor):
+        value = used[text]
+        if isinstance(value, Factor):
             name = node.name if isinstance(node, Name) else text
             if text in predictors and not (isinstance(node, Call) and node.function == "as.character"):
                 check_predictor(name, value)
             if value.origin != "logical":
                 check_labels(name, value)
-                checked.update(each.name for each in node.walk() if isinstance(each, Name))
-    in_terms = {each.name for node in predictors.values() for each in node.walk() if isinstance(each, Name)}
+                checked |= _column_names([node])
+    in_terms = _column_names(predictors.values())
     for name, column in scope.columns.items():
         if isinstance(column, Factor) and name not in checked and name not in used:
             seen = column[rows] if name in in_terms else column  # a condition sees the rows that it drops

@@ -3,9 +3,11 @@
 import numpy as np
 
 from lmerpy.arrays import Bools
-from lmerpy.design.design import Design
+from lmerpy.design.design import Design, RandomTerm
 from lmerpy.errors import ArgumentError
-from lmerpy.formula.model import grouping_name, parse_formula
+from lmerpy.formula.algebra import term_text
+from lmerpy.formula.model import parse_formula
+from lmerpy.formula.nodes import Node
 
 
 def selected_effects(design: Design, re_form: object) -> dict[int, Bools]:
@@ -28,18 +30,32 @@ def selected_effects(design: Design, re_form: object) -> dict[int, Bools]:
         )
     selected: dict[int, Bools] = {}
     for bar in formula.bars:
-        wanted = {frozenset(term) for term in ([()] if bar.effects.intercept else []) + list(bar.effects.terms)}
+        wanted = {frozenset(effect) for effect in bar.effects.with_intercept}
         for variables in bar.groupings:
-            found = set()
+            found: set[frozenset[Node]] = set()
             for place, term in enumerate(design.terms):
-                terms = [*term.layout.terms.terms, ()]  # the intercept's place is -1
-                sources = [frozenset(terms[each]) for each in term.layout.term_of_column[term.part]]
-                if set(term.grouping.variables) == set(variables) and wanted.intersection(sources):
-                    selected[place] = np.array([each in wanted for each in sources]) | selected.get(place, False)
-                    found.update(sources)
+                if set(term.grouping.variables) != set(variables):
+                    continue
+                spellings = _spellings(term)
+                is_wanted = np.array([bool(wanted & own) for own in spellings])
+                if is_wanted.any():
+                    selected[place] = is_wanted | selected.get(place, False)
+                    found.update(*spellings)
             if not wanted <= found:
                 raise ArgumentError(
-                    f"re_form asks for {bar.text(grouping_name(variables))}, but the model's terms are "
+                    f"re_form asks for {bar.text(term_text(variables))}, but the model's terms are "
                     f"{' + '.join(term.text for term in design.terms) or 'all fixed'}. Choose among their effects."
                 )
     return selected
+
+
+def _spellings(term: RandomTerm) -> list[set[frozenset[Node]]]:
+    """For each column, the effects that name it: its term and, under ||, the column itself."""
+    layout = term.layout
+    spellings = []
+    for column in range(len(layout.names))[term.part]:
+        own = {frozenset(layout.source_of_column(column))}
+        if term.bar.split:
+            own.add(frozenset(layout.column_as_term(column)))
+        spellings.append(own)
+    return spellings

@@ -108,6 +108,8 @@ def _with_new_response(fit: LikelihoodFit, design: Design, has_new_data: bool) -
     if fit.trials is not None and isinstance(design.response, Matrix):
         has_no_trials = ~design.response.columns.any(axis=0)
         numbers[:, design.positions[has_no_trials]] = 0
+        if fit.design.options.weights is None:  # so it was the new response that had no trials there
+            numbers[:, fit.design.rows.weightless] = 0
     numbers[:, fit.design.positions] = _as_numbers(fit.response_value)
     numbers = numbers[:, design.rows.used]
     lacking = int(np.isnan(numbers[0]).sum())

@@ -62,9 +62,10 @@ def _read_counts(design: Design, name: str, value: Matrix, weights: Floats) -> t
     if not trials.any():
         raise DataError(f"{name} has no trials in any of the {design.n:,} rows. Check its columns.")
     if not trials.all():
-        used, old = np.flatnonzero(trials), design.rows
+        used = np.flatnonzero(trials)
+        old = design.rows
         rows = Rows(design.positions[used], old.incomplete, np.union1d(old.weightless, design.positions[trials == 0]))
-        design = replace(design.take(used), rows=rows)
+        design = replace(design.take(used), rows=rows, options=design.options)
         counts = counts[:, used]
         trials = trials[used]
         weights = weights[used]

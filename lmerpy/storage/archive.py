@@ -19,6 +19,7 @@ FORMAT = "lmerpy fit"
 VERSION = 2
 _DOCUMENT = "fit.json"
 _PLAIN_KINDS = "biufMm"
+_ZIP64_BYTES = 2**30  # well short of the size that a plain zip entry cannot hold
 
 
 class CodeNeededError(ArgumentError):
@@ -49,20 +50,24 @@ def _pack(document: dict[str, Any], file: BinaryIO) -> None:
 
     def plain(value: Any) -> Any:
         if isinstance(value, np.ndarray):
-            arrays[name := f"arrays/{len(arrays)}.npy"] = value
+            name = f"arrays/{len(arrays)}.npy"
+            arrays[name] = value
             return {"$array": name}
         if isinstance(value, dict):
-            return {key: plain(each) for key, each in value.items()}
+            return {key: plain(part) for key, part in value.items()}
         if isinstance(value, list | tuple):
-            return [each if isinstance(each, str) else plain(each) for each in value]
-        value = value.item() if isinstance(value, np.generic) else value
-        return {"$float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
+            return [part if isinstance(part, str) else plain(part) for part in value]
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"$float": str(value)}
+        return value
 
     text = json.dumps(plain(document), allow_nan=False)
     with zipfile.ZipFile(file, "w") as archive:  # a bare ZipInfo has no date, so equal fits give equal files
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
         for name, array in arrays.items():
-            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=array.nbytes > 2**30) as member:
+            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=array.nbytes > _ZIP64_BYTES) as member:
                 np.lib.format.write_array(member, array, (1, 0), allow_pickle=False)
 
 
@@ -72,16 +77,17 @@ def read(file: BinaryIO) -> dict[str, Any]:
         raise SavedFitError("It is not a fit that save() wrote. Check the path; pickles and R's files are not read.")
     size = file.seek(0, os.SEEK_END)
     with zipfile.ZipFile(file) as archive:
-        members, arrays = archive.infolist(), {}
+        arrays: dict[str, np.ndarray] = {}
 
         def restored(entry: dict[str, Any]) -> Any:
             if "$array" not in entry:
                 return float(entry["$float"]) if "$float" in entry else entry
-            if (name := entry["$array"]) not in arrays:
+            name = entry["$array"]
+            if name not in arrays:
                 arrays[name] = _array(_member(archive, name, size))
             return arrays[name]
 
-        if sum(member.compress_size for member in members) > size:
+        if sum(member.compress_size for member in archive.infolist()) > size:
             raise ValueError("its parts claim more bytes than it has")
         text = _member(archive, _DOCUMENT, size) if _DOCUMENT in archive.namelist() else b"{}"
         _check_version(json.loads(text))
@@ -91,7 +97,8 @@ def read(file: BinaryIO) -> dict[str, Any]:
 def _check_version(document: Any) -> None:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise SavedFitError("It is a zip file, but not a fit that save() wrote. Check the path.")
-    if type(version := document["version"]) is not int or version < 1:
+    version = document["version"]
+    if type(version) is not int or version < 1:
         raise ValueError("its version is no whole number")
     if version > VERSION:
         raise SavedFitError(f"It has version {version} of the format, and this release reads up to {VERSION}. Upgrade.")

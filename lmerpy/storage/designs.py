@@ -19,6 +19,7 @@ from lmerpy.storage.archive import shaped
 from lmerpy.storage.columns import Entry, decode_column, encode_column
 
 _GOLDEN = (5**0.5 - 1) / 2
+_ROUNDING = 1e-10  # relative
 
 
 def _numbers(value: Value) -> Floats:
@@ -37,7 +38,8 @@ def _parts(design: Design) -> Iterator[tuple[str, list[str], np.ndarray]]:
         yield f"groups of {term.name}", [""], term.grouping.codes[None]
     for name, value in (("response", design.response), ("weights", design.weights), ("offset", design.offset)):
         if value is not None:
-            yield name, [""] * len(numbers := _numbers(value)), numbers
+            numbers = _numbers(value)
+            yield name, [""] * len(numbers), numbers
 
 
 def _sums(design: Design) -> Iterator[tuple[str, list[str], Floats, Floats]]:
@@ -89,7 +91,8 @@ def _with_plain_variables_named(design: Design) -> Design:
 
 def _replaced_response(design: Design) -> Entry | None:
     """The response of a refitted model, which is not the one in its data."""
-    if (response := design.response) is None or design.formula.response is None:
+    response = design.response
+    if response is None or design.formula.response is None:
         return None
     own = Scope(design.table, design.options.functions).variable(design.formula.response)[design.rows.used]
     if type(own) is type(response) and np.array_equal(_numbers(own), _numbers(response)):
@@ -120,7 +123,8 @@ def decode_design(entry: Entry, table: Table, options: Options, family: Any) -> 
         return design
     if "codes" in saved:
         codes = shaped(saved["codes"], design.n, what="the response").astype(np.intp)
-        levels, origin = decode_column(saved["levels"]).to_numpy(), "logical" if saved["logical"] else "category"
+        levels = decode_column(saved["levels"]).to_numpy()
+        origin = "logical" if saved["logical"] else "category"
         return replace(design, response=Factor(codes, levels, origin=origin))
     count = len(saved["numbers"])
     if count not in (1, 2):
@@ -134,12 +138,15 @@ def decode_design(entry: Entry, table: Table, options: Options, family: Any) -> 
 def check_design(entry: Entry, design: Design) -> None:
     if design.n != entry["observations"]:
         raise differs(f"it has {design.n:,} rows in place of {entry['observations']:,}")
-    saved = {each["part"]: each for each in entry["checks"]}
+    saved = {check["part"]: check for check in entry["checks"]}
     for part, names, columns, sums in _sums(design):
-        if (each := saved.pop(part, None)) is None or each["names"] != names:
+        check = saved.pop(part, None)
+        if check is None or check["names"] != names:
             raise differs(f"the names of the {part} differ")
-        gaps = np.abs(sums - shaped(each["sums"], len(sums), what="a check"))
-        if not (np.all(gaps <= 1e-10 * np.abs(sums)) or np.all(gaps <= 1e-10 * np.abs(columns).sum(axis=1))):
+        gaps = np.abs(sums - shaped(check["sums"], len(sums), what="a check"))
+        if np.all(gaps <= _ROUNDING * np.abs(sums)):
+            continue
+        if not np.all(gaps <= _ROUNDING * np.abs(columns).sum(axis=1)):  # a sum may have cancelled to nearly zero
             raise differs(f"the values of the {part} differ")
     if saved:
         raise differs(f"it lacks the {next(iter(saved))}")

@@ -67,15 +67,17 @@ def save(
     ...     fixef(load(f"{folder}/sleep.lmerpy")).equals(fixef(fit))
     True
     """
-    path, design = _as_path(path), _design_of(fit)
+    path = _as_path(path)
+    design = _design_of(fit)
     keeping = Keeping(_columns(design, keep_columns), flag("keep_rows", keep_rows), flag("keep_index", keep_index))
-    kind = next((name for name, (each, _, _) in _KINDS.items() if type(fit) is each), None)
+    kind = next((name for name, (fit_class, _, _) in _KINDS.items() if type(fit) is fit_class), None)
     if kind is None:
         raise ArgumentError(f"save() does not apply to a {type(fit).__name__}.")
+    _, encode_model, _ = _KINDS[kind]
     document = {
         "version": archive.VERSION,
         "kind": kind,
-        "model": _KINDS[kind][1](fit),
+        "model": encode_model(fit),
         "design": encode_design(design),
         "data": encode_data(design, keeping),
     }
@@ -123,9 +125,10 @@ def _decoded(document: Entry, functions: Any, family: Any) -> Fit | MetropolisDr
         raise SavedFitError(f"It holds a kind of fit, {document['kind']!r}, that this release does not have. Upgrade.")
     check_functions(document["data"], functions)
     family = decode_family(document["model"]["family"], family) if "family" in document["model"] else None
-    with silenced():  # the fit gave them
+    _, _, decode_model = _KINDS[document["kind"]]
+    with silenced():  # the fit gave its warnings when it was made
         design = _decoded_design(document, functions, family)
-        return _KINDS[document["kind"]][2](document, design, family)
+        return decode_model(document, design, family)
 
 
 def _decoded_design(document: Entry, functions: Any, family: Any) -> Design:
@@ -181,6 +184,7 @@ def _columns(design: Design, given: Any) -> list[str]:
     if given is None or isinstance(given, bool):
         return known if given else []
     names = [str(name) for name in as_list(given)]
-    for name in set(names).difference(known):
-        raise ArgumentError(f"keep_columns names {name!r}, which is not in the data. {suggestion(name, known)}")
+    for name in names:
+        if name not in known:
+            raise ArgumentError(f"keep_columns names {name!r}, which is not in the data. {suggestion(name, known)}")
     return names

@@ -28,7 +28,8 @@ _SETTINGS = ("tolerance", "maxiter", "check_nobs_vs_nlev", "check_nobs_vs_nRE", 
 
 
 def encode_likelihood(fit: LikelihoodFit) -> Entry:
-    estimates, topics = fit.estimates, {category: topic for topic, category in _TOPICS.items()}
+    estimates = fit.estimates
+    topics = {category: topic for topic, category in _TOPICS.items()}
     entry = {
         "REML": fit.reml,
         "control": {name: getattr(fit.control, name) for name in _SETTINGS},
@@ -58,7 +59,8 @@ def encode_likelihood(fit: LikelihoodFit) -> Entry:
 
 def decode_linear(document: Entry, design: Design, family: Any) -> LinearFit:
     check_design(document["design"], design)
-    entry, problem = document["model"], linear_problem(design)
+    entry = document["model"]
+    problem = linear_problem(design)
     estimates = _estimates(entry, design, problem.basis, entry["sigma"])
     return _restored(LinearFit, entry, design, problem, checks.numeric_response(design), estimates)
 
@@ -80,7 +82,9 @@ def decode_generalised(document: Entry, design: Design, family: Any) -> Generali
 
 def _pin_solution(fit: GeneralisedFit, conditioned: Floats) -> None:
     """Short of an optimum, as under separation, the solution depends on its start. Predictions need the saved one."""
-    problem, y, params = fit.problem, fit.y[None], fit.estimates.params
+    problem = fit.problem
+    y = fit.y[None]
+    params = fit.estimates.params
     start = problem.rows.linearised_at(y, fitted_mean(fit)[None], problem.dispersion(params))
     vars(fit)["solution"] = solution = LaplaceSolution(problem, y, params, start)
     root = np.linalg.solve(fit.basis.to_coefficients, fit.beta_root)
@@ -91,9 +95,10 @@ def _estimates(entry: Entry, design: Design, basis: Basis, unit: float) -> Estim
     """With only the covariance parameters in `params`, for covariances relative to `unit` squared."""
     if entry["names"] != [design.fixed.names[place] for place in basis.kept]:
         raise differs("other coefficients can be estimated")
-    if [each["name"] for each in entry["terms"]] != [term.name for term in design.terms]:
+    if [saved["name"] for saved in entry["terms"]] != [term.name for term in design.terms]:
         raise differs("it has other random effects")
-    roots, params = [], [np.zeros((1, 0))]
+    roots = []
+    params = [np.zeros((1, 0))]
     for saved, block, whitening in zip(entry["terms"], basis.covariances.blocks, basis.whitenings, strict=True):
         roots.append(shaped(saved["root"], *whitening.shape, what="a covariance")[None])
         own = np.linalg.solve(whitening, roots[-1] / unit)  # squaring first would lose half the digits
@@ -101,8 +106,9 @@ def _estimates(entry: Entry, design: Design, basis: Basis, unit: float) -> Estim
         if not block.structure.is_linear:  # a zero SD hides the correlation from the matrix
             params[-1][:, -1] = float(saved["correlation"])
     beta = shaped(entry["coefficients"], basis.p, what="the vector of coefficients")[None]
-    sigma, criterion = (shaped(entry[name], what=name)[None] for name in ("sigma", "criterion"))
-    if not (np.isfinite(np.hstack([*params, beta])).all() and not sigma[0] < 0):
+    sigma = shaped(entry["sigma"], what="sigma")[None]
+    criterion = shaped(entry["criterion"], what="criterion")[None]
+    if sigma[0] < 0 or not np.isfinite(np.hstack([*params, beta])).all():
         raise ValueError("its estimates are out of range")
     return Estimates(np.hstack(params), beta, tuple(roots), sigma, criterion, np.array([bool(entry["converged"])]))
 
@@ -110,29 +116,31 @@ def _estimates(entry: Entry, design: Design, basis: Basis, unit: float) -> Estim
 def _restored(
     kind: type, entry: Entry, design: Design, problem: Any, y: Floats, estimates: Estimates, *more: Any
 ) -> Any:
-    terms, p = entry["terms"], problem.basis.p
-    flat = tuple(bool(each["unidentified"]) for each in terms)
+    terms = entry["terms"]
+    p = problem.basis.p
+    flat = tuple(bool(saved["unidentified"]) for saved in terms)
     fit = kind(design, problem, y, estimates, as_control(entry["control"]), bool(entry["REML"]), flat, *more)
     vars(fit).update(  # what a fit would compute on demand, so that it reports the very numbers that were saved
         beta_root=shaped(entry["vcov_root"], p, p, what="the coefficients' covariance"),
         effects=[
-            shaped(each["modes"], len(term.names), term.grouping.size, what="a table of random effects")
-            for each, term in zip(terms, design.terms, strict=True)
+            shaped(saved["modes"], len(term.names), term.grouping.size, what="a table of random effects")
+            for saved, term in zip(terms, design.terms, strict=True)
         ],
-        singular_terms=[bool(each["singular"]) for each in terms],
+        singular_terms=[bool(saved["singular"]) for saved in terms],
         diagnoses=[(str(note), _TOPICS.get(topic, errors.LmerpyWarning)) for note, topic in entry["diagnoses"]],
     )
     return fit
 
 
 def encode_list(fit: LmList) -> Entry:
-    coefficients = fit.by_group(lambda each: each.beta).to_numpy()
+    coefficients = fit.by_group(lambda group_fit: group_fit.beta).to_numpy()
     return {"formula": fit.source, "within": fit.fits[0].formula, "pool": fit.pool, "coefficients": coefficients}
 
 
 def decode_list(document: Entry, design: Design, family: Any) -> LmList:
     check_design(document["design"], design)
-    entry, grouping = document["model"], design.terms[0].grouping
+    entry = document["model"]
+    grouping = design.terms[0].grouping
     plain = replace(design, terms=(), formula=replace(design.formula, text=str(entry["within"]), bars=()))
     table = shaped(entry["coefficients"], grouping.size, len(design.columns), what="the table of coefficients")
     fits = []
