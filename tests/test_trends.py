@@ -72,6 +72,11 @@ def test_a_trend_in_a_term_counts_all_that_moves_with_it():
         emtrends(lm("y ~ I(dose/z) + dose + z", DATA), "~ 1", "I(dose/z)")
 
 
+def test_a_function_in_single_precision_is_no_staircase():
+    fit = lm("y ~ f(dose)", DATA, functions={"f": lambda dose: np.log(dose.astype(np.float32))})
+    assert_allclose(trend(fit, "dose", dose=[0.5, 2]), fit.beta[1] / np.array([0.5, 2]), rtol=1e-3)
+
+
 def test_a_covariate_that_spans_many_orders_of_magnitude():
     fit = lm("y ~ log(dose)", DATA.assign(dose=DATA["dose"] ** 8))
     dose = np.array([1e-12, 1e-3, 1e5])

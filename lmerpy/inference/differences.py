@@ -11,6 +11,7 @@ _STENCIL = np.array([0, 1, 2.3, 3.7, 5.3])  # in steps; uneven, so that a stairc
 _STEPS = 1e-3 / 16.0 ** np.arange(24)  # in units of the spread
 _TOLERANCE = 1e-8  # relative to the slope
 _ROUNDING = 100 * _EPSILON
+_COARSE = 0.02  # how nearly the secants to the two sides must agree for a staircase to count as a line
 
 SLOPE_ACCURACY = 10 * _TOLERANCE
 
@@ -26,6 +27,20 @@ def one_sided_slopes(function: Callable[[Floats], Floats], x: Floats, spread: Fl
     The step starts as a small part of `spread`, and shrinks until the function is smooth over it. The slope is NaN
     where that never happens: the function jumps at x, is vertical there, or is undefined on that side.
     """
+    slopes = _shrinking_slopes(function, x, spread, side)
+    if not (slopes == 0).any():
+        return slopes
+    # A function that rounds finely, as one in single precision does, is flat over the shortest steps alone.
+    step = np.maximum(_STEPS[0] * spread, least_step(x))
+    at_x = function(x)
+    right = (function(x + step) - at_x) / step
+    left = (at_x - function(x - step)) / step
+    near = (function(x + step / _STENCIL[2]) - at_x) * _STENCIL[2] / step
+    is_line = np.maximum(np.abs(right - left), np.abs(right - near)) < _COARSE * np.abs(right)
+    return np.where((slopes == 0) & is_line, (left + right) / 2, slopes)
+
+
+def _shrinking_slopes(function: Callable[[Floats], Floats], x: Floats, spread: Floats | float, side: int) -> Floats:
     at_x = function(x)
     slopes = np.full(at_x.shape, np.nan)
     for share in _STEPS:
