@@ -240,6 +240,8 @@ def test_ids_too_long_for_single_precision_are_refused():
 def test_a_long_id_is_not_sought_among_rounded_ones():
     with pytest.raises(lp.DataError, match="dtype=str"):
         lp.lm("y ~ 1", {"y": Y, "id": (LONG + GROUP).astype(float)}, subset=f"id != {LONG + 7}")
+    with pytest.raises(lp.DataError, match="dtype=str"):
+        lp.lm("y ~ factor(id)", {"y": Y, "id": (LONG + 50 * GROUP).astype(float)})
 
 
 @pytest.mark.parametrize(("known", "other"), [("1.1", "1.10"), ("7", "007"), ("1000", "1e3"), ("1", "TRUE")])
@@ -267,6 +269,8 @@ def test_time_zones_stay(container, tmp_path):
     assert list(map(str, lp.ranef(fit)["day"].index)) == list(map(str, days[1:12]))
     later = data[GROUP > 0]
     assert_allclose(lp.predict(fit, container(later.assign(day=days.dt.tz_convert("Asia/Tokyo")))), lp.fitted(fit))
+    with pytest.raises(lp.DataError, match="tz_localize"):
+        lp.predict(fit, container(later.assign(day=days.dt.tz_localize(None))), allow_new_levels=True)
 
 
 AGES = np.resize(np.arange(20.0, 66, 2), ROWS)

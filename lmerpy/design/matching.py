@@ -56,6 +56,12 @@ def _objects(values: np.ndarray) -> list[Any]:
 
 
 def _match_loosely(wanted: list[Any], levels: list[Any]) -> list[int]:
+    has_zone = {value.tzinfo is not None for value in (*wanted, *levels) if isinstance(value, dt.datetime)}
+    if len(has_zone) > 1:
+        raise DataError(
+            f"Times with a zone cannot be matched with times that have none, as {label(wanted[0])} would have to be. "
+            "Give all or none a zone, with .dt.tz_localize()."
+        )
     texts = [value for value in (*wanted, *levels) if isinstance(value, str)]
     # astype(str) turns the id 308 into "308.0" in a column of floats. Beside "308.1", it is an id of its own.
     spare_ending = "" if any(_FRACTION.search(text) for text in texts) else ".0"
@@ -87,7 +93,7 @@ def _match_loosely(wanted: list[Any], levels: list[Any]) -> list[int]:
 
 def _key(level: Any) -> object:
     """What a label has in common with its forms in other types: a number, or else its text."""
-    if isinstance(level, dt.datetime | np.datetime64):  # the time on the clock, for a label that has no zone
+    if isinstance(level, dt.datetime | np.datetime64):  # the time on the clock, to be found by text or by a date
         return label(pd.Timestamp(level).tz_localize(None))
     if isinstance(level, float) and not level.is_integer() and abs(level) < _LARGEST_SINGLE:
         is_widened = math.isclose(

@@ -9,7 +9,7 @@ from lmerpy.design.conversion_advice import DATE, DURATION, MAY_SAY_MISSING, NUM
 from lmerpy.design.conversion_advice import conversion_advice as conversion_advice
 from lmerpy.design.reading import MOST_CODES, are_numbers
 from lmerpy.design.spelling import all_as_seen, as_seen, gists
-from lmerpy.design.values import Factor, Value
+from lmerpy.design.values import Factor, Value, as_groups
 from lmerpy.errors import DataError, DataWarning, listing, warn
 
 _YES = {"true", "t", "yes", "y", "1"}
@@ -25,6 +25,8 @@ def check_predictor(name: str, factor: Factor) -> None:
     """Refuse to make a factor silently of what looks like numbers, dates or durations."""
     if factor.origin == "time":
         raise DataError(conversion_advice(name, factor))
+    if factor.levels.dtype.kind == "f":
+        as_groups(name, factor)  # which refuses ids that were rounded
     if factor.origin == "declared":
         is_sure, is_likely = _doubts_of_categorical(factor)
     elif factor.origin == "text":
