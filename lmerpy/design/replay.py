@@ -146,7 +146,7 @@ def _argument(design: Design, scope: Scope, name: str, given: Any, default: floa
 
 
 def replay_scope(design: Design, data: Any) -> Scope:
-    return Scope(Table(data), design.options.functions, learnt_for_new_rows(design), replaying=True)
+    return Scope(Table(data, is_kept=False), design.options.functions, learnt_for_new_rows(design), replaying=True)
 
 
 def new_weights(design: Design, data: Any, weights: Any) -> Floats:

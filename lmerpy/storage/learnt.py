@@ -1,7 +1,6 @@
 """What transformations such as scale() learnt from whole columns, so that the file can do without excluded rows."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,18 +11,14 @@ from lmerpy.design.evaluate import Scope, bare_name
 from lmerpy.design.factor_functions import DummyLevels
 from lmerpy.design.group_means import GroupMeans
 from lmerpy.design.group_replay import groups_in
-from lmerpy.design.operands import from_plain, plain
-from lmerpy.design.own_functions import FittedCall, same_values
-from lmerpy.design.values import Factor, Value, as_factor, match_levels
-from lmerpy.design.variables import columns_of
-from lmerpy.errors import DataError, counted
+from lmerpy.design.own_functions import FittedCall
+from lmerpy.design.values import as_factor, match_levels
 from lmerpy.formula.nodes import Call, Node
 from lmerpy.storage.columns import Entry
 from lmerpy.storage.labels import decode_label, encode_label
 
 LABELLING = {"factor", "as.factor", "ordered", "as.ordered", "relevel", "C"}  # unused levels go anyway
 _COUNTING = {"as.numeric", "as.integer"}
-_MEMBERS = "members of "  # the key of the column on the right of %in%
 
 
 def calls_in(nodes: Iterable[Node]) -> Iterator[Call]:
@@ -32,10 +27,7 @@ def calls_in(nodes: Iterable[Node]) -> Iterator[Call]:
 
 def encode_learnt(learnt: dict[str, Any], nodes: Iterable[Node], scope: Scope, hidden: Bools) -> list[Entry]:
     """An entry for each call in `nodes` that needs one. No label is written that only `hidden` rows have."""
-    nodes = list(nodes)
     shown = np.flatnonzero(~hidden)
-    if hidden.any():
-        _check_own_functions(learnt, nodes, scope, hidden)
     entries = []
     for text, call in {call.text: call for call in calls_in(nodes) if call.text in learnt}.items():
         content = _encode(learnt, call, scope, shown)
@@ -76,33 +68,6 @@ def _is_shown(levels: np.ndarray, call: Call, scope: Scope, shown: Ints) -> Bool
     unnamed = [node for keyword, node in call.arguments if keyword is None]
     factor = as_factor(scope.variable([*named, *unnamed][0]))
     return match_levels(levels, factor[shown].without_unused_levels().levels) >= 0
-
-
-def _check_own_functions(learnt: dict[str, Any], nodes: list[Node], scope: Scope, hidden: Bools) -> None:
-    """Refuse to write a file in which own functions or %in% would give other values, for want of hidden rows."""
-    own = {text for text, value in learnt.items() if isinstance(value, FittedCall) or text.startswith(_MEMBERS)}
-    built_in = {text: value for text, value in learnt.items() if text not in own}
-    shown = np.flatnonzero(~hidden)
-    for node in nodes:
-        if not any(part.text in own or _MEMBERS + part.text in own for part in node.walk()):
-            continue
-        columns = {name: _blanked(scope.table.read(name), hidden) for name in columns_of(node, scope.table)}
-        refusal = DataError(
-            f"{node.text} needs the {counted(int(hidden.sum()), 'row')} that the model left out, and that a file does "
-            "not hold. Save with keep_rows=True, or compute a column before fitting."
-        )
-        try:
-            loaded = Scope(scope.table, scope.user_functions, built_in, True, columns).variable(node)
-        except Exception as error:  # the user's code may raise anything at a missing value
-            raise refusal from error
-        if not same_values(plain(loaded[shown]), plain(scope.variable(node)[shown])):
-            raise refusal
-
-
-def _blanked(column: Value, hidden: Bools) -> Value:
-    if isinstance(column, Factor):
-        return replace(column, codes=np.where(hidden, -1, column.codes))
-    return from_plain(np.where(hidden, np.array(None), plain(column).astype(object)), "column")
 
 
 def decode_learnt(entries: list[Entry]) -> dict[str, Any]:
