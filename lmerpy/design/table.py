@@ -84,7 +84,7 @@ class Table:
             if len(top) == 1 and any(top.columns.names) and name in (*top.columns.names, *top.index):
                 return "If the data are a Series, make them a table with data.reset_index()."
             if top.columns.nlevels > 1:
-                level = next((at for at, names in enumerate(top.columns.levels) if name in names), 0)
+                level = next((place for place, names in enumerate(top.columns.levels) if name in names), 0)
                 keep = f"data.columns = data.columns.get_level_values({level})"
                 return f"The header has several rows: keep one, with {keep}."
         if any(map(holds_name, self.columns)) or (len(self.columns) == 1 and name in self.columns[0].split()):

@@ -184,7 +184,7 @@ def _wrapped_columns(layout: Layout, values: Mapping[str, Value]) -> Iterator[tu
         is_integer = [isinstance(value, np.ndarray) and value.dtype.kind == "i" for value in own]
         if sum(is_integer) < 2:
             continue
-        factors = [
+        factors: list[Any] = [
             [value] if whole else coded.columns(value)
             for coded, value, whole in zip(term, own, is_integer, strict=True)
         ]
