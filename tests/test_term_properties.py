@@ -132,6 +132,12 @@ def test_drop1_f_is_the_extra_sum_of_squares(case):
             assert_close(row["F value"], squares / row["NumDF"] if extra.size else np.nan, 1e-6)
 
 
+def test_drop1_keeps_the_contrasts_of_the_other_terms():
+    """Without a main effect of c, the span of c:b depends on the contrasts of b."""
+    fit = lp.lm("y ~ c:z + b:c + a * x", table_of(0, 0), contrasts={"b": "contr.poly"})
+    assert lp.drop1(fit, "x", test="F").loc["x", "NumDF"] == 0
+
+
 @settings(seeded, max_examples=120)
 @given(fits(), st.sampled_from([1, 2]))
 def test_types_1_and_2_test_what_a_term_adds(case, kind):

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from lmerpy.arrays import Floats
 from lmerpy.design.columns import Layout, lay_out
@@ -37,6 +38,15 @@ def _has_contrasts(layout: Layout) -> list[list[bool]]:
     return [[variable.contrast is not None for variable in term] for term in layout.coded]
 
 
+def _contrasts_of(layout: Layout) -> dict[str, pd.DataFrame]:
+    return {
+        coded.variable: pd.DataFrame(coded.contrast.matrix, columns=list(coded.suffixes))
+        for term in layout.coded
+        for coded in term
+        if coded.contrast is not None
+    }
+
+
 def _without_term(design: Design, layout: Layout, columns: Floats, place: int) -> tuple[Layout, Floats, bool]:
     """The layout and columns (k, n) without one term, and whether the other terms were coded anew.
 
@@ -49,8 +59,8 @@ def _without_term(design: Design, layout: Layout, columns: Floats, place: int) -
     at = place + terms.intercept
     names = tuple(name for name, kept in zip(layout.names, stays, strict=True) if kept)
     trimmed = replace(layout, terms=rest, coded=layout.coded[:at] + layout.coded[at + 1 :], names=names)
-    recoded = treatment_layout(rest, design.values)
-    if _has_contrasts(recoded) != _has_contrasts(trimmed):
+    if _has_contrasts(treatment_layout(rest, design.values)) != _has_contrasts(trimmed):
+        recoded = lay_out(rest, design.values, _contrasts_of(layout))
         recoded_columns = recoded.build(design.values, design.n)
         if spans(columns, recoded_columns):
             return recoded, recoded_columns, True
