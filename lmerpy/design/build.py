@@ -44,7 +44,7 @@ def build_design(
     options = _checked(options)
     scope = Scope(table, options.functions)
     predictors = dict(formula.fixed.variables)
-    groupers = {}
+    groupers: dict[str, Node] = {}
     for bar in formula.bars:
         predictors |= bar.effects.variables
         groupers |= {node.text: node for grouping in bar.groupings for node in grouping}
