@@ -13,7 +13,7 @@ import lmerpy as lp
 @given(st.integers(0, 10**6), st.sampled_from(LAYOUTS[1:]))
 def test_order_of_rows_terms_and_levels(seed, layout):
     data = random_model(seed, layout, ["slope", "intercept"]).data
-    shuffled = data.sample(frac=1, random_state=seed).assign(g=-data["g"], f=data["f"].replace("a", "z"))
+    shuffled = data.sample(frac=1, random_state=seed).assign(g=-data["g"], f=data["f"].astype(str).replace("a", "z"))
     first = lp.lmer("y ~ x + f + (x | g) + (1 | h)", data, control=QUIET)
     second = lp.lmer("y ~ (1 | h) + f + (x + 1 | g) + x", shuffled, control=QUIET)
     assert second.REMLcrit() == pytest.approx(first.REMLcrit(), abs=1e-6)
