@@ -72,13 +72,14 @@ def test_own_functions():
 
 def test_own_functions_must_keep_their_columns():
     fit = lp.lm("y ~ f(k)", DATA, functions={"f": lambda k: pd.get_dummies(k, drop_first=True)})
-    with pytest.raises(lp.DataError, match="3 columns"):
-        fit.predict({"k": [0, 1, 2]})
+    assert_close(fit.predict(DATA[:2]), fit.fitted()[:2])
+    with pytest.raises(lp.DataError, match="looks across rows"):
+        fit.predict({"k": [0, 1, 99]})
 
 
 def test_polynomial_contrasts_of_many_levels():
-    data = {"y": RNG.normal(size=240), "f": pd.Categorical(np.arange(240) % 120, ordered=True)}
-    x = np.asarray(lp.lm("y ~ f", data).model_matrix())[:120, 1:]
+    data = {"y": RNG.normal(size=240), "f": np.arange(240) % 120}
+    x = np.asarray(lp.lm("y ~ ordered(f)", data).model_matrix())[:120, 1:]
     assert_close(x.T @ x, np.eye(119), floor=ROUNDING)
     assert_close(x[:, 0] / x[-1, 0], np.linspace(-1, 1, 120))
 
