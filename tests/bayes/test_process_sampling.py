@@ -137,7 +137,7 @@ def test_the_manuals_examples_run(monkeypatch):
     monkeypatch.setattr(lp, "stan_glmer", partial(lp.stan_glmer, iter=200, chains=2))
     page, names = Path(__file__).parents[2] / "docs" / "process-models.md", {}
     quietly(exec, "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)), names)
-    assert_close(names["reports"].error, names["reports"].rerr, 1e-5)
+    np.testing.assert_allclose(names["reports"].error, names["reports"].rerr, rtol=0, atol=1e-5)  # five decimals
     assert 3 < (names["sd"][1] - names["sd"][0]).median() < 10
 
 
