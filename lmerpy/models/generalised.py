@@ -1,6 +1,6 @@
 """`glmer`, `glmer_nb` and `glm`: design, conditioning, optimisation, fit."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -29,8 +29,10 @@ from lmerpy.models.responses import Response, read_response
 from lmerpy.models.theta import params_from_start, split_start
 from lmerpy.numerics.families import Family, as_family, binomial, gaussian, negative_binomial, poisson
 from lmerpy.numerics.laplace import LaplaceObjective, LaplaceProblem, LaplaceSolution
+from lmerpy.numerics.laplace_search import LaplaceLandscape
 from lmerpy.numerics.modes import Linearisation, Rows
-from lmerpy.numerics.newton import Optimum, minimise
+from lmerpy.numerics.newton import Optimum
+from lmerpy.numerics.optima import Rivals, best_optima
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -134,7 +136,7 @@ class GeneralisedFit(LikelihoodFit):
         else:
             start, modes = problem.start(responses)
             linearisation = modes.linearisation
-        optimum, solution = _optimise(problem, responses, start, linearisation, self.control)
+        optimum, solution, _ = _optimise(problem, responses, start, linearisation, self.control)
         return _estimates(optimum, solution, self.response), solution
 
     @property
@@ -296,7 +298,7 @@ def fit_generalised(
         params[:, : problem.basis.covariances.size] = params_from_start(problem, theta)
     if beta is not None and problem.points:  # with nAGQ=0 the coefficients are found with the modes
         params[:, problem.beta] = np.linalg.solve(problem.basis.to_coefficients, beta)
-    optimum, solution = _optimise(problem, y, params, modes.linearisation, control)
+    optimum, solution, rivals = _optimise(problem, y, params, modes.linearisation, control)
     if not np.isfinite(solution.value[0]):
         raise no_estimate(solution, design)
     flat = problem.basis.covariances.flat(optimum, problem.resolutions)
@@ -344,19 +346,11 @@ def stated_generalised(
 
 def _optimise(
     problem: LaplaceProblem, y: Floats, start: Floats, linearisation: Linearisation, control: FitControl
-) -> tuple[Optimum, LaplaceSolution]:
-    objective, covariances = LaplaceObjective(problem, y, linearisation), problem.basis.covariances
-
-    def restarts(params: Floats, converged: Bools) -> Iterator[tuple[Bools, Floats]]:
-        if not converged.all():
-            other, near = problem.cautious_start(y)
-            lost = np.flatnonzero(np.isinf(objective.lowest))
-            objective.start[lost] = near[lost]
-            yield ~converged, other
-        yield from covariances.restarts(params, np.ones_like(converged))
-
-    optimum = minimise(objective, problem.space, np.nan_to_num(start), control, restarts)
-    return optimum, LaplaceSolution(problem, y, optimum.params, objective.at_lowest)
+) -> tuple[Optimum, LaplaceSolution, Rivals]:
+    landscape = LaplaceLandscape(problem, y, control)
+    members = np.arange(len(y))
+    nearest = landscape.descend_from(members, start, linearisation)
+    return best_optima(landscape, nearest, landscape.solution(members, nearest.params))
 
 
 def _estimates(optimum: Optimum, solution: LaplaceSolution, response: Response) -> Estimates:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lmerpy.arrays import Floats, Ints
+from lmerpy.arrays import Floats
 from lmerpy.boundary import public
 from lmerpy.design.build import build_design
 from lmerpy.design.design import Design, Options
@@ -19,8 +19,10 @@ from lmerpy.models.fit import Estimates, LikelihoodFit, Surface
 from lmerpy.models.theta import params_from_start
 from lmerpy.numerics.charts import Line, Space
 from lmerpy.numerics.curvature import Curvature
-from lmerpy.numerics.linear import EXACT_FIT, LinearProblem, LinearSolution, Responses, moment_start, unprofiled
-from lmerpy.numerics.newton import Optimum, minimise
+from lmerpy.numerics.linear import EXACT_FIT, LinearProblem, LinearSolution, Responses, unprofiled
+from lmerpy.numerics.linear_search import LinearLandscape
+from lmerpy.numerics.newton import Optimum
+from lmerpy.numerics.optima import Rivals, Start, best_optima
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,13 +75,14 @@ class LinearFit(LikelihoodFit):
         return fit_linear(design, **(self.arguments | changes), problem=problem)
 
     def estimate(self, responses: Floats, similar: bool = True) -> tuple[Estimates, LinearSolution]:
-        problem, covariances, reduced = self.problem, self.basis.covariances, self.reduced(responses)
+        landscape = LinearLandscape(self.problem, self.reduced(responses), self.reml, self.control)
         if similar:
-            own = covariances.inside(covariances.matrices(self.estimates.params), problem.resolutions)
+            covariances = self.basis.covariances
+            own = covariances.inside(covariances.matrices(self.estimates.params), self.problem.resolutions)
             start = np.tile(own, (len(responses), 1))
         else:
-            start = moment_start(problem, reduced, self.reml)
-        optimum, solution = _optimise_together(problem, reduced, start, self.reml, self.control)
+            start = landscape.moment_start()
+        optimum, solution, _ = _optimise_together(landscape, start)
         return _estimates(optimum, solution), solution
 
     def stated(self, design: Design, beta: Floats, roots: tuple[Floats, ...], dispersion: float) -> "LinearFit":
@@ -180,13 +183,14 @@ def fit_linear(
     problem = problem or linear_problem(design)
     responses = _reduced(design, problem, y[None])
     _check_residual(design, problem, responses)
-    params = moment_start(problem, responses, reml) if start is None else params_from_start(problem, start)
+    landscape = LinearLandscape(problem, responses, reml, control)
+    params = landscape.moment_start() if start is None else params_from_start(problem, start)
     if design.terms and problem.basis.covariances.is_linear:
         from lmerpy.models.mixedlm import BlockedMixedLM  # statsmodels is slow to import
 
-        optimum, solution = BlockedMixedLM(problem, responses, control).optimised(params, reml)
+        optimum, solution, rivals = BlockedMixedLM(landscape).optimised(params)
     else:
-        optimum, solution = _optimise_together(problem, responses, params, reml, control)
+        optimum, solution, rivals = _optimise_together(landscape, params)
     if not solution.rss[0] > 100 * EXACT_FIT * design.n:
         raise DataError(
             f"The groups explain all {design.n:,} values of the response exactly, which leaves no residual "
@@ -201,9 +205,8 @@ def fit_linear(
 def least_squares(design: Design) -> LinearFit:
     """A fit with no checks, for the small groups of `lmList`, which may be fitted exactly."""
     y, problem, control = checks.numeric_response(design), linear_problem(design), FitControl()
-    optimum, solution = _optimise_together(
-        problem, _reduced(design, problem, y[None]), np.zeros((1, 0)), False, control
-    )
+    landscape = LinearLandscape(problem, _reduced(design, problem, y[None]), False, control)
+    optimum, solution, _ = _optimise_together(landscape, np.zeros((1, 0)))
     return LinearFit(design, problem, y, _estimates(optimum, solution), control, False, ())
 
 
@@ -232,16 +235,11 @@ def _check_residual(design: Design, problem: LinearProblem, responses: Responses
         )
 
 
-def _optimise_together(
-    problem: LinearProblem, responses: Responses, start: Floats, reml: bool, control: FitControl
-) -> tuple[Optimum, LinearSolution]:
+def _optimise_together(landscape: LinearLandscape, start: Floats) -> tuple[Optimum, LinearSolution, Rivals]:
     """The Newton method on its own, for what MixedLM cannot hold: batches, ar1() and cs()."""
-
-    def objective(params: Floats, members: Ints) -> Any:
-        return LinearSolution(problem, responses[members], params, reml).evaluation()
-
-    optimum = minimise(objective, problem.space, start, control, problem.basis.covariances.restarts)
-    return optimum, LinearSolution(problem, responses, optimum.params, reml)
+    members = np.arange(len(start))
+    nearest = landscape.descend(Start(members, start))
+    return best_optima(landscape, nearest, landscape.solution(members, nearest.params))
 
 
 def _estimates(optimum: Optimum, solution: LinearSolution) -> Estimates:

@@ -11,8 +11,10 @@ import numpy as np
 
 from lmerpy.arrays import Floats, Ints
 from lmerpy.numerics.charts import lower_triangle, packed_places
-from lmerpy.numerics.linear import LinearProblem, LinearSolution, Responses
-from lmerpy.numerics.newton import Control, Evaluation, Optimum, minimise
+from lmerpy.numerics.linear import LinearSolution
+from lmerpy.numerics.linear_search import LinearLandscape
+from lmerpy.numerics.newton import Evaluation, Optimum, minimise
+from lmerpy.numerics.optima import Rivals, best_optima
 from lmerpy.numerics.structures import Unstructured
 from lmerpy.warning_filters import temporary_filters
 
@@ -31,9 +33,10 @@ class _WithCertifiedNewton(LikelihoodModel):
 
 
 class BlockedMixedLM(MixedLM, _WithCertifiedNewton):
-    def __init__(self, problem: LinearProblem, responses: Responses, control: Control) -> None:
+    def __init__(self, landscape: LinearLandscape) -> None:
         # MixedLM.__init__ would split the rows by group; the likelihood needs only cross-products.
-        self.problem, self.responses, self.control = problem, responses, control
+        self.landscape = landscape
+        self.problem = problem = landscape.problem
         self.nobs = self.n_totobs = problem.basis.n
         self.endog = np.empty((self.nobs, 0))
         self.exog = problem.fixed_gram if problem.basis.p else np.zeros((1, 1))  # read only for its rank
@@ -61,7 +64,7 @@ class BlockedMixedLM(MixedLM, _WithCertifiedNewton):
         params = packed[None, self.places]
         if self._latest is None or (params != self._latest.params).any():
             self._latest = None  # free one factor before making the next
-            self._latest = LinearSolution(self.problem, self.responses, params, self.reml)
+            self._latest = LinearSolution(self.problem, self.landscape.responses, params, self.reml)
         return self._latest
 
     def loglike(self, params: Floats, profile_fe: bool = True) -> float:
@@ -99,13 +102,14 @@ class BlockedMixedLM(MixedLM, _WithCertifiedNewton):
             return Evaluation(factor * np.array([value]), factor * gradient[None], factor * information[None])
 
         restarts = self.problem.basis.covariances.restarts
-        self.optimum = minimise(deviance, self.problem.space, start[None, self.places], self.control, restarts)
-        found = self.packed(self.optimum.params[0])
-        self.solution(found)
-        # The verdict is in `optimum`. Told of a failure, MixedLM would add warnings of its own, which could be
+        nearest = minimise(deviance, self.problem.space, start[None, self.places], self.landscape.control, restarts)
+        self.search = best_optima(self.landscape, nearest, self.solution(self.packed(nearest.params[0])))
+        optimum, self._latest, _ = self.search
+        # The verdict is in `search`. Told of a failure, MixedLM would add warnings of its own, which could be
         # silenced only for all threads at once.
-        return found, {"converged": True, "iterations": self.optimum.steps}
+        return self.packed(optimum.params[0]), {"converged": True, "iterations": optimum.steps}
 
-    def optimised(self, start: Floats, reml: bool) -> tuple[Optimum, LinearSolution]:
-        results = self.fit(start_params=self.packed(start[0]), reml=reml, method=_METHOD)
-        return self.optimum, self._at(results.params_object.cov_re, results.params_object.vcomp)
+    def optimised(self, start: Floats) -> tuple[Optimum, LinearSolution, Rivals]:
+        results = self.fit(start_params=self.packed(start[0]), reml=self.landscape.reml, method=_METHOD)
+        optimum, _, rivals = self.search
+        return optimum, self._at(results.params_object.cov_re, results.params_object.vcomp), rivals

@@ -50,24 +50,33 @@ class LaplaceProblem:
     def dispersion(self, params: Floats) -> Floats:
         return np.exp(params[:, -1:]) if self.rows.family.has_dispersion else np.ones((len(params), 1))
 
-    def start(self, y: Floats) -> tuple[Floats, Modes]:
-        """Starting parameters from one step of penalised quasi-likelihood, and the modes behind it."""
-        covariances, family = self.basis.covariances, self.rows.family
+    def params_at(self, y: Floats, covariance_params: Floats) -> tuple[Floats, Modes]:
+        """All parameters, with the coefficients and any dispersion fitted roughly to the given covariances."""
+        family = self.rows.family
         linearisation, dispersion = self.first_guess(y)
-        matrices = covariances.matrices(np.tile(covariances.neutral() / 2, (len(y), 1)))
+        matrices = self.basis.covariances.matrices(covariance_params)
         modes = Modes(self.rows, y, matrices, None, dispersion, linearisation, _ROUGH)
         if family.has_dispersion:
             share = self.basis.n / max(self.basis.n - self.basis.pattern.q / 2, self.basis.n / 2)
             dispersion = share * family.moment_dispersion(y, self.rows.mean(modes.point.eta), self.rows.weights)
             modes = Modes(self.rows, y, matrices, None, dispersion, modes.linearisation, _ROUGH)
+        return self.joined(covariance_params, modes.point.beta, dispersion), modes
+
+    def start(self, y: Floats) -> tuple[Floats, Modes]:
+        """Starting parameters from one step of penalised quasi-likelihood, and the modes behind it."""
+        covariances = self.basis.covariances
+        covariance_params = np.tile(covariances.neutral() / 2, (len(y), 1))
+        params, modes = self.params_at(y, covariance_params)
+        matrices = covariances.matrices(covariance_params)
         traces, scores = modes.system.cholesky.determinant_gradients, modes.refined.scores[:, None]
         gradients = [a - b for a, b in zip(traces, outer_sums(self.basis.pattern, scores, scores), strict=True)]
         changes = scoring_step(self.basis.pattern, traces, gradients)
         moved = [
             np.nan_to_num(matrix + change, posinf=0, neginf=0) for matrix, change in zip(matrices, changes, strict=True)
         ]
-        params = covariances.inside(moved, self.resolutions) if moved else np.zeros((len(y), 0))
-        return self.joined(params, modes.point.beta, dispersion), modes
+        if moved:
+            params[:, : covariances.size] = covariances.inside(moved, self.resolutions)
+        return params, modes
 
     def cautious_start(self, y: Floats) -> tuple[Floats, Linearisation]:
         """A constant mean and little variance: inside the family's range when other starts are not."""
@@ -119,7 +128,7 @@ class LaplaceSolution:
         return np.where(modes.converged & np.isfinite(value), value, np.inf)
 
     @cached_property
-    def _score(self) -> Floats:
+    def score(self) -> Floats:
         """At the refined modes."""
         return self.modes.linearisation.target - self.modes.system.weights * self.modes.refined.eta
 
@@ -134,11 +143,11 @@ class LaplaceSolution:
         ]
         parts = [basis.covariances.chain(self.params, by_matrix)]
         if problem.points:
-            parts.append((self._by_eta - modes.system.weights * adjoint.eta - 2 * self._score) @ basis.fixed.T)
+            parts.append((self._by_eta - modes.system.weights * adjoint.eta - 2 * self.score) @ basis.fixed.T)
         if rows.family.has_dispersion:
             mu = rows.mean(modes.refined.eta)
             # Scores and weights are both inversely proportional to the variance.
-            through_variance = beyond.by_weight * modes.working.expected + (adjoint.eta + beyond.by_score) * self._score
+            through_variance = beyond.by_weight * modes.working.expected + (adjoint.eta + beyond.by_score) * self.score
             by_row = 2 * rows.family.log_density_slope(self.y, mu, rows.weights, modes.dispersion)
             by_row += through_variance * rows.family.log_variance_slope(mu, modes.dispersion)
             parts.append((beyond.by_dispersion - by_row.sum(axis=1))[:, None])

@@ -14,7 +14,7 @@ from lmerpy.arrays import Bools, Floats, Ints, inner
 from lmerpy.numerics.charts import Space
 from lmerpy.numerics.cholesky import Cholesky
 from lmerpy.numerics.conditioning import Basis
-from lmerpy.numerics.covariances import outer_sums, scoring_step
+from lmerpy.numerics.covariances import outer_sums
 from lmerpy.numerics.information import joint_information
 from lmerpy.numerics.newton import Evaluation
 
@@ -190,29 +190,3 @@ def unprofiled(problem: LinearProblem, response: Responses, params: Floats) -> E
         np.hstack(gradient),
         joint_information(solution.cholesky, directions, scores, gram, basis.p),
     )
-
-
-def moment_start(problem: LinearProblem, responses: Responses, reml: bool) -> Floats:
-    """Starting parameters (B, P), by scoring steps that treat all groups of a factor as alike.
-
-    For one balanced factor a step gives the analysis-of-variance estimate, from any point.
-    """
-    covariances, pattern = problem.basis.covariances, problem.basis.pattern
-    if not pattern.q:
-        return np.zeros((len(responses), 0))
-    params = np.tile(covariances.neutral(), (len(responses), 1))
-    best, best_value, active = params.copy(), np.full(len(params), np.inf), np.arange(len(params))
-    for _ in range(30):
-        solution = LinearSolution(problem, responses[active], params, reml)
-        better = solution.value < best_value[active]
-        best[active[better]], best_value[active[better]] = params[better], solution.value[better]
-        changes = scoring_step(pattern, solution.cholesky.determinant_gradients, solution.matrix_gradients)
-        pairs = list(zip(covariances.matrices(params), changes, strict=True))
-        proposed = [matrix + np.where(better[:, None, None], change, 0) for matrix, change in pairs]
-        far = np.any([np.einsum("bii->b", change - matrix) > 0 for matrix, change in pairs], axis=0)
-        params = covariances.inside(proposed, problem.resolutions)
-        best[active[better & ~far]] = params[better & ~far]
-        active, params = active[better & far], params[better & far]
-        if not len(active):
-            break
-    return best

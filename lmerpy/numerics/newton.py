@@ -50,17 +50,17 @@ def minimise(objective: Objective, space: Space, start: Floats, control: Control
         return Optimum(
             start, np.ones(len(start), dtype=bool), Evaluation(np.zeros(len(start)), start, start[:, None]), 0
         )
-    best = _descend(objective, space, start, np.arange(len(start)), control)
+    best = descend(objective, space, start, np.arange(len(start)), control)
     for doubtful, other_start in list(restarts(best.params, best.converged)):
         if len(members := np.flatnonzero(doubtful)):
-            again = _descend(objective, space, other_start[members], members, control)
+            again = descend(objective, space, other_start[members], members, control)
             lower = again.last.value < best.last.value[members] + np.where(best.converged[members], -1e-6, 1e-6)
             for kept, new in zip((*best[:2], *best.last), (*again[:2], *again.last), strict=True):
                 kept[members[lower]] = new[lower]
     return best
 
 
-def _descend(objective: Objective, space: Space, start: Floats, members: Ints, control: Control) -> Optimum:
+def descend(objective: Objective, space: Space, start: Floats, members: Ints, control: Control) -> Optimum:
     found, converged = start.copy(), np.zeros(len(start), dtype=bool)
     active, params = np.arange(len(start)), start
     here = objective(params, members)

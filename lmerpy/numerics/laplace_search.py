@@ -1,0 +1,66 @@
+"""The search for the parameters of a generalised model, for a batch of responses."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lmerpy.arrays import Bools, Floats, Ints, inner
+from lmerpy.numerics.conflicts import WorkingModel, conflict_starts
+from lmerpy.numerics.laplace import LaplaceObjective, LaplaceProblem, LaplaceSolution
+from lmerpy.numerics.modes import Linearisation
+from lmerpy.numerics.newton import Control, Optimum, minimise
+from lmerpy.numerics.optima import Start
+
+
+class LaplaceLandscape:
+    """The approximate deviance of responses `y` (B, n). It remembers the modes at each one's lowest point."""
+
+    def __init__(self, problem: LaplaceProblem, y: Floats, control: Control) -> None:
+        self.problem = problem
+        self.y = y
+        self.control = control
+        self.batch_size = problem.batch_size
+        self.lowest = np.full(len(y), np.nan)
+        self.at_lowest = Linearisation(np.empty(y.shape), np.empty(y.shape))
+
+    def solution(self, members: Ints, params: Floats) -> LaplaceSolution:
+        return LaplaceSolution(self.problem, self.y[members], params, self.at_lowest[members])
+
+    def descend_from(self, members: Ints, params: Floats, linearisation: Linearisation, retry: bool = True) -> Optimum:
+        """With `retry`, a search that fails begins again from a cautious start."""
+        problem = self.problem
+        y = self.y[members]
+        objective = LaplaceObjective(problem, y, linearisation)
+
+        def restarts(found: Floats, converged: Bools) -> Iterator[tuple[Bools, Floats]]:
+            if retry and not converged.all():
+                other, near = problem.cautious_start(y)
+                lost = np.flatnonzero(np.isinf(objective.lowest))
+                objective.start[lost] = near[lost]
+                yield ~converged, other
+            yield from problem.basis.covariances.restarts(found, np.ones_like(converged))
+
+        optimum = minimise(objective, problem.space, np.nan_to_num(params), self.control, restarts)
+        rows = np.argsort(-objective.lowest)  # of a member's several rows, the lowest is written last
+        rows = rows[~(objective.lowest[rows] >= self.lowest[members[rows]])]
+        self.lowest[members[rows]] = objective.lowest[rows]
+        self.at_lowest[members[rows]] = objective.at_lowest[rows]
+        return optimum
+
+    def descend(self, start: Start) -> Optimum:
+        params, modes = self.problem.params_at(self.y[start.members], start.params)
+        return self.descend_from(start.members, params, modes.linearisation, retry=False)
+
+    def other_starts(self, members: Ints, solution: LaplaceSolution) -> Iterator[Start]:
+        basis = self.problem.basis
+        if not basis.pattern.q:
+            return
+        weights = solution.system.weights
+        residual = np.where(weights > 0, solution.score / weights, 0) + basis.effects.times(solution.effects)
+        columns = np.concatenate([np.broadcast_to(basis.fixed, (len(members), *basis.fixed.shape)), residual[:, None]], 1)
+        weighted = columns * weights[:, None]
+        gram = inner(weighted, columns)
+        by_effects = basis.effects.transposed(weighted)
+        effects, scores = solution.cholesky.solve(by_effects)
+        model = WorkingModel(basis, self.problem.resolutions, solution.cholesky, gram, by_effects, has_sigma=False)
+        yield from conflict_starts(model, Start(members, solution.params), scores, gram - inner(by_effects, effects))
