@@ -25,8 +25,9 @@ from lmerpy.numerics.optima import Start
 _SHIFT = 0.25  # of a sum of squares; a rival of equal height needs about twice this
 _OUTWEIGHS = 2.0  # for the deviance to bend downwards, the strata that give way need about four times this
 _FAVOURS = (10_000.0, 100.0, 10.0)  # weights of one stratum, against the others' 1
-_AFFORDABLE = 1.4  # a cost, over the gain. Where the deviance is convex, it is 2 or more
-_SLACK = 3.0  # in deviance
+_AFFORDABLE = 2.0  # a cost, over the gain. Where the deviance is convex, it is more
+_LEAK = 0.02  # of a sum of squares
+_FALL = 0.5  # to this share of a sum of squares
 _AS_IF_FIXED = 1e5  # times the variance that one group's data resolve
 _COARSER = 1e3  # a factor with fewer levels gets so much more, so that a nested factor's slope prevails over it
 _LARGEST = 1e10
@@ -102,7 +103,7 @@ def conflict_starts(model: WorkingModel, found: Start, scores: Floats, remainder
     effects, within = _groups_as_fixed(model)
     as_fixed = _residual(within)
     strata = _Strata(model, scores, within, _residual(remainder))
-    in_conflict = strata.could_grow(as_fixed) | strata.could_shrink()
+    in_conflict = strata.could_grow(as_fixed) | strata.could_shrink(effects)
     if in_conflict.any():
         rss = np.vecdot(as_fixed, np.matvec(within, as_fixed))
         large = _spread_of_effects(model, np.vecmat(as_fixed, effects), rss)
@@ -117,7 +118,8 @@ class _Strata:
         self.scores = scores
         self.residual = residual
         self.has_sigma = model.has_sigma
-        parts = [scores[..., direction.effects(model.basis)] for direction in _directions(model.basis)]
+        self.stretches = [direction.effects(model.basis) for direction in _directions(model.basis)]
+        parts = [scores[..., stretch] for stretch in self.stretches]
         self.df = np.array([*(part.shape[2] for part in parts), _residual_df(model.basis)])
         self.products = np.stack([*(inner(part, part) for part in parts), within], axis=1)  # (B, strata, p + 1, p + 1)
         self.sums = self._sums_of_squares(residual[:, None])
@@ -140,8 +142,11 @@ class _Strata:
         resisting = np.sum(shifts * self.df, axis=1, where=~gives_way)
         return gives_way[:, :-1] & (giving > _OUTWEIGHS * resisting)[:, None]
 
-    def could_shrink(self) -> Bools:
-        """(B, directions): whose variance would fall enough, and cheaply enough, if the coefficients favoured it."""
+    def could_shrink(self, as_fixed: Floats) -> Bools:
+        """(B, directions): whose variance would fall enough, and cheaply enough, if the coefficients favoured it.
+
+        `as_fixed` (B, p + 1, q) are the effects of [X y] with the groups as fixed effects.
+        """
         batch, strata = self.products.shape[:2]
         weighted = self.products * self.df[:, None, None]
         total = weighted.sum(axis=1, keepdims=True)
@@ -149,17 +154,24 @@ class _Strata:
         for favour in _FAVOURS:
             candidates = _residual(total + (favour - 1) * weighted[:, :-1])  # (B, directions, p + 1)
             sums = self._sums_of_squares(candidates)
-            falls = np.einsum("bjj->bj", sums[..., :-1]) < 1 - _SHIFT
+            falls = np.einsum("bjj->bj", sums[..., :-1]) < _FALL
             if not falls.any():
                 break
             members, places = np.nonzero(falls)
             changes = self._changes(members, candidates[members, places], sums[members, places, -1])
             cost = np.maximum(changes, 0).sum(axis=1)
             gain = np.maximum(-changes, 0).sum(axis=1)
-            import os
-            if os.environ.get("DBG"): print(favour, places, changes.round(1))
-            shrinks[members, places] |= cost < _AFFORDABLE * gain + _SLACK
+            is_own = self._shrinks_own_effects(members, places, candidates[members, places], as_fixed)
+            shrinks[members, places] |= is_own & (cost < _AFFORDABLE * gain)
         return shrinks
+
+    def _shrinks_own_effects(self, members: Ints, places: Ints, candidates: Floats, as_fixed: Floats) -> Bools:
+        """(C,). Otherwise a stratum falls only by what leaks from another's misfit, which a larger variance stops."""
+        residual = self.residual[members]
+        squares = (np.stack([residual, candidates], axis=1) @ as_fixed[members]) ** 2
+        sums = np.stack([squares[..., stretch].sum(axis=2) for stretch in self.stretches], axis=2)
+        before, after = sums[np.arange(len(members)), :, places].T
+        return after < (1 - _LEAK) * before
 
     def _changes(self, members: Ints, candidates: Floats, within: Floats) -> Floats:
         """(C, strata): what each stratum adds to the deviance at C other residuals, whose sums `within` are given.
