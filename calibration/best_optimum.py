@@ -109,7 +109,7 @@ def scanned(fit: LinearFit) -> float:
 
     def criterion(log_ratio: float) -> float:
         variances = 1 + np.exp(log_ratio) * eigenvalues
-        pivots = np.linalg.qr(columns / np.sqrt(variances)[:, None], mode="r").diagonal() ** 2
+        pivots = np.linalg.qr(columns / np.sqrt(variances)[:, None]).R.diagonal() ** 2
         determinants = np.log(variances).sum() + fit.reml * np.log(pivots[:-1]).sum()
         return float(determinants + dof * (1 + np.log(2 * np.pi * pivots[-1] / dof)))
 

@@ -100,7 +100,7 @@ def random_case(seed: int) -> Case:
     y = family.draw(mean, trials.astype(np.float64), float(rng.choice([0.02, 0.2, 1])), rng) * trials
 
     tame = pd.DataFrame({"y": np.round(y) if family.discrete else y, "n": trials, "x": x, "z": z, "g": g, "h": h})
-    tame["f"] = np.array(list("abc"))[f]
+    tame["f"] = pd.Categorical.from_codes(f, list("abc"))
     origin, unit = [(0, 1), (0, 1), (2000, 5), (1.7e9, 1e6), (0, 1e-6)][rng.integers(5)]
     data = tame.assign(x=origin + unit * x, z=z * rng.choice([1, 1, 1e4, 1e-4]))
     formula = f"{'cbind(y, n - y)' if trials.max() > 1 else 'y'} ~ x + z + f + {TERMS[kind]}"

@@ -83,7 +83,7 @@ from lmerpy.report.summary import summary
 from lmerpy.report.tidy import tidy
 from lmerpy.storage.files import load, save
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AIC",

@@ -147,7 +147,11 @@ def test_a_predictor_may_be_named_like_a_result():
         (lambda fit: emmeans(fit, "recipe").contrast([1, -1, 0]), ArgumentError, "coefficients by name"),
         (lambda fit: emmeans(fit, "recipe", level=95), ArgumentError, "between 0 and 1"),
         (lambda fit: emtrends(fit, "temp", "recipe"), ArgumentError, "not a numeric predictor"),
-        (lambda fit: emmeans(fit.update("I((angle - 30)^2) ~ ."), "recipe", type="response"), ArgumentError, "type='link'"),
+        (
+            lambda fit: emmeans(fit.update("I((angle - 30)^2) ~ ."), "recipe", type="response"),
+            ArgumentError,
+            "type='link'",
+        ),
     ],
 )
 def test_bad_input_is_named(call, error, message):

@@ -10,9 +10,9 @@ from support import QUIET, assert_close
 
 import lmerpy as lp
 from lmerpy.numerics import ordering, pattern
-from lmerpy.numerics.effects import Effects, FactorColumns
 from lmerpy.numerics.ordering import plan_for
 from lmerpy.numerics.supernodal import SparseFactor
+from lmerpy.numerics.z_matrix import FactorColumns, ZMatrix
 
 
 def random_matrix(rng, size, reach, far, hubs):
@@ -82,7 +82,7 @@ def test_a_fit_is_the_same_with_a_dense_core(movers, monkeypatch, fitter, respon
 def test_a_small_crossed_factor_does_not_make_a_nested_one_dense(classes, raters, rows):
     row = np.arange(classes * rows)
     codes = row // 2, row // rows, np.random.default_rng(0).integers(raters, size=len(row))
-    effects = Effects([FactorColumns(each, each.max() + 1, np.ones((1, len(row)))) for each in codes], len(row))
+    effects = ZMatrix([FactorColumns(each, each.max() + 1, np.ones((1, len(row)))) for each in codes], len(row))
     assert effects.pattern.numbers < 1.2 * raters**2 + 10 * len(row)
 
 

@@ -77,13 +77,13 @@ def _left_by_other_factors(design: Design, targets: Floats, working: Working) ->
     basis = conditioned(replace(design, columns=np.zeros((0, design.n))), np.sqrt(working.weights))
     estimated = basis.covariances.matrices(basis.params_from(working.covariances))
     covariances = [matrix + _LEAST_VARIANCE * np.eye(matrix.shape[1]) for matrix in estimated]
-    cholesky = Cholesky(basis.pattern, basis.effects.crossproduct(), covariances)
-    joint = cholesky.solve(basis.effects.transposed(basis.weighted(targets)[None]))[0][0]
+    cholesky = Cholesky(basis.pattern, basis.Z.crossproduct(), covariances)
+    joint = cholesky.solve(basis.Z.transposed(basis.weighted(targets)[None]))[0][0]
     left = []
     for slots in basis.pattern.slots:
         others = joint.copy()
         others[:, slots] = 0
-        left.append(targets - basis.effects.times(others) / np.sqrt(working.weights))
+        left.append(targets - basis.Z.times(others) / np.sqrt(working.weights))
     return left
 
 

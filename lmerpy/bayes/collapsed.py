@@ -38,13 +38,13 @@ class Collapsed:
         self.gram, self.by_effects = responses.gram[0], responses.by_effects[0]
         # The residual is the combination at_zero - beta @ per_coefficient of the conditioned [X y].
         self.at_zero = np.append(responses.least_squares[0], responses.scale[0])
-        self.per_coefficient = np.pad(basis.weighted(columns) @ basis.fixed.T / basis.n, ((0, 0), (0, 1)))
+        self.per_coefficient = np.pad(basis.weighted(columns) @ basis.X.T / basis.n, ((0, 0), (0, 1)))
         log_weights = 0.0 if design.weights is None else np.log(design.weights).sum()
         self.constant = (log_weights - basis.n * np.log(2 * np.pi)) / 2
         blocks = list(zip(basis.covariances.blocks, basis.whitenings, strict=True))
         self.to_basis = [
             linalg.block_diag(*(np.linalg.inv(whitening) for block, whitening in blocks if block.factor == factor))
-            for factor in range(len(basis.effects.factors))
+            for factor in range(len(basis.Z.factors))
         ]
         self.failure: BaseException | None = None
         _LIVE[id(self)] = self
@@ -105,7 +105,7 @@ class _Noise:
     """Draws (B, 1, q) of Z' times standard normal noise. One factor needs no rows: Z'Z is block diagonal."""
 
     def __init__(self, collapsed: Collapsed) -> None:
-        self.effects, self.root = collapsed.basis.effects, None
+        self.effects, self.root = collapsed.basis.Z, None
         if len(self.effects.factors) == 1:
             variances, axes = np.linalg.eigh(collapsed.one_factor_data()[2][0].transpose(2, 0, 1))
             root = axes * np.sqrt(np.maximum(variances, 0))[:, None]

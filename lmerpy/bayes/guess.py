@@ -29,12 +29,10 @@ class Guess:
 def first_guess(specification: Specification) -> Guess:
     if specification.prior_only:
         return _from_priors(specification)
-    if specification.parameterization != "marginal":
-        try:
-            return _from_likelihood(specification)
-        except LmerpyError:  # the likelihood has no maximum, as when all counts are zero
-            pass
-    return _from_least_squares(specification)
+    try:
+        return _from_likelihood(specification)
+    except LmerpyError:  # the likelihood has no maximum, as when all counts are zero
+        return _from_least_squares(specification)
 
 
 def _from_priors(specification: Specification) -> Guess:

@@ -11,12 +11,10 @@ from lmerpy import limits
 from lmerpy.design import factor_functions, group_means, transformations
 from lmerpy.design.columns import check_cells
 from lmerpy.design.contrasts import Treatment
-from lmerpy.design.operands import Memory, NotNumericError, from_plain, numbers, plain
+from lmerpy.design.operands import from_plain, numbers, plain
 from lmerpy.design.values import Matrix, is_missing, logical
 from lmerpy.errors import listing
 from lmerpy.formula.nodes import EXACT_INTEGER
-
-__all__ = ["STATEFUL", "STATELESS", "Memory", "NotNumericError", "cbind", "from_plain", "numbers", "plain"]
 
 
 def _elementwise(function: Callable[..., Any], arity: int = 1) -> Callable[..., Any]:

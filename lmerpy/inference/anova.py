@@ -84,7 +84,7 @@ def _between_fits(
             "lm fits are compared by exact F tests. Leave out test, or for likelihood ratios use drop1()."
         )
     if names is None:
-        names = model_names(fits)
+        names = model_names(tuple(fits))
     elif isinstance(names, str) or len(names) != len(fits) or len(set(names)) != len(fits):
         raise ArgumentError(f"names must be a list of {len(fits)} different names, one for each model.")
     return compare_models(fits, list(names), refit is None or flag("refit", refit))

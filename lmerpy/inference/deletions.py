@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import pandas as pd
@@ -14,27 +14,35 @@ from lmerpy.inference.batches import batch_sizes, replicate
 from lmerpy.inference.bootstrap import FAILED
 from lmerpy.inference.coefficients import joint_table
 from lmerpy.inference.degrees import requested_tests
-from lmerpy.inference.likelihood_ratio import BOUNDARY_NOTE, chi_square_tail, smaller_model
+from lmerpy.inference.likelihood_ratio import (
+    BOUNDARY_NOTE,
+    chi_square_tail,
+    likelihood_ratio,
+    no_worse_than,
+    smaller_model,
+    start_from_smaller,
+)
 from lmerpy.inference.submodels import outermost_terms, removal_hypothesis, without_fixed_term, without_random_terms
 from lmerpy.models.accessors import logLik
 from lmerpy.models.fit import LikelihoodFit, method
 from lmerpy.models.predictions import Simulator
 from lmerpy.models.refits import by_maximum_likelihood
+from lmerpy.models.rivals import not_best_note
+from lmerpy.numerics.optima import SAME_HEIGHT
 from lmerpy.text import Printed
 
-_SAME_DEVIANCE = 1e-6  # two fits of one optimum differ by less
 
-
-def _likelihood_ratio(small: Floats, large: Floats) -> Floats:
-    """From the deviances of nested models. It is below zero, and is left so, if the large one missed its optimum."""
-    ratio = small - large
-    return np.where(np.abs(ratio) < _SAME_DEVIANCE, 0.0, ratio)
+def _with_best_first(fits: list[LikelihoodFit]) -> tuple[list[LikelihoodFit], list[str]]:
+    """The full fit and its special cases, with the first moved to any better optimum that those prove, and a note."""
+    best = reduce(no_worse_than, fits)
+    notes = [] if best is fits[0] else [f"{not_best_note(fits[0], best)} The table has the better one."]
+    return [best, *fits[1:]], notes
 
 
 def _against_first(npar: Floats, deviance: Floats) -> tuple[Floats, Floats]:
     """The df and the likelihood-ratio statistic of each later model; NaN for the first, which is the full one."""
     df = npar[0] - npar[1:]
-    return np.append(np.nan, df), np.append(np.nan, _likelihood_ratio(deviance[1:], deviance[0]))
+    return np.append(np.nan, df), np.append(np.nan, likelihood_ratio(deviance[1:], deviance[0]))
 
 
 def _refit_notes(labels: Sequence[str], fits: Sequence[LikelihoodFit], statistic: Floats) -> list[str]:
@@ -43,7 +51,7 @@ def _refit_notes(labels: Sequence[str], fits: Sequence[LikelihoodFit], statistic
         if not fit.estimates.converged[0]:
             notes.append(f"The fit for {label} did not converge.")
         if ratio < 0:
-            notes.append(f"The model fits better without {label}, so the full fit is not at its best optimum.")
+            notes.append(f"The model fits better without {label}, so that is no special case of it.")
     return notes
 
 
@@ -92,6 +100,7 @@ def drop1(
         raise ArgumentError("ddf applies to F tests. Add test='F', or leave out ddf.")
     full = by_maximum_likelihood(fit)
     fits = [full, *(full.fit_design(without_fixed_term(full, place)) for place in places.values())]
+    fits, notes = _with_best_first(fits)
     labels = ["<none>", *places]
     npar = np.array([model.npar for model in fits])
     deviance = np.array([model.estimates.criterion[0] for model in fits])
@@ -99,7 +108,7 @@ def drop1(
     table = {"npar": df, "AIC": deviance + 2 * npar}
     if test != "none":
         table |= {"LRT": statistic, "Pr(Chi)": chi_square_tail(statistic, df)}
-    notes = _aliasing_notes(labels, df) + _refit_notes(labels, fits, statistic)
+    notes += _aliasing_notes(labels, df) + _refit_notes(labels, fits, statistic)
     return Printed.of(pd.DataFrame(table, labels), heading, notes)
 
 
@@ -114,21 +123,23 @@ def ranova(fit: LikelihoodFit, reduce_terms: bool = True) -> Printed:
     >>> float(ranova(fit).loc["Days in (Days | Subject)", "LRT"].round(3))
     42.837
     """
-    reduce = flag("reduce_terms", reduce_terms)
+    by_slope = flag("reduce_terms", reduce_terms)
     if not fit.design.terms:
         raise ArgumentError("The model has no random effects to test. Use anova() or drop1().")
     labels = ["<none>"]
     fits = [fit]
-    for label, design in without_random_terms(replace(fit.design, response=fit.response_value), reduce):
+    for label, design in without_random_terms(replace(fit.design, response=fit.response_value), by_slope):
         labels.append(label)
         fits.append(fit.fit_design(design))
+    fits, notes = _with_best_first(fits)
     npar = np.array([model.npar for model in fits])
     likelihood = np.array([logLik(model, fit.reml) for model in fits])
     df, statistic = _against_first(npar, -2 * likelihood)
     table = {"npar": npar, "logLik": likelihood, "AIC": 2 * (npar - likelihood), "LRT": statistic, "Df": df}
     table["Pr(>Chisq)"] = chi_square_tail(statistic, df)
     heading = f"ANOVA-like table for random-effects: Single term deletions\n\nModel:\n{fit.formula}"
-    return Printed.of(pd.DataFrame(table, labels), heading, [BOUNDARY_NOTE, *_refit_notes(labels, fits, statistic)])
+    notes += _refit_notes(labels, fits, statistic)
+    return Printed.of(pd.DataFrame(table, labels), heading, [BOUNDARY_NOTE, *notes])
 
 
 def _null_ratios(large: LikelihoodFit, simulator: Simulator, size: int, rng: np.random.Generator) -> Floats:
@@ -136,7 +147,14 @@ def _null_ratios(large: LikelihoodFit, simulator: Simulator, size: int, rng: np.
     responses = simulator.replicates(size, rng)
     outer = large.estimate(responses)[0]
     inner = simulator.fit.estimate(responses)[0]
-    return np.where(outer.converged & inner.converged, _likelihood_ratio(inner.criterion, outer.criterion), np.nan)
+    missed = np.flatnonzero(outer.criterion > inner.criterion + SAME_HEIGHT)
+    if len(missed) and large.design.terms:
+        again = large.estimate(responses[missed], start=start_from_smaller(large, simulator.fit.design, inner[missed]))[
+            0
+        ]
+        outer.criterion[missed] = again.criterion
+        outer.converged[missed] = again.converged
+    return np.where(outer.converged & inner.converged, likelihood_ratio(inner.criterion, outer.criterion), np.nan)
 
 
 def _nested_pair(large: LikelihoodFit, small: LikelihoodFit | str) -> tuple[LikelihoodFit, LikelihoodFit]:
@@ -146,7 +164,8 @@ def _nested_pair(large: LikelihoodFit, small: LikelihoodFit | str) -> tuple[Like
         raise ArgumentError(
             f"The large model has {large.npar} parameters and the small one {small.npar}. Give the large one first."
         )
-    return by_maximum_likelihood(large), by_maximum_likelihood(small)
+    small = by_maximum_likelihood(small)
+    return no_worse_than(by_maximum_likelihood(large), small), small
 
 
 @method
@@ -165,18 +184,18 @@ def PBmodcomp(
     """
     nsim = whole_number("nsim", nsim)
     large, small = _nested_pair(large, small)
-    observed = _likelihood_ratio(small.estimates.criterion, large.estimates.criterion)[0]
+    observed = likelihood_ratio(small.estimates.criterion, large.estimates.criterion)[0]
     if observed < 0:
         raise ArgumentError(
             f"The small model fits better than the large one, by {-observed:.3g} in deviance, so it is not a special "
-            "case of it, or the large fit missed its optimum. Compare models that are not nested by AIC."
+            "case of it. Compare models that are not nested by AIC."
         )
     task = partial(_null_ratios, large, Simulator.of_fitted_rows(small))
     reference = np.concatenate(replicate(task, batch_sizes(large, nsim), seed, "bootstrap", n_jobs))
     if failed := int(np.isnan(reference).sum()):
         warn(f"{failed:,} of {nsim:,} replicates {FAILED}", ConvergenceWarning)
     df = large.npar - small.npar
-    extremes = int(np.sum(reference >= observed - _SAME_DEVIANCE))
+    extremes = int(np.sum(reference >= observed - SAME_HEIGHT))
     p_values = [float(chi_square_tail(np.array(observed), np.array(df))), (1 + extremes) / (1 + nsim - failed)]
     table = pd.DataFrame({"stat": observed, "df": [df, np.nan], "p.value": p_values}, ["LRT", "PBtest"])
     heading = f"Bootstrap test; samples: {nsim - failed}; extremes: {extremes}"

@@ -179,7 +179,7 @@ def _type_3(fit: LikelihoodFit) -> list[Floats]:
             hypotheses.append(cells.from_fitted[is_own])
             continue
         if free is None:
-            identity = np.eye(np.count_nonzero(is_related))
+            identity = np.eye(int(np.count_nonzero(is_related)))
             own = identity[is_own[is_related]]
             above = identity[is_above[is_related]]
         else:

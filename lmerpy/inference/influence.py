@@ -18,9 +18,9 @@ from lmerpy.models.variances import all_parameters
 
 def _leverage(fit: LikelihoodFit) -> Floats:
     basis, solution = fit.basis, fit.solution
-    adjusted = basis.fixed - basis.effects.times(solution.fixed_shrinkage[0])
+    adjusted = basis.X - basis.Z.times(solution.fixed_shrinkage[0])
     leverage = np.sum((solution.conditional_root[0].T @ adjusted) ** 2, axis=0)
-    leverage += basis.effects.quadratic_forms(solution.cholesky.selected_inverse)[0]
+    leverage += basis.Z.quadratic_forms(solution.cholesky.selected_inverse)[0]
     return leverage if isinstance(fit, LinearFit) else leverage * solution.modes.working.expected[0]
 
 

@@ -7,14 +7,17 @@ import pandas as pd
 from scipy.special import chdtrc, fdtrc
 
 from lmerpy.arrays import Floats
+from lmerpy.design.design import Design
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.values import Factor, Matrix
 from lmerpy.errors import ArgumentError, DataError
 from lmerpy.formula.model import updated
 from lmerpy.models import checks
-from lmerpy.models.accessors import deviance, df_residual
-from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.accessors import deviance, df_residual, logLik
+from lmerpy.models.fit import Estimates, LikelihoodFit
 from lmerpy.models.refits import by_maximum_likelihood, on_same_rows
+from lmerpy.models.rivals import not_best_note
+from lmerpy.numerics.optima import SAME_HEIGHT
 from lmerpy.text import Printed
 
 BOUNDARY_NOTE = "Note: a test of a variance at its boundary (zero) is conservative, so its p-value is too large."
@@ -76,8 +79,42 @@ def smaller_model(large: LikelihoodFit, small: LikelihoodFit | str) -> Likelihoo
 
 
 def chi_square_tail(statistic: Floats, df: Floats) -> Floats:
-    """No p-value where no parameter is tested."""
-    return np.where(df > 0, chdtrc(df, np.maximum(statistic, 0)), np.nan)
+    """No p-value where no parameter is tested, or where the statistic is negative."""
+    return np.where(df > 0, chdtrc(df, statistic), np.nan) + np.where(statistic < 0, np.nan, 0)
+
+
+def likelihood_ratio(small: Floats, large: Floats) -> Floats:
+    """From two deviances. Those that agree to within the optimiser's tolerance are equal."""
+    ratio = small - large
+    return np.where(np.abs(ratio) < SAME_HEIGHT, 0.0, ratio)
+
+
+def start_from_smaller(large: LikelihoodFit, small: Design, estimates: Estimates) -> Floats:
+    """(B, P): the covariance parameters at which `large` comes nearest to the `estimates` of a smaller design."""
+    is_relative = large.fitter == "lmer"
+    units = estimates.sigma[:, None, None] if is_relative else np.ones((len(estimates.sigma), 1, 1))
+    covariances = [np.zeros((len(units), len(term.columns), len(term.columns))) for term in large.design.terms]
+    for term, root in zip(small.terms, estimates.roots, strict=True):
+        places = [place for place, own in enumerate(large.design.terms) if own.grouping.name == term.grouping.name]
+        if places:
+            columns = [large.design.terms[place].columns for place in places]
+            mapped = np.linalg.lstsq(np.vstack(columns).T, term.columns.T)[0] @ root / units
+            parts = np.split(mapped, np.cumsum([len(own) for own in columns])[:-1], axis=1)
+            for place, part in zip(places, parts, strict=True):
+                covariances[place] += part @ part.mT
+    return large.basis.params_from(covariances)
+
+
+def no_worse_than(large: LikelihoodFit, small: LikelihoodFit) -> LikelihoodFit:
+    """`large`, or its better optimum if the likelihood of a special case, `small`, proves that it has one."""
+    if not large.design.terms or logLik(large) >= logLik(small, large.reml) - SAME_HEIGHT / 2:
+        return large
+    if not np.array_equal(large.design.positions, small.design.positions):
+        return large
+    again = large.estimate(large.y[None], start=start_from_smaller(large, small.design, small.estimates))[0]
+    if not again.criterion[0] < large.estimates.criterion[0] - SAME_HEIGHT:
+        return large
+    return large.with_estimates(large.y, again)
 
 
 def compare_models(fits: Sequence[LikelihoodFit], names: Sequence[str], refit: bool) -> Printed:
@@ -92,8 +129,20 @@ def compare_models(fits: Sequence[LikelihoodFit], names: Sequence[str], refit: b
         raise ArgumentError("REML criteria compare only between REML fits with the same fixed effects. Use refit=True.")
     order = sorted(range(len(fits)), key=lambda place: fits[place].npar)
     fits, names = [fits[place] for place in order], [names[place] for place in order]
-    npar, criterion = np.array([fit.npar for fit in fits]), np.array([fit.estimates.criterion[0] for fit in fits])
-    statistic, df = np.maximum(-np.diff(criterion, prepend=np.nan), 0), np.diff(npar, prepend=np.nan)
+    notes = [BOUNDARY_NOTE] * (len({fit.basis.covariances.size for fit in fits}) > 1)
+    for place in range(1, len(fits)):
+        best = no_worse_than(fits[place], fits[place - 1])
+        if best is not fits[place]:
+            notes.append(f"{names[place]}: {not_best_note(fits[place], best)} The table has the better one.")
+            fits[place] = best
+    npar = np.array([fit.npar for fit in fits])
+    criterion = np.array([fit.estimates.criterion[0] for fit in fits])
+    statistic = np.append(np.nan, likelihood_ratio(criterion[:-1], criterion[1:]))
+    df = np.diff(npar, prepend=np.nan)
+    for place in np.flatnonzero((statistic < 0) & (df > 0)).tolist():
+        notes.append(
+            f"{names[place - 1]} fits better than {names[place]}, so it is no special case of it. Use the AICs."
+        )
     table = {
         "npar": npar,
         "AIC": criterion + 2 * npar,
@@ -106,7 +155,6 @@ def compare_models(fits: Sequence[LikelihoodFit], names: Sequence[str], refit: b
     }
     heading += [f"Data: {fits[0].design.table.name}"] * bool(fits[0].design.table.name)
     heading += ["Models:", *(f"{name}: {fit.formula}" for name, fit in zip(names, fits, strict=True))]
-    notes = [BOUNDARY_NOTE] * (len({fit.basis.covariances.size for fit in fits}) > 1)
     notes += [
         f"{name}: {note}" for name, fit in zip(names, fits, strict=True) if (note := checks.convergence_note(fit))
     ]

@@ -21,8 +21,9 @@ def _responses(fit: LikelihoodFit, Y: Any) -> tuple[Floats, pd.Index]:
     """(responses, n) on the fit's rows, and their names."""
     design, names = fit.design, getattr(Y, "columns", None)
     if not isinstance(Y, np.ndarray | list | pd.DataFrame | pd.Series):
-        table = Table(Y)
-        names, Y = table.columns, table.frame.to_numpy()
+        table = Table(Y, is_kept=False)
+        names = table.columns
+        Y = table.per_row_matrix(table.frame, "Y").T
     if np.ndim(Y) != 2 or not np.shape(Y)[1]:
         raise ArgumentError(f"Y has shape {np.shape(Y)}. Give it a column for each response; for one, use refit().")
     table, rows = design.lined_up_with(len(Y))

@@ -5,26 +5,31 @@ minimum lies exactly on the profile, wherever it lands, and the penalty's pull t
 slope. So the usual optimiser serves, boundaries and all, and every parameter is searched in one batch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
 from lmerpy.arrays import Floats, Ints
-from lmerpy.errors import ConvergenceWarning, listing, probability, warn
+from lmerpy.errors import ConvergenceWarning, DataError, listing, probability, warn
 from lmerpy.inference.batches import batch_sizes, spread
 from lmerpy.inference.parameters import chosen_parameters
 from lmerpy.inference.profile_targets import Target, targets_of
 from lmerpy.models.fit import LikelihoodFit, method
 from lmerpy.models.refits import by_maximum_likelihood
+from lmerpy.models.rivals import not_best_note
 from lmerpy.models.variances import all_parameters
 from lmerpy.numerics.newton import Control, Evaluation, minimise
 
+T = TypeVar("T")
+
 _STIFFNESS = 10  # of the penalty, over the profile's own curvature
 _MOST_ROUNDS = 40
+_FALL = 1e-3  # in deviance: more is no rounding
+_MOST_MOVES = 5
 
 
 @dataclass
@@ -114,13 +119,15 @@ class _Search:
         return float(self.target.reported(np.array(self.sign * value)))
 
 
-def _run(fit: LikelihoodFit, jobs: Sequence[tuple[int, float]]) -> tuple[list[_Search], float]:
-    """Finish a search for each (parameter, zeta). Also gives how far any deviance fell below the fit's."""
+def _run(fit: LikelihoodFit, jobs: Sequence[tuple[int, float]], gap: float) -> tuple[list[_Search], Floats | None]:
+    """Finish a search for each (parameter, zeta), unless one meets a point below the fit's deviance, which it gives."""
     surface = fit.surface()
     targets, deviance = targets_of(fit, surface), surface.objective(len(jobs))
     lowest = deviance(surface.optimum, np.zeros(1, dtype=np.intp)).value[0]
     searches = [_Search(targets[place], goal, surface.optimum[0]) for place, goal in jobs]
-    owners, (centres, weights), fall = np.array([place for place, _ in jobs]), np.zeros((2, len(jobs))), 0.0
+    owners = np.array([place for place, _ in jobs])
+    centres = np.zeros(len(jobs))
+    weights = np.zeros(len(jobs))
 
     def penalised(points: Floats, members: Ints) -> Evaluation:
         members = active[members]
@@ -129,10 +136,11 @@ def _run(fit: LikelihoodFit, jobs: Sequence[tuple[int, float]]) -> tuple[list[_S
             own = owners[members] == place
             values[own], gradients[own], _ = targets[place].measure(points[own])
         value, gradient, information = deviance(points, members)
-        gap, weight = values - centres[members], weights[members]
+        miss = values - centres[members]
+        weight = weights[members]
         stiffness = 2 * weight[:, None, None] * gradients[:, :, None] * gradients[:, None]
         return Evaluation(
-            value + weight * gap**2, gradient + (2 * weight * gap)[:, None] * gradients, information + stiffness
+            value + weight * miss**2, gradient + (2 * weight * miss)[:, None] * gradients, information + stiffness
         )
 
     for _ in range(_MOST_ROUNDS):
@@ -141,32 +149,38 @@ def _run(fit: LikelihoodFit, jobs: Sequence[tuple[int, float]]) -> tuple[list[_S
         centres[active], weights[active] = np.transpose([searches[each].penalty() for each in active])
         start = np.array([searches[each].point for each in active])
         optimum = minimise(penalised, surface.space, start, Control(1e-9, 60), fit.basis.covariances.restarts)
+        if np.nanmin(optimum.last.value, initial=np.inf) < lowest - gap - _FALL:
+            return searches, optimum.params[np.nanargmin(optimum.last.value)]
         for place, point, value, converged in zip(
             active, optimum.params, optimum.last.value, optimum.converged, strict=True
         ):
             searches[place].record(point, value - lowest, converged)
-            fall = max(fall, lowest - value)
-    return searches, fall
+    return searches, None
 
 
-def search_profiles(fit: LikelihoodFit, jobs: Sequence[tuple[int, float]], n_jobs: int | None) -> list[_Search]:
-    """Where each (parameter, zeta) is reached, for a fit by maximum likelihood."""
+class _NotBestError(Exception):
+    """A profile went below its optimum, to `point`."""
+
+    def __init__(self, point: Floats) -> None:
+        self.point = point
+
+
+def search_profiles(
+    fit: LikelihoodFit, jobs: Sequence[tuple[int, float]], n_jobs: int | None, gap: float = 0.0
+) -> list[_Search]:
+    """Where each (parameter, zeta) is reached, for a fit by maximum likelihood that is `gap` above the best."""
     surface, names = fit.surface(), all_parameters(fit, fit.estimates)[0]
     targets, done = targets_of(fit, surface), dict[tuple[int, float], _Search]()
 
     def finish(wanted: list[tuple[int, float]]) -> None:
         sizes = batch_sizes(fit, len(wanted))
         batches = [wanted[end - size : end] for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
-        for batch, (searches, fall) in zip(
-            batches, spread(_run, [(fit, each) for each in batches], sizes, "profile", n_jobs), strict=True
+        for batch, (searches, lower) in zip(
+            batches, spread(_run, [(fit, batch, gap) for batch in batches], sizes, "profile", n_jobs), strict=True
         ):
             done.update(zip(batch, searches, strict=True))
-            if fall > 1e-3:
-                warn(
-                    f"The profile found a deviance {fall:.3g} below the fit's, which is only a local optimum. "
-                    "Simplify the model.",
-                    ConvergenceWarning,
-                )
+            if lower is not None:
+                raise _NotBestError(lower)
 
     # Where an SD can reach zero, its correlations can take any value, so SDs go first.
     needs = {job: [(place, -abs(job[1])) for place in targets[job[0]].freed_by] for job in jobs}
@@ -184,13 +198,39 @@ def search_profiles(fit: LikelihoodFit, jobs: Sequence[tuple[int, float]], n_job
     return [done[job] for job in jobs]
 
 
+def from_best_optimum(fit: LikelihoodFit, task: Callable[[LikelihoodFit], T]) -> T:
+    """`task` of the fit by maximum likelihood, begun again from any better optimum that a profile meets."""
+    given = best = by_maximum_likelihood(fit)
+    for _ in range(_MOST_MOVES):
+        best = min([best, *best.rivals], key=lambda optimum: optimum.estimates.criterion[0])
+        try:
+            result = task(best)
+        except _NotBestError as lower:
+            start = lower.point[None, : best.estimates.params.shape[1]]
+            best = best.with_estimates(best.y, best.estimate(best.y[None], start=start)[0])
+            continue
+        if best is not given and given is fit:
+            warn(f"{not_best_note(fit, best)} The profiles are those of the better one.", ConvergenceWarning)
+        return result
+    raise DataError("The profile keeps falling, so the likelihood has no best optimum. Simplify the model.")
+
+
 def profile_intervals(fit: LikelihoodFit, places: Sequence[int], level: float, n_jobs: int | None) -> Floats:
-    """(2, parameters): the lower and upper ends."""
-    zeta = float(ndtri((1 + level) / 2))
-    searches = search_profiles(
-        by_maximum_likelihood(fit), [(place, end) for end in (-zeta, zeta) for place in places], n_jobs
-    )
-    return np.reshape([each.end for each in searches], (2, len(places)))
+    """(2, parameters): the lower and upper ends. They enclose the part around every optimum that is high enough."""
+    cutoff = float(ndtri((1 + level) / 2)) ** 2
+
+    def ends_around(best: LikelihoodFit) -> Floats:
+        ends = []
+        for optimum in (best, *best.rivals):
+            gap = optimum.estimates.criterion[0] - best.estimates.criterion[0]
+            if gap < cutoff:
+                zeta = np.sqrt(cutoff - gap)
+                jobs = [(place, end) for end in (-zeta, zeta) for place in places]
+                ends.append([search.end for search in search_profiles(optimum, jobs, n_jobs, gap)])
+        both = np.reshape(ends, (-1, len(places)))
+        return np.array([both[::2].min(axis=0), both[1::2].max(axis=0)])
+
+    return from_best_optimum(fit, ends_around)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -221,11 +261,11 @@ def profile(fit: LikelihoodFit, which: Any = None, alphamax: float = 0.01, *, n_
     [-2.58, 2.58]
     """
     places, widest = chosen_parameters(fit, which), float(ndtri(1 - probability("alphamax", alphamax) / 2))
-    fit = by_maximum_likelihood(fit)
     jobs = [(place, widest * step / 8) for place in places for step in range(-8, 9) if step]
+    fit, searches = from_best_optimum(fit, lambda best: (best, search_profiles(best, jobs, n_jobs)))
     names, surface = all_parameters(fit, fit.estimates)[0], fit.surface()
     found = [(place, 0.0, surface.optimum[0]) for place in places]
-    for (place, _), search in zip(jobs, search_profiles(fit, jobs, n_jobs), strict=True):
+    for (place, _), search in zip(jobs, searches, strict=True):
         if search.state in ("found", "bound") and search.zeta > 0:
             found.append((place, search.sign * search.zeta, search.point))
     owners, zetas, points = map(np.array, zip(*sorted(found, key=lambda each: each[:2]), strict=True))

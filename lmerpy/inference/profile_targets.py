@@ -129,7 +129,7 @@ def targets_of(fit: LikelihoodFit, surface: Surface) -> list[Target]:
                 targets.append(Deviation(entries, i, surface))
                 continue
             by_pair = (first + i, first + j) if term.bar.structure == "us" or width == 2 else ()
-            lowest = -1 / (width - 1) if term.bar.structure == "cs" else -1.0
+            lowest = block.structure.lowest_correlation
             targets.append(Correlation(entries, i, j, lowest, (first,) if term.bar.homogeneous else by_pair))
     units, count = np.eye(surface.space.size), basis.covariances.size
     if fit.has_sigma:

@@ -92,7 +92,7 @@ def independent_columns(fit: LikelihoodFit, columns: Floats) -> Floats:
 def restriction_to(fit: LikelihoodFit, columns: Floats) -> Floats:
     """Orthonormal rows L (p - k, p), such that L beta = 0 confines the fit to independent `columns` (k, n) within X."""
     basis = fit.basis
-    coordinates = basis.fixed @ basis.weighted(columns).T
+    coordinates = basis.X @ basis.weighted(columns).T
     complement = np.linalg.qr(coordinates, mode="complete")[0][:, len(columns) :]
     return np.linalg.qr(np.linalg.solve(basis.to_coefficients.T, complement))[0].T
 

@@ -8,7 +8,7 @@ import numpy as np
 from lmerpy import limits
 from lmerpy.arrays import Floats
 from lmerpy.design.design import Design, RandomTerm
-from lmerpy.design.functions import NotNumericError, numbers
+from lmerpy.design.operands import NotNumericError, numbers
 from lmerpy.design.text_checks import conversion_advice
 from lmerpy.design.values import Factor, Matrix, Value
 from lmerpy.errors import (
@@ -28,6 +28,7 @@ from lmerpy.formula.algebra import term_text
 from lmerpy.models.confounding import terms_like_residual
 from lmerpy.models.control import FitControl
 from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.rivals import rival_note
 from lmerpy.models.theta import structure_of
 from lmerpy.numerics.conditioning import Basis, TermColumns
 
@@ -211,6 +212,7 @@ def findings(fit: LikelihoodFit) -> list[tuple[str, type[LmerpyWarning]]]:
         (convergence_note(fit), ConvergenceWarning),
         (identifiability_note(fit), RankWarning),
         (singularity_note(fit), SingularFitWarning),
+        (rival_note(fit), ConvergenceWarning),
         (spacing_note(fit), LmerpyWarning),
     )
     return [(note, category) for note, category in (*fit.diagnoses, *notes) if note]

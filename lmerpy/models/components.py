@@ -14,26 +14,13 @@ from lmerpy.models.fit import LikelihoodFit, method
 from lmerpy.models.predictions import fitted_mean
 
 
-def _factors(fit: LikelihoodFit) -> list[Floats]:
-    return [theta.lower_factor(root[0] / fit.effects_unit) for root in fit.estimates.roots]
-
-
-def _theta(fit: LikelihoodFit) -> pd.Series:
-    names, values = [], []
-    for term, block, factor in zip(fit.design.terms, fit.basis.covariances.blocks, _factors(fit), strict=True):
-        for i, j in zip(*theta.entries(block.structure), strict=True):
-            names.append(".".join([term.grouping.name, term.names[i], *([term.names[j]] if i != j else [])]))
-            values.append(factor[i, j])
-    return pd.Series(values, names, dtype=float)
-
-
 def _lower(fit: LikelihoodFit) -> Floats:
     places = [theta.entries(block.structure) for block in fit.basis.covariances.blocks]
     return np.concatenate([[], *(np.where(rows == columns, 0, -np.inf) for rows, columns in places)])
 
 
 def _lambda(fit: LikelihoodFit) -> sparse.csc_array:
-    pairs = zip(fit.design.terms, _factors(fit), strict=True)
+    pairs = zip(fit.design.terms, theta.relative_factors(fit), strict=True)
     blocks = [sparse.kron(sparse.eye_array(term.grouping.size), factor, format="csc") for term, factor in pairs]
     return sparse.block_diag([sparse.csc_array((0, 0)), *blocks], format="csc")
 
@@ -43,7 +30,9 @@ def _stacked(effects: Sequence[Floats]) -> Floats:
 
 
 def _u(fit: LikelihoodFit) -> Floats:
-    return _stacked([np.linalg.pinv(factor) @ b for factor, b in zip(_factors(fit), fit.effects, strict=True)])
+    return _stacked(
+        [np.linalg.pinv(factor) @ b for factor, b in zip(theta.relative_factors(fit), fit.effects, strict=True)]
+    )
 
 
 def _widths(fit: LikelihoodFit) -> np.ndarray:
@@ -67,9 +56,11 @@ COMPONENTS: dict[str, Callable[[Any], Any]] = {
     "beta": lambda fit: fit.beta.copy(),
     "fixef": accessors.fixef,
     "sigma": accessors.sigma,
-    "theta": _theta,
+    "theta": theta.theta_of,
     "lower": _lower,
-    "Tlist": lambda fit: {term.name: each for term, each in zip(fit.design.terms, _factors(fit), strict=True)},
+    "Tlist": lambda fit: {
+        term.name: each for term, each in zip(fit.design.terms, theta.relative_factors(fit), strict=True)
+    },
     "Lambda": _lambda,
     "Lambdat": lambda fit: _lambda(fit).T.tocsc(),
     "A": lambda fit: (fit.design.sparse_z() @ _lambda(fit)).T.tocsc(),
@@ -90,7 +81,7 @@ COMPONENTS: dict[str, Callable[[Any], Any]] = {
     "p": lambda fit: fit.basis.p,
     "q": lambda fit: fit.basis.pattern.q,
     "k": lambda fit: len(fit.design.terms),
-    "m": lambda fit: len(_theta(fit)),
+    "m": lambda fit: len(theta.theta_of(fit)),
     "n_rtrms": lambda fit: len(fit.design.terms),
     "n_rfacs": lambda fit: len(fit.design.groupings),
     "REML": lambda fit: fit.basis.p * fit.reml,

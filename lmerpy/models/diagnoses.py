@@ -41,7 +41,7 @@ def _separation(solution: LaplaceSolution, design: Design, names: list[str]) -> 
     if not names or np.all(np.abs(solution.modes.working.score[0, sides != 0]) > 1e-6):
         return None
     basis = solution.basis
-    directions, rows = separating_directions(basis.fixed / basis.unit, sides)
+    directions, rows = separating_directions(basis.X / basis.unit, sides)
     if not rows:
         return None
     columns = design.columns[basis.kept]

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
@@ -18,6 +18,7 @@ from lmerpy.models.control import FitControl
 from lmerpy.numerics.charts import Space
 from lmerpy.numerics.conditioning import Basis
 from lmerpy.numerics.newton import Objective
+from lmerpy.numerics.optima import DISTINCT_HEIGHT, Search
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -43,7 +44,8 @@ class Fit:
         return self.design.formula.text
 
     def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}  # caches are rebuilt
+        """Without what can be computed again."""
+        return {kept.name: getattr(self, kept.name) for kept in fields(self) if kept.name != "search"}
 
     if TYPE_CHECKING:  # the methods that `method` adds
 
@@ -118,6 +120,7 @@ class LikelihoodFit(Fit):
     control: FitControl
     reml: bool
     flat_terms: tuple[bool, ...]  # for each term, whether the data leave its variances undetermined
+    search: Search[Any] | None = field(default=None, kw_only=True)  # as the optimiser left it, which saves work
 
     @property
     def basis(self) -> Basis:
@@ -146,6 +149,17 @@ class LikelihoodFit(Fit):
     def singular_terms(self) -> list[bool]:
         return [bool(each[0]) for each in self.basis.covariances.singular(self.estimates.params)]
 
+    @cached_property
+    def rivals(self) -> list[Self]:
+        """The same model at the other optima of its likelihood, the best first."""
+        if self.search:
+            params = self.search.rivals.params
+        else:  # as after loading. An earlier release may have stopped at a worse optimum
+            search = self.searched(self.y[None], self.estimates.params)
+            params = np.vstack([search.optimum.params[search.optimum.converged], search.rivals.params])
+        fits = [self.with_estimates(self.y, self.estimates_at(point[None])) for point in params]
+        return [fit for fit in fits if abs(fit.estimates.criterion[0] - self.estimates.criterion[0]) > DISTINCT_HEIGHT]
+
     @property
     def npar(self) -> int:
         return self.basis.p + self.basis.covariances.size + self.has_sigma
@@ -156,7 +170,7 @@ class LikelihoodFit(Fit):
 
     def with_estimates(self, y: Floats, estimates: Estimates) -> Self:
         """The fit of the same design to `y`, given its estimates."""
-        return replace(self, y=y, estimates=estimates)
+        return replace(self, y=y, estimates=estimates, search=None)
 
     # What a subclass supplies.
 
@@ -193,8 +207,19 @@ class LikelihoodFit(Fit):
         """The same kind of model on another design, with some `arguments` changed. Gives no warnings."""
         raise NotImplementedError
 
-    def estimate(self, responses: Floats, similar: bool = True) -> tuple[Estimates, Any]:
-        """Fit responses (B, n) together, starting from this fit if they are `similar`. Also gives their solution."""
+    def searched(self, responses: Floats, start: Floats | None) -> Search[Any]:
+        """The search for responses (B, n), from the parameters `start` (B, P), or only the covariances', or afresh."""
+        raise NotImplementedError
+
+    def estimates_at(self, params: Floats) -> Estimates:
+        """For the fit's own response at another optimum (1, P)."""
+        raise NotImplementedError
+
+    def estimate(self, responses: Floats, similar: bool = True, start: Floats | None = None) -> tuple[Estimates, Any]:
+        """Fit responses (B, n) together, and give their solution too.
+
+        The search begins at any `start` as in `searched`, or else near this fit if the responses are `similar`.
+        """
         raise NotImplementedError
 
     def stated(self, design: Design, beta: Floats, roots: tuple[Floats, ...], dispersion: float) -> "LikelihoodFit":

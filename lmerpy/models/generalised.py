@@ -30,9 +30,8 @@ from lmerpy.models.theta import params_from_start, split_start
 from lmerpy.numerics.families import Family, as_family, binomial, gaussian, negative_binomial, poisson
 from lmerpy.numerics.laplace import LaplaceObjective, LaplaceProblem, LaplaceSolution
 from lmerpy.numerics.laplace_search import LaplaceLandscape
-from lmerpy.numerics.modes import Linearisation, Rows
-from lmerpy.numerics.newton import Optimum
-from lmerpy.numerics.optima import Rivals, best_optima
+from lmerpy.numerics.modes import Rows
+from lmerpy.numerics.optima import Search
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,15 +99,18 @@ class GeneralisedFit(LikelihoodFit):
 
     @cached_property
     def solution(self) -> LaplaceSolution:
+        return self.search.solution if self.search else self._solution_at(self.estimates.params)
+
+    def _solution_at(self, params: Floats) -> LaplaceSolution:
         y = self.y[None]
-        return LaplaceSolution(self.problem, y, self.estimates.params, self.problem.first_guess(y)[0])
+        return LaplaceSolution(self.problem, y, params, self.problem.first_guess(y)[0])
 
     @property
     def response_value(self) -> Value:
         return self.y if self.trials is None else Matrix.numbered(np.array([self.y, 1 - self.y]) * self.trials)
 
     def with_estimates(self, y: Floats, estimates: Estimates) -> Self:
-        return replace(self, y=y, estimates=estimates, response=replace(self.response, y=y))
+        return replace(self, y=y, estimates=estimates, response=replace(self.response, y=y), search=None)
 
     def fit_design(self, design: Design, **changes: Any) -> LikelihoodFit:
         if (
@@ -124,20 +126,28 @@ class GeneralisedFit(LikelihoodFit):
             return replace(fit, response=replace(fit.response, success=self.response.success))
         return fit
 
-    def estimate(self, responses: Floats, similar: bool = True) -> tuple[Estimates, LaplaceSolution]:
-        problem, covariances = self.problem, self.basis.covariances
-        if similar:
+    def searched(self, responses: Floats, start: Floats | None) -> Search[LaplaceSolution]:
+        problem = self.problem
+        landscape = LaplaceLandscape(problem, responses, self.control)
+        if start is not None and start.shape[1] > self.basis.covariances.size:
+            eta = self.beta @ self.design.columns[self.basis.kept] + self._offset
+            mu = np.broadcast_to(self.mean(eta), responses.shape)
+            return landscape.search(start, problem.rows.linearised_at(responses, mu, problem.dispersion(start)))
+        params, modes = problem.start(responses) if start is None else problem.params_at(responses, start)
+        return landscape.search(params, modes.linearisation)
+
+    def estimates_at(self, params: Floats) -> Estimates:
+        return _estimates(self._solution_at(params), np.ones(1, dtype=bool), self.response)
+
+    def estimate(
+        self, responses: Floats, similar: bool = True, start: Floats | None = None
+    ) -> tuple[Estimates, LaplaceSolution]:
+        if similar and start is None:
+            covariances = self.basis.covariances
             start = np.tile(self.estimates.params, (len(responses), 1))
-            start[:, : covariances.size] = covariances.inside(covariances.matrices(start[:1]), problem.resolutions)
-            mu = np.broadcast_to(
-                self.mean(self.beta @ self.design.columns[self.basis.kept] + self._offset), responses.shape
-            )
-            linearisation = problem.rows.linearised_at(responses, mu, problem.dispersion(start))
-        else:
-            start, modes = problem.start(responses)
-            linearisation = modes.linearisation
-        optimum, solution, _ = _optimise(problem, responses, start, linearisation, self.control)
-        return _estimates(optimum, solution, self.response), solution
+            start[:, : covariances.size] = covariances.inside(covariances.matrices(start[:1]), self.problem.resolutions)
+        search = self.searched(responses, start)
+        return _estimates(search.solution, search.optimum.converged, self.response), search.solution
 
     @property
     def _offset(self) -> Floats | float:
@@ -298,14 +308,12 @@ def fit_generalised(
         params[:, : problem.basis.covariances.size] = params_from_start(problem, theta)
     if beta is not None and problem.points:  # with nAGQ=0 the coefficients are found with the modes
         params[:, problem.beta] = np.linalg.solve(problem.basis.to_coefficients, beta)
-    optimum, solution, rivals = _optimise(problem, y, params, modes.linearisation, control)
-    if not np.isfinite(solution.value[0]):
-        raise no_estimate(solution, design)
-    flat = problem.basis.covariances.flat(optimum, problem.resolutions)
-    estimates = _estimates(optimum, solution, response)
-    fit = GeneralisedFit(design, problem, response.y, estimates, control, False, flat, response, nAGQ)
-    vars(fit)["solution"] = solution
-    return fit
+    search = LaplaceLandscape(problem, y, control).search(params, modes.linearisation)
+    if not np.isfinite(search.solution.value[0]):
+        raise no_estimate(search.solution, design)
+    flat = problem.basis.covariances.flat(search.optimum, problem.resolutions)
+    estimates = _estimates(search.solution, search.optimum.converged, response)
+    return GeneralisedFit(design, problem, response.y, estimates, control, False, flat, response, nAGQ, search=search)
 
 
 def laplace_problem(design: Design, family: Family, nAGQ: int, response: Response) -> LaplaceProblem:
@@ -344,17 +352,9 @@ def stated_generalised(
     return GeneralisedFit(design, problem, y, estimates, FitControl(), False, (False,) * len(roots), response, nAGQ)
 
 
-def _optimise(
-    problem: LaplaceProblem, y: Floats, start: Floats, linearisation: Linearisation, control: FitControl
-) -> tuple[Optimum, LaplaceSolution, Rivals]:
-    landscape = LaplaceLandscape(problem, y, control)
-    members = np.arange(len(y))
-    nearest = landscape.descend_from(members, start, linearisation)
-    return best_optima(landscape, nearest, landscape.solution(members, nearest.params))
-
-
-def _estimates(optimum: Optimum, solution: LaplaceSolution, response: Response) -> Estimates:
+def _estimates(solution: LaplaceSolution, converged: Bools, response: Response) -> Estimates:
     basis = solution.basis
     criterion = solution.value - 2 * response.constant(solution.problem.rows.family, solution.y)
-    beta, roots = solution.coefficients @ basis.to_coefficients.T, tuple(basis.term_roots(optimum.params))
-    return Estimates(optimum.params, beta, roots, solution.sigma, criterion, optimum.converged & np.isfinite(criterion))
+    beta = solution.coefficients @ basis.to_coefficients.T
+    roots = tuple(basis.term_roots(solution.params))
+    return Estimates(solution.params, beta, roots, solution.sigma, criterion, converged & np.isfinite(criterion))

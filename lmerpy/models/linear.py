@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lmerpy.arrays import Floats
+from lmerpy.arrays import Bools, Floats
 from lmerpy.boundary import public
 from lmerpy.design.build import build_design
 from lmerpy.design.design import Design, Options
@@ -21,8 +21,7 @@ from lmerpy.numerics.charts import Line, Space
 from lmerpy.numerics.curvature import Curvature
 from lmerpy.numerics.linear import EXACT_FIT, LinearProblem, LinearSolution, Responses, unprofiled
 from lmerpy.numerics.linear_search import LinearLandscape
-from lmerpy.numerics.newton import Optimum
-from lmerpy.numerics.optima import Rivals, Start, best_optima
+from lmerpy.numerics.optima import Search
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,7 +54,10 @@ class LinearFit(LikelihoodFit):
 
     @cached_property
     def solution(self) -> LinearSolution:
-        return LinearSolution(self.problem, self.reduced(self.y[None]), self.estimates.params, self.reml)
+        return self.search.solution if self.search else self._solution_at(self.estimates.params)
+
+    def _solution_at(self, params: Floats) -> LinearSolution:
+        return LinearSolution(self.problem, self.reduced(self.y[None]), params, self.reml)
 
     @cached_property
     def curvature(self) -> Curvature:
@@ -74,16 +76,22 @@ class LinearFit(LikelihoodFit):
         problem = self.problem if design.columns is self.design.columns and design.terms == self.design.terms else None
         return fit_linear(design, **(self.arguments | changes), problem=problem)
 
-    def estimate(self, responses: Floats, similar: bool = True) -> tuple[Estimates, LinearSolution]:
+    def searched(self, responses: Floats, start: Floats | None) -> Search[LinearSolution]:
         landscape = LinearLandscape(self.problem, self.reduced(responses), self.reml, self.control)
-        if similar:
+        return landscape.search(landscape.moment_start() if start is None else start)
+
+    def estimates_at(self, params: Floats) -> Estimates:
+        return _estimates(self._solution_at(params), np.ones(1, dtype=bool))
+
+    def estimate(
+        self, responses: Floats, similar: bool = True, start: Floats | None = None
+    ) -> tuple[Estimates, LinearSolution]:
+        if similar and start is None:
             covariances = self.basis.covariances
             own = covariances.inside(covariances.matrices(self.estimates.params), self.problem.resolutions)
             start = np.tile(own, (len(responses), 1))
-        else:
-            start = landscape.moment_start()
-        optimum, solution, _ = _optimise_together(landscape, start)
-        return _estimates(optimum, solution), solution
+        search = self.searched(responses, start)
+        return _estimates(search.solution, search.optimum.converged), search.solution
 
     def stated(self, design: Design, beta: Floats, roots: tuple[Floats, ...], dispersion: float) -> "LinearFit":
         return stated_linear(design, self.reml, beta, roots, dispersion)
@@ -188,26 +196,25 @@ def fit_linear(
     if design.terms and problem.basis.covariances.is_linear:
         from lmerpy.models.mixedlm import BlockedMixedLM  # statsmodels is slow to import
 
-        optimum, solution, rivals = BlockedMixedLM(landscape).optimised(params)
-    else:
-        optimum, solution, rivals = _optimise_together(landscape, params)
-    if not solution.rss[0] > 100 * EXACT_FIT * design.n:
+        search = BlockedMixedLM(landscape).optimised(params)
+    else:  # MixedLM cannot hold ar1() or cs() with unequal variances
+        search = landscape.search(params)
+    if not search.solution.rss[0] > 100 * EXACT_FIT * design.n:
         raise DataError(
             f"The groups explain all {design.n:,} values of the response exactly, which leaves no residual "
             "variance. If the response is constant within groups, keep one row for each and use lm()."
         )
-    flat = problem.basis.covariances.flat(optimum, problem.resolutions)
-    fit = LinearFit(design, problem, y, _estimates(optimum, solution), control, reml, flat)
-    vars(fit)["solution"] = solution
-    return fit
+    flat = problem.basis.covariances.flat(search.optimum, problem.resolutions)
+    estimates = _estimates(search.solution, search.optimum.converged)
+    return LinearFit(design, problem, y, estimates, control, reml, flat, search=search)
 
 
 def least_squares(design: Design) -> LinearFit:
     """A fit with no checks, for the small groups of `lmList`, which may be fitted exactly."""
     y, problem, control = checks.numeric_response(design), linear_problem(design), FitControl()
     landscape = LinearLandscape(problem, _reduced(design, problem, y[None]), False, control)
-    optimum, solution, _ = _optimise_together(landscape, np.zeros((1, 0)))
-    return LinearFit(design, problem, y, _estimates(optimum, solution), control, False, ())
+    search = landscape.search(np.zeros((1, 0)))
+    return LinearFit(design, problem, y, _estimates(search.solution, search.optimum.converged), control, False, ())
 
 
 def stated_linear(design: Design, reml: bool, beta: Floats, roots: tuple[Floats, ...], dispersion: float) -> LinearFit:
@@ -235,23 +242,10 @@ def _check_residual(design: Design, problem: LinearProblem, responses: Responses
         )
 
 
-def _optimise_together(landscape: LinearLandscape, start: Floats) -> tuple[Optimum, LinearSolution, Rivals]:
-    """The Newton method on its own, for what MixedLM cannot hold: batches, ar1() and cs()."""
-    members = np.arange(len(start))
-    nearest = landscape.descend(Start(members, start))
-    return best_optima(landscape, nearest, landscape.solution(members, nearest.params))
-
-
-def _estimates(optimum: Optimum, solution: LinearSolution) -> Estimates:
-    basis, sigma = solution.basis, solution.sigma
-    roots = tuple(root * sigma[:, None, None] for root in basis.term_roots(optimum.params))
+def _estimates(solution: LinearSolution, converged: Bools) -> Estimates:
+    basis = solution.basis
+    roots = tuple(root * solution.sigma[:, None, None] for root in basis.term_roots(solution.params))
     beta = solution.coefficients @ basis.to_coefficients.T
-    has_residual = (solution.rss > 100 * EXACT_FIT * basis.n) & solution.responses.vary
-    return Estimates(
-        optimum.params,
-        beta,
-        roots,
-        sigma,
-        solution.criterion,
-        optimum.converged & (has_residual | (basis.pattern.q == 0)),
-    )
+    if basis.pattern.q:
+        converged = converged & (solution.rss > 100 * EXACT_FIT * basis.n) & solution.responses.vary
+    return Estimates(solution.params, beta, roots, solution.sigma, solution.criterion, converged)

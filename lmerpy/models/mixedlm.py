@@ -5,6 +5,7 @@ terms, so the subclass supplies `loglike`, `score` and `hessian` from the blocke
 Unstructured terms are the diagonal blocks of `cov_re`, and all other variances are `vcomp`.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ from lmerpy.arrays import Floats, Ints
 from lmerpy.numerics.charts import lower_triangle, packed_places
 from lmerpy.numerics.linear import LinearSolution
 from lmerpy.numerics.linear_search import LinearLandscape
-from lmerpy.numerics.newton import Evaluation, Optimum, minimise
-from lmerpy.numerics.optima import Rivals, best_optima
+from lmerpy.numerics.newton import Evaluation, minimise
+from lmerpy.numerics.optima import Search, best_optima
 from lmerpy.numerics.structures import Unstructured
 from lmerpy.warning_filters import temporary_filters
 
@@ -39,7 +40,7 @@ class BlockedMixedLM(MixedLM, _WithCertifiedNewton):
         self.problem = problem = landscape.problem
         self.nobs = self.n_totobs = problem.basis.n
         self.endog = np.empty((self.nobs, 0))
-        self.exog = problem.fixed_gram if problem.basis.p else np.zeros((1, 1))  # read only for its rank
+        self.exog = problem.XtX if problem.basis.p else np.zeros((1, 1))  # read only for its rank
         self.data, self.k_constant, self.use_sqrt, self.k_fe = None, 0, False, problem.basis.p
         blocks = problem.basis.covariances.blocks
         self.k_re = sum(block.structure.width for block in blocks if isinstance(block.structure, Unstructured))
@@ -104,12 +105,12 @@ class BlockedMixedLM(MixedLM, _WithCertifiedNewton):
         restarts = self.problem.basis.covariances.restarts
         nearest = minimise(deviance, self.problem.space, start[None, self.places], self.landscape.control, restarts)
         self.search = best_optima(self.landscape, nearest, self.solution(self.packed(nearest.params[0])))
-        optimum, self._latest, _ = self.search
+        self._latest = self.search.solution
+        optimum = self.search.optimum
         # The verdict is in `search`. Told of a failure, MixedLM would add warnings of its own, which could be
         # silenced only for all threads at once.
         return self.packed(optimum.params[0]), {"converged": True, "iterations": optimum.steps}
 
-    def optimised(self, start: Floats) -> tuple[Optimum, LinearSolution, Rivals]:
+    def optimised(self, start: Floats) -> Search[LinearSolution]:
         results = self.fit(start_params=self.packed(start[0]), reml=self.landscape.reml, method=_METHOD)
-        optimum, _, rivals = self.search
-        return optimum, self._at(results.params_object.cov_re, results.params_object.vcomp), rivals
+        return replace(self.search, solution=self._at(results.params_object.cov_re, results.params_object.vcomp))

@@ -9,6 +9,7 @@ import pandas as pd
 from lmerpy.arrays import Floats, Ints
 from lmerpy.design.design import RandomTerm
 from lmerpy.errors import ArgumentError, listing
+from lmerpy.models.fit import LikelihoodFit
 from lmerpy.numerics.structures import Structure, structure_for
 
 _ROUNDING = 1e-12  # of a row's length: what is left of a row that earlier ones explain
@@ -37,6 +38,22 @@ def lower_factor(root: Floats) -> Floats:
             factor[column:, column] = rest[column:] @ axis
             rest -= np.outer(factor[:, column], axis)
     return factor
+
+
+def relative_factors(fit: LikelihoodFit) -> list[Floats]:
+    """Each term's lower Cholesky factor (k, k), relative to sigma in a linear model."""
+    return [lower_factor(root[0] / fit.effects_unit) for root in fit.estimates.roots]
+
+
+def theta_of(fit: LikelihoodFit) -> pd.Series:
+    names = []
+    values = []
+    for term, factor in zip(fit.design.terms, relative_factors(fit), strict=True):
+        for i, j in zip(*entries(structure_of(term)), strict=True):
+            effects = [term.names[i]] if i == j else [term.names[i], term.names[j]]
+            names.append(".".join([term.grouping.name, *effects]))
+            values.append(factor[i, j])
+    return pd.Series(values, names, dtype=float)
 
 
 def split_start(start: Any, names: Sequence[str]) -> tuple[Any, Floats | None]:

@@ -17,7 +17,7 @@ import numpy as np
 
 from lmerpy.arrays import Floats, inner
 from lmerpy.numerics import kernels
-from lmerpy.numerics.cores import DenseCore, Root, SparseCore, times_core
+from lmerpy.numerics.cores import DenseCore, Lambda, SparseCore, times_core
 from lmerpy.numerics.couplings import DenseCoupling, SparseCoupling
 from lmerpy.numerics.pattern import Pattern
 
@@ -40,7 +40,7 @@ class Cholesky:
     def __init__(self, pattern: Pattern, crossproduct: Floats, covariances: Sequence[Floats]) -> None:
         """`crossproduct` (B or 1, stored) holds Z'Z; `covariances` has one (B, k, k) for each factor."""
         self.pattern, self.crossproduct, layer = pattern, crossproduct, pattern.layer
-        self.roots = [Root(covariance) for covariance in covariances]
+        self.roots = [Lambda(covariance) for covariance in covariances]
         self.batch = len(covariances[0] if covariances else crossproduct)
         self.pivots = np.empty((self.batch, layer.width, layer.groups))
         if pattern.q:

@@ -12,8 +12,8 @@ from scipy import linalg
 
 from lmerpy.arrays import Floats, Ints, inner
 from lmerpy.numerics.covariances import Covariances
-from lmerpy.numerics.effects import Effects, FactorColumns
 from lmerpy.numerics.structures import Structure
+from lmerpy.numerics.z_matrix import FactorColumns, ZMatrix
 
 _ALIASED = 1e-7  # R's tolerance for the share of a column that earlier ones leave unexplained
 
@@ -80,7 +80,7 @@ class Basis:
         inverse = _inverse(factor[:, self.kept])
         self.aliases = inverse @ factor  # (kept, all): every column in terms of the kept ones
         self.to_coefficients = inverse * (unit * np.sqrt(self.n))
-        self.fixed = self.to_coefficients.T @ (fixed if self.p == len(fixed) else fixed[self.kept])
+        self.X = self.to_coefficients.T @ (fixed if self.p == len(fixed) else fixed[self.kept])
 
         self.covariances = Covariances([term.structure for term in terms], [term.factor for term in terms])
         self.whitenings = []
@@ -91,8 +91,8 @@ class Basis:
             product = np.multiply if len(columns) == 1 else np.matmul
             product(whitening.T, columns, out=stacked[term.factor][block.rows])
         factors = {term.factor: FactorColumns(term.codes, term.levels, stacked[term.factor]) for term in terms}
-        self.effects = Effects([factors[place] for place in range(len(factors))], self.n)
-        self.pattern = self.effects.pattern
+        self.Z = ZMatrix([factors[place] for place in range(len(factors))], self.n)
+        self.pattern = self.Z.pattern
 
     def weighted(self, rows: Floats) -> Floats:
         return rows if self.root_weights is None else rows * self.root_weights
@@ -121,7 +121,7 @@ class Basis:
         return np.hstack(parts) if parts else np.zeros((1, 0))
 
     def term_effects(self, effects: Floats) -> list[Floats]:
-        """Effects (B, q) to each term's (B, k, G) on the user's scale."""
+        """ZMatrix (B, q) to each term's (B, k, G) on the user's scale."""
         return [
             whitening @ effects[:, self.pattern.slots[block.factor][block.rows]]
             for block, whitening in zip(self.covariances.blocks, self.whitenings, strict=True)
@@ -131,4 +131,4 @@ class Basis:
         """One factor's diagonal blocks (G, k, k) on the user's scale, of a covariance (stored,) of all effects."""
         pairs = zip(self.covariances.blocks, self.whitenings, strict=True)
         whitening = linalg.block_diag(*(each for block, each in pairs if block.factor == factor))
-        return whitening @ values[self.effects.cells[factor].places].T @ whitening.T
+        return whitening @ values[self.Z.cells[factor].places].T @ whitening.T

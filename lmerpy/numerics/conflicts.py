@@ -201,7 +201,9 @@ def _spread_of_effects(model: WorkingModel, effects: Floats, rss: Floats) -> lis
     basis = model.basis
     unit = np.maximum(rss / _residual_df(basis), 1e-10)[:, None, None] if model.has_sigma else 1.0
     sums = outer_sums(basis.pattern, effects[:, None], effects[:, None])
-    return [np.nan_to_num(total / slots.shape[1] / unit) for total, slots in zip(sums, basis.pattern.slots, strict=True)]
+    return [
+        np.nan_to_num(total / slots.shape[1] / unit) for total, slots in zip(sums, basis.pattern.slots, strict=True)
+    ]
 
 
 def _mixtures(model: WorkingModel, found: Start, in_conflict: Bools, large: list[Floats]) -> Iterator[Start]:
@@ -220,7 +222,7 @@ def _mixtures(model: WorkingModel, found: Start, in_conflict: Bools, large: list
         return Start(found.members[chosen], covariances.inside(matrices, model.resolutions))
 
     for size in ("small", "large"):
-        yield start(in_conflict.any(axis=1), [size] * len(directions))
+        yield start(np.asarray(in_conflict.any(axis=1)), [size] * len(directions))
     for place in np.flatnonzero(in_conflict.any(axis=0)) if len(directions) > 1 else ():
         for own, others in itertools.permutations(("small", "large", "same"), 2):
             if own != "same":

@@ -13,7 +13,7 @@ from lmerpy.numerics.supernodal import SparseFactor
 _TINY_VARIANCE = 1e-40
 
 
-class Root:
+class Lambda:
     """L (B, k, k) with orthogonal columns, and the inverse of its transpose."""
 
     def __init__(self, covariance: Floats) -> None:
@@ -36,7 +36,7 @@ def times_core(pattern: Pattern, values: Floats, vectors: Floats) -> Floats:
 
 class Core:
     pattern: Pattern
-    roots: Sequence[Root]
+    roots: Sequence[Lambda]
     factor: DenseFactor | SparseFactor
 
     def _mix(self, vectors: Floats, transposed: bool, stride: int = 1) -> None:
@@ -59,7 +59,7 @@ class Core:
 class DenseCore(Core):
     factor: DenseFactor
 
-    def __init__(self, pattern: Pattern, values: Floats, roots: Sequence[Root]) -> None:
+    def __init__(self, pattern: Pattern, values: Floats, roots: Sequence[Lambda]) -> None:
         self.pattern, self.roots = pattern, roots
         self.half_scaled = pattern.core_of(values)  # becomes AL
         mirror(self.half_scaled)
@@ -91,7 +91,7 @@ def _between(left: Floats, blocks: Floats, right: Floats) -> Floats:
 class SparseCore(Core):
     factor: SparseFactor
 
-    def __init__(self, pattern: Pattern, values: Floats, roots: Sequence[Root]) -> None:
+    def __init__(self, pattern: Pattern, values: Floats, roots: Sequence[Lambda]) -> None:
         assert pattern.plan
         self.pattern, self.roots, self.scaled = pattern, roots, []
         matrices = np.zeros((len(values), pattern.plan.size))

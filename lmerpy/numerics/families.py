@@ -45,7 +45,7 @@ class Family:
     has_dispersion = False  # a parameter beside the mean, estimated by maximum likelihood
 
     def __init__(self, link: str | Link | None = None) -> None:
-        self.link = link if isinstance(link, Link) else LINKS[choose("link", link or self.links[0], self.links)]
+        self.link = link if isinstance(link, Link) else LINKS[choose("link", link or self.links[0], list(LINKS))]
 
     def __repr__(self) -> str:
         return f"{self.name}(link={self.link.name!r})"

@@ -28,7 +28,7 @@ class LaplaceProblem:
         basis, count = rows.basis, rows.basis.covariances.size
         self.beta = slice(count, count + basis.p * (points > 0))
         information = self.first_guess(y[None])[0].weights.sum() * basis.unit**2
-        self.resolutions = [min((factor.levels / information) ** 0.5, 1.0) for factor in basis.effects.factors]
+        self.resolutions = [min((factor.levels / information) ** 0.5, 1.0) for factor in basis.Z.factors]
         free = [Line(self.beta.stop - count, 0.3), Line(int(rows.family.has_dispersion))]
         self.space = Space([*basis.covariances.regions(self.resolutions), *free])
         self.batch_size = basis.batch_size((30 + 3 * basis.p + 12 * (points - 1)) * basis.n)
@@ -82,7 +82,7 @@ class LaplaceProblem:
         """A constant mean and little variance: inside the family's range when other starts are not."""
         covariances, beta, dispersion = self.basis.covariances, self.rows.level(y), self.first_guess(y)[1]
         small = covariances.inside(covariances.matrices(0 * covariances.neutral()), self.resolutions)
-        mean = self.rows.mean(beta @ self.basis.fixed)
+        mean = self.rows.mean(beta @ self.basis.X)
         params = self.joined(np.tile(small, (len(y), 1)), beta, dispersion)
         return params, self.rows.linearised_at(y, mean, dispersion)
 
@@ -106,7 +106,7 @@ class LaplaceSolution:
     def _beyond_modes(self) -> quadrature.Correction:
         """The part of the deviance that the modes do not minimise: the determinant and any quadrature."""
         value = self.cholesky.log_determinant
-        leverage = self.basis.effects.quadratic_forms(self.cholesky.selected_inverse)
+        leverage = self.basis.Z.quadratic_forms(self.cholesky.selected_inverse)
         if self.problem.points <= 1:
             return quadrature.Correction(value, 0.0, leverage, 0.0, 0.0, 0.0)  # type: ignore[arg-type]
         extra = quadrature.correction(self.modes, self.cholesky, self.problem.points)
@@ -143,7 +143,7 @@ class LaplaceSolution:
         ]
         parts = [basis.covariances.chain(self.params, by_matrix)]
         if problem.points:
-            parts.append((self._by_eta - modes.system.weights * adjoint.eta - 2 * self.score) @ basis.fixed.T)
+            parts.append((self._by_eta - modes.system.weights * adjoint.eta - 2 * self.score) @ basis.X.T)
         if rows.family.has_dispersion:
             mu = rows.mean(modes.refined.eta)
             # Scores and weights are both inversely proportional to the variance.
@@ -157,13 +157,11 @@ class LaplaceSolution:
     def information(self) -> Floats:
         """The average information of the working linear model."""
         basis, modes, family = self.basis, self.modes, self.problem.rows.family
-        columns = basis.fixed[None]
+        columns = basis.X[None]
         if family.has_dispersion:
             slope = family.log_variance_slope(self.problem.rows.mean(modes.point.eta), modes.dispersion)
             residual = np.nan_to_num(slope * modes.working.score / modes.working.expected)
-            columns = np.concatenate(
-                [np.broadcast_to(columns, (len(residual), *basis.fixed.shape)), residual[:, None]], 1
-            )
+            columns = np.concatenate([np.broadcast_to(columns, (len(residual), *basis.X.shape)), residual[:, None]], 1)
         _, scores, gram = self.system.absorb(columns)
         directions = basis.covariances.along_directions(self.params, basis.pattern, modes.refined.scores)
         return joint_information(self.cholesky, directions, scores, gram, basis.p, profiled=not self.problem.points)
@@ -184,7 +182,7 @@ class LaplaceSolution:
         """(B, n): whose mean is all but outside the family's range, at the modes or at a quadrature node."""
         modes, reach = self.modes, np.full_like(self.y, 0.01 * self.basis.unit)
         if self.problem.points > 1:
-            variances = self.basis.effects.quadratic_forms(self.cholesky.selected_inverse)
+            variances = self.basis.Z.quadratic_forms(self.cholesky.selected_inverse)
             reach += quadrature.outermost_node(self.problem.points) * np.sqrt(variances)
         near = [modes.rows.working(self.y, modes.point.eta + shift, modes.dispersion) for shift in (-reach, reach)]
         return np.isnan(near[0].log_likelihood + near[1].log_likelihood)

@@ -9,7 +9,7 @@ from lmerpy.numerics.conflicts import WorkingModel, conflict_starts
 from lmerpy.numerics.laplace import LaplaceObjective, LaplaceProblem, LaplaceSolution
 from lmerpy.numerics.modes import Linearisation
 from lmerpy.numerics.newton import Control, Optimum, minimise
-from lmerpy.numerics.optima import Start
+from lmerpy.numerics.optima import Search, Start, best_optima
 
 
 class LaplaceLandscape:
@@ -51,16 +51,22 @@ class LaplaceLandscape:
         params, modes = self.problem.params_at(self.y[start.members], start.params)
         return self.descend_from(start.members, params, modes.linearisation, retry=False)
 
+    def search(self, params: Floats, linearisation: Linearisation) -> Search[LaplaceSolution]:
+        """The best optimum of every response, from starts (B, P) for all parameters."""
+        members = np.arange(len(params))
+        nearest = self.descend_from(members, params, linearisation)
+        return best_optima(self, nearest, self.solution(members, nearest.params))
+
     def other_starts(self, members: Ints, solution: LaplaceSolution) -> Iterator[Start]:
         basis = self.problem.basis
         if not basis.pattern.q:
             return
         weights = solution.system.weights
-        residual = np.where(weights > 0, solution.score / weights, 0) + basis.effects.times(solution.effects)
-        columns = np.concatenate([np.broadcast_to(basis.fixed, (len(members), *basis.fixed.shape)), residual[:, None]], 1)
+        residual = np.where(weights > 0, solution.score / weights, 0) + basis.Z.times(solution.effects)
+        columns = np.concatenate([np.broadcast_to(basis.X, (len(members), *basis.X.shape)), residual[:, None]], 1)
         weighted = columns * weights[:, None]
         gram = inner(weighted, columns)
-        by_effects = basis.effects.transposed(weighted)
+        by_effects = basis.Z.transposed(weighted)
         effects, scores = solution.cholesky.solve(by_effects)
         model = WorkingModel(basis, self.problem.resolutions, solution.cholesky, gram, by_effects, has_sigma=False)
         yield from conflict_starts(model, Start(members, solution.params), scores, gram - inner(by_effects, effects))

@@ -45,10 +45,10 @@ class Responses:
 class LinearProblem:
     def __init__(self, basis: Basis) -> None:
         self.basis = basis
-        self.crossproduct = basis.effects.crossproduct()
-        self.fixed_gram = inner(basis.fixed, basis.fixed)
-        self.fixed_by_effects = basis.effects.transposed(basis.fixed[None])
-        self.resolutions = [(factor.levels / basis.n) ** 0.5 for factor in basis.effects.factors]
+        self.crossproduct = basis.Z.crossproduct()
+        self.XtX = inner(basis.X, basis.X)
+        self.ZtX = basis.Z.transposed(basis.X[None])
+        self.resolutions = [(factor.levels / basis.n) ** 0.5 for factor in basis.Z.factors]
         self.space = Space(basis.covariances.regions(self.resolutions))
         self.batch_size = basis.batch_size(3 * basis.n)
 
@@ -56,16 +56,16 @@ class LinearProblem:
         """Reduce responses (B, n), less any offset, to their cross-products."""
         basis, p = self.basis, self.basis.p
         y = basis.weighted(y)
-        least_squares = y @ basis.fixed.T / basis.n
-        residuals = least_squares @ basis.fixed
+        least_squares = y @ basis.X.T / basis.n
+        residuals = least_squares @ basis.X
         np.subtract(y, residuals, out=residuals)
         scale = np.sqrt(np.vecdot(residuals, residuals) / basis.n)
         divisor = np.where(scale > 0, scale, 1)[:, None]
         gram, by_effects = np.empty((len(y), p + 1, p + 1)), np.empty((len(y), p + 1, basis.pattern.q))
-        gram[:, :p, :p], gram[:, p, p] = self.fixed_gram, basis.n
-        gram[:, p, :p] = gram[:, :p, p] = residuals @ basis.fixed.T / divisor
-        by_effects[:, :p] = self.fixed_by_effects
-        by_effects[:, p] = basis.effects.transposed(residuals[None])[0] / divisor
+        gram[:, :p, :p], gram[:, p, p] = self.XtX, basis.n
+        gram[:, p, :p] = gram[:, :p, p] = residuals @ basis.X.T / divisor
+        by_effects[:, :p] = self.ZtX
+        by_effects[:, p] = basis.Z.transposed(residuals[None])[0] / divisor
         return Responses(least_squares, scale, gram, by_effects)
 
 

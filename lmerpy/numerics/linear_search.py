@@ -9,7 +9,7 @@ from lmerpy.numerics.conflicts import WorkingModel, conflict_starts
 from lmerpy.numerics.covariances import scoring_step
 from lmerpy.numerics.linear import LinearProblem, LinearSolution, Responses
 from lmerpy.numerics.newton import Control, Evaluation, Optimum, minimise
-from lmerpy.numerics.optima import Start
+from lmerpy.numerics.optima import Search, Start, best_optima
 from lmerpy.numerics.scan import can_scan, other_dips, scan
 
 _MOST_SCORING_STEPS = 30
@@ -68,6 +68,12 @@ class LinearLandscape:
         restarts = self.problem.basis.covariances.restarts
         return minimise(deviance, self.problem.space, start.params, self.control, restarts)
 
+    def search(self, params: Floats) -> Search[LinearSolution]:
+        """The best optimum of every response, from starts (B, P)."""
+        members = np.arange(len(params))
+        nearest = self.descend(Start(members, params))
+        return best_optima(self, nearest, self.solution(members, nearest.params))
+
     def other_starts(self, members: Ints, solution: LinearSolution) -> Iterator[Start]:
         problem = self.problem
         if can_scan(problem):
@@ -75,5 +81,7 @@ class LinearLandscape:
             yield Start(members[rows], variances[:, None])
             return
         responses = solution.responses
-        model = WorkingModel(problem.basis, problem.resolutions, solution.cholesky, responses.gram, responses.by_effects)
+        model = WorkingModel(
+            problem.basis, problem.resolutions, solution.cholesky, responses.gram, responses.by_effects
+        )
         yield from conflict_starts(model, Start(members, solution.params), solution.column_scores, solution.remainder)

@@ -41,35 +41,35 @@ class WeightedSystem:
 
     def __init__(self, basis: Basis, covariances: Sequence[Floats], weights: Floats) -> None:
         self.basis, self.weights = basis, weights
-        self.cholesky = Cholesky(basis.pattern, basis.effects.crossproduct(weights), covariances)
+        self.cholesky = Cholesky(basis.pattern, basis.Z.crossproduct(weights), covariances)
 
     def absorb(self, columns: Floats) -> tuple[Floats, Floats, Floats]:
         """For columns U (B or 1, c, n): their effects and scores (B, c, q), and U'V^-1 U."""
         weighted = columns * self.weights[:, None]
-        crossed = self.basis.effects.transposed(weighted)
+        crossed = self.basis.Z.transposed(weighted)
         effects, scores = self.cholesky.solve(crossed)
         return effects, scores, weighted @ columns.mT - crossed @ effects.mT
 
     @cached_property
     def fixed(self) -> tuple[Floats, Floats, Floats]:
-        return self.absorb(self.basis.fixed[None])
+        return self.absorb(self.basis.X[None])
 
     def solve(self, target: Floats, beta: Floats | None) -> Point:
         """The penalised least-squares fit to target / weights, at `beta` or else over it too."""
         basis = self.basis
         if beta is not None:
-            fixed_part = beta @ basis.fixed
+            fixed_part = beta @ basis.X
             target = target - self.weights * fixed_part
-        crossed = basis.effects.transposed(target[:, None])
+        crossed = basis.Z.transposed(target[:, None])
         effects, scores = (each[:, 0] for each in self.cholesky.solve(crossed))
         if beta is None:
             fixed_effects, fixed_scores, gram = self.fixed
-            right = target @ basis.fixed.T - np.matvec(fixed_effects, crossed[:, 0])
+            right = target @ basis.X.T - np.matvec(fixed_effects, crossed[:, 0])
             ridge = (1e-14 * np.abs(gram).max(axis=(1, 2), initial=0, keepdims=True) + 1e-300) * np.eye(basis.p)
             beta = np.linalg.solve(gram + ridge, right[..., None])[..., 0]
             effects, scores = effects - np.vecmat(beta, fixed_effects), scores - np.vecmat(beta, fixed_scores)
-            fixed_part = beta @ basis.fixed
-        return Point(beta, effects, scores, basis.effects.times(effects) + fixed_part)
+            fixed_part = beta @ basis.X
+        return Point(beta, effects, scores, basis.Z.times(effects) + fixed_part)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +89,7 @@ class Rows:
 
     def level(self, y: Floats) -> Floats:
         """(B, p): the coefficients that come nearest to giving every row the average response."""
-        fixed, family = self.basis.fixed, self.family
+        fixed, family = self.basis.X, self.family
         level = family.link.link(family.start(y, self.weights).mean(axis=1, keepdims=True))
         level = level - (0 if self.offset is None else self.offset.mean())
         return level * fixed.sum(axis=1) / np.vecdot(fixed, fixed)
@@ -141,7 +141,7 @@ class Modes:
         """A point to fall back on, where the mean is in range if it is anywhere."""
         beta = self.rows.level(self.y) if self.beta is None else self.beta
         nothing = np.zeros_like(self.refined.effects)
-        return Point(beta, nothing, nothing, beta @ self.rows.basis.fixed)
+        return Point(beta, nothing, nothing, beta @ self.rows.basis.X)
 
     def _move(self, previous: Point | None) -> None:
         """Go to `refined`, or as far towards it as lowers the penalised deviance."""

@@ -41,7 +41,7 @@ def outermost_node(points: int) -> float:
 
 def correction(modes: Modes, cholesky: Cholesky, points: int) -> Correction:
     rows, working, (nodes, log_weights) = modes.rows, modes.working, _rule(points)
-    effects = rows.basis.effects
+    effects = rows.basis.Z
     codes, column = effects.factors[0].codes, effects.factors[0].columns[0]
     information, variance = cholesky.crossproduct[:, None], cholesky.selected_inverse[:, None]  # (B, 1, G)
     shifts = np.sqrt(variance) * nodes  # (B, K, G)

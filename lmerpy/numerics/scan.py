@@ -37,9 +37,9 @@ def scan(problem: LinearProblem, responses: Responses, reml: bool) -> tuple[Floa
     variances = np.append(0, np.exp(np.arange(np.log(0.02 / sizes.max()), np.log(1e9 / sizes.mean()), _STEP)))
     signal = class_sizes[:, None] * variances
     shrinkage = signal / (1 + signal)  # (classes, K)
-    X_means = problem.fixed_by_effects[0] / sizes
+    X_means = problem.ZtX[0] / sizes
     y_sums = responses.by_effects[:, -1:]
-    XX = problem.fixed_gram - (by_class(X_means, problem.fixed_by_effects)[0] @ shrinkage).T  # (K, p, p)
+    XX = problem.XtX - (by_class(X_means, problem.ZtX)[0] @ shrinkage).T  # (K, p, p)
     Xy = responses.gram[:, -1, :-1] - (by_class(X_means, y_sums)[:, 0] @ shrinkage).transpose(2, 0, 1)  # (K, B, p)
     yy = basis.n - by_class(1 / sizes[None], y_sums**2)[:, 0, 0] @ shrinkage  # (B, K)
 

@@ -44,7 +44,7 @@ def _combinations(first: FactorColumns, second: FactorColumns) -> tuple[Ints, In
     return codes, np.array(np.divmod(cells, second.levels))
 
 
-class Effects:
+class ZMatrix:
     def __init__(self, factors: Sequence[FactorColumns], n: int) -> None:
         self.factors, self.n = factors, n
         sizes = [factor.levels for factor in factors]
