@@ -18,8 +18,8 @@ from lmerpy.arrays import Floats, Ints
 from lmerpy.bayes.roots import GroupedTerms
 from lmerpy.design.design import Design
 from lmerpy.models.checks import conditioned
-from lmerpy.numerics.cholesky import Cholesky
 from lmerpy.numerics.kernels import add_effects, kernel, sum_products
+from lmerpy.numerics.solver import factorise
 
 _LEAST_VARIANCE = 0.01  # in the conditioned basis; keeps a singular fit's factors in play
 
@@ -77,7 +77,7 @@ def _left_by_other_factors(design: Design, targets: Floats, working: Working) ->
     basis = conditioned(replace(design, columns=np.zeros((0, design.n))), np.sqrt(working.weights))
     estimated = basis.covariances.matrices(basis.params_from(working.covariances))
     covariances = [matrix + _LEAST_VARIANCE * np.eye(matrix.shape[1]) for matrix in estimated]
-    cholesky = Cholesky(basis.pattern, basis.Z.crossproduct(), covariances)
+    cholesky = factorise(basis.Z, basis.Z.crossproduct(), covariances)
     joint = cholesky.solve(basis.Z.transposed(basis.weighted(targets)[None]))[0][0]
     left = []
     for slots in basis.pattern.slots:

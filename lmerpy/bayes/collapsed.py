@@ -19,9 +19,10 @@ from scipy import linalg
 from lmerpy.arrays import Floats, Ints
 from lmerpy.design.design import Design
 from lmerpy.models.linear import linear_problem
-from lmerpy.numerics.cholesky import Cholesky, times_blocks
+from lmerpy.numerics.cholesky import times_blocks
 from lmerpy.numerics.covariances import outer_sums
 from lmerpy.numerics.kernels import factor_blocks, kernel, multiply_blocks
+from lmerpy.numerics.solver import factorise
 
 _NUMBERS_PER_BATCH = 500_000
 _WORTH_THREADS = 25_000  # numbers in the factorisation
@@ -56,7 +57,7 @@ class Collapsed:
 
     def one_factor_data(self) -> tuple[Floats, Floats, Floats, Floats]:
         """The arguments of `one_factor` after the first two."""
-        blocks = self.basis.pattern.diagonal(self.problem.crossproduct)
+        blocks = self.basis.pattern.diagonal(self.problem.ZtZ)
         return self.gram, self.by_effects, blocks, self.to_basis[0]
 
     def evaluate(self, residual: Floats, roots: Floats) -> tuple[Floats, Floats, Floats]:
@@ -66,12 +67,10 @@ class Collapsed:
             own.append(matrix @ roots[start : start + matrix.size].reshape(matrix.shape))
             start += matrix.size
         pattern, right = self.basis.pattern, residual @ self.by_effects
-        cholesky = Cholesky(pattern, self.problem.crossproduct, [(root @ root.T)[None] for root in own])
-        effects, scores = cholesky.solve(right[None, None])
+        cholesky = factorise(self.basis.Z, self.problem.ZtZ, [(root @ root.T)[None] for root in own])
+        effects, alpha = cholesky.solve(right[None, None])
         slope = self.by_effects @ effects[0, 0] - self.gram @ residual
-        parts = zip(
-            self.to_basis, outer_sums(pattern, scores, scores), cholesky.determinant_gradients, own, strict=True
-        )
+        parts = zip(self.to_basis, outer_sums(pattern, alpha, alpha), cholesky.determinant_gradients, own, strict=True)
         by_roots = [(matrix.T @ (explained[0] - trace[0]) @ root).ravel() for matrix, explained, trace, root in parts]
         return (residual @ slope - cholesky.log_determinant) / 2, slope, np.concatenate(by_roots)
 
@@ -93,9 +92,9 @@ class Collapsed:
             prior = np.empty((len(unit), 1, pattern.q))
             for piece in pattern.pieces:
                 piece.of(prior)[:, 0] = own[piece.factor] @ rng.standard_normal((len(unit), piece.width, piece.groups))
-            cholesky = Cholesky(pattern, self.problem.crossproduct, [root @ root.mT for root in own])
+            cholesky = factorise(self.basis.Z, self.problem.ZtZ, [root @ root.mT for root in own])
             right = ((self.at_zero - beta[batch] @ self.per_coefficient) / unit @ self.by_effects)[:, None]
-            effects = prior + cholesky.solve(right + noise(len(unit), rng) - cholesky.times_crossproduct(prior))[0]
+            effects = prior + cholesky.solve(right + noise(len(unit), rng) - cholesky.times_ZtZ(prior))[0]
             for kept, new in zip(drawn, basis.term_effects(effects[:, 0] * unit), strict=True):
                 kept[batch] = new
         return drawn
@@ -134,7 +133,7 @@ def one_factor(
     spherical = np.zeros_like(right)
     multiply_blocks(solver, right, spherical)
     effects = (root @ spherical[0, 0]).reshape(right.shape)
-    multiply_blocks(blocks, -effects, right)  # now the scores Z'V^-1 e
+    multiply_blocks(blocks, -effects, right)  # now alpha, Z'V^-1 e
     slope = by_effects @ effects.ravel() - gram @ residual.copy()
     by_root = right[0, 0] @ spherical[0, 0].T - blocks.reshape(k, k * groups) @ solver.reshape(k, k * groups).T
 

@@ -20,7 +20,7 @@ def _leverage(fit: LikelihoodFit) -> Floats:
     basis, solution = fit.basis, fit.solution
     adjusted = basis.X - basis.Z.times(solution.fixed_shrinkage[0])
     leverage = np.sum((solution.conditional_root[0].T @ adjusted) ** 2, axis=0)
-    leverage += basis.Z.quadratic_forms(solution.cholesky.selected_inverse)[0]
+    leverage += solution.cholesky.row_variances()[0]
     return leverage if isinstance(fit, LinearFit) else leverage * solution.modes.working.expected[0]
 
 

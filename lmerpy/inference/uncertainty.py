@@ -54,7 +54,7 @@ class PredictionRows:
             codes = self.codes[factor]
             shrinkage = np.take(-solution.fixed_shrinkage[0], slots[factor], axis=1)
             kernels.add_effects(codes, columns, shrinkage, adjusted)
-            blocks = cholesky.selected_inverse[0, self.basis.Z.cells[factor].places]
+            blocks = cholesky.group_variances(factor)[0]
             variance += np.einsum("ijn,in,jn->n", blocks[..., codes], columns, columns)
         by_size = sorted(used, key=lambda factor: slots[factor].size)
         for small, large in itertools.combinations(by_size, 2):

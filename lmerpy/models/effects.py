@@ -106,7 +106,7 @@ class _ConditionalCovariances:
 
     def __call__(self, name: str) -> Floats:
         fit, factor = self.fit, list(self.fit.design.groupings).index(name)
-        return fit.basis.factor_blocks(factor, fit.solution.cholesky.selected_inverse[0]) * fit.effects_unit**2
+        return fit.basis.factor_blocks(factor, fit.solution.cholesky.group_variances(factor)[0]) * fit.effects_unit**2
 
 
 @method

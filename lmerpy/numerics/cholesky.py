@@ -19,7 +19,7 @@ from lmerpy.arrays import Floats, inner
 from lmerpy.numerics import kernels
 from lmerpy.numerics.cores import DenseCore, Lambda, SparseCore, times_core
 from lmerpy.numerics.couplings import DenseCoupling, SparseCoupling
-from lmerpy.numerics.pattern import Pattern
+from lmerpy.numerics.z_matrix import ZMatrix
 
 
 def times_blocks(blocks: Floats, vectors: Floats) -> Floats:
@@ -37,19 +37,21 @@ def _summed(left: Floats, right: Floats) -> Floats:
 class Cholesky:
     """For each group of the layer, with its block A: `solver` is (I + L'AL)^-1 L', and `inverse` is (S^-1 + A)^-1."""
 
-    def __init__(self, pattern: Pattern, crossproduct: Floats, covariances: Sequence[Floats]) -> None:
-        """`crossproduct` (B or 1, stored) holds Z'Z; `covariances` has one (B, k, k) for each factor."""
-        self.pattern, self.crossproduct, layer = pattern, crossproduct, pattern.layer
+    def __init__(self, Z: ZMatrix, ZtZ: Floats, covariances: Sequence[Floats]) -> None:
+        """`ZtZ` (B or 1, stored) holds Z'Z; `covariances` has one (B, k, k) for each factor."""
+        self.Z = Z
+        pattern = Z.pattern
+        self.pattern, self.ZtZ, layer = pattern, ZtZ, pattern.layer
         self.roots = [Lambda(covariance) for covariance in covariances]
-        self.batch = len(covariances[0] if covariances else crossproduct)
+        self.batch = len(covariances[0] if covariances else ZtZ)
         self.pivots = np.empty((self.batch, layer.width, layer.groups))
         if pattern.q:
-            self.root, self.blocks = self.roots[layer.factor], np.ascontiguousarray(pattern.diagonal(crossproduct))
+            self.root, self.blocks = self.roots[layer.factor], np.ascontiguousarray(pattern.diagonal(ZtZ))
             self.solver, self.inverse = np.empty((2, self.batch, *self.blocks.shape[1:]))
             kernels.factor_blocks(self.blocks, self.root.matrix, self.solver, self.inverse, self.pivots)
         if pattern.m:
-            self.coupling = (SparseCoupling if pattern.links else DenseCoupling)(pattern, crossproduct)
-            complement = np.repeat(crossproduct[:, : pattern.core_size], self.batch // len(crossproduct), axis=0)
+            self.coupling = (SparseCoupling if pattern.links else DenseCoupling)(pattern, ZtZ)
+            complement = np.repeat(ZtZ[:, : pattern.core_size], self.batch // len(ZtZ), axis=0)
             self.coupling.eliminate(self.inverse, complement)
             self.core = (SparseCore if pattern.plan else DenseCore)(pattern, complement, self.roots)
 
@@ -58,7 +60,7 @@ class Cholesky:
         return np.log(self.pivots).sum(axis=(1, 2)) + (self.core.factor.log_determinant if self.pattern.m else 0)
 
     def solve(self, right: Floats) -> tuple[Floats, Floats]:
-        """For right = Z'y (B or 1, c, q): the effects C Z'y and the scores Z'V^-1 y, each (B, c, q)."""
+        """For right = Z'y (B or 1, c, q): the effects C Z'y and alpha = Z'V^-1 y, each (B, c, q)."""
         pattern, layer = self.pattern, self.pattern.layer
         out = np.empty((2, max(self.batch, len(right)), *right.shape[1:]))
         if pattern.m:
@@ -74,7 +76,7 @@ class Cholesky:
             kernels.finish_solve(root.matrix, root.dual, self.solver, 0, layer.end, right, out)
         return out[0], out[1]
 
-    def times_crossproduct(self, vectors: Floats) -> Floats:
+    def times_ZtZ(self, vectors: Floats) -> Floats:
         """Z'Z vectors, for vectors (B, c, q)."""
         pattern, layer = self.pattern, self.pattern.layer
         if not pattern.q:
@@ -84,7 +86,7 @@ class Cholesky:
             return own.reshape(vectors.shape)
         rest = vectors[..., pattern.core_start :]
         own += self.coupling.pull(rest)
-        others = times_core(pattern, self.crossproduct, rest) + self.coupling.push(layer.of(vectors))
+        others = times_core(pattern, self.ZtZ, rest) + self.coupling.push(layer.of(vectors))
         return np.concatenate([own.reshape(*vectors.shape[:2], -1), others], axis=2)
 
     @cached_property
@@ -110,3 +112,9 @@ class Cholesky:
     def determinant_gradients(self) -> list[Floats]:
         """d log|M| / dS for each factor, (B, k, k): the sum of its diagonal blocks of Z'V^-1 Z."""
         return self._inverted[1]
+
+    def group_variances(self, factor: int) -> Floats:
+        return self.selected_inverse[:, self.Z.cells[factor].places]
+
+    def row_variances(self) -> Floats:
+        return self.Z.quadratic_forms(self.selected_inverse)

@@ -121,14 +121,14 @@ class Basis:
         return np.hstack(parts) if parts else np.zeros((1, 0))
 
     def term_effects(self, effects: Floats) -> list[Floats]:
-        """ZMatrix (B, q) to each term's (B, k, G) on the user's scale."""
+        """Effects (B, q) to each term's (B, k, G) on the user's scale."""
         return [
             whitening @ effects[:, self.pattern.slots[block.factor][block.rows]]
             for block, whitening in zip(self.covariances.blocks, self.whitenings, strict=True)
         ]
 
-    def factor_blocks(self, factor: int, values: Floats) -> Floats:
-        """One factor's diagonal blocks (G, k, k) on the user's scale, of a covariance (stored,) of all effects."""
+    def factor_blocks(self, factor: int, blocks: Floats) -> Floats:
+        """One factor's covariance blocks (k, k, G), as (G, k, k) on the user's scale."""
         pairs = zip(self.covariances.blocks, self.whitenings, strict=True)
         whitening = linalg.block_diag(*(each for block, each in pairs if block.factor == factor))
-        return whitening @ values[self.Z.cells[factor].places].T @ whitening.T
+        return whitening @ blocks.T @ whitening.T

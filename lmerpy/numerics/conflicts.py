@@ -21,6 +21,7 @@ from lmerpy.numerics.cholesky import Cholesky
 from lmerpy.numerics.conditioning import Basis
 from lmerpy.numerics.covariances import outer_sums
 from lmerpy.numerics.optima import Start
+from lmerpy.numerics.solver import factorise
 
 _SHIFT = 0.25  # of a sum of squares; a rival of equal height needs about twice this
 _OUTWEIGHS = 2.0  # for the deviance to bend downwards, the strata that give way need about four times this
@@ -82,27 +83,27 @@ def _residual(products: Floats) -> Floats:
 def _groups_as_fixed(model: WorkingModel) -> tuple[Floats, Floats]:
     """The effects (B, p + 1, q) of [X y] and their cross-products under V^-1, at vast variances."""
     pattern = model.basis.pattern
-    crossproduct = model.cholesky.crossproduct
+    ZtZ = model.cholesky.ZtZ
     levels = [slots.shape[1] for slots in pattern.slots]
     matrices = []
     for slots, resolution in zip(pattern.slots, model.resolutions, strict=True):
         finer = sum(count > slots.shape[1] for count in levels)
         variance = min(_AS_IF_FIXED * _COARSER**finer, _LARGEST) * resolution**2
-        matrices.append(np.tile(variance * np.eye(len(slots)), (len(crossproduct), 1, 1)))
+        matrices.append(np.tile(variance * np.eye(len(slots)), (len(ZtZ), 1, 1)))
     # The responses of a linear model share one factorisation.
-    columns = model.by_effects.reshape(len(crossproduct), -1, pattern.q)
-    effects = Cholesky(pattern, crossproduct, matrices).solve(columns)[0].reshape(model.by_effects.shape)
+    columns = model.by_effects.reshape(len(ZtZ), -1, pattern.q)
+    effects = factorise(model.basis.Z, ZtZ, matrices).solve(columns)[0].reshape(model.by_effects.shape)
     return effects, model.gram - inner(model.by_effects, effects)
 
 
-def conflict_starts(model: WorkingModel, found: Start, scores: Floats, remainder: Floats) -> Iterator[Start]:
-    """Other starts for the optima `found`, at which `scores` is Z'V^-1 [X y] and `remainder` is [X y]'V^-1 [X y]."""
+def conflict_starts(model: WorkingModel, found: Start, alpha: Floats, remainder: Floats) -> Iterator[Start]:
+    """Other starts for the optima `found`, at which `alpha` is Z'V^-1 [X y] and `remainder` is [X y]'V^-1 [X y]."""
     basis = model.basis
     if not (basis.p and basis.pattern.q):
         return
     effects, within = _groups_as_fixed(model)
     as_fixed = _residual(within)
-    strata = _Strata(model, scores, within, _residual(remainder))
+    strata = _Strata(model, alpha, within, _residual(remainder))
     in_conflict = strata.could_grow(as_fixed) | strata.could_shrink(effects)
     if in_conflict.any():
         rss = np.vecdot(as_fixed, np.matvec(within, as_fixed))
@@ -113,13 +114,13 @@ def conflict_starts(model: WorkingModel, found: Start, scores: Floats, remainder
 class _Strata:
     """The cross-products of [X y] in each direction's stratum, and last within groups, scaled to a residual of 1."""
 
-    def __init__(self, model: WorkingModel, scores: Floats, within: Floats, residual: Floats) -> None:
+    def __init__(self, model: WorkingModel, alpha: Floats, within: Floats, residual: Floats) -> None:
         self.basis = model.basis
-        self.scores = scores
+        self.alpha = alpha
         self.residual = residual
         self.has_sigma = model.has_sigma
         self.stretches = [direction.effects(model.basis) for direction in _directions(model.basis)]
-        parts = [scores[..., stretch] for stretch in self.stretches]
+        parts = [alpha[..., stretch] for stretch in self.stretches]
         self.df = np.array([*(part.shape[2] for part in parts), _residual_df(model.basis)])
         self.products = np.stack([*(inner(part, part) for part in parts), within], axis=1)  # (B, strata, p + 1, p + 1)
         self.sums = self._sums_of_squares(residual[:, None])
@@ -179,8 +180,8 @@ class _Strata:
         A factor's effects may correlate, so its strata here are the axes along which its residuals grow or shrink.
         """
         pattern = self.basis.pattern
-        before = np.vecmat(self.residual[members], self.scores[members])[:, None]
-        after = np.vecmat(candidates, self.scores[members])[:, None]
+        before = np.vecmat(self.residual[members], self.alpha[members])[:, None]
+        after = np.vecmat(candidates, self.alpha[members])[:, None]
         change = np.log(within) if self.has_sigma else within - self.sums[members, 0, -1]
         changes = [self.df[-1] * change[:, None]]
         pairs = zip(pattern.slots, outer_sums(pattern, before, before), outer_sums(pattern, after, after), strict=True)

@@ -11,9 +11,9 @@ from functools import cached_property
 import numpy as np
 
 from lmerpy.arrays import Floats
-from lmerpy.numerics.cholesky import Cholesky
 from lmerpy.numerics.linear import LinearSolution
 from lmerpy.numerics.pattern import Piece
+from lmerpy.numerics.solver import factorise
 
 _STEP = 1e-7
 _LONGEST_STEP = 1e-3
@@ -43,14 +43,14 @@ class Curvature:
         """With X whitened: X'V^-1 G_a V^-1 X (B, P, p, p), and D_a Z'V^-1 X (B, P, p, q) behind it."""
         solution = self.solution
         basis = self.basis
-        scores = solution.scores[:, :-1]
-        moved = np.empty((len(scores), self.directions.shape[1], *scores.shape[1:]))
+        alpha = solution.alpha[:, :-1]
+        moved = np.empty((len(alpha), self.directions.shape[1], *alpha.shape[1:]))
         by_factor = basis.covariances.directions(solution.params)
         for piece in basis.pattern.pieces:
             flat = by_factor[piece.factor].reshape(-1, basis.covariances.size, piece.width**2)
             own = (self.directions @ flat).reshape(*moved.shape[:2], 1, piece.width, piece.width)
-            piece.of(moved)[:] = own @ piece.of(scores)[:, None]
-        return moved @ scores[:, None].mT, moved
+            piece.of(moved)[:] = own @ piece.of(alpha)[:, None]
+        return moved @ alpha[:, None].mT, moved
 
     @property
     def variance_slopes(self) -> Floats:
@@ -63,12 +63,12 @@ class Curvature:
         moved = self._fixed_terms[1]
         cholesky = self.solution.cholesky
         flat = moved.reshape(len(moved), moved.shape[1] * moved.shape[2], moved.shape[3])
-        return cholesky.solve(cholesky.times_crossproduct(flat))[1].reshape(moved.shape)
+        return cholesky.solve(cholesky.times_ZtZ(flat))[1].reshape(moved.shape)
 
     def _traces_from_inverse(self) -> Floats:
         pattern = self.basis.pattern
         cholesky = self.solution.cholesky
-        whole = cholesky.solve(cholesky.times_crossproduct(np.eye(pattern.q)[None]))[1][0]  # Z'V^-1 Z
+        whole = cholesky.solve(cholesky.times_ZtZ(np.eye(pattern.q)[None]))[1][0]  # Z'V^-1 Z
         matrices = [batch[0] for batch in self.basis.covariances.directions(self.solution.params)]
         traces = np.zeros(self.directions.shape[1:])
         for (rows, left), (columns, right) in itertools.product(zip(pattern.slots, matrices, strict=True), repeat=2):
@@ -93,7 +93,7 @@ class Curvature:
         changes = []
         for direction in range(self.directions.shape[1]):
             matrices = covariances.matrices(self._moved(direction, step))
-            there = Cholesky(self.basis.pattern, solution.problem.crossproduct, matrices).determinant_gradients
+            there = factorise(self.basis.Z, solution.problem.ZtZ, matrices).determinant_gradients
             falls = [before - after for before, after in zip(here, there, strict=True)]
             changes.append(self.along(covariances.chain(solution.params, falls)))
         return np.stack(changes, axis=1) / step[..., None]

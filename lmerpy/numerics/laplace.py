@@ -68,8 +68,8 @@ class LaplaceProblem:
         covariance_params = np.tile(covariances.neutral() / 2, (len(y), 1))
         params, modes = self.params_at(y, covariance_params)
         matrices = covariances.matrices(covariance_params)
-        traces, scores = modes.system.cholesky.determinant_gradients, modes.refined.scores[:, None]
-        gradients = [a - b for a, b in zip(traces, outer_sums(self.basis.pattern, scores, scores), strict=True)]
+        traces, alpha = modes.system.cholesky.determinant_gradients, modes.refined.alpha[:, None]
+        gradients = [a - b for a, b in zip(traces, outer_sums(self.basis.pattern, alpha, alpha), strict=True)]
         changes = scoring_step(self.basis.pattern, traces, gradients)
         moved = [
             np.nan_to_num(matrix + change, posinf=0, neginf=0) for matrix, change in zip(matrices, changes, strict=True)
@@ -135,9 +135,9 @@ class LaplaceSolution:
     @cached_property
     def gradient(self) -> Floats:
         problem, basis, modes, beyond = self.problem, self.basis, self.modes, self._beyond_modes
-        rows, scores = problem.rows, modes.refined.scores[:, None]
+        rows, alpha = problem.rows, modes.refined.alpha[:, None]
         adjoint = modes.system.solve(self._by_eta, np.zeros_like(self.coefficients) if problem.points else None)
-        implicit = outer_sums(basis.pattern, adjoint.scores[:, None] - scores, scores)
+        implicit = outer_sums(basis.pattern, adjoint.alpha[:, None] - alpha, alpha)
         by_matrix = [
             a + b + beyond.by_variance for a, b in zip(self.cholesky.determinant_gradients, implicit, strict=True)
         ]
@@ -162,9 +162,9 @@ class LaplaceSolution:
             slope = family.log_variance_slope(self.problem.rows.mean(modes.point.eta), modes.dispersion)
             residual = np.nan_to_num(slope * modes.working.score / modes.working.expected)
             columns = np.concatenate([np.broadcast_to(columns, (len(residual), *basis.X.shape)), residual[:, None]], 1)
-        _, scores, gram = self.system.absorb(columns)
-        directions = basis.covariances.along_directions(self.params, basis.pattern, modes.refined.scores)
-        return joint_information(self.cholesky, directions, scores, gram, basis.p, profiled=not self.problem.points)
+        _, alpha, gram = self.system.absorb(columns)
+        directions = basis.covariances.along_directions(self.params, basis.pattern, modes.refined.alpha)
+        return joint_information(self.cholesky, directions, alpha, gram, basis.p, profiled=not self.problem.points)
 
     def evaluation(self) -> Evaluation:
         return Evaluation(self.value, self.gradient, self.information)

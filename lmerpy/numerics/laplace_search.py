@@ -67,6 +67,6 @@ class LaplaceLandscape:
         weighted = columns * weights[:, None]
         gram = inner(weighted, columns)
         by_effects = basis.Z.transposed(weighted)
-        effects, scores = solution.cholesky.solve(by_effects)
+        effects, alpha = solution.cholesky.solve(by_effects)
         model = WorkingModel(basis, self.problem.resolutions, solution.cholesky, gram, by_effects, has_sigma=False)
-        yield from conflict_starts(model, Start(members, solution.params), scores, gram - inner(by_effects, effects))
+        yield from conflict_starts(model, Start(members, solution.params), alpha, gram - inner(by_effects, effects))

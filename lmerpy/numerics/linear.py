@@ -12,11 +12,11 @@ import numpy as np
 
 from lmerpy.arrays import Bools, Floats, Ints, inner
 from lmerpy.numerics.charts import Space
-from lmerpy.numerics.cholesky import Cholesky
 from lmerpy.numerics.conditioning import Basis
 from lmerpy.numerics.covariances import outer_sums
 from lmerpy.numerics.information import joint_information
 from lmerpy.numerics.newton import Evaluation
+from lmerpy.numerics.solver import factorise
 
 EXACT_FIT = 1e-13  # the share of the least-squares residual below which only rounding is left
 
@@ -45,7 +45,7 @@ class Responses:
 class LinearProblem:
     def __init__(self, basis: Basis) -> None:
         self.basis = basis
-        self.crossproduct = basis.Z.crossproduct()
+        self.ZtZ = basis.Z.crossproduct()
         self.XtX = inner(basis.X, basis.X)
         self.ZtX = basis.Z.transposed(basis.X[None])
         self.resolutions = [(factor.levels / basis.n) ** 0.5 for factor in basis.Z.factors]
@@ -84,8 +84,8 @@ class LinearSolution:
         self.problem, self.responses, self.params, self.reml = problem, responses, params, reml
         self.basis = basis = problem.basis
         self.dof = basis.n - basis.p * reml
-        self.cholesky = Cholesky(basis.pattern, problem.crossproduct, basis.covariances.matrices(params))
-        self.column_effects, self.column_scores = self.cholesky.solve(responses.by_effects)
+        self.cholesky = factorise(basis.Z, problem.ZtZ, basis.covariances.matrices(params))
+        self.column_effects, self.column_alpha = self.cholesky.solve(responses.by_effects)
         self.remainder = responses.gram - inner(responses.by_effects, self.column_effects)  # [X y]'V^-1 [X y]
         factor = _cholesky_of_semidefinite(self.remainder, 1e-14 * basis.n)
         # Its rows make [X y] orthonormal under V^-1; the last gives the residual over its length.
@@ -100,15 +100,15 @@ class LinearSolution:
         return np.where(self.rss > EXACT_FIT * self.basis.n, self.log_determinant + self.dof * np.log(self.rss), np.inf)
 
     @cached_property
-    def scores(self) -> Floats:
+    def alpha(self) -> Floats:
         """(B, p + 1, q): Z'V^-1 times the whitened X and residual."""
-        return self.whitener @ self.column_scores
+        return self.whitener @ self.column_alpha
 
     @cached_property
     def matrix_gradients(self) -> list[Floats]:
         """The gradient of `value` in each factor's covariance matrix."""
         weights = np.append(np.full(self.basis.p, float(self.reml)), self.dof)[:, None, None]
-        explained = outer_sums(self.basis.pattern, self.scores, self.scores, weights)
+        explained = outer_sums(self.basis.pattern, self.alpha, self.alpha, weights)
         return [trace - each for trace, each in zip(self.cholesky.determinant_gradients, explained, strict=True)]
 
     @cached_property
@@ -117,14 +117,14 @@ class LinearSolution:
 
     @cached_property
     def log_rss_gradient(self) -> Floats:
-        residual = self.scores[:, -1:]
+        residual = self.alpha[:, -1:]
         return -self.basis.covariances.chain(self.params, outer_sums(self.basis.pattern, residual, residual))
 
     @cached_property
     def information(self) -> Floats:
-        working = self.basis.covariances.along_directions(self.params, self.basis.pattern, self.scores[:, -1])
-        _, projected = self.cholesky.solve(self.cholesky.times_crossproduct(working))
-        explained = working @ self.scores.mT
+        working = self.basis.covariances.along_directions(self.params, self.basis.pattern, self.alpha[:, -1])
+        _, projected = self.cholesky.solve(self.cholesky.times_ZtZ(working))
+        explained = working @ self.alpha.mT
         return self.dof * (working @ projected.mT - explained @ explained.mT)
 
     def evaluation(self) -> Evaluation:
@@ -180,13 +180,13 @@ def unprofiled(problem: LinearProblem, response: Responses, params: Floats) -> E
     columns = np.tile(np.eye(basis.p + 1), (len(params), 1, 1))  # [X y] to X and the residual, over sigma
     columns[:, -1, :-1] = -params[:, count:-1]
     columns *= np.exp(-params[:, -1, None, None] / 2)
-    scores, gram = columns @ solution.column_scores, columns @ solution.remainder @ columns.mT
-    explained = outer_sums(basis.pattern, scores[:, -1:], scores[:, -1:])
+    alpha, gram = columns @ solution.column_alpha, columns @ solution.remainder @ columns.mT
+    explained = outer_sums(basis.pattern, alpha[:, -1:], alpha[:, -1:])
     by_matrix = [trace - each for trace, each in zip(solution.cholesky.determinant_gradients, explained, strict=True)]
     gradient = [basis.covariances.chain(params, by_matrix), -2 * gram[:, -1, :-1], basis.n - gram[:, -1, -1:]]
-    directions = basis.covariances.along_directions(params, basis.pattern, scores[:, -1])
+    directions = basis.covariances.along_directions(params, basis.pattern, alpha[:, -1])
     return Evaluation(
         solution.log_determinant + basis.n * params[:, -1] + gram[:, -1, -1],
         np.hstack(gradient),
-        joint_information(solution.cholesky, directions, scores, gram, basis.p),
+        joint_information(solution.cholesky, directions, alpha, gram, basis.p),
     )

@@ -84,4 +84,4 @@ class LinearLandscape:
         model = WorkingModel(
             problem.basis, problem.resolutions, solution.cholesky, responses.gram, responses.by_effects
         )
-        yield from conflict_starts(model, Start(members, solution.params), solution.column_scores, solution.remainder)
+        yield from conflict_starts(model, Start(members, solution.params), solution.column_alpha, solution.remainder)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lmerpy.arrays import Bools, Floats, Ints
-from lmerpy.numerics.cholesky import Cholesky
 from lmerpy.numerics.conditioning import Basis
 from lmerpy.numerics.families import Family, Working
+from lmerpy.numerics.solver import factorise
 
 _MOST_STEPS, _MOST_HALVINGS = 60, 25
 
@@ -18,7 +18,7 @@ _MOST_STEPS, _MOST_HALVINGS = 60, 25
 class Point(NamedTuple):
     beta: Floats  # (B, p)
     effects: Floats  # (B, q)
-    scores: Floats  # (B, q): the effects over their covariance
+    alpha: Floats  # (B, q): the effects over their covariance
     eta: Floats  # (B, n), without the offset
 
 
@@ -41,14 +41,14 @@ class WeightedSystem:
 
     def __init__(self, basis: Basis, covariances: Sequence[Floats], weights: Floats) -> None:
         self.basis, self.weights = basis, weights
-        self.cholesky = Cholesky(basis.pattern, basis.Z.crossproduct(weights), covariances)
+        self.cholesky = factorise(basis.Z, basis.Z.crossproduct(weights), covariances)
 
     def absorb(self, columns: Floats) -> tuple[Floats, Floats, Floats]:
-        """For columns U (B or 1, c, n): their effects and scores (B, c, q), and U'V^-1 U."""
+        """For columns U (B or 1, c, n): their effects and alpha (B, c, q), and U'V^-1 U."""
         weighted = columns * self.weights[:, None]
         crossed = self.basis.Z.transposed(weighted)
-        effects, scores = self.cholesky.solve(crossed)
-        return effects, scores, weighted @ columns.mT - crossed @ effects.mT
+        effects, alpha = self.cholesky.solve(crossed)
+        return effects, alpha, weighted @ columns.mT - crossed @ effects.mT
 
     @cached_property
     def fixed(self) -> tuple[Floats, Floats, Floats]:
@@ -61,15 +61,15 @@ class WeightedSystem:
             fixed_part = beta @ basis.X
             target = target - self.weights * fixed_part
         crossed = basis.Z.transposed(target[:, None])
-        effects, scores = (each[:, 0] for each in self.cholesky.solve(crossed))
+        effects, alpha = (each[:, 0] for each in self.cholesky.solve(crossed))
         if beta is None:
-            fixed_effects, fixed_scores, gram = self.fixed
+            fixed_effects, fixed_alpha, gram = self.fixed
             right = target @ basis.X.T - np.matvec(fixed_effects, crossed[:, 0])
             ridge = (1e-14 * np.abs(gram).max(axis=(1, 2), initial=0, keepdims=True) + 1e-300) * np.eye(basis.p)
             beta = np.linalg.solve(gram + ridge, right[..., None])[..., 0]
-            effects, scores = effects - np.vecmat(beta, fixed_effects), scores - np.vecmat(beta, fixed_scores)
+            effects, alpha = effects - np.vecmat(beta, fixed_effects), alpha - np.vecmat(beta, fixed_alpha)
             fixed_part = beta @ basis.X
-        return Point(beta, effects, scores, basis.Z.times(effects) + fixed_part)
+        return Point(beta, effects, alpha, basis.Z.times(effects) + fixed_part)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +135,7 @@ class Modes:
 
     def _penalised(self, point: Point) -> tuple[Working, Floats]:
         working = self.rows.working(self.y, point.eta, self.dispersion)
-        return working, np.vecdot(point.effects, point.scores) - 2 * working.log_likelihood.sum(axis=1)
+        return working, np.vecdot(point.effects, point.alpha) - 2 * working.log_likelihood.sum(axis=1)
 
     def _no_effects(self) -> Point:
         """A point to fall back on, where the mean is in range if it is anywhere."""
@@ -166,7 +166,7 @@ class Modes:
         self._solve(working.observed)
         if working.observed is not working.expected and working.observed.min() < 0:
             slope = np.vecdot(working.score, self.refined.eta - point.eta)
-            slope -= np.vecdot(point.scores, self.refined.effects - point.effects)
+            slope -= np.vecdot(point.alpha, self.refined.effects - point.effects)
             if (uphill := ~(slope > -1e-9) | np.isnan(self.system.cholesky.log_determinant)).any():
                 self._solve(np.where(uphill[:, None], np.maximum(working.observed, working.expected), working.observed))
 

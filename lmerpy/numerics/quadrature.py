@@ -22,7 +22,7 @@ class Correction(NamedTuple):
     """What is added to the deviance, with its partial derivatives."""
 
     value: Floats  # (B,)
-    by_eta: Floats  # (B, n), holding the expected weights and the scores fixed
+    by_eta: Floats  # (B, n), holding the expected weights and alpha fixed
     by_weight: Floats  # (B, n)
     by_score: Floats  # (B, n)
     by_variance: Floats  # (B, 1, 1)
@@ -43,7 +43,7 @@ def correction(modes: Modes, cholesky: Cholesky, points: int) -> Correction:
     rows, working, (nodes, log_weights) = modes.rows, modes.working, _rule(points)
     effects = rows.basis.Z
     codes, column = effects.factors[0].codes, effects.factors[0].columns[0]
-    information, variance = cholesky.crossproduct[:, None], cholesky.selected_inverse[:, None]  # (B, 1, G)
+    information, variance = cholesky.ZtZ[:, None], cholesky.selected_inverse[:, None]  # (B, 1, G)
     shifts = np.sqrt(variance) * nodes  # (B, K, G)
     y, dispersion = modes.y[:, None], modes.dispersion[:, None]
     eta = modes.point.eta[:, None] + column * shifts[..., codes]  # (B, K, n)

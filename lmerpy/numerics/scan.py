@@ -23,7 +23,7 @@ def can_scan(problem: LinearProblem) -> bool:
 def scan(problem: LinearProblem, responses: Responses, reml: bool) -> tuple[Floats, Floats]:
     """Relative variances S (K,) from 0 up, and the deviance (B, K) at each, less a constant."""
     basis = problem.basis
-    sizes = np.maximum(problem.crossproduct[0], 1e-12)
+    sizes = np.maximum(problem.ZtZ[0], 1e-12)
     classes = (np.log(sizes / sizes.min()) / _SIZE_CLASS).astype(np.intp)
     counts = np.bincount(classes)
     present = np.flatnonzero(counts)
