@@ -117,7 +117,7 @@ def test_quoted_messages_are_in_the_source(message, strings_in_source):
         ("levels for … rows", lambda d: lmer("Reaction ~ (1 | Subject)", d, subset="Days == 0")),
         ("random effects for … rows", lambda d: lmer("Reaction ~ (Days | Subject)", d, subset="Days < 2")),
         ("is outside the … family's range", lambda d: glmer("Reaction ~ (1 | Subject)", d, "poisson")),
-        ("Put each random-effects term in parentheses", lambda d: lmer("Reaction ~ Days + 1 | Subject", d)),
+        ("is one random term, so the model has no fixed slope", lambda d: lmer("Reaction ~ Days + 1 | Subject", d)),
         ("in a formula. Write I(", lambda d: lmer("Reaction ~ Days^2 + (1 | Subject)", d)),
         ("There is no setting", lambda d: lmerpy.lmerControl(optimizer="bobyqa")),
     ],

@@ -125,7 +125,7 @@ def lmer(
     REML: bool = True,
     weights: Any = None,
     offset: Any = None,
-    contrasts: Mapping[str, Any] | None = None,
+    contrasts: Mapping[str, Any] | str | None = None,
     subset: Any = None,
     na_action: str = "omit",
     start: Any = None,
@@ -138,7 +138,7 @@ def lmer(
     data: a pandas, Polars or Arrow table, or a dict of columns.
     weights: precisions, so that a row's residual variance is sigma^2 / weight. A zero drops the row.
     weights, offset, subset: each a column's name, an expression in the formula's language, or an array.
-    contrasts: for fixed factors, such as {"recipe": "contr.sum"}, or a matrix with a row for each level.
+    contrasts: for fixed factors and those under ||, such as {"recipe": "contr.sum"}, or "contr.sum" for all.
     na_action: "omit" incomplete rows, "exclude" them but keep their place in results, or "fail".
     start: theta to start from, as `getME(fit, "theta")` gives it.
     control: see `lmerControl`.
@@ -165,7 +165,7 @@ def lm(
     *,
     weights: Any = None,
     offset: Any = None,
-    contrasts: Mapping[str, Any] | None = None,
+    contrasts: Mapping[str, Any] | str | None = None,
     subset: Any = None,
     na_action: str = "omit",
     functions: Mapping[str, Callable[..., Any]] | None = None,
