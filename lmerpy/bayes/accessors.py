@@ -12,7 +12,7 @@ from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.errors import ArgumentError, probability
 from lmerpy.models.accessors import fixef, model_matrix, sigma, vcov, weights
 from lmerpy.models.effects import RandomEffects, frames_by_grouping, ranef
-from lmerpy.models.fit import method, specialises
+from lmerpy.models.generics import generic, specialises
 from lmerpy.models.variances import VarCorr, VarianceComponents
 
 
@@ -25,24 +25,24 @@ def _sigmas(fit: BayesFit) -> Floats | None:
 
 
 @specialises(fixef)
-def _fixef(fit: BayesFit) -> pd.Series:
+def fixef_of_posterior(fit: BayesFit) -> pd.Series:
     return pd.Series(np.median(fit.draws.beta, axis=0), list(fit.design.fixed.names))
 
 
 @specialises(vcov)
-def _vcov(fit: BayesFit) -> pd.DataFrame:
+def vcov_of_posterior(fit: BayesFit) -> pd.DataFrame:
     return pd.DataFrame(fit.draws.beta, columns=list(fit.design.fixed.names)).cov()
 
 
 @specialises(sigma)
-def _sigma(fit: BayesFit) -> float:
+def sigma_of_posterior(fit: BayesFit) -> float:
     if fit.specification.is_process and not fit.specification.counts_successes:
         raise ArgumentError(f"{fit.family.name} has no single sigma. Use posterior_epred(fit, dpar=) for its spread.")
     return 1.0 if (draws := _sigmas(fit)) is None else float(np.median(draws))
 
 
 @specialises(ranef)
-def _ranef(fit: BayesFit, condVar: bool = True) -> RandomEffects:
+def ranef_of_posterior(fit: BayesFit, condVar: bool = True) -> RandomEffects:
     medians = [np.median(effects, axis=0) for effects in fit.draws.effects]
     return RandomEffects(frames_by_grouping(fit.design, medians), _PosteriorCovariances(fit))
 
@@ -59,22 +59,22 @@ class _PosteriorCovariances:
 
 
 @specialises(VarCorr)
-def _variances(fit: BayesFit) -> VarianceComponents:
+def variances_of_posterior(fit: BayesFit) -> VarianceComponents:
     residual = None if (draws := _sigmas(fit)) is None else float(draws.mean())
     return VarianceComponents(fit.design.terms, [each.mean(axis=0) for each in fit.draws.covariances], residual)
 
 
 @specialises(weights)
-def _weights(fit: BayesFit) -> pd.Series:
+def weights_of_posterior(fit: BayesFit) -> pd.Series:
     return pd.Series(fit.specification.response.weights.copy(), fit.design.index)
 
 
 @specialises(model_matrix)
-def _model_matrix(fit: BayesFit) -> pd.DataFrame:
+def model_matrix_of_posterior(fit: BayesFit) -> pd.DataFrame:
     return pd.DataFrame(fit.design.columns.T.copy(), fit.design.index, list(fit.design.fixed.names))
 
 
-@method
+@generic
 def posterior_interval(fit: NamedDraws, prob: float = 0.9, pars: Any = None, regex_pars: Any = None) -> pd.DataFrame:
     """Central intervals, one row for each parameter. `summary` explains `pars` and `regex_pars`.
 
@@ -89,7 +89,7 @@ def posterior_interval(fit: NamedDraws, prob: float = 0.9, pars: Any = None, reg
     return pd.DataFrame(ends, list(chosen), percentages([tail, 1 - tail]))
 
 
-@method
+@generic
 def hpd_interval(fit: NamedDraws, prob: float = 0.95, pars: Any = None, regex_pars: Any = None) -> Any:
     """The shortest intervals that hold `prob` of the draws, with columns `lower` and `upper`.
 

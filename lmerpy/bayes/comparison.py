@@ -18,7 +18,7 @@ from lmerpy.bayes.predictions import pointwise
 from lmerpy.bayes.psis import leave_one_out, log_mean_exp
 from lmerpy.errors import ArgumentError, LmerpyWarning, choose, counted, listing, warn
 from lmerpy.models.accessors import model_names
-from lmerpy.models.fit import method
+from lmerpy.models.generics import generic
 
 _LARGEST_P_WAIC = 0.4
 
@@ -107,7 +107,7 @@ def _announced(criterion: Criterion, name: str | None = None) -> Criterion:
     return criterion
 
 
-@method
+@generic
 def loo(fit: BayesFit) -> Criterion:
     """Leave-one-out cross-validation by Pareto-smoothed importance sampling: `.elpd`, `.se`, `.p`, `.pareto_k`.
 
@@ -119,7 +119,7 @@ def loo(fit: BayesFit) -> Criterion:
     return _announced(_criterion(fit, "loo"))
 
 
-@method
+@generic
 def waic(fit: BayesFit) -> Criterion:
     """The widely applicable information criterion: `.elpd`, `.se` and `.p`.
 
@@ -160,7 +160,7 @@ def _ranked(models: Sequence[Any], kind: str | None, names: Sequence[str] | None
     return kind, table.sort_values("elpd", ascending=False, kind="stable")
 
 
-@method
+@generic
 def loo_compare(
     fit: BayesFit | Criterion, *others: Any, criterion: str | None = None, names: Sequence[str] | None = None
 ) -> pd.DataFrame:
@@ -176,7 +176,7 @@ def loo_compare(
     return table.rename(columns={"elpd": f"elpd_{kind}", "se": f"se_elpd_{kind}", "p": f"p_{kind}"})
 
 
-@method
+@generic
 def compare(
     fit: BayesFit | Criterion, *others: Any, func: str | None = None, names: Sequence[str] | None = None
 ) -> pd.DataFrame:

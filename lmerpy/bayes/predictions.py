@@ -21,8 +21,8 @@ from lmerpy.bayes.process.design import is_rate, owners, without_labels
 from lmerpy.bayes.process.rates import draw_logits
 from lmerpy.design.selection import selected_effects
 from lmerpy.errors import ArgumentError, LimitError, choose, flag, whole_number
-from lmerpy.models.fit import method, specialises
 from lmerpy.models.generalised import is_linear
+from lmerpy.models.generics import generic, specialises
 from lmerpy.models.predictions import by_row, check_new_weights, fitted, generator, matrices_for, residuals
 from lmerpy.models.responses import Response
 from lmerpy.numerics.kernels import add_effects
@@ -142,7 +142,7 @@ class Predictor:
         return family.log_density(y, family.link.mean(eta), weights, self.dispersion) + constants[part]
 
 
-@method
+@generic
 def posterior_linpred(
     fit: BayesFit,
     newdata: Any = None,
@@ -174,7 +174,7 @@ def posterior_linpred(
     return predictor.frame(lambda _, eta: eta[family.predicted.index(name)])
 
 
-@method
+@generic
 def posterior_epred(
     fit: BayesFit, newdata: Any = None, re_form: object = None, *, dpar: str | None = None, **options: Any
 ) -> pd.DataFrame:
@@ -190,7 +190,7 @@ def posterior_epred(
     return posterior_linpred(fit, newdata, re_form, transform=True, dpar=dpar, **options)
 
 
-@method
+@generic
 def posterior_predict(
     fit: BayesFit,
     newdata: Any = None,
@@ -224,7 +224,7 @@ def posterior_predict(
     return predictor.frame(lambda part, eta: predictor.responses(eta, sizes[part]))
 
 
-@method
+@generic
 def log_lik(fit: BayesFit, newdata: Any = None, *, weights: Any = None, **options: Any) -> pd.DataFrame:
     """Each row's log-likelihood under each draw, given the group effects. `newdata` must hold the response.
 
@@ -257,7 +257,7 @@ def mean_ppd(fit: BayesFit) -> Floats:
     return sum(sums, np.zeros(len(fit.draws))) / predictor.n
 
 
-@method
+@generic
 def bayes_R2(fit: BayesFit, re_form: object = None) -> pd.Series:
     """Draws of the variance of the means, over that plus the residual variance that the model expects.
 
@@ -294,12 +294,12 @@ def _mean_at_medians(fit: BayesFit) -> Floats:
 
 
 @specialises(fitted)
-def _fitted(fit: BayesFit) -> pd.Series:
+def fitted_of_posterior(fit: BayesFit) -> pd.Series:
     return by_row(fit, _mean_at_medians(fit))
 
 
 @specialises(residuals)
-def _residuals(fit: BayesFit, type: str = "response") -> pd.Series:
+def residuals_of_posterior(fit: BayesFit, type: str = "response") -> pd.Series:
     choose("type", type, ["response"])
     gaps = fit.specification.response.y - _mean_at_medians(fit)
     return by_row(fit, wrapped(gaps) if fit.specification.is_process and fit.family.circular else gaps)

@@ -38,8 +38,8 @@ from lmerpy.errors import (
 )
 from lmerpy.formula.model import updated
 from lmerpy.models import checks
-from lmerpy.models.fit import specialises
 from lmerpy.models.generalised import is_linear
+from lmerpy.models.generics import specialises
 from lmerpy.models.predictions import generator
 from lmerpy.models.refits import update, updated_design
 from lmerpy.models.responses import read_response
@@ -145,7 +145,7 @@ def stan_glm(formula: str, data: Any, family: Any = "gaussian", **arguments: Any
 
 
 @specialises(update)
-def _update(fit: BayesFit, formula: str | None = None, data: Any = None, **changes: Any) -> BayesFit:
+def update_posterior(fit: BayesFit, formula: str | None = None, data: Any = None, **changes: Any) -> BayesFit:
     family = any_family(changes.get("family", fit.family))
     if isinstance(family, ProcessFamily):
         source = fit.formula if formula is None else updated(fit.formula, formula)

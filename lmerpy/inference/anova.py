@@ -17,13 +17,14 @@ from lmerpy.inference.stated_hypotheses import hypothesis_rows, null_values
 from lmerpy.inference.submodels import restriction_to, spans
 from lmerpy.models import checks
 from lmerpy.models.accessors import model_names
-from lmerpy.models.fit import LikelihoodFit, method
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generics import generic
 from lmerpy.text import Printed
 
 _NUMERALS = ("I", "II", "III")
 
 
-@method
+@generic
 def anova(
     fit: LikelihoodFit,
     *others: LikelihoodFit,
@@ -126,7 +127,7 @@ def _sums_of_squares(fit: LikelihoodFit) -> Printed:
     return Printed.of(pd.DataFrame(table, labels), "Analysis of Variance Table")
 
 
-@method
+@generic
 def contest(
     fit: LikelihoodFit, L: Any, rhs: Any = 0.0, joint: bool = True, ddf: str | None = None, level: float | None = None
 ) -> pd.DataFrame:
@@ -161,7 +162,7 @@ def contest(
     return pd.DataFrame({name: columns[name][0] for name in p_value_last}, labels)
 
 
-@method
+@generic
 def KRmodcomp(large: LikelihoodFit, small: LikelihoodFit | str) -> Printed:
     """Kenward-Roger's F test between two models that differ in their fixed effects only.
 

@@ -24,7 +24,8 @@ from lmerpy.errors import (
     whole_number,
 )
 from lmerpy.inference.batches import batch_sizes, replicate
-from lmerpy.models.fit import LikelihoodFit, method
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generics import generic
 from lmerpy.models.predictions import Simulator
 from lmerpy.models.variances import all_parameters
 
@@ -115,7 +116,7 @@ def _batch(
     return values, ~estimates.converged, singular & estimates.converged, fit.separated(solution)
 
 
-@method
+@generic
 def bootMer(
     fit: LikelihoodFit,
     FUN: Statistic | None = None,

@@ -24,7 +24,8 @@ from lmerpy.inference.likelihood_ratio import (
 )
 from lmerpy.inference.submodels import outermost_terms, removal_hypothesis, without_fixed_term, without_random_terms
 from lmerpy.models.accessors import logLik
-from lmerpy.models.fit import LikelihoodFit, method
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generics import generic
 from lmerpy.models.predictions import Simulator
 from lmerpy.models.refits import by_maximum_likelihood
 from lmerpy.models.rivals import not_best_note
@@ -75,7 +76,7 @@ def _places_in_scope(terms: TermList, scope: str | Sequence[str] | None) -> dict
     return places
 
 
-@method
+@generic
 def drop1(
     fit: LikelihoodFit, scope: str | Sequence[str] | None = None, test: str = "Chisq", ddf: str | None = None
 ) -> Printed:
@@ -112,7 +113,7 @@ def drop1(
     return Printed.of(pd.DataFrame(table, labels), heading, notes)
 
 
-@method
+@generic
 def ranova(fit: LikelihoodFit, reduce_terms: bool = True) -> Printed:
     """Likelihood-ratio tests of the random effects, by REML for a REML fit.
 
@@ -168,7 +169,7 @@ def _nested_pair(large: LikelihoodFit, small: LikelihoodFit | str) -> tuple[Like
     return no_worse_than(by_maximum_likelihood(large), small), small
 
 
-@method
+@generic
 def PBmodcomp(
     large: LikelihoodFit, small: LikelihoodFit | str, nsim: int = 1000, seed: Seed = None, *, n_jobs: int | None = None
 ) -> Printed:

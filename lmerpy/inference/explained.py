@@ -14,7 +14,8 @@ from scipy import linalg, special
 from lmerpy import text
 from lmerpy.errors import ArgumentError, ConvergenceWarning, flag, warn
 from lmerpy.models.effects import ByName
-from lmerpy.models.fit import LikelihoodFit, method
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generics import generic
 from lmerpy.numerics.families import negative_binomial
 
 _LATENT_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
@@ -104,7 +105,7 @@ class IntraclassCorrelation:
         return f"  Adjusted ICC: {self.adjusted:.3f}\nUnadjusted ICC: {self.unadjusted:.3f}"
 
 
-@method
+@generic
 def r2(fit: LikelihoodFit) -> RSquared:
     """Nakagawa's R2: the share of variance of the fixed effects (`.marginal`), and of all effects (`.conditional`).
 
@@ -135,7 +136,7 @@ def _check_mixed(fit: LikelihoodFit, name: str) -> None:
         raise ArgumentError(f"{name}() needs random effects, and {fit.fitter}() has none. Add a term such as (1 | g).")
 
 
-@method
+@generic
 def icc(fit: LikelihoodFit, by_group: bool = False) -> Any:
     """The random effects' share of the variance that the fixed effects leave (`.adjusted`), or of all (`.unadjusted`).
 
@@ -170,7 +171,7 @@ class PrincipalComponents(ByName):
         return "\n\n".join(blocks)
 
 
-@method
+@generic
 def rePCA(fit: LikelihoodFit) -> PrincipalComponents:
     """The principal components of each grouping's random effects (Bates et al. 2015, arXiv:1506.04967).
 

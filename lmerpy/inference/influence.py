@@ -10,7 +10,8 @@ from lmerpy.arrays import Floats, Ints
 from lmerpy.errors import ArgumentError, ConvergenceWarning, DataError, listing, suggestion, warn
 from lmerpy.inference.batches import spread
 from lmerpy.models.components import getME
-from lmerpy.models.fit import LikelihoodFit, method, specialises
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generics import generic, specialises
 from lmerpy.models.linear import LinearFit
 from lmerpy.models.predictions import by_row, residuals
 from lmerpy.models.variances import all_parameters
@@ -24,7 +25,7 @@ def _leverage(fit: LikelihoodFit) -> Floats:
     return leverage if isinstance(fit, LinearFit) else leverage * solution.modes.working.expected[0]
 
 
-@method
+@generic
 def hatvalues(fit: LikelihoodFit) -> pd.Series:
     """Each row's leverage: how its fitted value moves with its response, through fixed and random effects.
 
@@ -34,7 +35,7 @@ def hatvalues(fit: LikelihoodFit) -> pd.Series:
     return by_row(fit, _leverage(fit))
 
 
-@method
+@generic
 def cooks_distance(fit: LikelihoodFit) -> pd.Series:
     """Cook's distance of each row, as lme4 approximates it, or of each group in the result of `influence`.
 
@@ -82,7 +83,7 @@ def _without(fit: LikelihoodFit, codes: Ints, level: int) -> Floats:
     return np.full(len(all_parameters(fit, fit.estimates)[0]) + fit.basis.p, np.nan)
 
 
-@method
+@generic
 def influence(fit: LikelihoodFit, groups: str | None = None, *, n_jobs: int | None = None) -> Influence:
     """Refit without each level of the grouping `groups` in turn, or else without each row.
 

@@ -11,11 +11,12 @@ from lmerpy.errors import ArgumentError, choose, flag, probability, whole_number
 from lmerpy.inference.bootstrap import Statistic, bootMer, interval_frame, interval_type
 from lmerpy.inference.parameters import chosen_parameters, old_names
 from lmerpy.inference.profile import Profile, profile_intervals
-from lmerpy.models.fit import LikelihoodFit, method, specialises
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generics import generic, specialises
 from lmerpy.models.variances import all_parameters
 
 
-@method
+@generic
 def confint(
     fit: LikelihoodFit,
     parm: Any = None,

@@ -25,7 +25,8 @@ from lmerpy.inference.intervals import confint
 from lmerpy.inference.predict import predict
 from lmerpy.models import accessors, checks, effects, predictions
 from lmerpy.models.estimability import is_estimable, without_inestimable
-from lmerpy.models.fit import Fit, specialises
+from lmerpy.models.fit import Fit
+from lmerpy.models.generics import specialises
 from lmerpy.models.linear import LinearFit, least_squares
 
 
@@ -141,17 +142,17 @@ def lmList(
 
 
 @specialises(effects.coef)
-def _coef(fit: LmList) -> pd.DataFrame:
+def coef_by_group(fit: LmList) -> pd.DataFrame:
     return fit.by_group(lambda each: each.beta)
 
 
 @specialises(accessors.fixef)
-def _mean_coefficients(fit: LmList) -> pd.Series:
-    return _coef(fit).mean()
+def mean_coefficients(fit: LmList) -> pd.Series:
+    return coef_by_group(fit).mean()
 
 
 @specialises(accessors.sigma)
-def _pooled_sigma(fit: LmList) -> float:
+def pooled_sigma(fit: LmList) -> float:
     return float(np.sqrt(fit.rss.sum() / fit.residual_df.sum()))
 
 
@@ -162,33 +163,33 @@ def _by_row(fit: LmList, values: Callable[[LinearFit], Floats]) -> pd.Series:
 
 
 @specialises(predictions.fitted)
-def _fitted(fit: LmList) -> pd.Series:
+def fitted_by_group(fit: LmList) -> pd.Series:
     return _by_row(fit, predictions.fitted_mean)
 
 
 @specialises(predictions.residuals)
-def _residuals(fit: LmList) -> pd.Series:
+def residuals_by_group(fit: LmList) -> pd.Series:
     return _by_row(fit, lambda each: each.y - predictions.fitted_mean(each))
 
 
 @specialises(predict)
-def _predict(fit: LmList, newdata: Any = None, *, offset: Any = None) -> pd.Series:
+def predict_by_group(fit: LmList, newdata: Any = None, *, offset: Any = None) -> pd.Series:
     rows = predictions.matrices_for(fit, newdata, [0], True, offset)
     codes = rows.codes[fit.design.terms[0].grouping.name]
     if (codes >= len(fit)).any():
         raise DataError(f"newdata has levels of {fit.levels.name} that were not fitted. Use lmer() for new groups.")
     if newdata is not None:
         estimable = np.ones(len(codes), dtype=bool)
-        for code in np.flatnonzero(_coef(fit).isna().any(axis=1)):
+        for code in np.flatnonzero(coef_by_group(fit).isna().any(axis=1)):
             estimable[codes == code] = is_estimable(fit.fits[code], rows.columns[:, codes == code])
         rows = without_inestimable(rows, estimable)
         codes = codes[estimable]
-    coefficients = _coef(fit).fillna(0).to_numpy()[codes]
+    coefficients = coef_by_group(fit).fillna(0).to_numpy()[codes]
     return pd.Series(rows.padded(np.vecdot(coefficients, rows.columns.T) + rows.offset), rows.index)
 
 
 @specialises(confint)
-def _confint(fit: LmList, level: float = 0.95) -> pd.DataFrame:
+def confint_by_group(fit: LmList, level: float = 0.95) -> pd.DataFrame:
     table = fit.to_frame()
     margins = stdtrit(table["df"], (1 + probability("level", level)) / 2) * table["Std. Error"]
     return interval_frame([table["Estimate"] - margins, table["Estimate"] + margins], table.index, level)

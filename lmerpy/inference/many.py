@@ -12,7 +12,8 @@ from lmerpy.inference.batches import batch_sizes, spread
 from lmerpy.inference.coefficients import named_columns
 from lmerpy.inference.degrees import wald_tests
 from lmerpy.models import checks
-from lmerpy.models.fit import LikelihoodFit, method
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generics import generic
 from lmerpy.models.linear import LinearFit
 from lmerpy.models.stated import parameters_of
 
@@ -67,7 +68,7 @@ def _batch(fit: LikelihoodFit, present: Bools, responses: Floats, ddf: str) -> d
     }
 
 
-@method
+@generic
 def refit_many(fit: LikelihoodFit, Y: Any, ddf: str = "Satterthwaite", *, n_jobs: int | None = None) -> pd.DataFrame:
     """Fit the model's design to each column of `Y`, such as genes or voxels, and test every coefficient.
 

@@ -17,7 +17,8 @@ from lmerpy.inference.reference_grid import ReferenceGrid
 from lmerpy.inference.scales import scale_of
 from lmerpy.inference.specs import Specs
 from lmerpy.inference.trends import Covariate, trend_rows
-from lmerpy.models.fit import LikelihoodFit, method
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generics import generic
 
 
 def _hides_interaction(grid: ReferenceGrid, names: Sequence[str], nested: set[str], slope: set[str]) -> bool:
@@ -86,7 +87,7 @@ def _answer(means: MarginalMeans, specs: Specs, adjust: str | None) -> Any:
     return means
 
 
-@method
+@generic
 def emmeans(
     fit: LikelihoodFit,
     specs: str | Sequence[str],
@@ -134,7 +135,7 @@ def emmeans(
     return _answer(means, wanted, adjust)
 
 
-@method
+@generic
 def emtrends(
     fit: LikelihoodFit,
     specs: str | Sequence[str],

@@ -27,7 +27,8 @@ from lmerpy.inference.batches import batch_sizes, replicate
 from lmerpy.inference.degrees import wald_tests
 from lmerpy.inference.hypotheses import term_hypotheses
 from lmerpy.models import checks, stated
-from lmerpy.models.fit import LikelihoodFit, method, specialises
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generics import generic, specialises
 from lmerpy.models.predictions import Simulator, generator
 from lmerpy.text import Printed
 
@@ -80,7 +81,7 @@ def _designs(design: Design, along: str | None, within: str | None, sizes: Any) 
     return {size: (resizing.with_levels if along else resizing.with_rows)(design, grouping, size) for size in counts}
 
 
-@method
+@generic
 def power(
     fit: LikelihoodFit,
     test: str | Sequence[str] | None = None,

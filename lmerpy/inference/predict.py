@@ -13,7 +13,8 @@ from lmerpy.design.selection import selected_effects
 from lmerpy.errors import ArgumentError, choose, flag, probability
 from lmerpy.inference.uncertainty import PredictionRows
 from lmerpy.models.estimability import estimable_rows
-from lmerpy.models.fit import LikelihoodFit, method
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generics import generic
 from lmerpy.models.linear import LinearFit
 from lmerpy.models.predictions import check_new_weights, linear_predictor, matrices_for
 from lmerpy.numerics.linear import LinearSolution
@@ -23,7 +24,7 @@ _NEAR_ZERO = 1e-310
 _STEP_FOR_VARIANCES = 100  # times the step for gradients, which are less noisy
 
 
-@method
+@generic
 def predict(
     fit: LikelihoodFit,
     newdata: Any = None,

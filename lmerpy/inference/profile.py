@@ -18,7 +18,8 @@ from lmerpy.errors import ConvergenceWarning, DataError, listing, probability, w
 from lmerpy.inference.batches import batch_sizes, spread
 from lmerpy.inference.parameters import chosen_parameters
 from lmerpy.inference.profile_targets import Target, targets_of
-from lmerpy.models.fit import LikelihoodFit, method
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generics import generic
 from lmerpy.models.refits import by_maximum_likelihood
 from lmerpy.models.rivals import not_best_note
 from lmerpy.models.variances import all_parameters
@@ -249,7 +250,7 @@ class Profile:
         return f"Likelihood profiles of {self.fit.formula}\n{self.points[['.par', '.focal', '.zeta']]!r}"
 
 
-@method
+@generic
 def profile(fit: LikelihoodFit, which: Any = None, alphamax: float = 0.01, *, n_jobs: int | None = None) -> Profile:
     """The profile of each parameter in `which` (as `confint`'s `parm`), out to the level 1 - `alphamax`.
 

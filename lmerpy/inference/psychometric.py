@@ -22,7 +22,8 @@ from lmerpy.inference.grouped_table import GroupedTable
 from lmerpy.inference.multiplicity import adjusted_p, critical_values
 from lmerpy.inference.specs import name_list
 from lmerpy.inference.trends import Covariate
-from lmerpy.models.fit import LikelihoodFit, method
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generics import generic
 
 _STRAIGHT = 1e-7  # the largest departure from a line, relative to its rise
 _ROUNDING = 1e-14
@@ -212,7 +213,7 @@ def _thresholds(
     return Thresholds(column, lines.cells, values, is_flat, is_bootstrap, level, tuple(notes))
 
 
-@method
+@generic
 def pse(
     fit: LikelihoodFit,
     var: str,
@@ -242,7 +243,7 @@ def pse(
     return _thresholds(fit, _Lines.of(fit, var, by, at), "pse", p, level, method, nsim=nsim, seed=seed, n_jobs=n_jobs)
 
 
-@method
+@generic
 def jnd(
     fit: LikelihoodFit,
     var: str,

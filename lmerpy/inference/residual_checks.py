@@ -9,7 +9,8 @@ from scipy import special
 from lmerpy.arrays import Seed
 from lmerpy.errors import ArgumentError, DataError, choose, flag, whole_number
 from lmerpy.inference.bootstrap import bootMer
-from lmerpy.models.fit import LikelihoodFit, method
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generics import generic
 from lmerpy.models.predictions import Simulator, by_row, fitted_mean, generator
 
 _CHUNK_VALUES = 2_000_000
@@ -73,7 +74,7 @@ def _check_counts(fit: LikelihoodFit) -> None:
         raise DataError(f"{fit.npar:,} parameters leave none of the {fit.design.n:,} rows to test. Simplify the model.")
 
 
-@method
+@generic
 def check_overdispersion(
     fit: LikelihoodFit, method: str = "auto", nsim: int = 250, seed: Seed = None, *, n_jobs: int | None = None
 ) -> Overdispersion:
@@ -97,7 +98,7 @@ def check_overdispersion(
     return Overdispersion(statistic, df, statistic / df, float(simulated.mean()) / df, float(p), "simulation")
 
 
-@method
+@generic
 def quantile_residuals(
     fit: LikelihoodFit, nsim: int = 250, seed: Seed = None, *, re_form: object = "~0", normal: bool = False
 ) -> pd.Series:

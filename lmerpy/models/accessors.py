@@ -8,7 +8,8 @@ import pandas as pd
 
 from lmerpy.errors import ArgumentError, LmerpyWarning, callers_name_for, flag, warn
 from lmerpy.models import predictions
-from lmerpy.models.fit import Fit, LikelihoodFit, method
+from lmerpy.models.fit import Fit, LikelihoodFit
+from lmerpy.models.generics import generic
 from lmerpy.models.linear import LinearFit
 from lmerpy.numerics.linear import LinearSolution
 
@@ -28,7 +29,7 @@ class LogLik(float):
         return f"'log Lik.' {self:.7g} (df={self.df})"
 
 
-@method
+@generic
 def fixef(fit: LikelihoodFit, add_dropped: bool = False) -> pd.Series:
     """The fixed effects, as a Series by name.
 
@@ -42,7 +43,7 @@ def fixef(fit: LikelihoodFit, add_dropped: bool = False) -> pd.Series:
     return estimates.reindex(list(fit.design.fixed.names)) if flag("add_dropped", add_dropped) else estimates
 
 
-@method
+@generic
 def vcov(fit: LikelihoodFit) -> pd.DataFrame:
     """The covariance matrix of the fixed effects, as a frame. Its diagonal holds their squared standard errors.
 
@@ -54,7 +55,7 @@ def vcov(fit: LikelihoodFit) -> pd.DataFrame:
     return pd.DataFrame(fit.beta_root @ fit.beta_root.T, names, names)
 
 
-@method
+@generic
 def sigma(fit: LikelihoodFit) -> float:
     """The residual standard deviation; 1 for a family that has none.
 
@@ -73,7 +74,7 @@ def _criterion(fit: LikelihoodFit, reml: bool | None) -> float:
     return float(LinearSolution(fit.problem, fit.solution.responses, fit.estimates.params, reml).criterion[0])
 
 
-@method
+@generic
 def logLik(fit: LikelihoodFit, REML: bool | None = None) -> LogLik:
     """The log-likelihood, restricted for a REML fit: a float that also has `.df`, its parameters, and `.nobs`.
 
@@ -86,7 +87,7 @@ def logLik(fit: LikelihoodFit, REML: bool | None = None) -> LogLik:
     return LogLik(-_criterion(fit, REML) / 2, fit.npar, fit.design.n)
 
 
-@method
+@generic
 def REMLcrit(fit: LikelihoodFit) -> float:
     """-2 times the restricted log-likelihood of a linear model.
 
@@ -97,7 +98,7 @@ def REMLcrit(fit: LikelihoodFit) -> float:
     return _criterion(fit, True)
 
 
-@method
+@generic
 def deviance(fit: LikelihoodFit, REML: bool | None = None) -> float:
     """As in R: -2 times the log-likelihood for `lmer`, else the sum of squared deviance residuals.
 
@@ -129,7 +130,7 @@ def model_names(fits: tuple[Fit, ...]) -> list[str]:
     return names if len(set(names)) == len(names) else [f"model{place + 1}" for place in range(len(fits))]
 
 
-@method
+@generic
 def AIC(fit: LikelihoodFit, *others: LikelihoodFit, k: float = 2.0) -> float | pd.DataFrame:
     """Akaike's (1974) information criterion, -2 logLik + k df. REML fits compare only if their fixed effects agree.
 
@@ -145,7 +146,7 @@ def AIC(fit: LikelihoodFit, *others: LikelihoodFit, k: float = 2.0) -> float | p
     return _penalised("AIC", (fit, *others), k)
 
 
-@method
+@generic
 def BIC(fit: LikelihoodFit, *others: LikelihoodFit) -> float | pd.DataFrame:
     """Schwarz's (1978) Bayesian information criterion, -2 logLik + log(rows) df.
 
@@ -158,7 +159,7 @@ def BIC(fit: LikelihoodFit, *others: LikelihoodFit) -> float | pd.DataFrame:
     return _penalised("BIC", (fit, *others), None)
 
 
-@method
+@generic
 def nobs(fit: Fit) -> int:
     """The number of rows used: those in `subset` that are complete and have some weight.
 
@@ -168,7 +169,7 @@ def nobs(fit: Fit) -> int:
     return fit.design.n
 
 
-@method
+@generic
 def df_residual(fit: LikelihoodFit) -> int:
     """Rows less parameters. As in R, `lm` and `glm` count only the coefficients.
 
@@ -179,7 +180,7 @@ def df_residual(fit: LikelihoodFit) -> int:
     return fit.design.n - (fit.npar if fit.design.terms else fit.basis.p)
 
 
-@method
+@generic
 def ngrps(fit: Fit) -> dict[str, int]:
     """The number of levels of each grouping factor.
 
@@ -189,7 +190,7 @@ def ngrps(fit: Fit) -> dict[str, int]:
     return {name: grouping.size for name, grouping in fit.design.groupings.items()}
 
 
-@method
+@generic
 def isSingular(fit: LikelihoodFit) -> bool:
     """Whether some combination of a term's effects has no variance, whatever the units of its columns.
 
@@ -200,7 +201,7 @@ def isSingular(fit: LikelihoodFit) -> bool:
     return any(fit.singular_terms)
 
 
-@method
+@generic
 def isREML(fit: LikelihoodFit) -> bool:
     """Whether the fit maximises the restricted likelihood.
 
@@ -211,7 +212,7 @@ def isREML(fit: LikelihoodFit) -> bool:
     return fit.reml
 
 
-@method
+@generic
 def weights(fit: LikelihoodFit) -> pd.Series:
     """The prior weights of the rows used; for a binomial model, the numbers of trials.
 
@@ -222,7 +223,7 @@ def weights(fit: LikelihoodFit) -> pd.Series:
     return pd.Series(fit.prior_weights.copy(), fit.design.index)
 
 
-@method
+@generic
 def model_matrix(fit: LikelihoodFit) -> pd.DataFrame:
     """The fixed effects' matrix X, as a frame with the rows' index and the coefficients' names.
 

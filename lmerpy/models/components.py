@@ -10,7 +10,8 @@ from scipy import sparse
 from lmerpy.arrays import Floats
 from lmerpy.errors import ArgumentError, suggestion
 from lmerpy.models import accessors, theta
-from lmerpy.models.fit import LikelihoodFit, method
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generics import generic
 from lmerpy.models.predictions import fitted_mean
 
 
@@ -90,7 +91,7 @@ COMPONENTS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-@method
+@generic
 def getME(fit: LikelihoodFit, name: str | Sequence[str]) -> Any:
     """A part of the model under lme4's name for it; for a list of names, a dict of parts.
 

@@ -11,7 +11,8 @@ from lmerpy.boundary import public
 from lmerpy.design.design import Design
 from lmerpy.errors import suggestion
 from lmerpy.models.accessors import fixef
-from lmerpy.models.fit import Fit, LikelihoodFit, method
+from lmerpy.models.fit import Fit, LikelihoodFit
+from lmerpy.models.generics import generic
 from lmerpy.models.recoding import in_fixed_coding
 
 
@@ -87,7 +88,7 @@ def frames_by_grouping(design: Design, effects: list[Floats]) -> dict[str, pd.Da
     return frames
 
 
-@method
+@generic
 def ranef(fit: LikelihoodFit, condVar: bool = True) -> RandomEffects:
     """The conditional modes: for each grouping, a frame indexed by level.
 
@@ -109,7 +110,7 @@ class _ConditionalCovariances:
         return fit.basis.factor_blocks(factor, fit.solution.cholesky.group_variances(factor)[0]) * fit.effects_unit**2
 
 
-@method
+@generic
 def coef(fit: Fit) -> Any:
     """Each group's coefficients, the fixed effects plus its own: for each grouping, a frame indexed by level.
 

@@ -1,36 +1,21 @@
-"""The immutable fit, and the decorator that makes each `f(fit, ...)` the method `fit.f(...)` too."""
+"""The immutable fit, and what each kind of likelihood fit supplies."""
 
-import functools
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from lmerpy.arrays import Bools, Floats, Ints
-from lmerpy.boundary import public
 from lmerpy.design.design import Design
 from lmerpy.design.values import Value
-from lmerpy.errors import ArgumentError, LmerpyWarning
+from lmerpy.errors import LmerpyWarning
 from lmerpy.models.control import FitControl
 from lmerpy.numerics.charts import Space
 from lmerpy.numerics.conditioning import Basis
 from lmerpy.numerics.newton import Objective
 from lmerpy.numerics.optima import DISTINCT_HEIGHT, Search
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-_BAYESIAN = {
-    "predict": "posterior_epred",
-    "simulate": "posterior_predict",
-    "confint": "posterior_interval",
-    "logLik": "log_lik",
-    "AIC": "loo",
-    "anova": "loo_compare",
-    "r2": "bayes_R2",
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,32 +35,6 @@ class Fit:
     if TYPE_CHECKING:  # the methods that `method` adds
 
         def __getattr__(self, name: str) -> Any: ...
-
-
-def method(function: F) -> F:
-    """Make `function` public, a method of fits, and open to other kinds of fit through `specialises`."""
-    name = function.__name__
-
-    def unsupported(fit: object, *args: object, **kwargs: object) -> None:
-        kind = f"a fit made by {fit.fitter}()" if isinstance(fit, Fit) else f"{type(fit).__name__}; give it a fit"
-        is_bayesian = isinstance(fit, Fit) and fit.fitter.startswith("stan")
-        instead = f" Use {_BAYESIAN[name]}()." if is_bayesian and name in _BAYESIAN else ""
-        raise ArgumentError(f"{name}() does not apply to {kind}.{instead}")
-
-    generic = functools.singledispatch(unsupported)
-    generic.register(_first_type(function), function)
-    exported = public(functools.wraps(function)(generic))
-    setattr(Fit, name, exported)
-    return cast(F, exported)
-
-
-def specialises(generic: Any) -> Callable[[F], F]:
-    """Use the decorated function as `generic` for the type of its first argument."""
-    return lambda function: generic.register(_first_type(function), function)
-
-
-def _first_type(function: Callable[..., Any]) -> type:
-    return next(iter(inspect.signature(function).parameters.values())).annotation
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,7 +25,8 @@ from lmerpy.errors import (
     whole_number,
 )
 from lmerpy.models.estimability import estimable_rows
-from lmerpy.models.fit import Fit, LikelihoodFit, method
+from lmerpy.models.fit import Fit, LikelihoodFit
+from lmerpy.models.generics import generic
 from lmerpy.numerics import kernels
 
 
@@ -82,7 +83,7 @@ def by_row(fit: Fit, values: Floats) -> pd.Series:
     return pd.Series(rows.padded(values), rows.index)
 
 
-@method
+@generic
 def fitted(fit: LikelihoodFit) -> pd.Series:
     """The fitted means, conditional on the random effects, with the data's index.
 
@@ -93,7 +94,7 @@ def fitted(fit: LikelihoodFit) -> pd.Series:
     return by_row(fit, fitted_mean(fit))
 
 
-@method
+@generic
 def residuals(fit: LikelihoodFit, type: str | None = None, scaled: bool = False) -> pd.Series:
     """Residuals of `type` "response", "pearson", "deviance" or "working"; `scaled` divides by sigma.
 
@@ -177,7 +178,7 @@ class Simulator:
         return self.fit.mean(eta)
 
 
-@method
+@generic
 def simulate(
     fit: LikelihoodFit,
     nsim: int = 1,

@@ -16,13 +16,14 @@ from lmerpy.design.variables import columns_of
 from lmerpy.errors import ArgumentError, callers_name_for, counted, suggestion
 from lmerpy.formula.model import updated
 from lmerpy.models import checks
-from lmerpy.models.fit import Fit, LikelihoodFit, method
+from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generalised import fit_generalised
+from lmerpy.models.generics import generic
 
 _ROUNDING = 1e-12  # counts come back from proportions with this relative error
 
 
-@method
+@generic
 def update(fit: LikelihoodFit, formula: str | None = None, data: Any = None, **changes: Any) -> LikelihoodFit:
     """Fit again with a changed formula, in which '.' is the old side, other data or other arguments.
 
@@ -131,7 +132,7 @@ def on_same_rows(fit: LikelihoodFit, formula: str) -> Design:
     return replace(design, response=fit.response_value)
 
 
-@method
+@generic
 def refit(fit: LikelihoodFit, newresp: Any = None) -> LikelihoodFit:
     """Fit the same design to a new response: one value for each row used, or for each row of the data.
 
@@ -166,7 +167,7 @@ def by_maximum_likelihood(fit: LikelihoodFit) -> LikelihoodFit:
     return fit.fit_design(replace(fit.design, response=fit.response_value), REML=False) if fit.reml else fit
 
 
-@method
+@generic
 def refitML(fit: LikelihoodFit) -> LikelihoodFit:
     """The same model fitted by maximum likelihood; a fit that is not by REML is returned as it is.
 

@@ -10,7 +10,8 @@ from lmerpy import text
 from lmerpy.arrays import Floats
 from lmerpy.design.design import RandomTerm
 from lmerpy.models.effects import ByName
-from lmerpy.models.fit import Estimates, LikelihoodFit, method
+from lmerpy.models.fit import Estimates, LikelihoodFit
+from lmerpy.models.generics import generic
 from lmerpy.models.theta import structure_of
 
 
@@ -115,7 +116,7 @@ def rho_of(correlations: Floats, term: RandomTerm) -> Floats:
     return np.fmax.reduce(correlations[..., structure_of(term).lags == 1], axis=-1)
 
 
-@method
+@generic
 def VarCorr(fit: LikelihoodFit) -> VarianceComponents:
     """The covariance matrices of the random effects, and the residual SD.
 

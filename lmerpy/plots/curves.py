@@ -22,7 +22,8 @@ from lmerpy.errors import ArgumentError, as_list, listing, probability, silenced
 from lmerpy.inference.expressions import columns_in
 from lmerpy.inference.lm_list import LmList
 from lmerpy.inference.predict import predict
-from lmerpy.models.fit import Fit, method
+from lmerpy.models.fit import Fit
+from lmerpy.models.generics import generic
 from lmerpy.plots import marks
 from lmerpy.plots.bands import confidence_band
 from lmerpy.plots.canvas import COLOURS, GREY, MARKERS, MOST_PANELS, Panels, key
@@ -247,7 +248,7 @@ def _success(fit: Fit) -> str:
     return response_name(fit)
 
 
-@method
+@generic
 def plot_groups(
     fit: Fit,
     x: str | None = None,
@@ -272,7 +273,7 @@ def plot_groups(
     return _draw(fit, x, by, grouping_named(fit.design, group), levels, level, ax)
 
 
-@method
+@generic
 def plot_psychometric(
     fit: Fit,
     x: str | None = None,

@@ -16,7 +16,7 @@ from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, LimitError, choose, counted, flag, listing, probability
-from lmerpy.models.fit import method, specialises
+from lmerpy.models.generics import generic, specialises
 from lmerpy.models.refits import update
 from lmerpy.plots import marks
 from lmerpy.plots.canvas import BLUE, COLOURS, LIGHT, RED, Panels, key, label_axes, rows_height
@@ -248,7 +248,7 @@ def mcmc_areas(
     return panels.figure
 
 
-@method
+@generic
 def posterior_vs_prior(
     fit: BayesFit, pars: Any = None, regex_pars: Any = None, *, prior: Any = None, seed: Seed = 0, ax: Any = None
 ) -> Any:
@@ -269,7 +269,9 @@ def posterior_vs_prior(
 
 
 @specialises(posterior_vs_prior)
-def _of_walk(x: MetropolisDraws, pars: Any = None, regex_pars: Any = None, *, prior: Any = None, ax: Any = None) -> Any:
+def walk_vs_prior(
+    x: MetropolisDraws, pars: Any = None, regex_pars: Any = None, *, prior: Any = None, ax: Any = None
+) -> Any:
     if prior is None:
         raise ArgumentError(f"metropolis() knows no prior. Pass prior= draws of {listing(x.names)} from it.")
     return _both(_chosen(x, pars, regex_pars), _sample(prior), ax)
@@ -296,6 +298,8 @@ FIGURES = {"intervals": mcmc_intervals, "areas": mcmc_areas, "trace": mcmc_trace
 
 
 @specialises(plot)
-def _plot(x: NamedDraws, plotfun: str = "intervals", pars: Any = None, regex_pars: Any = None, **options: Any) -> Any:
+def plot_draws(
+    x: NamedDraws, plotfun: str = "intervals", pars: Any = None, regex_pars: Any = None, **options: Any
+) -> Any:
     figure: Any = FIGURES[choose("plotfun", str(plotfun).removeprefix("mcmc_"), list(FIGURES))]
     return figure(x, pars, regex_pars, **options)

@@ -18,8 +18,9 @@ from lmerpy.inference.lm_list import LmList
 from lmerpy.inference.specs import name_list
 from lmerpy.models.accessors import fixef, weights
 from lmerpy.models.effects import RandomEffects, coef, frames_by_grouping, ranef
-from lmerpy.models.fit import Fit, method, specialises
+from lmerpy.models.fit import Fit
 from lmerpy.models.generalised import is_linear
+from lmerpy.models.generics import generic, specialises
 from lmerpy.models.predictions import residuals
 from lmerpy.plots import marks
 from lmerpy.plots.canvas import BLUE, GREY, MOST_LABELS, RED, Panels, key, label_axes, name_ticks, rows_height
@@ -95,7 +96,7 @@ def _caterpillars(groupings: Mapping[str, _Effects], what: str, ax: Any, zero: b
     return panels.figure
 
 
-@method
+@generic
 def dotplot(fit: Fit, group: str | None = None, *, level: float = 0.95, ax: Any = None) -> Any:
     """A caterpillar plot: each group's effects with intervals, in order, in a panel for each effect.
 
@@ -120,7 +121,7 @@ def _of_ranef(effects: RandomEffects, group: str | None = None, *, level: float 
 
 @specialises(plot)
 @specialises(dotplot)
-def _of_separate_fits(fit: LmList, *, level: float = 0.95, ax: Any = None) -> Any:
+def dotplot_by_group(fit: LmList, *, level: float = 0.95, ax: Any = None) -> Any:
     centres, ends = coef(fit), confint(fit, level=level).to_numpy()  # type: ignore[arg-type]
     effects = _Effects(centres, ends[:, 0].reshape(centres.shape), ends[:, 1].reshape(centres.shape))
     return _caterpillars({str(fit.levels.name): effects}, f"Coefficient, {100 * level:g}% interval", ax, zero=False)
@@ -156,7 +157,7 @@ def _unpooled_steps(fit: Any, grouping: Grouping) -> Floats:
     return steps @ whitener
 
 
-@method
+@generic
 def plot_shrinkage(
     fit: Fit,
     separate: LmList | None = None,

@@ -10,7 +10,7 @@ from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.libraries import arviz
 from lmerpy.bayes.predictions import Predictor
 from lmerpy.errors import ArgumentError, choose, whole_number
-from lmerpy.models.fit import method
+from lmerpy.models.generics import generic
 from lmerpy.plots import marks
 from lmerpy.plots.canvas import MOST_PANELS, Panels, key
 from lmerpy.plots.variables import combinations, is_circular, response_name
@@ -32,7 +32,7 @@ _MOST_BARS = 30
 _USUAL_VALUES = 20_000_000
 
 
-@method
+@generic
 def pp_check(
     fit: BayesFit,
     plotfun: str | None = None,

@@ -10,7 +10,7 @@ from lmerpy.errors import ArgumentError, flag, probability, suggestion
 from lmerpy.inference.bootstrap import Bootstrap
 from lmerpy.inference.profile import Profile
 from lmerpy.inference.specs import name_list
-from lmerpy.models.fit import specialises
+from lmerpy.models.generics import specialises
 from lmerpy.plots import marks
 from lmerpy.plots.canvas import (
     BLUE,

@@ -11,7 +11,8 @@ from lmerpy.design.replay import fitted_matrices
 from lmerpy.design.values import Factor
 from lmerpy.errors import ArgumentError, choose
 from lmerpy.inference.residual_checks import quantile_residuals
-from lmerpy.models.fit import LikelihoodFit, method
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generics import generic
 from lmerpy.models.linear import LinearFit
 from lmerpy.models.predictions import fitted_mean, linear_predictor, residuals
 from lmerpy.plots import marks
@@ -79,7 +80,7 @@ def _quantiles(ax: Any, shown: _Residuals) -> None:
     label_axes(ax, "Standard normal quantile", shown.name)
 
 
-@method
+@generic
 def plot(fit: LikelihoodFit, x: str | None = None, *, type: str | None = None, seed: Seed = 0, ax: Any = None) -> Any:
     """Draw the usual figure for a fit or a result, and return it as a matplotlib figure.
 
@@ -108,7 +109,7 @@ def plot(fit: LikelihoodFit, x: str | None = None, *, type: str | None = None, s
     return panels.figure
 
 
-@method
+@generic
 def qqmath(fit: LikelihoodFit, *, type: str | None = None, seed: Seed = 0, ax: Any = None) -> Any:
     """A normal Q-Q plot of a fit's residuals (see `plot`), or of the group effects in `ranef(fit)`.
 
@@ -124,7 +125,7 @@ def qqmath(fit: LikelihoodFit, *, type: str | None = None, seed: Seed = 0, ax: A
     return panels.figure
 
 
-@method
+@generic
 def plot_diagnostics(fit: LikelihoodFit, *, type: str | None = None, seed: Seed = 0, ax: Any = None) -> Any:
     """Three views of the residuals (see `plot`): for a trend, for a changing spread, and for their distribution.
 

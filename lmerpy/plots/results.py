@@ -13,7 +13,8 @@ from lmerpy.inference.marginal_means import emmeans
 from lmerpy.inference.means import MarginalMeans, MeansAndContrasts
 from lmerpy.inference.psychometric import Thresholds
 from lmerpy.inference.reference_grid import ReferenceGrid
-from lmerpy.models.fit import LikelihoodFit, method, specialises
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generics import generic, specialises
 from lmerpy.plots import marks
 from lmerpy.plots.canvas import (
     COLOURS,
@@ -127,7 +128,7 @@ def _contrasts(table: GroupedTable, *, ax: Any = None) -> Any:
     return _forest(table, f"{quantity}, with its confidence interval", ax)
 
 
-@method
+@generic
 def emmip(fit: LikelihoodFit, formula: str, *, ax: Any = None, **options: Any) -> Any:
     """An interaction plot of marginal means with their intervals. `options` go to `emmeans`.
 

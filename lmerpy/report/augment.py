@@ -20,14 +20,15 @@ from lmerpy.inference.influence import cooks_distance, hatvalues
 from lmerpy.inference.lm_list import LmList
 from lmerpy.inference.predict import predict
 from lmerpy.models.accessors import deviance, df_residual, sigma
-from lmerpy.models.fit import Fit, LikelihoodFit, method, specialises
+from lmerpy.models.fit import Fit, LikelihoodFit
+from lmerpy.models.generics import generic, specialises
 from lmerpy.models.predictions import by_row, fitted, residuals
 
 _FROM_PREDICT = {"fit": ".fitted", "se.fit": ".se.fit", "lwr": ".lower", "upr": ".upper"}
 _SINGLE_PRECISION = 1e-6  # the table may have been stored as float32 since the fit
 
 
-@method
+@generic
 def augment(
     fit: LikelihoodFit,
     data: Any = None,
@@ -147,7 +148,7 @@ def _agree(fitted: Floats | Factor, given: Floats | Factor) -> Bools:
 
 
 @specialises(augment)
-def _by_group(fit: LmList, data: Any = None, newdata: Any = None, **options: Any) -> pd.DataFrame:
+def augment_by_group(fit: LmList, data: Any = None, newdata: Any = None, **options: Any) -> pd.DataFrame:
     columns = {".fitted": predict(fit, newdata, **options)}  # type: ignore[arg-type]
     if newdata is None:
         columns[".resid"] = residuals(fit)  # type: ignore[arg-type]
@@ -161,7 +162,7 @@ def _side_by_side(angles: Floats) -> Floats:
 
 
 @specialises(augment)
-def _posterior(
+def augment_posterior(
     fit: BayesFit,
     data: Any = None,
     newdata: Any = None,

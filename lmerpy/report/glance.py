@@ -14,11 +14,12 @@ from lmerpy.errors import flag
 from lmerpy.inference.explained import r2
 from lmerpy.inference.lm_list import LmList
 from lmerpy.models.accessors import AIC, BIC, REMLcrit, deviance, df_residual, logLik, sigma
-from lmerpy.models.fit import LikelihoodFit, method, specialises
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generics import generic, specialises
 from lmerpy.numerics.families import negative_binomial
 
 
-@method
+@generic
 def glance(fit: LikelihoodFit) -> pd.DataFrame:
     """One row: `nobs`, `sigma`, `logLik`, `AIC`, `BIC`, `REMLcrit` or `deviance`, and `df.residual`.
 
@@ -64,13 +65,13 @@ def _null(fit: LikelihoodFit) -> dict[str, float]:
 
 
 @specialises(glance)
-def _by_group(fit: LmList) -> pd.DataFrame:
+def glance_by_group(fit: LmList) -> pd.DataFrame:
     pooled = sigma(fit)  # type: ignore[arg-type]
     return pd.DataFrame([{"nobs": fit.design.n, "sigma": pooled, "df.residual": int(fit.residual_df.sum())}])
 
 
 @specialises(glance)
-def _posterior(fit: BayesFit, looic: bool = False) -> pd.DataFrame:
+def glance_posterior(fit: BayesFit, looic: bool = False) -> pd.DataFrame:
     row = {"algorithm": "sampling", "pss": len(fit.draws), "nobs": fit.design.n}
     if not fit.specification.is_process:
         row["sigma"] = sigma(fit)  # type: ignore[arg-type]
@@ -78,7 +79,7 @@ def _posterior(fit: BayesFit, looic: bool = False) -> pd.DataFrame:
 
 
 @specialises(glance)
-def _walk(fit: MetropolisDraws) -> pd.DataFrame:
+def glance_walk(fit: MetropolisDraws) -> pd.DataFrame:
     row = {"algorithm": "metropolis", "pss": fit.sample_stats["lp"].size, "acceptance": fit.acceptance_rate}
     return pd.DataFrame([row])
 

@@ -9,7 +9,7 @@ from lmerpy.errors import flag
 from lmerpy.inference.lm_list import LmList
 from lmerpy.models.accessors import sigma
 from lmerpy.models.effects import coef
-from lmerpy.models.fit import specialises
+from lmerpy.models.generics import specialises
 from lmerpy.report.summary import summary
 
 
@@ -43,7 +43,7 @@ class LmListSummary:
 
 
 @specialises(summary)
-def _summary(fit: LmList, pool: bool | None = None) -> LmListSummary:
+def summary_by_group(fit: LmList, pool: bool | None = None) -> LmListSummary:
     pool = fit.pool if pool is None else flag("pool", pool)
     return LmListSummary(fit, replace(fit, pool=pool).to_frame(), pool)
 

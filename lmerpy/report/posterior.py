@@ -20,7 +20,7 @@ from lmerpy.bayes.predictions import mean_ppd
 from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, counted, probability, whole_number
 from lmerpy.models.accessors import ngrps
-from lmerpy.models.fit import method, specialises
+from lmerpy.models.generics import generic, specialises
 from lmerpy.models.variances import VarCorr
 from lmerpy.report.summary import summary
 
@@ -127,7 +127,7 @@ def _table(fit: NamedDraws, draws: Mapping[str, Floats], probs: Sequence[float])
 
 
 @specialises(summary)
-def _summary(
+def summary_of_draws(
     fit: BayesFit | MetropolisDraws,
     pars: Any = None,
     regex_pars: Any = None,
@@ -196,7 +196,7 @@ class Precis(pd.DataFrame):
         return pd.DataFrame(self, copy=True)
 
 
-@method
+@generic
 def precis(fit: NamedDraws, depth: int = 1, pars: Any = None, prob: float = 0.89, digits: int | None = None) -> Precis:
     """The short table of McElreath's `rethinking`, with HPD intervals, and SDs and correlations for the covariances.
 

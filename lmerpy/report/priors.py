@@ -9,7 +9,7 @@ from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.prior_choice import INTERCEPT, Choice, Priors, TermPrior
 from lmerpy.bayes.priors import described
 from lmerpy.design.design import RandomTerm
-from lmerpy.models.fit import method
+from lmerpy.models.generics import generic
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,7 +75,7 @@ def _covariance(term: RandomTerm, prior: TermPrior) -> list[str]:
     return [heading, *correlations, *_named_lines(prior.sds)]
 
 
-@method
+@generic
 def prior_summary(fit: BayesFit) -> PriorSummary:
     """The priors that were used, beside those specified where autoscaling changed them.
 

@@ -12,7 +12,8 @@ from lmerpy.inference.coefficients import coefficient_table
 from lmerpy.models import checks
 from lmerpy.models.accessors import AIC, BIC, df_residual, logLik, ngrps, sigma, vcov
 from lmerpy.models.effects import coef
-from lmerpy.models.fit import Fit, LikelihoodFit, method, specialises
+from lmerpy.models.fit import Fit, LikelihoodFit
+from lmerpy.models.generics import generic, specialises
 from lmerpy.models.predictions import residuals
 from lmerpy.models.variances import VarCorr, VarianceComponents, sds_and_correlations
 from lmerpy.report.abbreviations import abbreviations
@@ -77,7 +78,7 @@ class Summary:
         return "\n\n".join(filter(None, [heading(fit, self.ddf), *middle, "\n".join(notes(fit))]))
 
 
-@method
+@generic
 def summary(fit: LikelihoodFit, ddf: str = "Satterthwaite", correlation: bool | None = None) -> Summary:
     """The fit in lme4's layout. `.coefficients` is the table of fixed effects.
 

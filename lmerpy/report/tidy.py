@@ -15,7 +15,8 @@ from lmerpy.inference.intervals import confint
 from lmerpy.inference.lm_list import LmList
 from lmerpy.models.accessors import df_residual
 from lmerpy.models.effects import coef, ranef
-from lmerpy.models.fit import LikelihoodFit, method, specialises
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generics import generic, specialises
 from lmerpy.models.variances import rho_of, sds_and_correlations, term_parameters
 
 ENDS = ["conf.low", "conf.high"]
@@ -97,7 +98,7 @@ def _with_margins(table: pd.DataFrame, quantile: Any) -> pd.DataFrame:
     return table.assign(**{ENDS[0]: table["estimate"] - margin, ENDS[1]: table["estimate"] + margin})
 
 
-@method
+@generic
 def tidy(
     fit: LikelihoodFit,
     effects: str | Sequence[str] = ("fixed", "ran_pars"),
@@ -174,7 +175,7 @@ def _on_scale(table: pd.DataFrame, ends: Floats, effect: str) -> Floats:
 
 
 @specialises(tidy)
-def _by_group(
+def tidy_by_group(
     fit: LmList, *, conf_int: bool = False, conf_level: float = 0.95, exponentiate: bool = False
 ) -> pd.DataFrame:
     table = fit.to_frame().rename(columns=_FROM_SUMMARY).reset_index(names=["group", "term"])

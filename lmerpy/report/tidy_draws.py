@@ -11,7 +11,7 @@ from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.errors import ArgumentError, choose, flag, probability
 from lmerpy.models.effects import coef
-from lmerpy.models.fit import specialises
+from lmerpy.models.generics import specialises
 from lmerpy.report.posterior import median_and_mad
 from lmerpy.report.tidy import ENDS, assembled, by_level, chosen_effects, tidy, variations
 
@@ -41,7 +41,7 @@ def _named(draws: dict[str, Floats], describe: Describer) -> pd.DataFrame:
 
 
 @specialises(tidy)
-def _posterior(
+def tidy_posterior(
     fit: BayesFit,
     effects: str | Sequence[str] = ("fixed", "ran_pars", "auxiliary"),
     *,
@@ -78,7 +78,7 @@ def _posterior(
 
 
 @specialises(tidy)
-def _walk(
+def tidy_walk(
     fit: MetropolisDraws, *, conf_int: bool = False, conf_level: float = 0.9, conf_method: str | None = None
 ) -> pd.DataFrame:
     table = _named(fit.selected(), _describer(conf_int, conf_level, conf_method))

@@ -8,7 +8,7 @@ from lmerpy.errors import ArgumentError, probability
 from lmerpy.inference.grouped_table import GroupedTable
 from lmerpy.inference.intervals import confint
 from lmerpy.inference.means import MarginalMeans, MeansAndContrasts
-from lmerpy.models.fit import specialises
+from lmerpy.models.generics import specialises
 from lmerpy.report.summary import summary
 from lmerpy.report.tidy import tidy
 from lmerpy.text import Printed

@@ -17,8 +17,9 @@ from lmerpy.design.design import Design
 from lmerpy.errors import ArgumentError, SavedFitError, as_list, flag, listing, silenced, suggestion
 from lmerpy.inference.lm_list import LmList
 from lmerpy.models import checks
-from lmerpy.models.fit import Fit, LikelihoodFit, method, specialises
+from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
+from lmerpy.models.generics import generic, specialises
 from lmerpy.models.linear import LinearFit
 from lmerpy.models.responses import read_response
 from lmerpy.storage import archive, likelihood, posterior, version1_values
@@ -43,7 +44,7 @@ _DAMAGE = (
 )  # fmt: skip
 
 
-@method
+@generic
 def save(
     fit: Fit,
     path: str | os.PathLike[str],
@@ -155,7 +156,7 @@ def _check_loads(document: Entry, fit: Fit) -> None:
 
 
 @specialises(save)
-def _save_walk(fit: MetropolisDraws, path: str | os.PathLike[str]) -> None:
+def save_walk(fit: MetropolisDraws, path: str | os.PathLike[str]) -> None:
     archive.write({"kind": "metropolis", "model": posterior.encode_walk(fit)}, _as_path(path))
 
 

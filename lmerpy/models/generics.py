@@ -1,0 +1,54 @@
+"""Public functions with a version for each kind of fit, as R's generics have. `lmerpy.fits` makes them methods."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from lmerpy.boundary import public
+from lmerpy.errors import ArgumentError
+from lmerpy.models.fit import Fit
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_BAYESIAN = {
+    "predict": "posterior_epred",
+    "simulate": "posterior_predict",
+    "confint": "posterior_interval",
+    "logLik": "log_lik",
+    "AIC": "loo",
+    "anova": "loo_compare",
+    "r2": "bayes_R2",
+}
+
+
+def generic(function: F) -> F:
+    """Make `function` public for the type of its first argument, and open to other types through `specialises`."""
+    name = function.__name__
+
+    def unsupported(fit: object, *args: object, **kwargs: object) -> None:
+        if not isinstance(fit, Fit):
+            raise ArgumentError(f"{name}() does not apply to {type(fit).__name__}; give it a fit.")
+        instead = f" Use {_BAYESIAN[name]}()." if fit.fitter.startswith("stan") and name in _BAYESIAN else ""
+        raise ArgumentError(f"{name}() does not apply to a fit made by {fit.fitter}().{instead}")
+
+    dispatcher = functools.singledispatch(unsupported)
+    dispatcher.register(_first_type(function), function)
+    exported = public(functools.wraps(function)(dispatcher))
+    setattr(Fit, name, exported)
+    return cast(F, exported)
+
+
+def specialises(general: Any) -> Callable[[F], F]:
+    """Use the decorated function as the generic function `general` for the type of its first argument."""
+
+    def register(function: F) -> F:
+        general.register(_first_type(function), function)
+        return function
+
+    return register
+
+
+def _first_type(function: Callable[..., Any]) -> type:
+    annotation = next(iter(inspect.signature(function).parameters.values())).annotation
+    return cast(type, annotation.__bound__) if isinstance(annotation, TypeVar) else annotation
