@@ -2,13 +2,11 @@
 
 from lmerpy.bayes.accessors import hpd_interval, posterior_interval
 from lmerpy.bayes.comparison import compare, loo, loo_compare, waic
-from lmerpy.bayes.metropolis import metropolis
 from lmerpy.bayes.predictions import bayes_R2, log_lik, posterior_epred, posterior_linpred, posterior_predict
 from lmerpy.bayes.priors import cauchy, decov, exponential, flat, gamma, lkj, normal, student_t, uniform
 from lmerpy.bayes.process.angles import angle_difference, kappa_to_sd, sd_to_kappa, von_mises_mixture
 from lmerpy.bayes.process.family import ProcessFamily
 from lmerpy.bayes.process.psychometric import psychometric
-from lmerpy.bayes.stan import stan_glm, stan_glmer, stan_glmer_nb, stan_lmer
 from lmerpy.datasets import list_datasets, load_dataset
 from lmerpy.errors import (
     ArgumentError,
@@ -25,13 +23,18 @@ from lmerpy.errors import (
     SeparationWarning,
     SingularFitWarning,
 )
+from lmerpy.fits.bayesian import MetropolisFit, StanFit
+from lmerpy.fits.by_group import LmListFit
+from lmerpy.fits.fitters import glm, glmer, glmer_nb, lm, lmer, lmList
+from lmerpy.fits.likelihood import GlmerFit, LmerFit, MerFit
+from lmerpy.fits.loading import load
+from lmerpy.fits.samplers import metropolis, stan_glm, stan_glmer, stan_glmer_nb, stan_lmer
 from lmerpy.inference.anova import KRmodcomp, anova, contest
 from lmerpy.inference.bootstrap import bootMer
 from lmerpy.inference.deletions import PBmodcomp, drop1, ranova
 from lmerpy.inference.explained import icc, r2, rePCA
 from lmerpy.inference.influence import cooks_distance, hatvalues, influence
 from lmerpy.inference.intervals import confint
-from lmerpy.inference.lm_list import lmList
 from lmerpy.inference.many import refit_many
 from lmerpy.inference.marginal_means import emmeans, emtrends
 from lmerpy.inference.power import power
@@ -59,21 +62,19 @@ from lmerpy.models.accessors import (
 from lmerpy.models.components import getME
 from lmerpy.models.control import lmerControl
 from lmerpy.models.effects import coef, ranef
-from lmerpy.models.generalised import glm, glmer, glmer_nb
-from lmerpy.models.linear import lm, lmer
 from lmerpy.models.predictions import fitted, residuals, simulate
 from lmerpy.models.refits import refit, refitML, update
 from lmerpy.models.variances import VarCorr
 from lmerpy.numerics.families import Family, Gamma, binomial, gaussian, inverse_gaussian, negative_binomial, poisson
 from lmerpy.numerics.links import Link
-from lmerpy.plots import methods  # noqa: F401  (adds figures to results)
+from lmerpy.plots import resampling  # noqa: F401  (the versions of plot for profiles, bootstraps and power)
 from lmerpy.plots.curves import plot_groups, plot_psychometric
 from lmerpy.plots.draws import mcmc_areas, mcmc_intervals, mcmc_pairs, mcmc_trace, posterior_vs_prior
 from lmerpy.plots.effects import dotplot, plot_shrinkage
 from lmerpy.plots.predictive import pp_check
 from lmerpy.plots.residuals import plot, plot_diagnostics, qqmath
 from lmerpy.plots.results import emmip
-from lmerpy.report import views  # noqa: F401  (adds printing to fits)
+from lmerpy.report import notebook, tidy_tables  # noqa: F401  (HTML, and the versions of tidy for tables)
 from lmerpy.report.augment import augment
 from lmerpy.report.glance import glance
 from lmerpy.report.model_table import model_table
@@ -81,7 +82,7 @@ from lmerpy.report.posterior import precis
 from lmerpy.report.priors import prior_summary
 from lmerpy.report.summary import summary
 from lmerpy.report.tidy import tidy
-from lmerpy.storage.files import load, save
+from lmerpy.storage.files import save
 
 __version__ = "0.2.0"
 
@@ -96,11 +97,16 @@ __all__ = [
     "FormulaError",
     "FormulaWarning",
     "Gamma",
+    "GlmerFit",
     "KRmodcomp",
     "LimitError",
     "Link",
+    "LmListFit",
+    "LmerFit",
     "LmerpyError",
     "LmerpyWarning",
+    "MerFit",
+    "MetropolisFit",
     "PBmodcomp",
     "ProcessFamily",
     "REMLcrit",
@@ -108,6 +114,7 @@ __all__ = [
     "SavedFitError",
     "SeparationWarning",
     "SingularFitWarning",
+    "StanFit",
     "VarCorr",
     "angle_difference",
     "anova",

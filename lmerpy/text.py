@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lmerpy import views
+
 _LINE_WIDTH = 100
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 LEGEND = "---\nSignif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
@@ -100,7 +102,7 @@ def starred_table(table: pd.DataFrame, digits: int, together: Sequence[str] = ()
     return f"{shown}\n{LEGEND}" if any(cells[""]) else shown
 
 
-class Printed(pd.DataFrame):
+class Printed(views.ShownAsHtml, pd.DataFrame):
     """A data frame that prints as R's tables of tests do. Whatever is derived from it is a plain one."""
 
     _metadata = ["heading", "notes"]  # noqa: RUF012

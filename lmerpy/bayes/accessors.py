@@ -102,7 +102,8 @@ def hpd_interval(fit: NamedDraws, prob: float = 0.95, pars: Any = None, regex_pa
     return _hpd_of_draws(fit.to_frame(pars, regex_pars), prob)
 
 
-def _hpd_of_draws(draws: Any, prob: float = 0.95) -> pd.DataFrame | pd.Series:
+@specialises(hpd_interval)
+def _hpd_of_draws(draws: pd.DataFrame | pd.Series | np.ndarray | list, prob: float = 0.95) -> pd.DataFrame | pd.Series:
     prob, values = probability("prob", prob), np.asarray(draws)
     is_table = values.dtype.kind in "fiu" and values.ndim in (1, 2) and len(values) >= 2
     if not (is_table and np.all(np.isfinite(values) | (unknown := np.isnan(values).all(axis=0)))):
@@ -118,7 +119,3 @@ def _hpd_of_draws(draws: Any, prob: float = 0.95) -> pd.DataFrame | pd.Series:
 def _central_of_draws(draws: pd.DataFrame, prob: float = 0.9) -> pd.DataFrame:
     tails = [(1 - probability("prob", prob)) / 2, (1 + prob) / 2]
     return draws.quantile(tails).T.set_axis(percentages(tails), axis=1)
-
-
-for _kind in (pd.DataFrame, pd.Series, np.ndarray, list):
-    vars(hpd_interval)["register"](_kind, _hpd_of_draws)

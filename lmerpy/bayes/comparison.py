@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from lmerpy import text
+from lmerpy import text, views
 from lmerpy.arrays import Floats
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.predictions import pointwise
@@ -28,7 +28,7 @@ def _total_and_error(values: Any) -> tuple[float, float]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Criterion:
+class Criterion(views.ShownAsHtml):
     """`pointwise` has each row's `elpd` and effective number of parameters `p`, and for LOO its `pareto_k`."""
 
     kind: str  # loo or waic

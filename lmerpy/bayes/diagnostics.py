@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from lmerpy.errors import counted, listing
 _RHAT = 1.01
 _RHAT_OF_EFFECTS = 1.05  # among hundreds, some pass the stricter bound by chance
 _ESS_PER_CHAIN = 100
+_FINDINGS: WeakKeyDictionary[NamedDraws, list[str]] = WeakKeyDictionary()  # each printout repeats them
 
 
 @np.errstate(all="ignore")  # a constant has no Rhat
@@ -27,10 +29,10 @@ def convergence(chains: int, draws: Mapping[str, Floats], columns: tuple[str, ..
 
 def findings(fit: NamedDraws) -> list[str]:
     """Each sign of trouble, with the parameters concerned and what to try."""
-    if "findings" not in vars(fit):
+    if fit not in _FINDINGS:
         notes = _of_nuts(fit) if isinstance(fit, BayesFit) else _of_random_walk(fit)
-        vars(fit)["findings"] = [note for note in notes if note]
-    return vars(fit)["findings"]
+        _FINDINGS[fit] = [note for note in notes if note]
+    return _FINDINGS[fit]
 
 
 def _of_nuts(fit: BayesFit) -> list[str | None]:

@@ -1,4 +1,4 @@
-"""A Bayesian fit: what was asked for, and the draws. It is plain data; the Bambi model is rebuilt on demand."""
+"""A Bayesian fit: what was asked for, and the draws. It is plain data."""
 
 import itertools
 from collections.abc import Mapping
@@ -14,7 +14,6 @@ from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.bayes.prior_choice import Priors
 from lmerpy.bayes.process.design import is_rate, owners
 from lmerpy.bayes.process.family import ProcessFamily
-from lmerpy.boundary import public
 from lmerpy.design.design import Design, RandomTerm
 from lmerpy.design.values import label
 from lmerpy.models.fit import Fit
@@ -144,27 +143,6 @@ class BayesFit(Fit, NamedDraws):
         """(n,): the response as `posterior_predict` draws it, so for the binomial family the successes."""
         y = self.specification.response.y
         return np.round(y * self.sizes) if self.specification.counts_successes else y.copy()
-
-    @cached_property
-    @public
-    def bambi(self) -> Any:
-        """The built `bambi.Model` that was sampled."""
-        from lmerpy.bayes.backend.process import model_for
-
-        return model_for(self.specification).bambi
-
-    @property
-    def pymc(self) -> Any:
-        """The Bambi model's `pymc.Model`."""
-        return self.bambi.backend.model
-
-    @cached_property
-    @public
-    def idata(self) -> Any:
-        """The draws and the sampler's statistics as ArviZ holds them."""
-        from lmerpy.bayes.arviz_data import inference_data
-
-        return inference_data(self)
 
     @cached_property
     def parameters(self) -> dict[str, dict[str, Floats]]:

@@ -3,24 +3,22 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from lmerpy import limits
 from lmerpy.arrays import Floats, Seed
-from lmerpy.bayes.arviz_data import inference_data
 from lmerpy.bayes.diagnostics import findings
 from lmerpy.bayes.named_draws import NamedDraws
-from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, ConvergenceWarning, LimitError, listing, warn, whole_number
 from lmerpy.models.predictions import generator
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MetropolisDraws(NamedDraws):
-    """What `metropolis` returns."""
+    """The chains of a random walk."""
 
     names: tuple[str, ...]
     path: Floats  # (chains, iter, parameters): where each chain was after each step, warm-up included
@@ -41,38 +39,22 @@ class MetropolisDraws(NamedDraws):
         kept = self.path[:, self.warmup :].reshape(-1, len(self.names))
         return {"parameters": dict(zip(self.names, kept.T, strict=True))}
 
-    @cached_property
-    @public
-    def idata(self) -> Any:
-        return inference_data(self)
+
+Walk = TypeVar("Walk", bound=MetropolisDraws)
 
 
-@public
-def metropolis(
+def random_walk(
+    result_class: type[Walk],
     log_density: Callable[[Floats], float],
     start: Any,
-    scale: Any = 1.0,
-    *,
-    names: Sequence[str] | None = None,
-    chains: int = 4,
-    iter: int = 10_000,
-    warmup: int | None = None,
-    seed: Seed = None,
-) -> MetropolisDraws:
-    """Sample any density by a random walk. `summary`, `precis`, the intervals and the plots take the result.
-
-    log_density: a function of a vector of parameters, in the order of `start`. It may leave out a constant.
-        Where it is -inf or NaN, the walk does not go.
-    start: a value for each parameter, or a dict of them by name. A list of these gives each chain its own.
-    scale: the SD of the normal proposals: one, one for each parameter, or a dict by name. It is never tuned.
-    names: of the parameters, if `start` has none.
-    iter, warmup: each chain's length, and how much of it (half) is left out. `.path` keeps all of it.
-
-    >>> from lmerpy import metropolis
-    >>> draws = metropolis(lambda x: -((x[0] - 3) ** 2) / 2, {"mu": 0}, scale=2.4, seed=1)
-    >>> round(draws.to_frame()["mu"].mean().item()), 0.4 < draws.acceptance_rate < 0.5
-    (3, True)
-    """
+    scale: Any,
+    names: Sequence[str] | None,
+    chains: int,
+    iter: int,
+    warmup: int | None,
+    seed: Seed,
+) -> Walk:
+    """The work of `metropolis`, which explains the arguments."""
     if not callable(log_density):
         raise ArgumentError(f"log_density must be a function of a vector of parameters, not {log_density!r}.")
     chains, length = whole_number("chains", chains), whole_number("iter", iter, 10)
@@ -86,7 +68,7 @@ def metropolis(
     walks = [_walk(log_density, first, scales, length, rng) for first, rng in zip(starts, streams, strict=True)]
     path, heights, accepted = map(np.array, zip(*walks, strict=True))
     path.flags.writeable = False
-    draws = MetropolisDraws(names, path, warmup, {"lp": heights[:, warmup:], "accepted": accepted[:, warmup:]})
+    draws = result_class(names, path, warmup, {"lp": heights[:, warmup:], "accepted": accepted[:, warmup:]})
     for note in findings(draws):
         warn(note, ConvergenceWarning)
     return draws

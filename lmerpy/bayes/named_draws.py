@@ -14,7 +14,7 @@ from lmerpy.errors import ArgumentError, as_list, listing, suggestion
 
 
 class NamedDraws:
-    """S draws of each parameter, chain after chain. A subclass supplies the first four members."""
+    """S draws of each parameter, chain after chain. A subclass supplies the first three members."""
 
     sample_stats: Mapping[str, np.ndarray]  # each (chains, draws), under ArviZ's names
 
@@ -25,11 +25,6 @@ class NamedDraws:
     @cached_property
     def parameters(self) -> dict[str, dict[str, Floats]]:
         """The draws (S,) by kind of parameter, and then by name."""
-        raise NotImplementedError
-
-    @cached_property
-    def idata(self) -> Any:
-        """The draws and the sampler's statistics as ArviZ holds them."""
         raise NotImplementedError
 
     @cached_property

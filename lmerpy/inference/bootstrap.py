@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from lmerpy import text
+from lmerpy import text, views
 from lmerpy.arrays import Bools, Floats, Seed
+from lmerpy.boundary import public
 from lmerpy.errors import (
     ArgumentError,
     ConvergenceWarning,
@@ -86,6 +87,11 @@ class Bootstrap:
         table = text.grid(self.t0.index.tolist(), [(name, text.numbers(each, 5)) for name, each in columns.items()])
         counts = f"{len(self.t):,} replicates: {self.singular:,} singular (kept), {self.failed:,} failed"
         return f"PARAMETRIC BOOTSTRAP\n{counts}\n\n{table}"
+
+    @public
+    def plot(self, parm: Any = None, *, level: float = 0.95, type: str = "perc", ax: Any = None) -> Any:
+        """The distribution of each statistic, with its interval; see `plot`."""
+        return views.plot(self, parm, level=level, type=type, ax=ax)
 
 
 def _as_series(value: Any) -> pd.Series:

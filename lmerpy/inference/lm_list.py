@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from lmerpy.design.build import build_design
 from lmerpy.design.design import Options
 from lmerpy.design.table import Table
 from lmerpy.design.values import match_levels
-from lmerpy.errors import DataError, FormulaError, callers_name_for, flag, probability
+from lmerpy.errors import DataError, FormulaError, flag, probability
 from lmerpy.formula.model import parse_formula, split_by_group, updated
 from lmerpy.formula.nodes import Name
 from lmerpy.formula.parser import parse
@@ -29,14 +29,16 @@ from lmerpy.models.fit import Fit
 from lmerpy.models.generics import specialises
 from lmerpy.models.linear import LinearFit, least_squares
 
+GroupFit = TypeVar("GroupFit", bound=LinearFit)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LmList(Fit, Mapping[Any, LinearFit]):
+class LmList(Fit, Mapping[Any, GroupFit]):
     """A mapping from each group's level to its `lm` fit."""
 
     source: str
     levels: pd.Index
-    fits: tuple[LinearFit, ...]
+    fits: tuple[GroupFit, ...]
     pool: bool
 
     fitter = "lmList"
@@ -46,7 +48,7 @@ class LmList(Fit, Mapping[Any, LinearFit]):
     def formula(self) -> str:
         return self.source
 
-    def __getitem__(self, level: object) -> LinearFit:
+    def __getitem__(self, level: object) -> GroupFit:
         place = match_levels(np.array([level], dtype=object), self.levels.to_numpy())[0]
         if place < 0:
             raise KeyError(level)
@@ -102,32 +104,8 @@ class LmList(Fit, Mapping[Any, LinearFit]):
         )
 
 
-@public
-def lmList(
-    formula: str,
-    data: Any,
-    *,
-    pool: bool = True,
-    weights: Any = None,
-    offset: Any = None,
-    contrasts: Mapping[str, Any] | None = None,
-    subset: Any = None,
-    na_action: str = "omit",
-    functions: Mapping[str, Callable[..., Any]] | None = None,
-) -> LmList:
-    """Fit `y ~ x | g` by least squares within each level of g. With `pool`, errors use one pooled sigma.
-
-    All groups share one design, so `scale(x)` and factor codings mean the same in each.
-
-    The result maps each level to its `lm` fit, and takes `summary`, `coef`, `confint`, `fixef`, `sigma`, `fitted`,
-    `residuals` and `predict`. The other arguments are `lmer`'s.
-
-    >>> coef(lmList("Reaction ~ Days | Subject", load_dataset("sleepstudy"))).loc["308"].round(1).tolist()
-    [244.2, 21.8]
-    """
+def fit_by_group(formula: str, table: Table, options: Options, pool: bool) -> LmList:
     within, group = split_by_group(formula)
-    options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
-    table = Table(data, callers_name_for(data))
     groupers = {node.name for node in parse(group).walk() if isinstance(node, Name)}
     model = parse_formula(within, [column for column in table.columns if column not in groupers])
     if model.bars:

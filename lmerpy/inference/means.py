@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from lmerpy import views
 from lmerpy.arrays import Floats
 from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, flag, probability
@@ -24,7 +25,7 @@ _SUM_TOLERANCE = 1e-9  # for the sum of a contrast's coefficients, relative to t
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MarginalMeans:
+class MarginalMeans(views.ShownAsHtml):
     """Means or trends, from `emmeans` or `emtrends`. `means["SE"]` is a column of `to_frame()`."""
 
     fit: LikelihoodFit
@@ -173,6 +174,11 @@ class MarginalMeans:
         """
         return self.contrast("revpairwise" if flag("reverse", reverse) else "pairwise", adjust, by, level=level)
 
+    @public
+    def plot(self, *, ax: Any = None) -> Any:
+        """The estimates with their intervals."""
+        return views.plot(self, ax=ax)
+
 
 class MeansAndContrasts(NamedTuple):
     """The answer to specs with a left side, such as "pairwise ~ a"."""
@@ -182,6 +188,15 @@ class MeansAndContrasts(NamedTuple):
 
     def __repr__(self) -> str:
         return f"$emmeans\n{self.emmeans!r}\n\n$contrasts\n{self.contrasts!r}"
+
+    @public
+    def plot(self, *, ax: Any = None) -> Any:
+        """The means with their intervals."""
+        return views.plot(self, ax=ax)
+
+    @public
+    def _repr_html_(self) -> str:
+        return views.html(self)
 
 
 def _estimability_notes(estimates: Estimates) -> list[str]:

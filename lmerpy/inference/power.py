@@ -11,7 +11,7 @@ from scipy.special import betaincinv
 from lmerpy import limits
 from lmerpy.arrays import Bools, Floats, Seed
 from lmerpy.design import resizing
-from lmerpy.design.design import Design, Options
+from lmerpy.design.design import Design
 from lmerpy.errors import (
     ArgumentError,
     ConvergenceWarning,
@@ -28,7 +28,7 @@ from lmerpy.inference.degrees import wald_tests
 from lmerpy.inference.hypotheses import term_hypotheses
 from lmerpy.models import checks, stated
 from lmerpy.models.fit import LikelihoodFit
-from lmerpy.models.generics import generic, specialises
+from lmerpy.models.generics import generic
 from lmerpy.models.predictions import Simulator, generator
 from lmerpy.text import Printed
 
@@ -151,21 +151,3 @@ def power(
         else ""
     )
     return Printed.of(table, f"Power at alpha = {alpha:g} from {nsim:,} simulations of {fit.formula}{varied}")
-
-
-@specialises(power)
-def _of_planned_design(
-    formula: str,
-    data: Any = None,
-    test: Any = None,
-    *,
-    family: Any = "gaussian",
-    fixef: Any = None,
-    VarCorr: Any = None,
-    sigma: float | None = None,
-    **arguments: Any,
-) -> Printed:
-    options = Options(
-        **{name: arguments.pop(name) for name in ("weights", "offset", "contrasts", "functions") if name in arguments}
-    )
-    return power(stated.model_from(formula, data, family, options, fixef, VarCorr, sigma), test, **arguments)

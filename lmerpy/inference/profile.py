@@ -13,7 +13,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from lmerpy import views
 from lmerpy.arrays import Floats, Ints
+from lmerpy.boundary import public
 from lmerpy.errors import ConvergenceWarning, DataError, listing, probability, warn
 from lmerpy.inference.batches import batch_sizes, spread
 from lmerpy.inference.parameters import chosen_parameters
@@ -248,6 +250,11 @@ class Profile:
 
     def __repr__(self) -> str:
         return f"Likelihood profiles of {self.fit.formula}\n{self.points[['.par', '.focal', '.zeta']]!r}"
+
+    @public
+    def plot(self, which: Any = None, *, level: float = 0.95, absVal: bool = False, ax: Any = None) -> Any:
+        """Zeta against each parameter; see `plot`."""
+        return views.plot(self, which, level=level, absVal=absVal, ax=ax)
 
 
 @generic

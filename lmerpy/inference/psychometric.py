@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from lmerpy import views
 from lmerpy.arrays import Bools, Floats, Seed
 from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, LmerpyWarning, choose, counted, flag, probability, warn
@@ -32,7 +33,7 @@ _MOST_PROBES = 100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Thresholds:
+class Thresholds(views.ShownAsHtml):
     """A threshold for each row of `cells`."""
 
     column: str
@@ -100,6 +101,11 @@ class Thresholds:
             columns["z.ratio"] = np.where(differs & ~is_unbounded, columns["estimate"] / columns["SE"], np.nan)
             columns["p.value"] = adjusted_p(columns["z.ratio"], df, family.adjust)
         return family.table(columns, [*self.notes, *family.adjustment_notes(df, not self.is_bootstrap)])
+
+    @public
+    def plot(self, *, ax: Any = None) -> Any:
+        """The thresholds with their intervals."""
+        return views.plot(self, ax=ax)
 
 
 @dataclass(frozen=True, eq=False)

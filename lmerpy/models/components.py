@@ -87,7 +87,7 @@ COMPONENTS: dict[str, Callable[[Any], Any]] = {
     "n_rfacs": lambda fit: len(fit.design.groupings),
     "REML": lambda fit: fit.basis.p * fit.reml,
     "is_REML": accessors.isREML,
-    "glmer.nb.theta": lambda fit: getattr(fit, "shape", np.nan),
+    "glmer.nb.theta": lambda fit: fit.shape,
 }
 
 

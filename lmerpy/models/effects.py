@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lmerpy import views
 from lmerpy.arrays import Floats
 from lmerpy.boundary import public
 from lmerpy.design.design import Design
@@ -16,7 +17,7 @@ from lmerpy.models.generics import generic
 from lmerpy.models.recoding import in_fixed_coding
 
 
-class ByName(Mapping[str, pd.DataFrame]):
+class ByName(views.ShownAsHtml, Mapping[str, pd.DataFrame]):
     """Data frames by the name of their grouping."""
 
     def __init__(self, frames: Mapping[str, pd.DataFrame]) -> None:
@@ -76,6 +77,18 @@ class RandomEffects(ByName):
         """One row for each effect of each group: `grpvar`, `term`, `grp`, `condval` and `condsd`."""
         variances = [np.einsum("gii->ig", self.condVar(name)).ravel() for name in self]
         return super().to_frame().assign(condsd=np.sqrt(np.maximum(np.concatenate([[], *variances]), 0)))
+
+    @public
+    def dotplot(self, group: str | None = None, *, level: float = 0.95, ax: Any = None) -> Any:
+        """Each group's effects with their intervals; see `dotplot`."""
+        return views.plot(self, group, level=level, ax=ax)
+
+    plot = dotplot
+
+    @public
+    def qqmath(self, group: str | None = None, *, level: float = 0.95, ax: Any = None) -> Any:
+        """A normal Q-Q plot of the effects; see `qqmath`."""
+        return views.qqmath(self, group, level=level, ax=ax)
 
 
 def frames_by_grouping(design: Design, effects: list[Floats]) -> dict[str, pd.DataFrame]:

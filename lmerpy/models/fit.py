@@ -1,6 +1,6 @@
 """The immutable fit, and what each kind of likelihood fit supplies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -14,6 +14,7 @@ from lmerpy.errors import LmerpyWarning
 from lmerpy.models.control import FitControl
 from lmerpy.numerics.charts import Space
 from lmerpy.numerics.conditioning import Basis
+from lmerpy.numerics.families import Family
 from lmerpy.numerics.newton import Objective
 from lmerpy.numerics.optima import DISTINCT_HEIGHT, Search
 
@@ -32,9 +33,15 @@ class Fit:
         """Without what can be computed again."""
         return {kept.name: getattr(self, kept.name) for kept in fields(self) if kept.name != "search"}
 
-    if TYPE_CHECKING:  # the methods that `method` adds
+    if TYPE_CHECKING:  # at run time a property here would keep a subclass from making it a field
 
-        def __getattr__(self, name: str) -> Any: ...
+        @property
+        def fitter(self) -> str:
+            """The name of the function that makes such a fit."""
+
+        @property
+        def arguments(self) -> Mapping[str, Any]:
+            """That function's arguments, other than the formula, the data and the design's options."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +76,17 @@ class Surface:
     relative: bool  # whether covariances are in units of sigma^2
 
 
+@dataclass(frozen=True, eq=False)
+class Saved:
+    """What a fit computes on demand, as a file had it, so that a loaded fit reports the very same numbers."""
+
+    beta_root: Floats
+    effects: list[Floats]
+    singular_terms: list[bool]
+    diagnoses: list[tuple[str, type[LmerpyWarning]]]
+    solution: Any = None  # only where the estimates do not determine it
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class LikelihoodFit(Fit):
     """A fit by maximum likelihood or REML. Subclasses supply what depends on the response's distribution."""
@@ -80,6 +98,7 @@ class LikelihoodFit(Fit):
     reml: bool
     flat_terms: tuple[bool, ...]  # for each term, whether the data leave its variances undetermined
     search: Search[Any] | None = field(default=None, kw_only=True)  # as the optimiser left it, which saves work
+    saved: Saved | None = field(default=None, kw_only=True)  # for a fit from `load`
 
     @property
     def basis(self) -> Basis:
@@ -97,16 +116,22 @@ class LikelihoodFit(Fit):
     @cached_property
     def effects(self) -> list[Floats]:
         """For each term, the conditional modes (k, G)."""
-        return [each[0] for each in self.basis.term_effects(self.solution.effects)]
+        if self.saved:
+            return self.saved.effects
+        return [batch[0] for batch in self.basis.term_effects(self.solution.effects)]
 
     @cached_property
     def beta_root(self) -> Floats:
         """(p, p): R, where RR' is the covariance of `beta`."""
+        if self.saved:
+            return self.saved.beta_root
         return self.basis.to_coefficients @ self.solution.coefficient_root[0]
 
     @cached_property
     def singular_terms(self) -> list[bool]:
-        return [bool(each[0]) for each in self.basis.covariances.singular(self.estimates.params)]
+        if self.saved:
+            return self.saved.singular_terms
+        return [bool(batch[0]) for batch in self.basis.covariances.singular(self.estimates.params)]
 
     @cached_property
     def rivals(self) -> list[Self]:
@@ -129,7 +154,11 @@ class LikelihoodFit(Fit):
 
     def with_estimates(self, y: Floats, estimates: Estimates) -> Self:
         """The fit of the same design to `y`, given its estimates."""
-        return replace(self, y=y, estimates=estimates, search=None)
+        return replace(self, y=y, estimates=estimates, search=None, saved=None)
+
+    def like_self(self, other: "LikelihoodFit") -> "LikelihoodFit":
+        """A plain fit of any family, with the methods of `lmerpy.fits` if this one has them."""
+        return other
 
     # What a subclass supplies.
 
@@ -203,6 +232,16 @@ class LikelihoodFit(Fit):
         return float(self.estimates.sigma[0]) ** 2
 
     @property
+    def family(self) -> Family:
+        """Of a generalised model."""
+        raise AttributeError(f"A fit by {self.fitter}() has no family.")
+
+    @property
+    def shape(self) -> float:
+        """Of the negative binomial family; NaN for others."""
+        return np.nan
+
+    @property
     def is_discrete(self) -> bool:
         return False
 
@@ -221,7 +260,7 @@ class LikelihoodFit(Fit):
     @cached_property
     def diagnoses(self) -> list[tuple[str, type[LmerpyWarning]]]:
         """What the user must know, beyond what `checks` finds in any fit."""
-        return []
+        return self.saved.diagnoses if self.saved else []
 
     @property
     def response_value(self) -> Value:

@@ -1,6 +1,5 @@
-"""`glmer`, `glmer_nb` and `glm`: design, conditioning, optimisation, fit."""
+"""Generalised linear models: conditioning, optimisation, fit."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,15 +8,11 @@ import numpy as np
 
 from lmerpy import limits
 from lmerpy.arrays import Bools, Floats
-from lmerpy.boundary import public
-from lmerpy.design.build import build_design
-from lmerpy.design.design import Design, Options
-from lmerpy.design.table import Table
+from lmerpy.design.design import Design
 from lmerpy.design.values import Matrix, Value
 from lmerpy.errors import (
     ArgumentError,
     LmerpyWarning,
-    callers_name_for,
     whole_number,
 )
 from lmerpy.models import checks
@@ -99,6 +94,8 @@ class GeneralisedFit(LikelihoodFit):
 
     @cached_property
     def solution(self) -> LaplaceSolution:
+        if self.saved and self.saved.solution:
+            return self.saved.solution
         return self.search.solution if self.search else self._solution_at(self.estimates.params)
 
     def _solution_at(self, params: Floats) -> LaplaceSolution:
@@ -110,7 +107,7 @@ class GeneralisedFit(LikelihoodFit):
         return self.y if self.trials is None else Matrix.numbered(np.array([self.y, 1 - self.y]) * self.trials)
 
     def with_estimates(self, y: Floats, estimates: Estimates) -> Self:
-        return replace(self, y=y, estimates=estimates, response=replace(self.response, y=y), search=None)
+        return replace(self, y=y, estimates=estimates, response=replace(self.response, y=y), search=None, saved=None)
 
     def fit_design(self, design: Design, **changes: Any) -> LikelihoodFit:
         if (
@@ -153,7 +150,7 @@ class GeneralisedFit(LikelihoodFit):
     def _offset(self) -> Floats | float:
         return 0.0 if self.design.offset is None else self.design.offset
 
-    def stated(self, design: Design, beta: Floats, roots: tuple[Floats, ...], dispersion: float) -> "GeneralisedFit":
+    def stated(self, design: Design, beta: Floats, roots: tuple[Floats, ...], dispersion: float) -> LikelihoodFit:
         return stated_generalised(design, self.family, self.nAGQ, beta, roots, dispersion)
 
     def surface(self) -> Surface:
@@ -212,80 +209,9 @@ class GeneralisedFit(LikelihoodFit):
 
     @cached_property
     def diagnoses(self) -> list[tuple[str, type[LmerpyWarning]]]:
+        if self.saved:
+            return self.saved.diagnoses
         return diagnose(self.solution, self.design, self.names, bool(self.estimates.converged[0]))
-
-
-@public
-def glmer(
-    formula: str,
-    data: Any,
-    family: Any,
-    *,
-    nAGQ: int = 1,
-    weights: Any = None,
-    offset: Any = None,
-    contrasts: Mapping[str, Any] | str | None = None,
-    subset: Any = None,
-    na_action: str = "omit",
-    start: Any = None,
-    control: FitControl | Mapping[str, Any] | None = None,
-    functions: Mapping[str, Callable[..., Any]] | None = None,
-) -> LikelihoodFit:
-    """Fit a generalised linear mixed model by maximum likelihood (Pinheiro and Chao 2006, JCGS 15, 58-81).
-
-    family: a name such as "binomial", or a family with its link, such as `binomial(link="probit")`.
-    nAGQ: 1 for the Laplace approximation; more for adaptive quadrature with one scalar term; 0 to find
-        the coefficients with the modes, which is rougher.
-    weights: the trials behind a binomial proportion, precisions for a family with a sigma, else counts of rows.
-    start: theta, or a dict with "theta", "fixef" or both, as `getME(fit, ["theta", "fixef"])` gives it.
-    formula, data, offset, contrasts, subset, na_action, control, functions: as in `lmer`.
-
-    >>> fit = glmer("cbind(incidence, size - incidence) ~ period + (1 | herd)", load_dataset("cbpp"), "binomial")
-    >>> fixef(fit).round(2).tolist()
-    [-1.4, -0.99, -1.13, -1.58]
-    """
-    options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
-    family, design = as_family(family), build_design(formula, Table(data, callers_name_for(data)), options)
-    checks.check_bars(design, "glmer", "glm", wanted=True)
-    return checks.announced(fit_generalised(design, family, nAGQ, control, start))
-
-
-@public
-def glmer_nb(formula: str, data: Any, *, link: Any = "log", **arguments: Any) -> LikelihoodFit:
-    """`glmer` for negative binomial counts, with the shape estimated: `getME(fit, "glmer.nb.theta")`.
-
-    link: "log", "sqrt" or "identity".
-    arguments: any of `glmer`'s but `family`.
-
-    >>> fit = glmer_nb("TICKS ~ YEAR + (1 | LOCATION)", load_dataset("grouseticks"))
-    >>> round(getME(fit, "glmer.nb.theta"), 1)
-    2.0
-    """
-    return glmer(formula, data, negative_binomial(link=link), **arguments)
-
-
-@public
-def glm(
-    formula: str,
-    data: Any,
-    family: Any = "gaussian",
-    *,
-    weights: Any = None,
-    offset: Any = None,
-    contrasts: Mapping[str, Any] | str | None = None,
-    subset: Any = None,
-    na_action: str = "omit",
-    functions: Mapping[str, Callable[..., Any]] | None = None,
-) -> LikelihoodFit:
-    """Fit a generalised linear model with no random effects. The arguments are `glmer`'s.
-
-    >>> round(AIC(glm("cbind(incidence, size - incidence) ~ period", load_dataset("cbpp"), "binomial")), 2)
-    206.06
-    """
-    options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
-    family, design = as_family(family), build_design(formula, Table(data, callers_name_for(data)), options)
-    checks.check_bars(design, "glmer", "glm", wanted=False)
-    return checks.announced(fit_generalised(design, family))
 
 
 def is_linear(family: Family) -> bool:

@@ -34,17 +34,26 @@ def generic(function: F) -> F:
 
     dispatcher = functools.singledispatch(unsupported)
     dispatcher.register(_first_type(function), function)
-    exported = public(functools.wraps(function)(dispatcher))
-    setattr(Fit, name, exported)
-    return cast(F, exported)
+    return cast(F, public(functools.wraps(function)(dispatcher)))
 
 
 def specialises(general: Any) -> Callable[[F], F]:
-    """Use the decorated function as the generic function `general` for the type of its first argument."""
+    """Use the decorated function as the generic function `general` for the type of its first argument.
+
+    The result is public and has the generic's name and documentation, so that a class can take it as its method.
+    """
 
     def register(function: F) -> F:
         general.register(_first_type(function), function)
-        return function
+
+        @functools.wraps(function)
+        def version(*args: Any, **kwargs: Any) -> Any:
+            return function(*args, **kwargs)
+
+        version.__name__ = general.__name__
+        version.__module__ = general.__module__
+        version.__doc__ = "\n\n".join(filter(None, [inspect.getdoc(function), inspect.getdoc(general)]))
+        return cast(F, public(version))
 
     return register
 

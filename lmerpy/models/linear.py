@@ -1,6 +1,5 @@
-"""`lmer` and `lm`: design, conditioning, optimisation, fit."""
+"""Linear models: conditioning, optimisation, fit."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,11 +7,8 @@ from typing import Any
 import numpy as np
 
 from lmerpy.arrays import Bools, Floats
-from lmerpy.boundary import public
-from lmerpy.design.build import build_design
-from lmerpy.design.design import Design, Options
-from lmerpy.design.table import Table
-from lmerpy.errors import DataError, callers_name_for, flag
+from lmerpy.design.design import Design
+from lmerpy.errors import DataError, flag
 from lmerpy.models import checks
 from lmerpy.models.control import FitControl, as_control
 from lmerpy.models.fit import Estimates, LikelihoodFit, Surface
@@ -72,7 +68,7 @@ class LinearFit(LikelihoodFit):
     def reduced(self, responses: Floats) -> Responses:
         return _reduced(self.design, self.problem, responses)
 
-    def fit_design(self, design: Design, **changes: Any) -> "LinearFit":
+    def fit_design(self, design: Design, **changes: Any) -> LikelihoodFit:
         problem = self.problem if design.columns is self.design.columns and design.terms == self.design.terms else None
         return fit_linear(design, **(self.arguments | changes), problem=problem)
 
@@ -93,7 +89,7 @@ class LinearFit(LikelihoodFit):
         search = self.searched(responses, start)
         return _estimates(search.solution, search.optimum.converged), search.solution
 
-    def stated(self, design: Design, beta: Floats, roots: tuple[Floats, ...], dispersion: float) -> "LinearFit":
+    def stated(self, design: Design, beta: Floats, roots: tuple[Floats, ...], dispersion: float) -> LikelihoodFit:
         return stated_linear(design, self.reml, beta, roots, dispersion)
 
     def surface(self) -> Surface:
@@ -115,70 +111,6 @@ class LinearFit(LikelihoodFit):
 
     def residuals_of(self, mean: Floats, kind: str | None) -> Floats:
         return (self.y - mean) * (np.sqrt(self.prior_weights) if kind in ("pearson", "deviance") else 1)
-
-
-@public
-def lmer(
-    formula: str,
-    data: Any,
-    *,
-    REML: bool = True,
-    weights: Any = None,
-    offset: Any = None,
-    contrasts: Mapping[str, Any] | str | None = None,
-    subset: Any = None,
-    na_action: str = "omit",
-    start: Any = None,
-    control: FitControl | Mapping[str, Any] | None = None,
-    functions: Mapping[str, Callable[..., Any]] | None = None,
-) -> LinearFit:
-    """Fit a linear mixed model by REML, or by maximum likelihood.
-
-    formula: as in lme4, such as "Reaction ~ Days + (Days | Subject)".
-    data: a pandas, Polars or Arrow table, or a dict of columns.
-    weights: precisions, so that a row's residual variance is sigma^2 / weight. A zero drops the row.
-    weights, offset, subset: each a column's name, an expression in the formula's language, or an array.
-    contrasts: for fixed factors and those under ||, such as {"recipe": "contr.sum"}, or "contr.sum" for all.
-    na_action: "omit" incomplete rows, "exclude" them but keep their place in results, or "fail".
-    start: theta to start from, as `getME(fit, "theta")` gives it.
-    control: see `lmerControl`.
-    functions: your own functions that the formula may call, by name.
-    REML: False for maximum likelihood.
-
-    The criterion is that of Bates, Mächler, Bolker and Walker (2015, J. Stat. Softw. 67(1)). The fit never changes,
-    and every function of it is also a method: `summary(fit)` is `fit.summary()`.
-
-    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
-    >>> fixef(fit).round(2).to_dict()
-    {'(Intercept)': 251.41, 'Days': 10.47}
-    """
-    options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
-    design = build_design(formula, Table(data, callers_name_for(data)), options)
-    checks.check_bars(design, "lmer", "lm", wanted=True)
-    return checks.announced(fit_linear(design, REML, control, start))
-
-
-@public
-def lm(
-    formula: str,
-    data: Any,
-    *,
-    weights: Any = None,
-    offset: Any = None,
-    contrasts: Mapping[str, Any] | str | None = None,
-    subset: Any = None,
-    na_action: str = "omit",
-    functions: Mapping[str, Callable[..., Any]] | None = None,
-) -> LinearFit:
-    """Fit a linear model with no random effects by least squares. The arguments are `lmer`'s.
-
-    >>> round(sigma(lm("Reaction ~ Days", load_dataset("sleepstudy"))), 2)
-    47.71
-    """
-    options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
-    design = build_design(formula, Table(data, callers_name_for(data)), options)
-    checks.check_bars(design, "lmer", "lm", wanted=False)
-    return checks.announced(fit_linear(design))
 
 
 def fit_linear(

@@ -1,7 +1,7 @@
 """The same model again, with another formula, other arguments or another response."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -20,11 +20,13 @@ from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generalised import fit_generalised
 from lmerpy.models.generics import generic
 
+SameFit = TypeVar("SameFit", bound=LikelihoodFit)
+
 _ROUNDING = 1e-12  # counts come back from proportions with this relative error
 
 
 @generic
-def update(fit: LikelihoodFit, formula: str | None = None, data: Any = None, **changes: Any) -> LikelihoodFit:
+def update(fit: SameFit, formula: str | None = None, data: Any = None, **changes: Any) -> SameFit:
     """Fit again with a changed formula, in which '.' is the old side, other data or other arguments.
 
     changes: any arguments of the function that made the fit. The old fit stays as it is.
@@ -38,11 +40,17 @@ def update(fit: LikelihoodFit, formula: str | None = None, data: Any = None, **c
     if "family" in changes and "family" not in fit.arguments:  # a linear model becomes a generalised one
         generalised = {name: changes.pop(name) for name in ("family", "nAGQ") if name in changes}
         design, changes = updated_design(fit, formula, data, changes)
-        return checks.announced(fit_generalised(design, **generalised, control=changes.get("control", fit.control)))
+        plain = fit_generalised(design, **generalised, control=changes.get("control", fit.control))
+        return _announced(fit, plain)
     design, changes = updated_design(fit, formula, data, changes)
     if fit.fitter == "lm":
         changes.setdefault("REML", True)  # lmer's default, should the formula gain a bar
-    return checks.announced(fit.fit_design(design, **changes))
+    return _announced(fit, fit.fit_design(design, **changes))
+
+
+def _announced(old: SameFit, new: LikelihoodFit) -> SameFit:
+    """Type checkers take the new fit for the old one's class, which it has unless the family changed."""
+    return cast(SameFit, checks.announced(old.like_self(new)))
 
 
 def updated_design(fit: Fit, formula: str | None, data: Any, changes: dict[str, Any]) -> tuple[Design, dict[str, Any]]:
@@ -133,7 +141,7 @@ def on_same_rows(fit: LikelihoodFit, formula: str) -> Design:
 
 
 @generic
-def refit(fit: LikelihoodFit, newresp: Any = None) -> LikelihoodFit:
+def refit(fit: SameFit, newresp: Any = None) -> SameFit:
     """Fit the same design to a new response: one value for each row used, or for each row of the data.
 
     newresp: a vector, or two columns of successes and failures. By default, the fit's own response.
@@ -143,7 +151,7 @@ def refit(fit: LikelihoodFit, newresp: Any = None) -> LikelihoodFit:
     2.0
     """
     response = fit.response_value if newresp is None else response_on_rows(fit.design, newresp, "newresp")
-    return checks.announced(fit.fit_design(replace(fit.design, response=response)))
+    return _announced(fit, fit.fit_design(replace(fit.design, response=response)))
 
 
 def response_on_rows(design: Design, given: Any, name: str) -> Value:
@@ -168,11 +176,11 @@ def by_maximum_likelihood(fit: LikelihoodFit) -> LikelihoodFit:
 
 
 @generic
-def refitML(fit: LikelihoodFit) -> LikelihoodFit:
+def refitML(fit: SameFit) -> SameFit:
     """The same model fitted by maximum likelihood; a fit that is not by REML is returned as it is.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> round(logLik(refitML(fit)), 2)
     -875.97
     """
-    return checks.announced(by_maximum_likelihood(fit)) if fit.reml else fit
+    return _announced(fit, by_maximum_likelihood(fit)) if fit.reml else fit

@@ -14,10 +14,10 @@ from lmerpy.bayes.accessors import hpd_interval
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.bayes.named_draws import NamedDraws
+from lmerpy.bayes.stan import update_posterior
 from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, LimitError, choose, counted, flag, listing, probability
 from lmerpy.models.generics import generic, specialises
-from lmerpy.models.refits import update
 from lmerpy.plots import marks
 from lmerpy.plots.canvas import BLUE, COLOURS, LIGHT, RED, Panels, key, label_axes, rows_height
 from lmerpy.plots.residuals import plot
@@ -264,7 +264,7 @@ def posterior_vs_prior(
     if prior is None and fit.specification.prior_only:
         raise ArgumentError("These are draws from the prior already. Pass a fit made without prior_PD.")
     chosen = _chosen(fit, pars, regex_pars)
-    prior = update(fit, prior_PD=True, seed=seed, refresh=0) if prior is None else prior  # type: ignore[arg-type]
+    prior = update_posterior(fit, prior_PD=True, seed=seed, refresh=0) if prior is None else prior
     return _both(chosen, _sample(prior), ax)
 
 

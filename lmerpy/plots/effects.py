@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from lmerpy import views
 from lmerpy.arrays import Floats
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.design.design import Grouping
@@ -115,6 +116,7 @@ def dotplot(fit: Fit, group: str | None = None, *, level: float = 0.95, ax: Any 
 
 @specialises(plot)
 @specialises(dotplot)
+@views.plot.register(RandomEffects)
 def _of_ranef(effects: RandomEffects, group: str | None = None, *, level: float = 0.95, ax: Any = None) -> Any:
     return _caterpillars(_normal_intervals(effects, group, level), f"Group effect, {100 * level:g}% interval", ax)
 
@@ -128,6 +130,7 @@ def dotplot_by_group(fit: LmList, *, level: float = 0.95, ax: Any = None) -> Any
 
 
 @specialises(qqmath)
+@views.qqmath.register(RandomEffects)
 def _quantiles(effects: RandomEffects, group: str | None = None, *, level: float = 0.95, ax: Any = None) -> Any:
     groupings = _normal_intervals(effects, group, level)
     panels, cells = _panels(ax, groupings, 2.8)

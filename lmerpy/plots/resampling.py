@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from lmerpy import views
 from lmerpy.errors import ArgumentError, flag, probability, suggestion
 from lmerpy.inference.bootstrap import Bootstrap
 from lmerpy.inference.profile import Profile
@@ -35,6 +36,7 @@ def _chosen(argument: str, given: Any, known: Any) -> list[Any]:
 
 
 @specialises(plot)
+@views.plot.register(Profile)
 def _profiles(result: Profile, which: Any = None, *, level: float = 0.95, absVal: bool = False, ax: Any = None) -> Any:
     critical = ndtri((1 + probability("level", level)) / 2)
     fold = np.abs if flag("absVal", absVal) else np.asarray
@@ -57,6 +59,7 @@ def _profiles(result: Profile, which: Any = None, *, level: float = 0.95, absVal
 
 
 @specialises(plot)
+@views.plot.register(Bootstrap)
 def _replicates(result: Bootstrap, parm: Any = None, *, level: float = 0.95, type: str = "perc", ax: Any = None) -> Any:
     names = _chosen("parm", parm, result.t0.index)
     ends = result.confint(level=level, type=type).to_numpy()

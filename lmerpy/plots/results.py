@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lmerpy import views
 from lmerpy.arrays import Floats
 from lmerpy.design.values import label
 from lmerpy.errors import ArgumentError
@@ -108,16 +109,19 @@ def _quantity(means: MarginalMeans) -> str:
 
 
 @specialises(plot)
+@views.plot.register(MarginalMeans)
 def _means(means: MarginalMeans, *, ax: Any = None) -> Any:
     return _forest(means.grouped_table, f"{_quantity(means)}, {100 * means.level:g}% interval", ax)
 
 
 @specialises(plot)
+@views.plot.register(MeansAndContrasts)
 def _means_of_pair(result: MeansAndContrasts, *, ax: Any = None) -> Any:
     return _means(result.emmeans, ax=ax)
 
 
 @specialises(plot)
+@views.plot.register(Thresholds)
 def _thresholds(result: Thresholds, *, ax: Any = None) -> Any:
     return _forest(result.grouped_table, f"{result.column.upper()}, {100 * result.level:g}% interval", ax)
 

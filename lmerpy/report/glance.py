@@ -82,6 +82,3 @@ def glance_posterior(fit: BayesFit, looic: bool = False) -> pd.DataFrame:
 def glance_walk(fit: MetropolisDraws) -> pd.DataFrame:
     row = {"algorithm": "metropolis", "pss": fit.sample_stats["lp"].size, "acceptance": fit.acceptance_rate}
     return pd.DataFrame([row])
-
-
-MetropolisDraws.glance = glance  # type: ignore[attr-defined]

@@ -4,21 +4,21 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from lmerpy import text
+from lmerpy import text, views
 from lmerpy.errors import flag
-from lmerpy.inference.lm_list import LmList
-from lmerpy.models.accessors import sigma
+from lmerpy.inference.lm_list import LmList, pooled_sigma
 from lmerpy.models.effects import coef
 from lmerpy.models.generics import specialises
 from lmerpy.report.summary import summary
 
 
 def pooled_line(fit: LmList) -> str:
-    return f"Residual standard error: {text.number(fit.sigma(), 7)} on {fit.residual_df.sum():.0f} degrees of freedom"
+    sigma = text.number(pooled_sigma(fit), 7)
+    return f"Residual standard error: {sigma} on {fit.residual_df.sum():.0f} degrees of freedom"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LmListSummary:
+class LmListSummary(views.ShownAsHtml):
     """`coefficients` has each group's t tests, indexed by level and term; `sigma` is the pooled residual SD."""
 
     fit: LmList
@@ -27,7 +27,7 @@ class LmListSummary:
 
     @property
     def sigma(self) -> float:
-        return sigma(self.fit)  # type: ignore[arg-type]
+        return pooled_sigma(self.fit)
 
     def to_frame(self) -> pd.DataFrame:
         return self.coefficients.copy()

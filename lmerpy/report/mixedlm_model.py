@@ -41,13 +41,14 @@ class FittedModel(MixedLM):
     from_formula = staticmethod(MixedLM.from_formula)
     cov_pen = fe_pen = re_pen = None
 
-    def __init__(self, fit: LinearFit) -> None:
+    def __init__(self, fit: LinearFit, results_class: type) -> None:
         design = fit.design
         assert design.formula.response is not None
         exog = pd.DataFrame(design.columns[fit.basis.kept].T, design.index, fit.names)
         endog = pd.Series(fit.y.copy(), design.index, name=design.formula.response.text)
         LikelihoodModel.__init__(self, endog, exog if fit.names else None)
         self.source = fit
+        self._results_class = results_class
         self.formula = f"{design.formula.response.text} ~ {design.fixed.terms.text}"
         self.reml = fit.reml
         self.use_sqrt = True
@@ -146,4 +147,4 @@ class FittedModel(MixedLM):
         """The results again."""
         if args or kwargs:
             raise ArgumentError("This model is already fitted. Change it with lmerpy.update().")
-        return self.source.statsmodels  # type: ignore[attr-defined]
+        return self._results_class(self.source)

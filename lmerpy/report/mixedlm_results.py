@@ -40,7 +40,7 @@ class Results(MixedLMResults):
                 f"fit.statsmodels holds at most {limits.STATSMODELS_EFFECTS} kinds of random effect, not {width}. "
                 "Use VarCorr() and ranef()."
             )
-        model = FittedModel(fit)
+        model = FittedModel(fit, type(self))
         scale = float(fit.estimates.sigma[0]) ** 2
         names = model.data.param_names
         cov_re = block_diag(*(covariance[0] for covariance in fit.estimates.covariances))

@@ -15,7 +15,7 @@ from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, as_list, choose, flag, probability, suggestion, whole_number
 from lmerpy.inference.explained import icc, r2
 from lmerpy.models import checks
-from lmerpy.models.accessors import model_names, ngrps
+from lmerpy.models.accessors import AIC, BIC, logLik, model_names, ngrps
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.report import markup, posterior
 from lmerpy.report.glance import glance
@@ -256,7 +256,7 @@ def _measures(fit: Any, style: _Style) -> dict[Key, str]:
     if isinstance(fit, BayesFit) and "looic" in style.measures:
         found["looic"] = {"LOOIC": _decimal(glance(fit, looic=True)["looic"].item(), 1)}  # type: ignore[call-arg, arg-type]
     if isinstance(fit, LikelihoodFit):
-        values = {"AIC": fit.AIC(), "BIC": fit.BIC(), "logLik": fit.logLik()}
+        values = {"AIC": AIC(fit), "BIC": BIC(fit), "logLik": logLik(fit)}
         found |= {name: {name.replace("logLik", "Log-likelihood"): _decimal(x, 1)} for name, x in values.items()}
         if "r2" in style.measures:
             shares = r2(fit)

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lmerpy import text
+from lmerpy import text, views
 from lmerpy.bayes.comparison import Criterion
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.metropolis import MetropolisDraws
-from lmerpy.boundary import public
 from lmerpy.design.values import label
 from lmerpy.inference.grouped_table import GroupedTable
 from lmerpy.inference.lm_list import LmList
@@ -30,11 +29,11 @@ Cells = Mapping[str, Sequence[str]]
 
 
 def shown_as_html(*kinds: type) -> Callable[[Callable[[Any], list[Block]]], Callable[[Any], list[Block]]]:
-    """Use the decorated function's blocks as the HTML of these classes."""
+    """Use the decorated function's blocks as the HTML of these classes, which derive from `ShownAsHtml`."""
 
     def register(blocks: Callable[[Any], list[Block]]) -> Callable[[Any], list[Block]]:
         for kind in kinds:
-            kind._repr_html_ = public(lambda result: page(blocks(result)))  # type: ignore[attr-defined]
+            views.html.register(kind, lambda result: page(blocks(result)))
         return blocks
 
     return register
@@ -188,8 +187,8 @@ def _posterior_summary(result: posterior.PosteriorSummary) -> list[Block]:
 
 
 @shown_as_html(MetropolisDraws)
-def _walk(walk: Any) -> list[Block]:
-    return _posterior_summary(walk.summary())
+def _walk(walk: MetropolisDraws) -> list[Block]:
+    return _posterior_summary(posterior.summary_of_draws(walk))
 
 
 @shown_as_html(posterior.Precis)

@@ -8,16 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from lmerpy import text
+from lmerpy import text, views
 from lmerpy.arrays import Floats
-from lmerpy.bayes.accessors import hpd_interval, percentages, posterior_interval
+from lmerpy.bayes.accessors import hpd_interval, percentages
 from lmerpy.bayes.diagnostics import convergence, findings
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.bayes.mixing import in_blocks, variance
 from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.bayes.predictions import mean_ppd
-from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, counted, probability, whole_number
 from lmerpy.models.accessors import ngrps
 from lmerpy.models.generics import generic, specialises
@@ -91,7 +90,7 @@ def notes(fit: NamedDraws) -> list[str]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PosteriorSummary:
+class PosteriorSummary(views.ShownAsHtml):
     fit: BayesFit | MetropolisDraws
     estimates: pd.DataFrame  # mean, sd, the quantiles, mcse, Rhat and n_eff
     overall: pd.DataFrame  # the same for mean_PPD and the log-posterior, unless parameters were chosen
@@ -179,10 +178,7 @@ def describe(fit: BayesFit) -> str:
     return "\n".join([fit.fitter, heading, "------", "\n\n".join(parts), *notes(fit)])
 
 
-BayesFit.__repr__ = public(describe)  # type: ignore[method-assign, arg-type]
-
-
-class Precis(pd.DataFrame):
+class Precis(views.ShownAsHtml, pd.DataFrame):
     """A data frame that prints with fixed decimals. Whatever is derived from it is a plain one."""
 
     _metadata = ["digits", "notes"]  # noqa: RUF012
@@ -219,8 +215,3 @@ def precis(fit: NamedDraws, depth: int = 1, pars: Any = None, prob: float = 0.89
     omitted = [f"{counted(hidden, 'group effect')} omitted. Use depth=2 to show them."] * bool(hidden)
     table.notes = (*omitted, *findings(fit))
     return table
-
-
-MetropolisDraws.__repr__ = lambda draws: repr(summary(draws))  # type: ignore[method-assign, misc, assignment, arg-type]
-for _function in (summary, precis, posterior_interval, hpd_interval):
-    setattr(MetropolisDraws, _function.__name__, _function)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from lmerpy import text
+from lmerpy import text, views
 from lmerpy.arrays import Floats
 from lmerpy.boundary import public
 from lmerpy.inference.coefficients import coefficient_table
@@ -23,7 +23,7 @@ _MOST_CORRELATIONS = 12  # coefficients, beyond which their correlations are not
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Summary:
+class Summary(views.ShownAsHtml):
     """From `summary`: `coefficients` is the table of fixed effects, and `ddf` the method behind its tests."""
 
     fit: LikelihoodFit

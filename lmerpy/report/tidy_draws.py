@@ -83,6 +83,3 @@ def tidy_walk(
 ) -> pd.DataFrame:
     table = _named(fit.selected(), _describer(conf_int, conf_level, conf_method))
     return assembled({"fixed": table}, exponentiate=False).drop(columns="effect")
-
-
-MetropolisDraws.tidy = tidy  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""`save` and `load`. docs/saving.md describes the format."""
+"""Writing a fit to a file, and reading it. docs/saving.md describes the format."""
 
 import os
 import zipfile
@@ -12,7 +12,6 @@ import numpy as np
 
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.metropolis import MetropolisDraws
-from lmerpy.boundary import public
 from lmerpy.design.design import Design
 from lmerpy.errors import ArgumentError, SavedFitError, as_list, flag, listing, silenced, suggestion
 from lmerpy.inference.lm_list import LmList
@@ -71,7 +70,7 @@ def save(
     path = _as_path(path)
     design = _design_of(fit)
     keeping = Keeping(_columns(design, keep_columns), flag("keep_rows", keep_rows), flag("keep_index", keep_index))
-    kind = next((name for name, (fit_class, _, _) in _KINDS.items() if type(fit) is fit_class), None)
+    kind = next((name for name, (fit_class, _, _) in _KINDS.items() if isinstance(fit, fit_class)), None)
     if kind is None:
         raise ArgumentError(f"save() does not apply to a {type(fit).__name__}.")
     _, encode_model, _ = _KINDS[kind]
@@ -86,21 +85,10 @@ def save(
     archive.write(document, path)
 
 
-@public
-def load(
-    path: str | os.PathLike[str], *, functions: Mapping[str, Callable[..., Any]] | None = None, family: Any = None
-) -> Any:
-    """Read a fit that `save` wrote, in this or an earlier release. Nothing is fitted again, and no code in it is run.
-
-    functions: your own functions, if the formula calls any.
-    family: your own family, or the family with your own link, if the fit has one.
-
-    >>> import tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     save(lm("Reaction ~ Days", load_dataset("sleepstudy")), f"{folder}/line.lmerpy")
-    ...     load(f"{folder}/line.lmerpy").formula
-    'Reaction ~ Days'
-    """
+def read_fit(
+    path: str | os.PathLike[str], functions: Mapping[str, Callable[..., Any]] | None, family: Any
+) -> Fit | MetropolisDraws:
+    """The work of `load`, which explains the arguments. The result is a plain fit, without methods."""
     with _as_path(path).open("rb") as file:
         try:
             fit = _decoded(archive.read(file), {} if functions is None else functions, family)
@@ -158,9 +146,6 @@ def _check_loads(document: Entry, fit: Fit) -> None:
 @specialises(save)
 def save_walk(fit: MetropolisDraws, path: str | os.PathLike[str]) -> None:
     archive.write({"kind": "metropolis", "model": posterior.encode_walk(fit)}, _as_path(path))
-
-
-MetropolisDraws.save = save  # type: ignore[attr-defined]
 
 
 def _design_of(fit: Fit) -> Design:

@@ -11,7 +11,7 @@ from lmerpy.design.design import Design
 from lmerpy.inference.lm_list import LmList
 from lmerpy.models import checks
 from lmerpy.models.control import as_control
-from lmerpy.models.fit import Estimates, LikelihoodFit
+from lmerpy.models.fit import Estimates, LikelihoodFit, Saved
 from lmerpy.models.generalised import GeneralisedFit, laplace_problem
 from lmerpy.models.linear import LinearFit, least_squares, linear_problem
 from lmerpy.models.predictions import fitted_mean
@@ -76,19 +76,26 @@ def decode_generalised(document: Entry, design: Design, family: Any) -> Generali
     estimates = replace(estimates, params=params)
     fit = _restored(GeneralisedFit, entry, design, problem, response.y, estimates, response, entry["nAGQ"])
     if fit.diagnoses or not estimates.converged[0]:
-        _pin_solution(fit, conditioned)
+        assert fit.saved is not None
+        return replace(fit, saved=replace(fit.saved, solution=_SavedSolution(fit, conditioned)))
     return fit
 
 
-def _pin_solution(fit: GeneralisedFit, conditioned: Floats) -> None:
+class _SavedSolution(LaplaceSolution):
     """Short of an optimum, as under separation, the solution depends on its start. Predictions need the saved one."""
-    problem = fit.problem
-    y = fit.y[None]
-    params = fit.estimates.params
-    start = problem.rows.linearised_at(y, fitted_mean(fit)[None], problem.dispersion(params))
-    vars(fit)["solution"] = solution = LaplaceSolution(problem, y, params, start)
-    root = np.linalg.solve(fit.basis.to_coefficients, fit.beta_root)
-    vars(solution).update(coefficients=conditioned, coefficient_root=root[None])
+
+    def __init__(self, fit: GeneralisedFit, conditioned_beta: Floats) -> None:
+        problem = fit.problem
+        y = fit.y[None]
+        params = fit.estimates.params
+        start = problem.rows.linearised_at(y, fitted_mean(fit)[None], problem.dispersion(params))
+        super().__init__(problem, y, params, start)
+        self.coefficients = conditioned_beta
+        self._saved_root = np.linalg.solve(fit.basis.to_coefficients, fit.beta_root)[None]
+
+    @property
+    def coefficient_root(self) -> Floats:
+        return self._saved_root
 
 
 def _estimates(entry: Entry, design: Design, basis: Basis, unit: float) -> Estimates:
@@ -119,8 +126,7 @@ def _restored(
     terms = entry["terms"]
     p = problem.basis.p
     flat = tuple(bool(saved["unidentified"]) for saved in terms)
-    fit = kind(design, problem, y, estimates, as_control(entry["control"]), bool(entry["REML"]), flat, *more)
-    vars(fit).update(  # what a fit would compute on demand, so that it reports the very numbers that were saved
+    numbers = Saved(
         beta_root=shaped(entry["vcov_root"], p, p, what="the coefficients' covariance"),
         effects=[
             shaped(saved["modes"], len(term.names), term.grouping.size, what="a table of random effects")
@@ -129,7 +135,8 @@ def _restored(
         singular_terms=[bool(saved["singular"]) for saved in terms],
         diagnoses=[(str(note), _TOPICS.get(topic, errors.LmerpyWarning)) for note, topic in entry["diagnoses"]],
     )
-    return fit
+    control = as_control(entry["control"])
+    return kind(design, problem, y, estimates, control, bool(entry["REML"]), flat, *more, saved=numbers)
 
 
 def encode_list(fit: LmList) -> Entry:

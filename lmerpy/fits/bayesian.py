@@ -1,0 +1,117 @@
+"""Draws from a posterior, with their methods."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from lmerpy.bayes import accessors, comparison, predictions, stan
+from lmerpy.bayes.arviz_data import inference_data
+from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.metropolis import MetropolisDraws
+from lmerpy.bayes.named_draws import NamedDraws
+from lmerpy.boundary import public
+from lmerpy.fits.common import CommonMethods
+from lmerpy.models import effects
+from lmerpy.plots import draws as draw_plots
+from lmerpy.plots import effects as effect_plots
+from lmerpy.plots import predictive
+from lmerpy.report import augment as augment_module
+from lmerpy.report import glance as glance_module
+from lmerpy.report import posterior as posterior_report
+from lmerpy.report import priors as prior_report
+from lmerpy.report import tidy_draws
+from lmerpy.storage import files
+from lmerpy.views import ShownAsHtml
+
+
+class DrawMethods(NamedDraws, ShownAsHtml):
+    """The methods that need only named draws."""
+
+    precis = posterior_report.precis
+    posterior_interval = accessors.posterior_interval
+    hpd_interval = accessors.hpd_interval
+    plot = draw_plots.plot_draws
+    mcmc_trace = draw_plots.mcmc_trace
+    mcmc_pairs = draw_plots.mcmc_pairs
+    mcmc_intervals = draw_plots.mcmc_intervals
+    mcmc_areas = draw_plots.mcmc_areas
+
+    @cached_property
+    @public
+    def idata(self) -> Any:
+        """The draws and the sampler's statistics as ArviZ holds them."""
+        return inference_data(self)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StanFit(BayesFit, CommonMethods, DrawMethods):
+    """From `stan_lmer`, `stan_glmer`, `stan_glmer_nb` or `stan_glm`, like rstanarm's `stanreg`."""
+
+    # Estimates
+    summary = posterior_report.summary_of_draws
+    fixef = accessors.fixef_of_posterior
+    ranef = accessors.ranef_of_posterior
+    VarCorr = accessors.variances_of_posterior
+    sigma = accessors.sigma_of_posterior
+    vcov = accessors.vcov_of_posterior
+    coef = effects.coef
+
+    # Parts of the fit
+    prior_summary = prior_report.prior_summary
+    weights = accessors.weights_of_posterior
+    model_matrix = accessors.model_matrix_of_posterior
+    update = stan.update_posterior
+
+    # Predict
+    posterior_predict = predictions.posterior_predict
+    posterior_epred = predictions.posterior_epred
+    posterior_linpred = predictions.posterior_linpred
+    log_lik = predictions.log_lik
+    bayes_R2 = predictions.bayes_R2
+    fitted = predictions.fitted_of_posterior
+    residuals = predictions.residuals_of_posterior
+
+    # Compare
+    loo = comparison.loo
+    waic = comparison.waic
+    loo_compare = comparison.loo_compare
+    compare = comparison.compare
+
+    # Figures and tables
+    pp_check = predictive.pp_check
+    posterior_vs_prior = draw_plots.posterior_vs_prior
+    dotplot = effect_plots.dotplot
+    tidy = tidy_draws.tidy_posterior
+    glance = glance_module.glance_posterior
+    augment = augment_module.augment_posterior
+
+    @cached_property
+    @public
+    def bambi(self) -> Any:
+        """The fit's `bambi.Model`, built on first use."""
+        from lmerpy.bayes.backend.process import model_for  # slow to import
+
+        return model_for(self.specification).bambi
+
+    @property
+    def pymc(self) -> Any:
+        """The Bambi model's `pymc.Model`."""
+        return self.bambi.backend.model
+
+    @public
+    def __repr__(self) -> str:
+        return posterior_report.describe(self)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MetropolisFit(MetropolisDraws, DrawMethods):
+    """From `metropolis`: the chains of a random walk."""
+
+    summary = posterior_report.summary_of_draws
+    posterior_vs_prior = draw_plots.walk_vs_prior
+    tidy = tidy_draws.tidy_walk
+    glance = glance_module.glance_walk
+    save = files.save_walk
+
+    def __repr__(self) -> str:
+        return repr(self.summary())

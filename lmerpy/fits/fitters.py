@@ -1,0 +1,207 @@
+"""`lmer`, `glmer` and the other functions that fit by likelihood or least squares."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from lmerpy.boundary import public
+from lmerpy.design.build import build_design
+from lmerpy.design.design import Options
+from lmerpy.design.table import Table
+from lmerpy.errors import callers_name_for
+from lmerpy.fits.by_group import LmListFit, list_with_methods
+from lmerpy.fits.common import converted
+from lmerpy.fits.likelihood import LmerFit, MerFit, with_methods
+from lmerpy.inference.lm_list import fit_by_group
+from lmerpy.inference.power import power
+from lmerpy.models import checks, stated
+from lmerpy.models.control import FitControl
+from lmerpy.models.generalised import fit_generalised
+from lmerpy.models.generics import specialises
+from lmerpy.models.linear import fit_linear
+from lmerpy.numerics.families import as_family, negative_binomial
+from lmerpy.text import Printed
+
+
+@public
+def lmer(
+    formula: str,
+    data: Any,
+    *,
+    REML: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    contrasts: Mapping[str, Any] | str | None = None,
+    subset: Any = None,
+    na_action: str = "omit",
+    start: Any = None,
+    control: FitControl | Mapping[str, Any] | None = None,
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+) -> LmerFit:
+    """Fit a linear mixed model by REML, or by maximum likelihood.
+
+    formula: as in lme4, such as "Reaction ~ Days + (Days | Subject)".
+    data: a pandas, Polars or Arrow table, or a dict of columns.
+    weights: precisions, so that a row's residual variance is sigma^2 / weight. A zero drops the row.
+    weights, offset, subset: each a column's name, an expression in the formula's language, or an array.
+    contrasts: for fixed factors and those under ||, such as {"recipe": "contr.sum"}, or "contr.sum" for all.
+    na_action: "omit" incomplete rows, "exclude" them but keep their place in results, or "fail".
+    start: theta to start from, as `getME(fit, "theta")` gives it.
+    control: see `lmerControl`.
+    functions: your own functions that the formula may call, by name.
+    REML: False for maximum likelihood.
+
+    The criterion is that of Bates, Mächler, Bolker and Walker (2015, J. Stat. Softw. 67(1)). The fit never changes,
+    and every function of it is also a method: `summary(fit)` is `fit.summary()`.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> fixef(fit).round(2).to_dict()
+    {'(Intercept)': 251.41, 'Days': 10.47}
+    """
+    options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
+    design = build_design(formula, Table(data, callers_name_for(data)), options)
+    checks.check_bars(design, "lmer", "lm", wanted=True)
+    return checks.announced(converted(fit_linear(design, REML, control, start), LmerFit))
+
+
+@public
+def lm(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    contrasts: Mapping[str, Any] | str | None = None,
+    subset: Any = None,
+    na_action: str = "omit",
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+) -> LmerFit:
+    """Fit a linear model with no random effects by least squares. The arguments are `lmer`'s.
+
+    >>> round(sigma(lm("Reaction ~ Days", load_dataset("sleepstudy"))), 2)
+    47.71
+    """
+    options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
+    design = build_design(formula, Table(data, callers_name_for(data)), options)
+    checks.check_bars(design, "lmer", "lm", wanted=False)
+    return checks.announced(converted(fit_linear(design), LmerFit))
+
+
+@public
+def glmer(
+    formula: str,
+    data: Any,
+    family: Any,
+    *,
+    nAGQ: int = 1,
+    weights: Any = None,
+    offset: Any = None,
+    contrasts: Mapping[str, Any] | str | None = None,
+    subset: Any = None,
+    na_action: str = "omit",
+    start: Any = None,
+    control: FitControl | Mapping[str, Any] | None = None,
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+) -> MerFit:
+    """Fit a generalised linear mixed model by maximum likelihood (Pinheiro and Chao 2006, JCGS 15, 58-81).
+
+    family: a name such as "binomial", or a family with its link, such as `binomial(link="probit")`.
+    nAGQ: 1 for the Laplace approximation; more for adaptive quadrature with one scalar term; 0 to find
+        the coefficients with the modes, which is rougher.
+    weights: the trials behind a binomial proportion, precisions for a family with a sigma, else counts of rows.
+    start: theta, or a dict with "theta", "fixef" or both, as `getME(fit, ["theta", "fixef"])` gives it.
+    formula, data, offset, contrasts, subset, na_action, control, functions: as in `lmer`.
+
+    >>> fit = glmer("cbind(incidence, size - incidence) ~ period + (1 | herd)", load_dataset("cbpp"), "binomial")
+    >>> fixef(fit).round(2).tolist()
+    [-1.4, -0.99, -1.13, -1.58]
+    """
+    options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
+    family = as_family(family)
+    design = build_design(formula, Table(data, callers_name_for(data)), options)
+    checks.check_bars(design, "glmer", "glm", wanted=True)
+    return checks.announced(with_methods(fit_generalised(design, family, nAGQ, control, start)))
+
+
+@public
+def glmer_nb(formula: str, data: Any, *, link: Any = "log", **arguments: Any) -> MerFit:
+    """`glmer` for negative binomial counts, with the shape estimated: `getME(fit, "glmer.nb.theta")`.
+
+    link: "log", "sqrt" or "identity".
+    arguments: any of `glmer`'s but `family`.
+
+    >>> fit = glmer_nb("TICKS ~ YEAR + (1 | LOCATION)", load_dataset("grouseticks"))
+    >>> round(getME(fit, "glmer.nb.theta"), 1)
+    2.0
+    """
+    return glmer(formula, data, negative_binomial(link=link), **arguments)
+
+
+@public
+def glm(
+    formula: str,
+    data: Any,
+    family: Any = "gaussian",
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    contrasts: Mapping[str, Any] | str | None = None,
+    subset: Any = None,
+    na_action: str = "omit",
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+) -> MerFit:
+    """Fit a generalised linear model with no random effects. The arguments are `glmer`'s.
+
+    >>> round(AIC(glm("cbind(incidence, size - incidence) ~ period", load_dataset("cbpp"), "binomial")), 2)
+    206.06
+    """
+    options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
+    family = as_family(family)
+    design = build_design(formula, Table(data, callers_name_for(data)), options)
+    checks.check_bars(design, "glmer", "glm", wanted=False)
+    return checks.announced(with_methods(fit_generalised(design, family)))
+
+
+@public
+def lmList(
+    formula: str,
+    data: Any,
+    *,
+    pool: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    contrasts: Mapping[str, Any] | None = None,
+    subset: Any = None,
+    na_action: str = "omit",
+    functions: Mapping[str, Callable[..., Any]] | None = None,
+) -> LmListFit:
+    """Fit `y ~ x | g` by least squares within each level of g. With `pool`, errors use one pooled sigma.
+
+    All groups share one design, so `scale(x)` and factor codings mean the same in each.
+
+    The result maps each level to its `lm` fit, and takes `summary`, `coef`, `confint`, `fixef`, `sigma`, `fitted`,
+    `residuals` and `predict`. The other arguments are `lmer`'s.
+
+    >>> coef(lmList("Reaction ~ Days | Subject", load_dataset("sleepstudy"))).loc["308"].round(1).tolist()
+    [244.2, 21.8]
+    """
+    options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
+    return list_with_methods(fit_by_group(formula, Table(data, callers_name_for(data)), options, pool))
+
+
+@specialises(power)
+def power_of_planned_design(
+    formula: str,
+    data: Any = None,
+    test: Any = None,
+    *,
+    family: Any = "gaussian",
+    fixef: Any = None,
+    VarCorr: Any = None,
+    sigma: float | None = None,
+    **arguments: Any,
+) -> Printed:
+    options = Options(
+        **{name: arguments.pop(name) for name in ("weights", "offset", "contrasts", "functions") if name in arguments}
+    )
+    model = stated.model_from(formula, data, family, options, fixef, VarCorr, sigma)
+    return power(with_methods(model), test, **arguments)

@@ -1,0 +1,153 @@
+"""Fits by likelihood, with their methods. A function assigned in a class is a method with its own signature."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from lmerpy.arrays import Floats
+from lmerpy.boundary import public
+from lmerpy.design.design import Design
+from lmerpy.errors import ArgumentError
+from lmerpy.fits.common import CommonMethods, converted
+from lmerpy.inference import anova as anova_module
+from lmerpy.inference import (
+    bootstrap,
+    deletions,
+    explained,
+    intervals,
+    many,
+    marginal_means,
+    psychometric,
+    residual_checks,
+)
+from lmerpy.inference import influence as influence_module
+from lmerpy.inference import power as power_module
+from lmerpy.inference import predict as predict_module
+from lmerpy.inference import profile as profile_module
+from lmerpy.models import accessors, components, effects, predictions, refits, variances
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generalised import GeneralisedFit
+from lmerpy.models.linear import LinearFit
+from lmerpy.plots import effects as effect_plots
+from lmerpy.plots import residuals as residual_plots
+from lmerpy.plots import results as result_plots
+from lmerpy.report import augment as augment_module
+from lmerpy.report import glance as glance_module
+from lmerpy.report import summary as summary_module
+from lmerpy.report import tidy as tidy_module
+
+
+class MerFit(LikelihoodFit, CommonMethods):
+    """A fit by maximum likelihood or REML, like lme4's `merMod`: an `LmerFit` or a `GlmerFit`."""
+
+    # Estimates
+    summary = summary_module.summary
+    fixef = accessors.fixef
+    sigma = accessors.sigma
+    vcov = accessors.vcov
+    ranef = effects.ranef
+    coef = effects.coef
+    VarCorr = variances.VarCorr
+
+    # The likelihood, and parts of the fit
+    logLik = accessors.logLik
+    AIC = accessors.AIC
+    BIC = accessors.BIC
+    deviance = accessors.deviance
+    REMLcrit = accessors.REMLcrit
+    df_residual = accessors.df_residual
+    isSingular = accessors.isSingular
+    isREML = accessors.isREML
+    weights = accessors.weights
+    model_matrix = accessors.model_matrix
+    getME = components.getME
+
+    # Fit again
+    update = refits.update
+    refit = refits.refit
+    refitML = refits.refitML
+    refit_many = many.refit_many
+
+    # Predict and simulate
+    predict = predict_module.predict
+    fitted = predictions.fitted
+    residuals = predictions.residuals
+    simulate = predictions.simulate
+    power = power_module.power
+
+    # Tests and intervals
+    anova = anova_module.anova
+    contest = anova_module.contest
+    KRmodcomp = anova_module.KRmodcomp
+    drop1 = deletions.drop1
+    ranova = deletions.ranova
+    PBmodcomp = deletions.PBmodcomp
+    confint = intervals.confint
+    profile = profile_module.profile
+    bootMer = bootstrap.bootMer
+
+    # Marginal means and thresholds
+    emmeans = marginal_means.emmeans
+    emtrends = marginal_means.emtrends
+    pse = psychometric.pse
+    jnd = psychometric.jnd
+
+    # Explained variance and checks
+    r2 = explained.r2
+    icc = explained.icc
+    rePCA = explained.rePCA
+    check_overdispersion = residual_checks.check_overdispersion
+    quantile_residuals = residual_checks.quantile_residuals
+    hatvalues = influence_module.hatvalues
+    cooks_distance = influence_module.cooks_distance
+    influence = influence_module.influence
+
+    # Figures and tables
+    plot = residual_plots.plot
+    plot_diagnostics = residual_plots.plot_diagnostics
+    qqmath = residual_plots.qqmath
+    dotplot = effect_plots.dotplot
+    emmip = result_plots.emmip
+    tidy = tidy_module.tidy
+    glance = glance_module.glance
+    augment = augment_module.augment
+
+    @public
+    def __repr__(self) -> str:
+        return summary_module.describe(self)
+
+    # Fits that are derived from this one have methods too.
+
+    def like_self(self, other: LikelihoodFit) -> "MerFit":
+        return with_methods(other)
+
+    def fit_design(self, design: Design, **changes: Any) -> "MerFit":
+        return with_methods(super().fit_design(design, **changes))
+
+    def stated(self, design: Design, beta: Floats, roots: tuple[Floats, ...], dispersion: float) -> "MerFit":
+        return with_methods(super().stated(design, beta, roots, dispersion))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LmerFit(MerFit, LinearFit):
+    """A linear model: from `lmer` or `lm`, or from `glmer` or `glm` with the Gaussian family and identity link."""
+
+    @property
+    @public
+    def statsmodels(self) -> Any:
+        """This fit as a statsmodels `MixedLMResults`."""
+        from lmerpy.report.mixedlm_results import Results  # statsmodels is slow to import
+
+        if not self.design.terms:
+            raise ArgumentError("A fit with no random effects has no MixedLMResults. Use lmer().")
+        return Results(self)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GlmerFit(MerFit, GeneralisedFit):
+    """A generalised linear model: from `glmer`, `glmer_nb` or `glm`."""
+
+
+def with_methods(fit: LikelihoodFit) -> MerFit:
+    if isinstance(fit, MerFit):
+        return fit
+    return converted(fit, LmerFit if isinstance(fit, LinearFit) else GlmerFit)
