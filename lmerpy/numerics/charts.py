@@ -15,26 +15,33 @@ import numpy as np
 from lmerpy.arrays import Floats, Ints
 
 _NEGLIGIBLE = 1e-3  # of the resolution: an SD this small changes the deviance by about 1e-12 a group
+_AT_BOUND = 1 - 1e-9  # a sine beyond this is snapped to the end of its interval
 
 
 @dataclass(frozen=True, eq=False)
 class Chart:
+    """Coordinates around a batch of points, each of which is its own origin."""
+
     jacobian: Floats  # (B, P, P): d parameters / d coordinates
     curvature: Floats  # (B, P, P): the gradient times the second derivatives of the parameters
-    move: Callable[[Floats, bool], Floats]  # coordinates (B, P), and whether to snap to a near boundary
+    move: Callable[[Floats, bool], Floats]  # parameters at coordinates (B, P); True snaps to a near boundary
 
 
 class Region(Protocol):
+    """Where `size` of the parameters may lie."""
+
     @property
     def size(self) -> int: ...
 
-    def chart(self, params: Floats, gradient: Floats) -> Chart: ...
+    def chart(self, params: Floats, gradient: Floats) -> Chart:
+        """Around `params` (B, size), where the deviance has `gradient` (B, size)."""
 
     def inward(self, params: Floats) -> Floats:
         """(B, size, size): independent directions, one to a row, that are long steps and stay inside."""
 
 
 def _diagonal(values: Floats) -> Floats:
+    """(B, size) to diagonal matrices (B, size, size)."""
     return values[..., None] * _identity(values.shape[-1])
 
 
@@ -88,9 +95,13 @@ class HalfLine:
 
         def move(step: Floats, snap: bool) -> Floats:
             moved = (root + scale * step) ** 2
-            return moved * (moved > (_NEGLIGIBLE * self.resolution) ** 2) if snap else moved
+            if snap:
+                moved[moved <= (_NEGLIGIBLE * self.resolution) ** 2] = 0
+            return moved
 
-        return Chart(_diagonal(2 * root * scale), _diagonal(2 * gradient * scale**2), move)
+        jacobian = _diagonal(2 * root * scale)
+        curvature = _diagonal(2 * gradient * scale**2)
+        return Chart(jacobian, curvature, move)
 
     def inward(self, params: Floats) -> Floats:
         return _diagonal(params + self.resolution**2)
@@ -105,23 +116,33 @@ class Interval:
     size: int = 1
 
     def chart(self, params: Floats, gradient: Floats) -> Chart:
-        middle, half = (self.high + self.low) / 2, (self.high - self.low) / 2
+        middle = (self.high + self.low) / 2
+        half = (self.high - self.low) / 2
         sine = np.clip((params - middle) / half, -1, 1)
         angle = np.arcsin(sine)
 
         def move(step: Floats, snap: bool) -> Floats:
             moved = np.sin(angle + step / 2)
-            return middle + half * np.where(snap & (np.abs(moved) > 1 - 1e-9), np.sign(moved), moved)
+            if snap:
+                moved = np.where(np.abs(moved) > _AT_BOUND, np.sign(moved), moved)
+            return middle + half * moved
 
-        return Chart(_diagonal(half * np.cos(angle) / 2), _diagonal(-gradient * half * sine / 4), move)
+        jacobian = _diagonal(half * np.cos(angle) / 2)
+        curvature = _diagonal(-gradient * half * sine / 4)
+        return Chart(jacobian, curvature, move)
 
     def inward(self, params: Floats) -> Floats:
-        return _diagonal(np.copysign(0.5, (self.high + self.low) / 2 - params))
+        middle = (self.high + self.low) / 2
+        return _diagonal(np.copysign(0.5, middle - params))
 
 
 @dataclass(frozen=True, eq=False)
 class Cone:
-    """A packed positive semidefinite matrix: U (D + step)(D + step)' U', with D's SDs descending."""
+    """A positive semidefinite matrix, packed as its lower triangle.
+
+    With eigenvectors U and SDs D along them, descending, the point at a lower triangular step T is RR', where
+    R = U D + U (D + resolution) T.
+    """
 
     width: int
     resolution: float
@@ -131,22 +152,30 @@ class Cone:
         return self.width * (self.width + 1) // 2
 
     def chart(self, params: Floats, gradient: Floats) -> Chart:
-        (rows, columns), places = lower_triangle(self.width), packed_places(self.width)
+        rows, columns = lower_triangle(self.width)
+        places = packed_places(self.width)
         variances, axes = np.linalg.eigh(params[:, places])
-        lengths, axes = np.sqrt(np.maximum(variances[:, ::-1], 0))[:, None], axes[:, :, ::-1]
-        root, scaled = axes * lengths, axes * (lengths + self.resolution)
-        # Coordinate (i, j) adds scaled[:, i] to column j of the root.
-        added, onto = scaled[:, :, rows], root[:, :, columns]
+        sds = np.sqrt(np.maximum(variances[:, ::-1], 0))[:, None]
+        axes = axes[:, :, ::-1]
+        root = axes * sds
+        long_steps = axes * (sds + self.resolution)
+
+        # Coordinate (i, j) adds long_steps[:, i] to column j of the root.
+        added = long_steps[:, :, rows]
+        onto = root[:, :, columns]
         jacobian = added[:, rows] * onto[:, columns] + added[:, columns] * onto[:, rows]
-        doubled = gradient[:, places] * (1 + np.eye(self.width))
-        curvature = (added.mT @ doubled @ added) * (columns[:, None] == columns)
+        # Only two coordinates that move the same column have a second derivative.
+        twice_matrix_gradient = gradient[:, places] * (1 + np.eye(self.width))
+        same_column = columns[:, None] == columns
+        curvature = np.where(same_column, added.mT @ twice_matrix_gradient @ added, 0)
 
         def move(step: Floats, snap: bool) -> Floats:
             triangle = np.zeros_like(root)
             triangle[:, rows, columns] = step
-            moved = root + scaled @ triangle
+            moved = root + long_steps @ triangle
             if snap:
-                moved *= np.sum(moved**2, axis=1, keepdims=True) > (_NEGLIGIBLE * self.resolution) ** 2
+                column_variances = np.sum(moved**2, axis=1, keepdims=True)
+                moved = np.where(column_variances <= (_NEGLIGIBLE * self.resolution) ** 2, 0, moved)
             return (moved @ moved.mT)[:, rows, columns]
 
         return Chart(jacobian, curvature, move)
@@ -154,37 +183,42 @@ class Cone:
     def inward(self, params: Floats) -> Floats:
         rows, columns = lower_triangle(self.width)
         variances, axes = np.linalg.eigh(params[:, packed_places(self.width)])
-        scaled = axes * np.sqrt(np.abs(variances) + self.resolution**2)[:, None]
-        vectors = (scaled[:, :, rows] + scaled[:, :, columns]) / 2
+        long_steps = axes * np.sqrt(np.abs(variances) + self.resolution**2)[:, None]
+        # Adding vv' keeps a matrix inside. Each v is one axis, or the mean of two.
+        vectors = (long_steps[:, :, rows] + long_steps[:, :, columns]) / 2
         return (vectors[:, rows] * vectors[:, columns]).mT
 
 
 class Space:
-    """Regions side by side."""
+    """Regions side by side. `parts` are their slices of the P parameters."""
 
     def __init__(self, regions: Sequence[Region]) -> None:
         self.regions = [region for region in regions if region.size]
-        self.size, self.parts = 0, []
+        self.size = 0
+        self.parts = []
         for region in self.regions:
             self.parts.append(slice(self.size, self.size + region.size))
             self.size += region.size
 
     def chart(self, params: Floats, gradient: Floats) -> Chart:
-        charts = [each.chart(params[:, at], gradient[:, at]) for each, at in zip(self.regions, self.parts, strict=True)]
+        charts = []
+        for region, part in zip(self.regions, self.parts, strict=True):
+            charts.append(region.chart(params[:, part], gradient[:, part]))
         if len(charts) == 1:
             return charts[0]
         jacobian, curvature = np.zeros((2, len(params), self.size, self.size))
-        for chart, at in zip(charts, self.parts, strict=True):
-            jacobian[:, at, at], curvature[:, at, at] = chart.jacobian, chart.curvature
+        for chart, part in zip(charts, self.parts, strict=True):
+            jacobian[:, part, part] = chart.jacobian
+            curvature[:, part, part] = chart.curvature
 
         def move(step: Floats, snap: bool) -> Floats:
-            moved = [chart.move(step[:, at], snap) for chart, at in zip(charts, self.parts, strict=True)]
+            moved = [chart.move(step[:, part], snap) for chart, part in zip(charts, self.parts, strict=True)]
             return np.concatenate(moved, axis=1)
 
         return Chart(jacobian, curvature, move)
 
     def inward(self, params: Floats) -> Floats:
         directions = np.zeros((len(params), self.size, self.size))
-        for region, at in zip(self.regions, self.parts, strict=True):
-            directions[:, at, at] = region.inward(params[:, at])
+        for region, part in zip(self.regions, self.parts, strict=True):
+            directions[:, part, part] = region.inward(params[:, part])
         return directions

@@ -1,17 +1,20 @@
-"""The blocked Cholesky factorisation of M = I + L'Z'ZL, for a batch of relative covariances S = LL'.
+"""The blocked Cholesky factorisation of M = I + Lambda'Z'Z Lambda, for a batch of covariances Sigma = Lambda Lambda'.
 
-The algebra is that of Bates, Maechler, Bolker and Walker (2015, J. Stat. Softw. 67(1)), with the
-selected inverse of Takahashi, Fagan and Chen (1973). Write A = Z'Z, V = I + ZSZ', and C = L M^-1 L'
-for the conditional covariance of the effects. Only the layer's blocks and the core are scaled by L;
-the couplings between them stay as in A.
+The algebra is that of Bates, Maechler, Bolker and Walker (2015, J. Stat. Softw. 67(1)), with the selected inverse of
+Takahashi, Fagan and Chen (1973). The response has relative covariance V = I + Z Sigma Z', with |V| = |M|. Given the
+response, the effects have relative covariance C = Lambda M^-1 Lambda'.
 
-Derivatives are taken in S, where a boundary is an ordinary point. They need a division by L, so L
-is built from eigenvectors and its zero columns are made tiny instead. Every quantity in such a
-column is then proportionally tiny with full relative precision, and the division is exact.
+The factor with the most effects, the layer, is block diagonal and is eliminated first. The other effects are the core.
+Only the layer's blocks and the core are scaled by Lambda; the coupling between them stays as it is in Z'Z.
+
+Derivatives are taken in Sigma, where a boundary is an ordinary point. They need a division by Lambda, so Lambda is
+built from eigenvectors and its zero columns are made tiny instead. Every quantity in such a column is then
+proportionally tiny with full relative precision, and the division is exact.
 """
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,89 +32,124 @@ def times_blocks(blocks: Floats, vectors: Floats) -> Floats:
     return out
 
 
-def _summed(left: Floats, right: Floats) -> Floats:
-    """The sum over groups of left right', for blocks (B, k, k, G)."""
+def _sum_over_groups(left: Floats, right: Floats) -> Floats:
+    """(B, k, k): the sum over groups of left right', for blocks (B, k, k, G)."""
     return inner(left.reshape(*left.shape[:2], -1), right.reshape(*right.shape[:2], -1))
 
 
+class _Inverse(NamedTuple):
+    """What one pass back through the factor gives."""
+
+    selected: Floats
+    determinant_gradients: list[Floats]
+
+
 class Cholesky:
-    """For each group of the layer, with its block A: `solver` is (I + L'AL)^-1 L', and `inverse` is (S^-1 + A)^-1."""
+    """The exact `Solver`; that class describes its methods.
+
+    Each group of the layer has a block in three arrays (B, k, k, G):
+
+        layer_ZtZ       A, its block of Z'Z
+        layer_solver    (I + Lambda'A Lambda)^-1 Lambda'
+        layer_inverse   (Sigma^-1 + A)^-1, the covariance of its effects if the core's were known
+    """
 
     def __init__(self, Z: ZMatrix, ZtZ: Floats, covariances: Sequence[Floats]) -> None:
-        """`ZtZ` (B or 1, stored) holds Z'Z; `covariances` has one (B, k, k) for each factor."""
-        self.Z = Z
+        """`ZtZ` is (B or 1, stored), and `covariances` has one matrix (B, k, k) for each factor."""
         pattern = Z.pattern
-        self.pattern, self.ZtZ, layer = pattern, ZtZ, pattern.layer
-        self.roots = [Lambda(covariance) for covariance in covariances]
+        layer = pattern.layer
+        self.Z = Z
+        self.ZtZ = ZtZ
+        self.pattern = pattern
+        self.Lambdas = [Lambda(covariance) for covariance in covariances]
         self.batch = len(covariances[0] if covariances else ZtZ)
         self.pivots = np.empty((self.batch, layer.width, layer.groups))
         if pattern.q:
-            self.root, self.blocks = self.roots[layer.factor], np.ascontiguousarray(pattern.diagonal(ZtZ))
-            self.solver, self.inverse = np.empty((2, self.batch, *self.blocks.shape[1:]))
-            kernels.factor_blocks(self.blocks, self.root.matrix, self.solver, self.inverse, self.pivots)
+            self.layer_Lambda = self.Lambdas[layer.factor]
+            self.layer_ZtZ = np.ascontiguousarray(pattern.diagonal(ZtZ))
+            self.layer_solver, self.layer_inverse = np.empty((2, self.batch, *self.layer_ZtZ.shape[1:]))
+            kernels.factor_blocks(
+                self.layer_ZtZ, self.layer_Lambda.matrix, self.layer_solver, self.layer_inverse, self.pivots
+            )
         if pattern.m:
-            self.coupling = (SparseCoupling if pattern.links else DenseCoupling)(pattern, ZtZ)
-            complement = np.repeat(ZtZ[:, : pattern.core_size], self.batch // len(ZtZ), axis=0)
-            self.coupling.eliminate(self.inverse, complement)
-            self.core = (SparseCore if pattern.plan else DenseCore)(pattern, complement, self.roots)
+            self.coupling = SparseCoupling(pattern, ZtZ) if pattern.links else DenseCoupling(pattern, ZtZ)
+            schur = np.repeat(ZtZ[:, : pattern.core_size], self.batch // len(ZtZ), axis=0)
+            self.coupling.eliminate(self.layer_inverse, schur)
+            core_class = SparseCore if pattern.plan else DenseCore
+            self.core = core_class(pattern, schur, self.Lambdas)
 
     @property
     def log_determinant(self) -> Floats:
-        return np.log(self.pivots).sum(axis=(1, 2)) + (self.core.factor.log_determinant if self.pattern.m else 0)
+        total = np.log(self.pivots).sum(axis=(1, 2))
+        if self.pattern.m:
+            total = total + self.core.factor.log_determinant
+        return total
 
     def solve(self, right: Floats) -> tuple[Floats, Floats]:
-        """For right = Z'y (B or 1, c, q): the effects C Z'y and alpha = Z'V^-1 y, each (B, c, q)."""
-        pattern, layer = self.pattern, self.pattern.layer
-        out = np.empty((2, max(self.batch, len(right)), *right.shape[1:]))
+        """Block substitution for the spherical effects u. Then b = Lambda u, and alpha = Lambda'^-1 u."""
+        pattern = self.pattern
+        layer = pattern.layer
+        batch = max(self.batch, len(right))
+        out = np.empty((2, batch, *right.shape[1:]))
+        effects, alpha = out
         if pattern.m:
-            right, split = np.repeat(right, out.shape[1] // len(right), axis=0), pattern.core_start
-            explained = self.coupling.push(times_blocks(self.inverse, layer.of(right)))
-            right[..., split:] = self.core.solve(right[..., split:] - explained)
+            right = np.repeat(right, batch // len(right), axis=0)  # a copy, which is overwritten
+            core = slice(pattern.core_start, None)
+            explained = self.coupling.push(times_blocks(self.layer_inverse, layer.of(right)))
+            right[..., core] = self.core.solve(right[..., core] - explained)
             for piece in pattern.core:
-                root = self.roots[piece.factor]
+                root = self.Lambdas[piece.factor]
                 kernels.finish_solve(root.matrix, root.dual, None, piece.start, piece.end, right, out)
-            layer.of(right)[:] -= self.coupling.pull(out[0, ..., split:])
+            layer.of(right)[:] -= self.coupling.pull(effects[..., core])
         if pattern.q:
-            root, right = self.root, np.ascontiguousarray(right)
-            kernels.finish_solve(root.matrix, root.dual, self.solver, 0, layer.end, right, out)
-        return out[0], out[1]
+            root = self.layer_Lambda
+            right = np.ascontiguousarray(right)
+            kernels.finish_solve(root.matrix, root.dual, self.layer_solver, 0, layer.end, right, out)
+        return effects, alpha
 
     def times_ZtZ(self, vectors: Floats) -> Floats:
-        """Z'Z vectors, for vectors (B, c, q)."""
-        pattern, layer = self.pattern, self.pattern.layer
+        pattern = self.pattern
         if not pattern.q:
             return vectors
-        own = times_blocks(self.blocks, layer.of(vectors))
+        layer_part = pattern.layer.of(vectors)
+        layer_product = times_blocks(self.layer_ZtZ, layer_part)
         if not pattern.m:
-            return own.reshape(vectors.shape)
-        rest = vectors[..., pattern.core_start :]
-        own += self.coupling.pull(rest)
-        others = times_core(pattern, self.ZtZ, rest) + self.coupling.push(layer.of(vectors))
-        return np.concatenate([own.reshape(*vectors.shape[:2], -1), others], axis=2)
+            return layer_product.reshape(vectors.shape)
+        core_part = vectors[..., pattern.core_start :]
+        layer_product += self.coupling.pull(core_part)
+        core_product = times_core(pattern, self.ZtZ, core_part) + self.coupling.push(layer_part)
+        return np.concatenate([layer_product.reshape(*vectors.shape[:2], -1), core_product], axis=2)
 
     @cached_property
-    def _inverted(self) -> tuple[Floats, list[Floats]]:
-        pattern, selected = self.pattern, np.empty((self.batch, self.pattern.size))
-        gradients = [np.zeros(root.matrix.shape) for root in self.roots]
-        if pattern.q:
-            own, pattern.diagonal(selected)[:] = _summed(self.solver, self.blocks), self.inverse
-            if pattern.m:
-                self.core.invert(selected, gradients)
-                forms = self.coupling.invert(self.inverse, selected)
-                pattern.diagonal(selected)[:] += times_blocks(self.inverse, times_blocks(forms, self.inverse))
-                own -= _summed(times_blocks(forms, self.solver), self.solver) @ self.root.dual.mT
-            gradients[pattern.layer.factor] = self.root.dual @ own
-        return selected, gradients
+    def _inverse(self) -> _Inverse:
+        pattern = self.pattern
+        selected = np.empty((self.batch, pattern.size))
+        gradients = [np.zeros(root.matrix.shape) for root in self.Lambdas]
+        if not pattern.q:
+            return _Inverse(selected, gradients)
+
+        # The gradient of log|V| in a factor's matrix is the sum of its groups' diagonal blocks of Z'V^-1 Z.
+        solver = self.layer_solver
+        inverse = self.layer_inverse
+        dual = self.layer_Lambda.dual
+        pattern.diagonal(selected)[:] = inverse
+        scaled_gradient = _sum_over_groups(solver, self.layer_ZtZ)  # Lambda' times the layer's gradient
+        if pattern.m:
+            self.core.invert(selected, gradients)
+            from_core = self.coupling.invert(inverse, selected)  # what the core's uncertainty adds to each group
+            pattern.diagonal(selected)[:] += times_blocks(inverse, times_blocks(from_core, inverse))
+            scaled_gradient -= _sum_over_groups(times_blocks(from_core, solver), solver) @ dual.mT
+        gradients[pattern.layer.factor] = dual @ scaled_gradient
+        return _Inverse(selected, gradients)
 
     @property
     def selected_inverse(self) -> Floats:
-        """(B, stored): the entries of C wherever the pattern has one."""
-        return self._inverted[0]
+        """(B, stored): the entries of C wherever Z'Z has one, in the layout of `Pattern`."""
+        return self._inverse.selected
 
     @property
     def determinant_gradients(self) -> list[Floats]:
-        """d log|M| / dS for each factor, (B, k, k): the sum of its diagonal blocks of Z'V^-1 Z."""
-        return self._inverted[1]
+        return self._inverse.determinant_gradients
 
     def group_variances(self, factor: int) -> Floats:
         return self.selected_inverse[:, self.Z.cells[factor].places]

@@ -1,10 +1,9 @@
 """Second derivatives of a linear model's deviance, for degrees of freedom.
 
-With G_a the derivative of V along direction a, only tr(V^-1 G_a V^-1 G_b) needs the whole inverse.
-Where that is dear, it is a difference of the exact gradient of log|V| instead, usually good to 7 digits.
+Along direction a, Sigma has the derivative D_a and V has G_a = Z D_a Z'. Only tr(V^-1 G_a V^-1 G_b) needs the whole
+inverse. Where that is dear, it is a difference of the exact gradient of log|V| instead, usually good to 7 digits.
 """
 
-import itertools
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -17,6 +16,7 @@ from lmerpy.numerics.solver import factorise
 
 _STEP = 1e-7
 _LONGEST_STEP = 1e-3
+_ROOT_EPSILON = 1e-8  # the best step for a difference of numbers that are exact to double precision
 _EFFECTS_PER_DIRECTION = 40  # solving for so many effects costs about one factorisation
 _MOST_EFFECTS = 2000  # the whole inverse needs q^2 numbers
 _WIDEST = 20  # and its products need k^4
@@ -33,9 +33,11 @@ class Curvature:
         self.directions = solution.problem.space.inward(solution.params)  # (B, P, P), one to a row
 
     def _moved(self, direction: int, step: Floats | float = _STEP) -> Floats:
+        """(B, P): the parameters a small step along one direction."""
         return self.solution.params + step * self.directions[:, direction]
 
     def along(self, gradient: Floats) -> Floats:
+        """A gradient (B, P) in the parameters, as slopes along the directions."""
         return np.matvec(self.directions, gradient)
 
     @cached_property
@@ -48,8 +50,8 @@ class Curvature:
         by_factor = basis.covariances.directions(solution.params)
         for piece in basis.pattern.pieces:
             flat = by_factor[piece.factor].reshape(-1, basis.covariances.size, piece.width**2)
-            own = (self.directions @ flat).reshape(*moved.shape[:2], 1, piece.width, piece.width)
-            piece.of(moved)[:] = own @ piece.of(alpha)[:, None]
+            D = (self.directions @ flat).reshape(*moved.shape[:2], 1, piece.width, piece.width)
+            piece.of(moved)[:] = D @ piece.of(alpha)[:, None]
         return moved @ alpha[:, None].mT, moved
 
     @property
@@ -66,26 +68,33 @@ class Curvature:
         return cholesky.solve(cholesky.times_ZtZ(flat))[1].reshape(moved.shape)
 
     def _traces_from_inverse(self) -> Floats:
+        """(1, P, P): tr(V^-1 G_a V^-1 G_b) for a single fit, as tr(W D_a W D_b) with W = Z'V^-1 Z formed whole."""
         pattern = self.basis.pattern
         cholesky = self.solution.cholesky
-        whole = cholesky.solve(cholesky.times_ZtZ(np.eye(pattern.q)[None]))[1][0]  # Z'V^-1 Z
-        matrices = [batch[0] for batch in self.basis.covariances.directions(self.solution.params)]
+        _, alpha = cholesky.solve(cholesky.times_ZtZ(np.eye(pattern.q)[None]))
+        W = alpha[0]
+        derivatives = [batch[0] for batch in self.basis.covariances.directions(self.solution.params)]
         traces = np.zeros(self.directions.shape[1:])
-        for (rows, left), (columns, right) in itertools.product(zip(pattern.slots, matrices, strict=True), repeat=2):
-            blocks = whole[rows[:, None, :, None], columns[:, None]].reshape(len(rows) * len(columns), -1)
-            products = (blocks @ blocks.T).reshape(len(rows), len(columns), len(rows), len(columns))
-            traces += np.tensordot(np.tensordot(left, products, ((1, 2), (0, 2))), right, ((1, 2), (1, 2)))
+        for rows, left in zip(pattern.slots, derivatives, strict=True):
+            for columns, right in zip(pattern.slots, derivatives, strict=True):
+                # products[i, j, k, l] is the sum of W[i, j] W[k, l] over all pairs of groups of the two factors.
+                blocks = W[rows[:, None, :, None], columns[:, None]].reshape(len(rows) * len(columns), -1)
+                products = (blocks @ blocks.T).reshape(len(rows), len(columns), len(rows), len(columns))
+                with_left = np.tensordot(left, products, ((1, 2), (0, 2)))
+                traces += np.tensordot(with_left, right, ((1, 2), (1, 2)))
         return self.directions @ traces @ self.directions.mT
 
     def step_for(self, pieces: Sequence[Piece]) -> Floats:
         """(B, 1), for a difference: rounding grows with the pivots of `pieces`, and the best step with its root."""
         pivots = np.zeros(len(self.directions))
+        matrices = self.basis.covariances.matrices(self.solution.params)
         for piece in pieces:
-            variances = np.sum(self.solution.cholesky.roots[piece.factor].matrix ** 2, axis=(1, 2))
+            variances = np.einsum("bii->b", matrices[piece.factor])
             pivots = np.maximum(pivots, variances * self.basis.n / piece.groups)
-        return np.clip(1e-8 * np.sqrt(pivots), _STEP, _LONGEST_STEP)[:, None]
+        return np.clip(_ROOT_EPSILON * np.sqrt(pivots), _STEP, _LONGEST_STEP)[:, None]
 
     def _traces_by_differences(self) -> Floats:
+        """(B, P, P): the same, as the rate at which the gradient of log|V| falls."""
         solution = self.solution
         covariances = self.basis.covariances
         step = self.step_for(self.basis.pattern.core)
@@ -99,13 +108,16 @@ class Curvature:
         return np.stack(changes, axis=1) / step[..., None]
 
     def traces(self, reml: bool) -> Floats:
-        """(B, P, P): tr(P G_a P G_b), or the same with V^-1 for P."""
+        """(B, P, P): tr(V^-1 G_a V^-1 G_b). With `reml`, V^-1 has its projection on X taken out."""
         batch, count = self.directions.shape[:2]
         is_small = self.basis.pattern.q <= min(_EFFECTS_PER_DIRECTION * count, _MOST_EFFECTS)
         is_cheap = is_small and batch == 1 and max(self.basis.covariances.widths) <= _WIDEST
         traces = self._traces_from_inverse() if is_cheap else self._traces_by_differences()
         if reml:
-            slopes, moved, absorbed = (part.reshape(batch, count, -1) for part in (*self._fixed_terms, self._absorbed))
+            slopes, moved = self._fixed_terms
+            slopes = slopes.reshape(batch, count, -1)
+            moved = moved.reshape(batch, count, -1)
+            absorbed = self._absorbed.reshape(batch, count, -1)
             traces += slopes @ slopes.mT - 2 * moved @ absorbed.mT
         return (traces + traces.mT) / 2
 
@@ -118,20 +130,23 @@ class Curvature:
         solution = self.solution
         covariances = self.basis.covariances
         by_rss = self.along(solution.log_rss_gradient)
+        # The average information is the mean of the observed and the expected, which gives the observed.
         hessian = 2 * self.directions @ solution.information @ self.directions.mT - self.traces(solution.reml)
         hessian += solution.dof * by_rss[:, :, None] * by_rss[:, None]
-        if not covariances.is_linear:
+        if not covariances.is_linear:  # the second derivatives of Sigma add a term
             bends = [covariances.chain(self._moved(a), solution.matrix_gradients) for a in range(by_rss.shape[1])]
             hessian += (np.stack(bends, axis=1) - solution.gradient[:, None]) @ self.directions.mT / _STEP
         chart = solution.problem.space.chart(solution.params, solution.gradient)
         jacobian = np.linalg.solve(self.directions.mT, chart.jacobian)
         curvatures, axes = np.linalg.eigh(np.nan_to_num(jacobian.mT @ hessian @ jacobian + chart.curvature))
-        return jacobian @ axes * np.sqrt(2 / np.where(curvatures > _FLAT_CURVATURE, curvatures, np.inf))[:, None]
+        variances = 2 / np.where(curvatures > _FLAT_CURVATURE, curvatures, np.inf)
+        return jacobian @ axes * np.sqrt(variances)[:, None]
 
     def satterthwaite_df(self, slopes: Floats) -> Floats:
         """(B, m), for variances whose logs have `slopes` (B, m, P) along the directions, at fixed sigma."""
         slopes = slopes + self.along(self.solution.log_rss_gradient)[:, None]  # sigma moves with them
-        return 1 / (1 / self.solution.dof + np.sum((slopes @ self.observed_root) ** 2, axis=2) / 2)
+        variance_of_log = np.sum((slopes @ self.observed_root) ** 2, axis=2)
+        return 1 / (1 / self.solution.dof + variance_of_log / 2)
 
     @cached_property
     def kenward_roger(self) -> tuple[Floats, Floats]:
@@ -150,8 +165,12 @@ class Curvature:
         information[:, count, :count] = information[:, :count, count] = by_determinant
         values, axes = np.linalg.eigh(np.nan_to_num(information) / 2)
         root = (axes / np.sqrt(np.where(values > _NO_INFORMATION, values, np.inf))[:, None]).mT
-        slopes, moved, absorbed = (
-            np.einsum("bca,ba...->bc...", root[..., :count], part) for part in (slopes, moved, self._absorbed)
-        )
+
+        def decorrelated(by_direction: Floats) -> Floats:
+            return np.einsum("bca,ba...->bc...", root[..., :count], by_direction)
+
+        slopes = decorrelated(slopes)
+        moved = decorrelated(moved)
+        absorbed = decorrelated(self._absorbed)
         adjusted = identity + 2 * (moved @ absorbed.mT - slopes @ slopes).sum(axis=1)
         return adjusted, slopes + root[..., count, None, None] * identity

@@ -2,6 +2,10 @@
 
 Every array leads with a batch axis B; an input that the whole batch shares has length 1 there.
 Stacks of G small blocks keep G last, so that the innermost loop runs over groups and vectorises.
+
+Three idioms recur. `b % len(array)` reads member b of an array, or its only member if it is shared. `np.uintp` marks an
+index as not negative, which saves Numba a test in each pass. In the two searches a comparison is added as 0 or 1,
+because an `if` there would be mispredicted half the time.
 """
 
 from collections.abc import Callable
@@ -16,8 +20,13 @@ from lmerpy.numerics.caches import cached
 
 Lists = tuple[Ints, Ints]  # as `pattern.Listing` holds them
 
+_WIDEST_BY_LOOPS = 5  # a wider matrix is multiplied faster by BLAS
+_CHUNK = 1024  # groups that `mix_in_place` holds in cache at once
+_TILE = 32  # rows and columns that `mirror_upper` does
+
 
 def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use. Sums may be reordered, but NaN and infinity keep their meaning."""
     return cached(partial(numba.njit, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}), function)
 
 
@@ -39,10 +48,12 @@ def logit_rows(y: Floats, eta: Floats, weights: Floats, odds: Floats, log_total:
     for b in range(len(eta)):
         for row in range(len(weights)):
             likelier = 1 / (1 + odds[b, row])
-            lean, information = np.copysign(likelier - 0.5, eta[b, row]), weights[row] * odds[b, row] * likelier**2
+            lean = np.copysign(likelier - 0.5, eta[b, row])
+            information = weights[row] * odds[b, row] * likelier**2
             out[0, b, row] = weights[row] * ((y[b, row] - (eta[b, row] > 0)) * eta[b, row] - log_total[b, row])
             out[1, b, row] = weights[row] * ((y[b, row] - 0.5) - lean)
-            out[2, b, row], out[3, b, row] = information, -2 * lean * information
+            out[2, b, row] = information
+            out[3, b, row] = -2 * lean * information
 
 
 @kernel
@@ -58,7 +69,8 @@ def add_effects(codes: Ints, columns: Floats, effects: Floats, out: Floats) -> N
 def multiply_blocks(blocks: Floats, vectors: Floats, out: Floats) -> None:
     """out (B, c, k, G) += blocks (B, k, k, G) times each of the c vectors (B, c, k, G)."""
     for b in range(out.shape[0]):
-        b_blocks, b_vectors = b % blocks.shape[0], b % vectors.shape[0]
+        b_blocks = b % blocks.shape[0]
+        b_vectors = b % vectors.shape[0]
         for c in range(out.shape[1]):
             for i in range(out.shape[2]):
                 for j in range(out.shape[2]):
@@ -69,7 +81,7 @@ def multiply_blocks(blocks: Floats, vectors: Floats, out: Floats) -> None:
 @kernel
 def _mix(matrix: Floats, source: Floats, target: Floats) -> None:
     """target (k, N) = matrix (k, k) times source (k, N)."""
-    if len(matrix) > 5:
+    if len(matrix) > _WIDEST_BY_LOOPS:
         np.dot(matrix, source, target)
         return
     for i in range(len(matrix)):
@@ -84,7 +96,10 @@ def _mix(matrix: Floats, source: Floats, target: Floats) -> None:
 
 @kernel
 def _solve_blocks(blocks: Floats, right: Floats, pivots: Floats) -> None:
-    """right (k, k, G) becomes (I + blocks)^-1 right, and `pivots` (k, G) those of LDL'. `blocks` is overwritten."""
+    """right (k, k, G) becomes (I + blocks)^-1 right, and `pivots` (k, G) those of LDL'. `blocks` is overwritten.
+
+    This is Gauss-Jordan elimination, of all groups at once. A positive definite matrix needs no exchange of rows.
+    """
     k, groups = pivots.shape
     for p in range(k):
         for g in range(groups):
@@ -106,16 +121,20 @@ def _solve_blocks(blocks: Floats, right: Floats, pivots: Floats) -> None:
 
 @kernel
 def factor_blocks(blocks: Floats, root: Floats, solver: Floats, inverse: Floats, pivots: Floats) -> None:
-    """For blocks A (B, k, k, G) and root L (B, k, k): solver = (I + L'AL)^-1 L', and inverse = L solver."""
+    """Factorise I + Lambda'A Lambda, for `blocks` A (B, k, k, G) and `root` Lambda (B, k, k).
+
+    Fills `pivots` (B, k, G), solver = (I + Lambda'A Lambda)^-1 Lambda' (B, k, k, G) and inverse = Lambda solver.
+    """
     k, groups = pivots.shape[1:]
-    transposed, scaled = np.empty((k, k)), np.empty((k, k, groups))
+    transposed = np.empty((k, k))
+    scaled = np.empty((k, k, groups))
     for b in range(len(solver)):
         for i in range(k):
             for j in range(k):
                 transposed[i, j] = root[b, j, i]
                 for g in range(groups):
                     solver[b, i, j, g] = root[b, j, i]
-        half = inverse[b]  # free until the end
+        half = inverse[b]  # holds Lambda'A until the last line
         _mix(transposed, blocks[b % len(blocks)].reshape(k, k * groups), half.reshape(k, k * groups))
         for i in range(k):
             _mix(transposed, half[i], scaled[i])
@@ -127,33 +146,38 @@ def factor_blocks(blocks: Floats, root: Floats, solver: Floats, inverse: Floats,
 def finish_solve(
     root: Floats, dual: Floats, solver: Floats | None, start: int, end: int, right: Floats, out: Floats
 ) -> None:
-    """Between `start` and `end`, out (2, B, c, q) gets `root` and `dual` (B, k, k) times any solver times `right`."""
+    """Fill out (2, B, c, q) with b = root u and alpha = dual u, for the factor with effects `start` to `end`.
+
+    The spherical effects u are `solver` (B, k, k, G) times `right` (B, c, q), or without a solver `right` itself.
+    """
     k = root.shape[1]
     groups = (end - start) // k
     solved = np.empty((k, groups))
     for b in range(out.shape[1]):
         shared = b % len(root)
         for c in range(out.shape[2]):
-            own = right[b % len(right), c, start:end].reshape(k, groups)
+            u = right[b % len(right), c, start:end].reshape(k, groups)
             if solver is not None:
                 for i in range(k):
                     for g in range(groups):
-                        solved[i, g] = solver[shared, i, 0, g] * own[0, g]
+                        solved[i, g] = solver[shared, i, 0, g] * u[0, g]
                     for j in range(1, k):
                         for g in range(groups):
-                            solved[i, g] += solver[shared, i, j, g] * own[j, g]
-                own = solved
-            _mix(root[shared], own, out[0, b, c, start:end].reshape(k, groups))
-            _mix(dual[shared], own, out[1, b, c, start:end].reshape(k, groups))
+                            solved[i, g] += solver[shared, i, j, g] * u[j, g]
+                u = solved
+            _mix(root[shared], u, out[0, b, c, start:end].reshape(k, groups))
+            _mix(dual[shared], u, out[1, b, c, start:end].reshape(k, groups))
 
 
 @kernel
 def mix_in_place(matrix: Floats, vectors: Floats, start: int, groups: int) -> None:
     """Multiply by `matrix` (B, k, k) the (k, groups) stretch that begins at `start` in each of `vectors` (B, c, N)."""
-    k, chunk = matrix.shape[1], min(groups, 1024)
+    k = matrix.shape[1]
+    chunk = min(groups, _CHUNK)
     held = np.empty((k, chunk))
     for b in range(len(vectors)):
-        own, rows = matrix[b % len(matrix)], vectors[b]
+        weights = matrix[b % len(matrix)]
+        rows = vectors[b]
         for c in range(len(rows)):
             for first in range(start, start + groups, chunk):
                 count = min(chunk, start + groups - first)
@@ -163,20 +187,20 @@ def mix_in_place(matrix: Floats, vectors: Floats, start: int, groups: int) -> No
                 for i in range(k):
                     at = np.uintp(first + i * groups)
                     for g in range(np.uintp(count)):
-                        rows[c, at + g] = own[i, 0] * held[0, g]
+                        rows[c, at + g] = weights[i, 0] * held[0, g]
                     for j in range(1, k):
                         for g in range(np.uintp(count)):
-                            rows[c, at + g] += own[i, j] * held[j, g]
+                            rows[c, at + g] += weights[i, j] * held[j, g]
 
 
 @kernel
 def mirror_upper(matrix: Floats) -> None:
     """Copy the upper triangle to the lower, in tiles that stay in cache."""
-    size, tile = len(matrix), 32
-    for top in range(0, size, tile):
-        for left in range(0, top + 1, tile):
-            for i in range(top, min(top + tile, size)):
-                for j in range(left, min(left + tile, i)):
+    size = len(matrix)
+    for top in range(0, size, _TILE):
+        for left in range(0, top + 1, _TILE):
+            for i in range(top, min(top + _TILE, size)):
+                for j in range(left, min(left + _TILE, i)):
                     matrix[i, j] = matrix[j, i]
 
 
@@ -184,7 +208,8 @@ def mirror_upper(matrix: Floats) -> None:
 def find_listed(starts: Ints, listed: Ints, rows: Ints, wanted: Ints, out: Ints) -> None:
     """Where each of `wanted` is in its row's ascending stretch of `listed`, by bisection."""
     for e in range(len(out)):
-        low, count = starts[rows[e]], starts[rows[e] + 1] - starts[rows[e]]
+        low = starts[rows[e]]
+        count = starts[rows[e] + 1] - starts[rows[e]]
         while count > 1:
             half = count // 2
             low += half * (listed[low + half] <= wanted[e])
@@ -221,13 +246,18 @@ def pull(starts: Ints, effects: Ints, coupling: Floats, source: Floats, out: Flo
 
 @kernel
 def _locate(effects: Ints, first: int, end: int, m: int, upper: Lists | None, found: Ints) -> int:
-    """Entry (effects[first], effects[e]) is at the result plus effects[e], or in a sparse core at found[e]."""
+    """Where the core stores its entries (effects[first], effects[e]), for e from `first` up to `end`.
+
+    A dense core has them at the returned offset plus effects[e]. For a sparse core, found[e] is set to the place.
+    """
     if upper is None:
         return effects[first] * m
-    cursor = upper[0][effects[first]]
-    while first < end:  # a merge with no branch to mispredict
-        found[np.uintp(first)] = cursor
-        first += upper[1][np.uintp(cursor)] == effects[np.uintp(first)]
+    starts, listed = upper
+    cursor = starts[effects[first]]
+    e = first
+    while e < end:  # walk along the row, and move on to the next effect at each match
+        found[np.uintp(e)] = cursor
+        e += listed[np.uintp(cursor)] == effects[np.uintp(e)]
         cursor += 1
     return 0
 
@@ -239,7 +269,9 @@ def subtract_outer(
     """core (B, stored) -= coupling' inverse coupling, for a coupling (B, k, entries). See `Pattern.visits`."""
     places = effects if upper is None else np.empty_like(effects)
     for visit in range(len(visits)):
-        first, end, g = visits[visit, 0], visits[visit, 1], visits[visit, 2]
+        first = visits[visit, 0]
+        end = visits[visit, 1]
+        g = visits[visit, 2]
         base = np.uintp(_locate(effects, first, end, m, upper, places))
         for b in range(len(core)):
             for i in range(coupling.shape[1]):
@@ -257,7 +289,8 @@ def times_selected(
     """out (B, k, entries) += coupling times the symmetric `core` (B, stored), within each group's effects."""
     places = effects if upper is None else np.empty_like(effects)
     for visit in range(len(visits)):
-        first, end = visits[visit, 0], visits[visit, 1]
+        first = visits[visit, 0]
+        end = visits[visit, 1]
         base = np.uintp(_locate(effects, first, end, m, upper, places))
         for b in range(len(core)):
             for i in range(coupling.shape[1]):
@@ -277,7 +310,8 @@ def close_groups(starts: Ints, coupling: Floats, product: Floats, inverse: Float
         for i in range(out.shape[1]):
             for j in range(out.shape[1]):
                 for g in range(starts.size - 1):
-                    total, weight = 0.0, inverse[b, i, j, g]
+                    total = 0.0
+                    weight = inverse[b, i, j, g]
                     for e in range(np.uintp(starts[g]), np.uintp(starts[g + 1])):
                         total += product[b, i, e] * coupling[b, j, e]
                         out[b, i, e] -= weight * product[b, j, e]

@@ -52,11 +52,13 @@ class LinearLandscape:
             far = np.zeros(len(params), dtype=bool)
             for matrix, change in zip(covariances.matrices(params), changes, strict=True):
                 proposed.append(matrix + np.where(better[:, None, None], change, 0))
-                far |= np.einsum("bii->b", change - matrix) > 0
+                far |= np.einsum("bii->b", change - matrix) > 0  # the total variance would more than double
             params = covariances.inside(proposed, self.problem.resolutions)
-            best[active[better & ~far]] = params[better & ~far]
-            active = active[better & far]
-            params = params[better & far]
+            arrived = better & ~far
+            best[active[arrived]] = params[arrived]
+            going = better & far
+            active = active[going]
+            params = params[going]
             if not len(active):
                 break
         return best

@@ -20,6 +20,9 @@ from lmerpy.numerics import kernels
 from lmerpy.numerics.ordering import Plan, plan_for
 
 _DENSE_SHARE = 0.05  # of a full update of the core, from which BLAS beats scattered arithmetic
+_CHEAP_CUBE = 3e6  # a dense core whose m^3 is below this takes no time worth saving
+_CUBE_PER_UPDATE = 1000  # so much of m^3 costs about as much as one scattered update of the core
+_CACHED_ENTRIES = 2_000_000  # a larger core does not stay in the processor's cache
 
 
 class Piece(NamedTuple):
@@ -28,8 +31,8 @@ class Piece(NamedTuple):
     factor: int
     start: int
     end: int
-    width: int
-    groups: int
+    width: int  # k
+    groups: int  # G
 
     def of(self, vectors: np.ndarray) -> np.ndarray:
         """The view (..., k, G) of vectors (..., q)."""
@@ -54,8 +57,9 @@ class Listing(NamedTuple):
     def find(self, rows: Ints, effects: Ints) -> Ints:
         """The places of entries that are listed."""
         found = np.empty(np.broadcast_shapes(rows.shape, effects.shape), np.intp)
-        flat = (np.broadcast_to(each, found.shape).flatten() for each in (rows, effects))
-        kernels.find_listed(*self, *flat, found.reshape(-1))
+        rows = np.broadcast_to(rows, found.shape).flatten()
+        effects = np.broadcast_to(effects, found.shape).flatten()
+        kernels.find_listed(self.starts, self.effects, rows, effects, found.reshape(-1))
         return found
 
 
@@ -70,20 +74,26 @@ class Blocks(NamedTuple):
 
 
 class Pattern:
+    """The order of the q effects, as `pieces`, and the layout of the `size` stored entries of Z'Z."""
+
     def __init__(self, sizes: Sequence[int], widths: Sequence[int], cells: Mapping[tuple[int, int], Ints]) -> None:
         """Each factor's levels and effects, and for each pair of factors the levels (2, E) that share rows."""
         counts = [size * width for size, width in zip(sizes, widths, strict=True)]
-        self.q, self.pieces = 0, []
-        for f in sorted(range(len(counts)), key=lambda f: -counts[f]):
-            self.pieces.append(Piece(f, self.q, self.q + counts[f], widths[f], sizes[f]))
-            self.q += counts[f]
-        self.slots = [piece.of(np.arange(self.q)) for piece in sorted(self.pieces)]  # each (k, G)
-        self.layer, *self.core = self.pieces or [Piece(0, 0, 0, 0, 0)]
-        self.core_start, self.m = self.layer.end, self.q - self.layer.end
+        self.q = 0
+        self.pieces = []
+        for factor in sorted(range(len(counts)), key=lambda factor: -counts[factor]):
+            self.pieces.append(Piece(factor, self.q, self.q + counts[factor], widths[factor], sizes[factor]))
+            self.q += counts[factor]
+        by_factor = sorted(self.pieces, key=lambda piece: piece.factor)
+        self.slots = [piece.of(np.arange(self.q)) for piece in by_factor]  # (k, G): the places of a factor's effects
+        self.layer = self.pieces[0] if self.pieces else Piece(0, 0, 0, 0, 0)
+        self.core = self.pieces[1:]
+        self.core_start = self.layer.end
+        self.m = self.q - self.layer.end
 
         self.links: Listing | None = None  # of the layer's groups; None if each is joined to the whole core
         self.upper: Listing | None = None  # of the core's upper triangle; None if it is dense
-        self.plan: Plan | None = None
+        self.plan: Plan | None = None  # of a sparse core's factorisation
         if self.core:
             self._choose_storage(cells)
         self.core_size = len(self.upper.effects) if self.upper else self.m**2
@@ -98,31 +108,49 @@ class Pattern:
             )
 
     def _choose_storage(self, cells: Mapping[tuple[int, int], Ints]) -> None:
-        layer, m = self.layer, float(self.m)
-        joined = dict(cells) | {(h, f): each[::-1] for (f, h), each in cells.items()}
-        degrees = sum(
-            piece.width * np.bincount(joined[layer.factor, piece.factor][0], minlength=layer.groups)
-            for piece in self.core
-        )
-        work = float(np.sum(np.square(degrees, dtype=np.float64)))  # entries of the core that the layer updates
-        if work >= _DENSE_SHARE * layer.groups * m**2:
+        """Set `links` if the coupling is better kept sparse, and `plan` and `upper` if the core is too."""
+        layer = self.layer
+        m = float(self.m)
+        joined = dict(cells)
+        for (first, second), levels in cells.items():
+            joined[second, first] = levels[::-1]
+
+        # Eliminating a group updates the core at every pair of the effects that the group meets.
+        effects_met = np.zeros(layer.groups)
+        for piece in self.core:
+            groups = joined[layer.factor, piece.factor][0]
+            effects_met += piece.width * np.bincount(groups, minlength=layer.groups)
+        updates = float(np.sum(effects_met**2))
+        if updates >= _DENSE_SHARE * layer.groups * m**2:
             return
         links = self._incidence(layer, joined)
         self.links = Listing.of(links)
-        # A dense core is not worth avoiding while it costs about what the layer does.
-        if m**3 > 3e6 + 1000 * work and work < limits.FACTOR_ENTRIES / 2:
-            own = [self._incidence(piece, joined)[np.tile(np.arange(piece.groups), piece.width)] for piece in self.core]
-            graph = (links.T.tocsr() @ links + sparse.vstack(own, format="csr")).tocsr()
-            self.plan = plan_for(graph, [piece.start - self.core_start for piece in self.core[1:]])
-            self.upper = Listing.of(sparse.triu(graph, format="csr")) if self.plan else None
+
+        dense_core_is_cheap = m**3 <= _CHEAP_CUBE + _CUBE_PER_UPDATE * updates
+        graph_is_too_large = updates >= limits.FACTOR_ENTRIES / 2
+        if dense_core_is_cheap or graph_is_too_large:
+            return
+        # Two effects of the core are joined if they share rows, or if both meet one group of the layer.
+        share_rows = []
+        for piece in self.core:
+            group_of_effect = np.tile(np.arange(piece.groups), piece.width)
+            share_rows.append(self._incidence(piece, joined)[group_of_effect])
+        graph = (links.T.tocsr() @ links + sparse.vstack(share_rows, format="csr")).tocsr()
+        self.plan = plan_for(graph, [piece.start - self.core_start for piece in self.core[1:]])
+        if self.plan:
+            self.upper = Listing.of(sparse.triu(graph, format="csr"))
 
     def _incidence(self, piece: Piece, joined: Mapping[tuple[int, int], Ints]) -> sparse.csr_array:
         """(G, m): the core's effects with which each of the piece's groups shares rows."""
-        groups, effects = [], []
+        groups = []
+        effects = []
         for other in self.core:
-            own, levels = joined[piece.factor, other.factor] if other is not piece else [np.arange(piece.groups)] * 2
-            groups.append(np.tile(own, other.width))
-            effects.append((self.slots[other.factor][:, levels] - self.core_start).ravel())
+            if other is piece:
+                own_levels = other_levels = np.arange(piece.groups)
+            else:
+                own_levels, other_levels = joined[piece.factor, other.factor]
+            groups.append(np.tile(own_levels, other.width))
+            effects.append((self.slots[other.factor][:, other_levels] - self.core_start).ravel())
         where = np.concatenate(groups), np.concatenate(effects)
         return sparse.csr_array((np.ones(len(where[0]), dtype=bool), where), (piece.groups, self.m))
 
@@ -136,7 +164,7 @@ class Pattern:
         return values[:, self.core_size : self.coupling_offset].reshape(-1, layer.width, layer.width, layer.groups)
 
     def coupling(self, values: Floats) -> Floats:
-        """The view (B, k, entries)."""
+        """The view (B, k, entries) of the coupling."""
         return values[:, self.coupling_offset :].reshape(len(values), self.layer.width, self.entries)
 
     def places(self, first: int, second: int, levels: Ints) -> Ints:
@@ -151,7 +179,8 @@ class Pattern:
             within = self.links.find(levels[0], columns) if self.links else levels[0] * self.m + columns
             return self.coupling_offset + self.entries * np.arange(layer.width)[:, None] + within
         rows = self.slots[first][:, levels[0]] - self.core_start
-        early, late = np.minimum(rows, columns), np.maximum(rows, columns)
+        early = np.minimum(rows, columns)
+        late = np.maximum(rows, columns)
         return self.upper.find(early, late) if self.upper else early * self.m + late
 
     @cached_property
@@ -161,21 +190,31 @@ class Pattern:
         Each entry updates one row of the core. If that is large, they come row by row, so that it stays in cache.
         """
         assert self.links
-        groups, entries = self.links.rows, np.arange(self.entries)
-        if self.core_size > max(2 * self.entries, 2_000_000):
+        groups = self.links.rows
+        entries = np.arange(self.entries)
+        if self.core_size > max(2 * self.entries, _CACHED_ENTRIES):
             entries = np.argsort(self.links.effects, kind="stable")
         return np.column_stack([entries, self.links.starts[groups[entries] + 1], groups[entries]])
 
     @cached_property
     def core_blocks(self) -> list[Blocks]:
+        """A sparse core's entries, sorted by the pair of factors that they join."""
         assert self.upper
         assert self.plan
-        rows, columns, found = self.upper.rows + self.core_start, self.upper.effects + self.core_start, []
+        rows = self.upper.rows + self.core_start
+        columns = self.upper.effects + self.core_start
+        found = []
         for first, second in itertools.combinations_with_replacement(self.core, 2):
-            levels = np.array([columns - second.start, rows - first.start])  # where both are a group's first effect
-            levels = levels[:, (levels.min(axis=0) >= 0) & (levels[0] < second.groups) & (levels[1] < first.groups)]
+            # An entry stands for its block if its row and its column are both the first effect of a group.
+            row_levels = rows - first.start
+            column_levels = columns - second.start
+            leads = (row_levels >= 0) & (row_levels < first.groups)
+            leads &= (column_levels >= 0) & (column_levels < second.groups)
+            levels = np.array([column_levels[leads], row_levels[leads]])
             stored = self.places(second.factor, first.factor, levels)
-            shares = np.where((levels[0] == levels[1]) & (first is second), 0.5, 1.0)
+            shares = np.ones(levels.shape[1])
+            if first is second:
+                shares[levels[0] == levels[1]] = 0.5
             found.append(Blocks(first.factor, second.factor, stored, self._planned[stored], shares))
         return found
 

@@ -1,7 +1,10 @@
 """A batch of sparse positive definite matrices, factorised supernode by supernode.
 
-A panel [D E] becomes [D^-1, Y], with Y = D^-1 E, and E'Y is taken from the later panels. The selected inverse
-follows in reverse (Lin and others 2011, ACM TOMS 37(4), article 40). Only upper triangles are read.
+A supernode is w consecutive rows that have entries in the same r later columns. They are stored as one dense panel
+[D E], of shape (w, w + r). The last supernode, the top, has no later columns and goes to LAPACK.
+
+A panel becomes [D^-1, Y], with Y = D^-1 E, and E'Y is taken from the later panels. The selected inverse follows in
+reverse (Lin and others 2011, ACM TOMS 37(4), article 40). Only upper triangles are read.
 """
 
 import numpy as np
@@ -15,25 +18,32 @@ from lmerpy.numerics.ordering import Plan, Supernodes
 class SparseFactor:
     def __init__(self, plan: Plan, values: Floats) -> None:
         """`values` (B, plan.size) hold the matrices, and are overwritten."""
-        self.plan, self.values, nodes = plan, values, plan.supernodes
+        self.plan = plan
+        self.values = values
+        nodes = plan.supernodes
         self._most_updated = int(np.max(np.diff(nodes.starts) - np.diff(nodes.firsts)))
-        below = np.zeros(len(values))
-        _factorise(nodes, values, *self._workspace(), below)
+        log_determinant_below = np.zeros(len(values))
+        _factorise(nodes, values, *self._workspace(), log_determinant_below)
         self.top = DenseFactor(self._top_of(values))
-        self.log_determinant: Floats = below + self.top.log_determinant
+        self.log_determinant: Floats = log_determinant_below + self.top.log_determinant
 
     def _workspace(self) -> tuple[Floats, Ints]:
+        """Room for the largest update E'Y, and for the places of its columns."""
         return np.empty(self._most_updated**2), np.empty(self._most_updated, np.intp)
 
     def _top_of(self, values: Floats) -> Floats:
-        firsts, offsets = self.plan.supernodes.firsts, self.plan.supernodes.offsets
+        """The view (B, w, w) of the top's panel."""
+        firsts = self.plan.supernodes.firsts
+        offsets = self.plan.supernodes.offsets
         return values[:, offsets[-2] :].reshape(len(values), firsts[-1] - firsts[-2], -1)
 
     def solve(self, right: Floats) -> Floats:
-        """For right (B, c, m)."""
-        nodes, ordered = self.plan.supernodes, np.take(right, self.plan.order, axis=2)
+        """The solutions for right-hand sides (B, c, m)."""
+        nodes = self.plan.supernodes
+        ordered = np.take(right, self.plan.order, axis=2)
         _forward(nodes, self.values, ordered)
-        ordered[..., nodes.firsts[-2] :] = self.top.solve(ordered[..., nodes.firsts[-2] :].copy())
+        top = slice(nodes.firsts[-2], None)
+        ordered[..., top] = self.top.solve(ordered[..., top].copy())
         _backward(nodes, self.values, ordered)
         return np.take(ordered, self.plan.ranks, axis=2)
 
@@ -48,14 +58,16 @@ class SparseFactor:
 @kernel
 def _panel(nodes: Supernodes, node: int, values: Floats) -> tuple[Floats, Ints]:
     """The view (w, w + r) of one matrix's `values`, and the r later columns."""
-    width, start, end = nodes.firsts[node + 1] - nodes.firsts[node], nodes.starts[node], nodes.starts[node + 1]
+    width = nodes.firsts[node + 1] - nodes.firsts[node]
+    start = nodes.starts[node]
+    end = nodes.starts[node + 1]
     panel = values[nodes.offsets[node] : nodes.offsets[node + 1]].reshape(width, end - start)
     return panel, nodes.columns[start + width : end]
 
 
 @kernel
 def _beyond_diagonal(panel: Floats) -> Floats:
-    """A contiguous copy (w, r), for BLAS."""
+    """A contiguous copy (w, r) of a panel's later columns, for BLAS."""
     width = len(panel)
     part = np.empty((width, panel.shape[1] - width))
     for i in range(width):
@@ -67,15 +79,20 @@ def _beyond_diagonal(panel: Floats) -> Floats:
 @kernel
 def _exchange(nodes: Supernodes, later: Ints, values: Floats, square: Floats, places: Ints, subtract: bool) -> None:
     """Subtract the upper triangle of `square` from the entries that `later` columns share, or else read it there."""
-    node, top = -1, len(nodes.firsts) - 2
+    node = -1
+    top = len(nodes.firsts) - 2
     for i in range(len(later)):
         if nodes.owners[later[i]] != node:
+            # The row lies in another supernode than the last, so find where that one keeps the remaining columns.
             node = nodes.owners[later[i]]
-            listed, j, cursor = nodes.columns[nodes.starts[node] :], i, later[i] - nodes.firsts[node]
+            listed = nodes.columns[nodes.starts[node] :]
+            j = i
+            cursor = later[i] - nodes.firsts[node]
             while j < len(later):
-                cursor = later[j] - nodes.firsts[top] if node == top else cursor
+                if node == top:  # it has every column, so there is nothing to search
+                    cursor = later[j] - nodes.firsts[top]
                 places[j] = cursor
-                j += listed[cursor] == later[j]
+                j += listed[cursor] == later[j]  # an `if` would be mispredicted
                 cursor += 1
         length = nodes.starts[node + 1] - nodes.starts[node]
         row = values[nodes.offsets[node] + (later[i] - nodes.firsts[node]) * length :]
@@ -96,29 +113,33 @@ def _sweep(panel: Floats) -> float:
             panel[i, j] = panel[j, i]
     total = 0.0
     for p in range(width):
-        own = panel[p]
-        pivot, own[p] = own[p], 1.0
+        pivot_row = panel[p]
+        pivot = pivot_row[p]
         total += np.log(pivot)
+        pivot_row[p] = 1.0  # column p is no longer needed, and becomes a column of the inverse
         for j in range(length):
-            own[j] *= 1 / pivot
+            pivot_row[j] *= 1 / pivot
         for i in range(width):
             if i != p:
-                other = panel[i]
-                weight, other[p] = other[p], 0.0
+                row = panel[i]
+                weight = row[p]
+                row[p] = 0.0
                 for j in range(length):
-                    other[j] -= weight * own[j]
+                    row[j] -= weight * pivot_row[j]
     return total
 
 
 @kernel
 def _factorise(nodes: Supernodes, values: Floats, work: Floats, places: Ints, log_determinant: Floats) -> None:
+    """Eliminate every supernode below the top, and add each log|D| to `log_determinant` (B,)."""
     for b in range(len(values)):
         for node in range(len(nodes.firsts) - 2):
             panel, later = _panel(nodes, node, values[b])
-            before, square = _beyond_diagonal(panel), work[: len(later) ** 2].reshape(len(later), len(later))
+            E = _beyond_diagonal(panel)
+            square = work[: len(later) ** 2].reshape(len(later), len(later))
             log_determinant[b] += _sweep(panel)
             if len(later):
-                np.dot(before.T, _beyond_diagonal(panel), square)
+                np.dot(E.T, _beyond_diagonal(panel), square)
                 _exchange(nodes, later, values[b], square, places, np.bool_(True))
 
 
@@ -127,22 +148,24 @@ def _invert(nodes: Supernodes, values: Floats, work: Floats, places: Ints, inver
     """With C the inverse at the later columns, a panel of the inverse is [D^-1 + YCY', -YC]."""
     for b in range(len(values)):
         for node in range(len(nodes.firsts) - 3, -1, -1):
-            (panel, later), own = _panel(nodes, node, values[b]), _panel(nodes, node, inverse[b])[0]
-            width, square = len(panel), work[: len(later) ** 2].reshape(len(later), len(later))
-            solved = _beyond_diagonal(panel)
-            product = np.empty_like(solved)
+            panel, later = _panel(nodes, node, values[b])
+            inverse_panel, _ = _panel(nodes, node, inverse[b])
+            width = len(panel)
+            square = work[: len(later) ** 2].reshape(len(later), len(later))
+            Y = _beyond_diagonal(panel)
+            YC = np.empty_like(Y)
             if len(later):
                 _exchange(nodes, later, inverse[b], square, places, np.bool_(False))
                 mirror_upper(square)
-                np.dot(solved, square, product)
+                np.dot(Y, square, YC)
             for i in range(width):
                 for k in range(len(later)):
-                    own[i, width + k] = -product[i, k]
+                    inverse_panel[i, width + k] = -YC[i, k]
                 for j in range(i, width):
                     total = panel[i, j]
                     for k in range(len(later)):
-                        total += product[i, k] * solved[j, k]
-                    own[i, j] = total
+                        total += YC[i, k] * Y[j, k]
+                    inverse_panel[i, j] = total
 
 
 @kernel
@@ -165,7 +188,8 @@ def _backward(nodes: Supernodes, values: Floats, right: Floats) -> None:
     for b in range(len(right)):
         for node in range(len(nodes.firsts) - 3, -1, -1):
             panel, later = _panel(nodes, node, values[b % len(values)])
-            width, first = len(panel), nodes.firsts[node]
+            width = len(panel)
+            first = nodes.firsts[node]
             for c in range(right.shape[1]):
                 for i in range(width):
                     known[i] = right[b, c, first + i]
