@@ -45,7 +45,11 @@ class DrawMethods(NamedDraws, ShownAsHtml):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StanFit(BayesFit, CommonMethods, DrawMethods):
-    """From `stan_lmer`, `stan_glmer`, `stan_glmer_nb` or `stan_glm`, like rstanarm's `stanreg`."""
+    """From `stan_lmer`, `stan_glmer`, `stan_glmer_nb` or `stan_glm`, like rstanarm's `stanreg`.
+
+    >>> hasattr(StanFit, "posterior_predict"), hasattr(StanFit, "anova")
+    (True, False)
+    """
 
     # Estimates
     summary = posterior_report.summary_of_draws
@@ -105,7 +109,12 @@ class StanFit(BayesFit, CommonMethods, DrawMethods):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MetropolisFit(MetropolisDraws, DrawMethods):
-    """From `metropolis`: the chains of a random walk."""
+    """From `metropolis`: the chains of a random walk.
+
+    >>> draws: MetropolisFit = metropolis(lambda x: -(x[0] ** 2) / 2, {"mu": 0}, scale=2.4, seed=1)
+    >>> draws.precis().index.tolist()
+    ['mu']
+    """
 
     summary = posterior_report.summary_of_draws
     posterior_vs_prior = draw_plots.walk_vs_prior

@@ -14,7 +14,12 @@ from lmerpy.report import tidy as tidy_module
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LmListFit(lm_list.LmList[LmerFit], CommonMethods):
-    """From `lmList`: a mapping from each group's level to its `lm` fit."""
+    """From `lmList`: a mapping from each group's level to its `lm` fit.
+
+    >>> fits: LmListFit = lmList("Reaction ~ Days | Subject", load_dataset("sleepstudy"))
+    >>> fits["308"].fixef().round(1).tolist()
+    [244.2, 21.8]
+    """
 
     summary = list_report.summary_by_group
     coef = lm_list.coef_by_group

@@ -37,7 +37,13 @@ from lmerpy.report import tidy as tidy_module
 
 
 class MerFit(LikelihoodFit, CommonMethods):
-    """A fit by maximum likelihood or REML, like lme4's `merMod`: an `LmerFit` or a `GlmerFit`."""
+    """A fit by maximum likelihood or REML, like lme4's `merMod`: an `LmerFit` or a `GlmerFit`.
+
+    >>> def slope(fit: MerFit) -> float:
+    ...     return float(fit.fixef()["Days"])
+    >>> round(slope(lmer("Reaction ~ Days + (1 | Subject)", load_dataset("sleepstudy"))), 2)
+    10.47
+    """
 
     # Estimates
     summary = summary_module.summary
@@ -129,7 +135,11 @@ class MerFit(LikelihoodFit, CommonMethods):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LmerFit(MerFit, LinearFit):
-    """A linear model: from `lmer` or `lm`, or from `glmer` or `glm` with the Gaussian family and identity link."""
+    """A linear model: from `lmer` or `lm`, or from `glmer` or `glm` with the Gaussian family and identity link.
+
+    >>> isinstance(lm("Reaction ~ Days", load_dataset("sleepstudy")), LmerFit)
+    True
+    """
 
     @property
     @public
@@ -144,7 +154,11 @@ class LmerFit(MerFit, LinearFit):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GlmerFit(MerFit, GeneralisedFit):
-    """A generalised linear model: from `glmer`, `glmer_nb` or `glm`."""
+    """A generalised linear model: from `glmer`, `glmer_nb` or `glm`.
+
+    >>> isinstance(glm("incidence ~ period", load_dataset("cbpp"), "poisson"), GlmerFit)
+    True
+    """
 
 
 def with_methods(fit: LikelihoodFit) -> MerFit:
