@@ -161,7 +161,7 @@ def test_new_values_get_the_fitted_transformation_or_an_error(data):
     gappy = data.head(3).assign(x=[np.nan, *data["x"][1:3]])
     assert_allclose(lp.predict(fit, gappy), lp.predict(plain, gappy))
     with pytest.raises(lp.DataError, match=r"looks across rows.*center\(\)"):
-        lp.emmeans(fit, "a", at={"x": [1, 2]})
+        lp.emmeans(lp.lm("y ~ a + ranked(x)", data, functions=ACROSS_ROWS), "a", at={"x": [1, 2]})
     new = {"a": ["p", "q"], "x": [0.1, 0.2]}
     assert_allclose(lp.predict(lp.lm("y ~ a + share(x)", data, functions=ACROSS_ROWS), new), lp.predict(plain, new))
 

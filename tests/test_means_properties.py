@@ -132,8 +132,11 @@ def test_own_functions_that_look_across_rows_are_right_or_refused():
     seen = {"x": data["x"][0]}
     assert_allclose(emmeans(fit, "a", at=seen)["emmean"], emmeans(lm("y ~ a + x", data), "a", at=seen)["emmean"])
     with pytest.raises(DataError, match="looks across rows"):
-        emtrends(fit, "a", "x", at=seen)
+        emtrends(lm("y ~ a + I(x * ranked(x))", data, functions=functions), "a", "x", at=seen)
+    assert_allclose(emtrends(fit, "a", "x", at=seen)["x.trend"], fit.beta[-1])
     assert_allclose(emtrends(fit, "a", "centred(x)", at=seen)["centred(x).trend"], fit.beta[-1])
-    for response in ("centred(y)", "ranked(y)", "center(y, by=b)"):
+    back = emmeans(lm("centred(y) ~ a", data, functions=functions), "a", type="response")
+    assert_allclose(back["response"], emmeans(lm("y ~ a", data), "a")["emmean"])
+    for response in ("ranked(y)", "center(y, by=b)"):
         with pytest.raises(ArgumentError, match="cannot be back-transformed"):
             emmeans(lm(f"{response} ~ a", data, functions=functions), "a", type="response")

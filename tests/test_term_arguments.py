@@ -9,7 +9,7 @@ import pytest
 from support import assert_close
 
 import lmerpy as lp
-from lmerpy.inference import deletions
+from lmerpy.inference.likelihood_ratio import likelihood_ratio
 
 CAKE = lp.load_dataset("cake")
 WEIGHTS = {"temp": 10, "recipeC": -1, "(Intercept)": 0, "recipeB": 1}
@@ -116,7 +116,7 @@ def test_a_term_that_others_cover_has_no_test_wherever_it_stands(right):
 
 
 def test_a_negative_likelihood_ratio_is_not_clipped(sleep):
-    assert deletions._likelihood_ratio(np.array([99.0, 103.0]), np.array(100.0)).tolist() == [-1, 3]
+    assert likelihood_ratio(np.array([99.0, 103.0]), np.array(100.0)).tolist() == [-1, 3]
     large = lp.lmer("Reaction ~ sin(Days) + cos(Days) + (1 | Subject)", sleep)
     with pytest.raises(lp.ArgumentError, match="fits better"):
         lp.PBmodcomp(large, lp.lmer("Reaction ~ Days + (1 | Subject)", sleep), nsim=10)

@@ -96,7 +96,7 @@ def bar_times(bar: Bar, values: Mapping[str, Value], options: Options, scope: Sc
     recorded = options.recorded.times.get(node.text, {})
     if all(label in recorded for label in factor.labels):
         return tuple(recorded[label] for label in factor.labels)
-    return tuple(times_of(node, factor, scope).tolist())
+    return tuple(times_of(node, factor, scope, options.recorded.places).tolist())
 
 
 def _grouping(variables: Term, values: Mapping[str, Value]) -> Grouping:

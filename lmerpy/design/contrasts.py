@@ -9,6 +9,7 @@ import pandas as pd
 
 from lmerpy.arrays import Floats
 from lmerpy.design import bases
+from lmerpy.design.reading import read_matrix
 from lmerpy.design.values import Factor, Matrix, Value, label, match_levels
 from lmerpy.errors import ArgumentError, choose, listing
 from lmerpy.formula.nodes import Name
@@ -109,7 +110,7 @@ def _from_matrix(name: str, factor: Factor, given: Any, completed: bool) -> Cont
         if isinstance(given, Matrix):
             given = pd.DataFrame(given.columns.T, columns=given.suffixes)
         frame = pd.DataFrame(given)
-        matrix = frame.to_numpy(np.float64)
+        matrix = read_matrix(frame, name).T
     except (TypeError, ValueError):
         raise ArgumentError(f"The contrasts of {name} must be a matrix of numbers or one of {_NAMES}.") from None
     if len(matrix) != count or not 0 < matrix.shape[1] < count or not np.isfinite(matrix).all():

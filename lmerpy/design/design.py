@@ -28,6 +28,7 @@ class Recorded:
 
     plain: frozenset[str] | None = frozenset()  # variables that || and ar1() code as a single bar does; None for all
     times: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # for a factor of ar1(), by label
+    places: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # of a column's levels, as first declared
 
     def is_plain(self, variable: str) -> bool:
         return self.plain is None or variable in self.plain

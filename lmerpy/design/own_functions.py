@@ -2,7 +2,7 @@
 
 A call keeps the arguments and the result that it had in the fit. New rows get the function's value only if it does
 not depend on the company that they are in. Otherwise they get the value that they have among the fitted rows, if that
-is well defined, and else an error.
+is well defined, or the fitted shift and scale of a function that only standardises, and else an error.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lmerpy.arrays import Bools, Ints
+from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.design.operands import Memory
 from lmerpy.errors import DataError
 
@@ -121,7 +121,24 @@ class _Replay:
         is_complete = frame.notna().all(axis=1).to_numpy()[self.fitted.rows :]
         if result is None and (is_unseen & ~is_complete).any():  # one missing value spoils a mean
             result = self._with_unseen(np.where(is_unseen & ~is_complete, -1, twins), is_unseen & is_complete)
-        return result
+        return self._by_fitted_line() if result is None else result
+
+    def _by_fitted_line(self) -> Floats | None:
+        """The values of a function of one column that only shifts and rescales it, whatever the rows."""
+        if len(self.new) != 1:
+            return None
+        (fitted_x,) = self.fitted.columns.values()
+        (new_x,) = self.new.values()
+        line = _line_through(fitted_x, self.fitted.result)
+        if line is None or new_x.dtype.kind not in "iuf":
+            return None
+        # Ranks of evenly spaced values lie on a line too, until other values join them.
+        joined = self._joined(np.arange(self.fitted.rows), np.flatnonzero(np.isfinite(new_x)))
+        (joined_x,) = joined.values()
+        with suppress(Exception):  # a function that cannot take these rows is no mere change of scale
+            if _line_through(joined_x, self._on(joined)) is not None:
+                return line(new_x)
+        return None
 
     def _with_unseen(self, twins: Ints, is_unseen: Bools) -> Any:
         n = self.fitted.rows
@@ -139,6 +156,24 @@ class _Replay:
         rows = twins.copy()
         rows[is_unseen] = n + places
         return _take(result, rows)
+
+
+def _line_through(x: np.ndarray, result: Any) -> Callable[[np.ndarray], Floats] | None:
+    """The straight line on which all points (x, result) lie, if there is one and it has a slope."""
+    y = np.asarray(result)
+    if y.shape != x.shape or x.ndim != 1 or x.dtype.kind not in "iuf" or y.dtype.kind != "f":
+        return None
+    is_known = np.isfinite(x)
+    x = x[is_known].astype(np.float64)
+    y = y[is_known]
+    if not len(x) or not np.isfinite(y).all() or y[x.argmin()] == y[x.argmax()]:
+        return None
+    slope = (y[x.argmax()] - y[x.argmin()]) / np.ptp(x)
+
+    def line(values: np.ndarray) -> Floats:
+        return y[x.argmin()] + slope * (values - x.min())
+
+    return line if np.abs(line(x) - y).max() <= _ROUNDING * np.ptp(y) else None
 
 
 def _take(result: Any, rows: Ints) -> Any:

@@ -13,7 +13,7 @@ from lmerpy.design.values import Factor, Matrix, Value, as_factor
 from lmerpy.errors import DataError, DataWarning, FormulaError, listing, warn
 from lmerpy.formula.algebra import term_text
 from lmerpy.formula.bars import Bar
-from lmerpy.formula.nodes import Call, Node
+from lmerpy.formula.nodes import Call, Name, Node
 
 _CONVERSIONS = {"factor", "as.factor", "ordered", "as.ordered", "C"}
 _DAY = pd.Timedelta(days=1)
@@ -42,12 +42,18 @@ def time_factor(bar: Bar, values: Mapping[str, Value]) -> Node | None:
     return factors[0]
 
 
-def times_of(node: Node, used: Factor, scope: Scope) -> Floats:
-    """(levels,): the time of each level of `used`, the factor `node` in the rows that the model uses."""
+def times_of(node: Node, used: Factor, scope: Scope, places: Mapping[str, Mapping[str, float]]) -> Floats:
+    """(levels,): the time of each level of `used`, the factor `node` in the rows that the model uses.
+
+    `places` has the declared order of the columns whose unused levels a saved file lacks.
+    """
     times = _stated_times(used)
     if times is None:
-        declared = _declared(node, scope)
-        _check_order(node, declared)
+        source = _declaration(node)
+        declared = as_factor(scope.variable(source))
+        _check_order(node, declared, is_column=isinstance(source, Name))
+        if isinstance(source, Name) and source.name in places:
+            return np.array([places[source.name][label] for label in used.labels])
         return pd.Index(declared.labels).get_indexer(used.labels).astype(np.float64)
     if len(np.unique(times)) < len(times):
         raise DataError(f"Two levels of {node.text} are the same time: {listing(used.labels, 12)}. Merge them.")
@@ -58,7 +64,7 @@ def _stated_times(factor: Factor) -> Floats | None:
     """The labels as numbers, and dates and durations in days. None for other labels."""
     levels = pd.Index(list(factor.levels))
     if all(isinstance(level, dt.date) for level in levels):
-        moments = pd.to_datetime(levels, utc=True)
+        moments = _on_one_clock(levels)
         return ((moments - moments.min()) / _DAY).to_numpy()
     if isinstance(levels, pd.TimedeltaIndex):
         return (levels / _DAY).to_numpy()
@@ -70,18 +76,26 @@ def _stated_times(factor: Factor) -> Floats | None:
     return numbers if np.isfinite(numbers).all() else None
 
 
-def _declared(node: Node, scope: Scope) -> Factor:
-    """The factor with all of its declared levels. factor(x) alone declares none, and drops the unused ones."""
+def _on_one_clock(levels: pd.Index) -> pd.DatetimeIndex:
+    """Visits at one time of day are whole days apart, also when summer time makes a day 23 or 25 hours long."""
+    local = pd.DatetimeIndex([pd.Timestamp(level).tz_localize(None) for level in levels])
+    if local.is_unique and len(set(local.time)) == 1:
+        return local
+    return pd.to_datetime(levels, utc=True)
+
+
+def _declaration(node: Node) -> Node:
+    """The part of a factor that declares its levels. factor(x) alone declares none, and drops the unused ones."""
     while isinstance(node, Call) and bare_name(node.function) in _CONVERSIONS:
         keywords = [keyword for keyword, _ in node.arguments]
         places_before_levels = 2 if bare_name(node.function) == "C" else 1
         if {"levels", "labels"} & set(keywords) or keywords.count(None) > places_before_levels:
             break
         node = node.children[keywords.index("x" if "x" in keywords else None)]
-    return as_factor(scope.variable(node))
+    return node
 
 
-def _check_order(node: Node, declared: Factor) -> None:
+def _check_order(node: Node, declared: Factor, is_column: bool) -> None:
     labels = declared.labels
     if declared.origin == "text":
         raise DataError(
@@ -90,10 +104,15 @@ def _check_order(node: Node, declared: Factor) -> None:
         )
     numbered = [re.fullmatch(r"(\D*)(\d+)(\D*)", label) for label in labels]
     numbers = [int(match[2]) for match in numbered if match]
-    if len(numbers) == len(labels) and labels == sorted(labels) and numbers != sorted(numbers):
+    if len(numbers) == len(labels):
+        is_doubtful = numbers != sorted(numbers)
+    else:  # astype("category") and read_spss sort words such as "pre", "post" and "followup"
+        are_words = not re.search(r"\d", "".join(labels)) and max(map(len, labels)) > 1
+        is_doubtful = are_words and is_column and not declared.ordered and len(labels) > 2
+    if is_doubtful and labels == sorted(labels):
         warn(
             f"ar1() takes the levels of {node.text} in their declared order, which is alphabetical: "
-            f"{listing(labels)}. If that is not their order in time, declare it with "
-            "pd.Categorical(column, categories=[...]).",
+            f"{listing(labels)}. Declare their order in time with "
+            "pd.Categorical(column, categories=[...], ordered=True).",
             DataWarning,
         )

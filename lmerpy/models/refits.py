@@ -73,12 +73,12 @@ def updated_design(fit: Fit, formula: str | None, data: Any, changes: dict[str, 
     source = fit.formula if formula is None else updated(fit.formula, formula)
     table.check_update(design, source, options)
     new_design = build_design(source, table, options, inherited=design)
-    if isinstance(fit, LikelihoodFit) and _has_new_response(fit):
+    if isinstance(fit, LikelihoodFit) and has_new_response(fit):
         new_design = _with_new_response(fit, new_design, has_new_data=data is not None)
     return new_design, changes
 
 
-def _has_new_response(fit: LikelihoodFit) -> bool:
+def has_new_response(fit: LikelihoodFit) -> bool:
     """Whether the fit is to another response than the one in its data, as after `refit`."""
     design = fit.design
     if design.formula.response is None:

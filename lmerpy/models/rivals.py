@@ -4,6 +4,7 @@ import numpy as np
 
 from lmerpy.arrays import Floats, Ints
 from lmerpy.design.design import Design, Grouping
+from lmerpy.design.values import Factor, Matrix, Value
 from lmerpy.formula.algebra import term_text
 from lmerpy.formula.model import updated
 from lmerpy.formula.nodes import Node
@@ -13,6 +14,7 @@ from lmerpy.models.theta import theta_of
 _CLOSE = 6.0  # in deviance: the other optimum is at least a twentieth as likely
 _FAR = 2.0  # standard errors of a coefficient
 _VARIES = 1e-8  # of a column's sum of squares
+_MOST_MEANS = 6  # of one variable, in a formula that is still worth pasting
 
 
 def not_best_note(fit: LikelihoodFit, better: LikelihoodFit) -> str:
@@ -67,13 +69,30 @@ def _group_means(values: Floats, codes: Ints) -> Floats:
     return (np.bincount(codes, values) / np.bincount(codes))[codes]
 
 
+def _as_columns(value: Value) -> Floats:
+    """(columns, n). A factor has an indicator for each level but the first."""
+    if isinstance(value, Factor):
+        shown = np.arange(1, min(len(value.levels), _MOST_MEANS + 2))
+        return (value.codes == shown[:, None]).astype(np.float64)
+    return value.columns if isinstance(value, Matrix) else value[None]
+
+
+def _column_texts(variable: Node, value: Factor | Matrix) -> list[str]:
+    """The columns of `_as_columns`, as a formula spells them."""
+    if isinstance(value, Matrix):
+        return [f"{variable.text}[, {place + 1}]" for place in range(len(value.columns))]
+    return [f"dummy({variable.text}, {label!r})" for label in value.labels[1:]]
+
+
 def _groupings_that_split(design: Design, variable: Node) -> list[Grouping]:
-    """Those, with the most levels first, both between and within whose groups a numeric variable varies."""
-    values = design.values[variable.text]
-    if not isinstance(values, np.ndarray):
+    """Those, with the most levels first, both between and within whose groups a variable varies."""
+    columns = _as_columns(design.values[variable.text])
+    if len(columns) > _MOST_MEANS:
         return []
-    total = np.var(values)
-    shares = {name: np.var(_group_means(values, own.codes)) / total for name, own in design.groupings.items()}
+    total = np.var(columns, axis=1).sum()
+    shares = {}
+    for name, grouping in design.groupings.items():
+        shares[name] = sum(np.var(_group_means(column, grouping.codes)) for column in columns) / total
     # In a crossed design, chance alone gives each grouping a share of about its levels over the rows.
     chosen = [name for name, share in shares.items() if _VARIES < share < 1 - _VARIES]
     telling = [name for name in chosen if shares[name] > 2 * design.groupings[name].size / design.n]
@@ -87,7 +106,14 @@ def _within_between(design: Design, splits: dict[Node, list[Grouping]]) -> str:
         if variable not in splits:
             return term_text([variable])
         groupings = [term_text(grouping.variables) for grouping in splits[variable]]
-        parts = [f"center({variable.text}, by = {groupings[0]})", *(f"ave({variable.text}, {by})" for by in groupings)]
+        value = design.values[variable.text]
+        if isinstance(value, Factor | Matrix):  # beside its group means, its own effect is that within groups
+            within = variable.text
+            columns = _column_texts(variable, value)
+        else:
+            within = f"center({variable.text}, by = {groupings[0]})"
+            columns = [variable.text]
+        parts = [within, *(f"ave({column}, {by})" for by in groupings for column in columns)]
         return f"({' + '.join(parts)})"
 
     affected = [term for term in design.fixed.terms.terms if splits.keys() & set(term)]

@@ -9,6 +9,7 @@ import pandas as pd
 from lmerpy.arrays import Floats
 from lmerpy.design.build import build_design
 from lmerpy.design.design import Design, Options, RandomTerm
+from lmerpy.design.reading import read_matrix
 from lmerpy.design.table import Table
 from lmerpy.errors import ArgumentError, listing, suggestion
 from lmerpy.formula.model import split_response
@@ -26,7 +27,8 @@ Parameters = tuple[Floats, tuple[Floats, ...], float]  # coefficients of all col
 
 def _finite(given: Any, what: str) -> Floats:
     try:
-        values = np.asarray(given, dtype=np.float64)
+        shape = np.shape(given)
+        values = read_matrix(given if len(shape) == 2 else np.ravel(given), what).T.reshape(shape)
     except (TypeError, ValueError):
         values = np.array(np.nan)
     if not np.isfinite(values).all():
@@ -92,7 +94,7 @@ def _dispersion(sigma: Any, has_sigma: bool, known: float | None) -> float:
         return known
     if np.ndim(sigma) or not _finite(sigma, "sigma") > 0:
         raise ArgumentError(f"sigma must be one positive number, not {sigma!r}.")
-    return float(sigma) ** 2
+    return float(_finite(sigma, "sigma")) ** 2
 
 
 def parameters_of(fit: LikelihoodFit, fixef: Any = None, VarCorr: Any = None, sigma: Any = None) -> Parameters:

@@ -14,6 +14,7 @@ _MOST_COLUMNS = 30  # each point of the scan factorises X'V^-1 X
 _SIZE_CLASS = 0.02  # groups whose sizes differ by less are pooled
 _STEP = 0.35  # in log S
 _WORTH_A_DESCENT = 15.0  # above the scan's lowest deviance
+_FLAT = 0.01  # a deviance that moves less over the whole scan has only the dips that rounding makes
 
 
 def can_scan(problem: LinearProblem) -> bool:
@@ -54,6 +55,7 @@ def other_dips(variances: Floats, deviance: Floats, found: Floats) -> tuple[Ints
     padded = np.pad(deviance, ((0, 0), (1, 1)), constant_values=np.inf)
     is_dip: Bools = (deviance < padded[:, :-2]) & (deviance <= padded[:, 2:])
     is_dip &= deviance < deviance.min(axis=1, keepdims=True) + _WORTH_A_DESCENT
+    is_dip &= np.ptp(deviance, axis=1, keepdims=True) > _FLAT
     offsets = np.arange(len(variances)) - np.searchsorted(variances, found)[:, None]
     members, places = np.nonzero(is_dip & (offsets != 0) & (offsets != -1))
     return members, variances[places]

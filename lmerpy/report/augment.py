@@ -12,10 +12,10 @@ from lmerpy.bayes.process.angles import wrapped
 from lmerpy.design.design import Design
 from lmerpy.design.replay import fitted_matrices
 from lmerpy.design.table import Table
-from lmerpy.design.values import Factor, as_factor
+from lmerpy.design.values import Factor, Matrix, as_factor
 from lmerpy.design.variables import columns_of, variables_in
 from lmerpy.errors import ArgumentError, choose, counted, flag, probability
-from lmerpy.formula.nodes import Name
+from lmerpy.formula.nodes import Call, Name, Node
 from lmerpy.inference.influence import cooks_distance, hatvalues
 from lmerpy.inference.lm_list import LmList
 from lmerpy.inference.predict import predict
@@ -23,8 +23,10 @@ from lmerpy.models.accessors import deviance, df_residual, sigma
 from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generics import generic, specialises
 from lmerpy.models.predictions import by_row, fitted, residuals
+from lmerpy.models.refits import has_new_response
 
 _FROM_PREDICT = {"fit": ".fitted", "se.fit": ".se.fit", "lwr": ".lower", "upr": ".upper"}
+_COUNT_DECIMALS = 9  # counts come back from proportions with rounding errors
 _SINGLE_PRECISION = 1e-6  # the table may have been stored as float32 since the fit
 
 
@@ -87,9 +89,11 @@ def _rows(fit: Fit, data: Any, newdata: Any) -> pd.DataFrame:
         return _frame(Table(newdata))
     is_padded = len(fitted_matrices(design, []).index) > design.n
     shown = np.union1d(design.positions, design.rows.incomplete) if is_padded else design.positions
-    nodes = variables_in(design).values()
-    names = list(dict.fromkeys(name for node in nodes for name in columns_of(node, design.table)))
     replaced = _refitted_response(fit)
+    nodes = list(variables_in(design).values())
+    if replaced and not isinstance(design.formula.response, Name):  # its columns did not give these results
+        nodes = [node for node in nodes if node != design.formula.response]
+    names = list(dict.fromkeys(name for node in nodes for name in columns_of(node, design.table)))
     if data is None:
         return _frame(design.table, names).iloc[shown].assign(**replaced)
     table = _own_rows(design, _frame(Table(data)), shown)
@@ -99,14 +103,23 @@ def _rows(fit: Fit, data: Any, newdata: Any) -> pd.DataFrame:
 
 
 def _refitted_response(fit: Fit) -> dict[str, Floats]:
-    """By its column's name, if it is no longer the one in the data."""
-    design = fit.design
-    response = design.formula.response
-    if isinstance(fit, LikelihoodFit) and isinstance(response, Name) and isinstance(design.response, np.ndarray):
-        own = design.table.read(response.name)[design.rows.used]
-        if not (isinstance(own, np.ndarray) and np.array_equal(own, fit.y)):
-            return {response.name: by_row(fit, fit.y).to_numpy()}
-    return {}
+    """By its column's name or its expression, if it is no longer the one in the data."""
+    response = fit.design.formula.response
+    if response is None or not isinstance(fit, LikelihoodFit) or not has_new_response(fit):
+        return {}
+    value = fit.response_value
+    if not isinstance(value, Matrix):
+        return {_heading(response): by_row(fit, fit.y).to_numpy()}
+    is_cbind = isinstance(response, Call) and response.function == "cbind" and len(response.children) == 2
+    headings = list(map(_heading, response.children)) if is_cbind else ["successes", "failures"]
+    return {
+        name: by_row(fit, counts.round(_COUNT_DECIMALS)).to_numpy()
+        for name, counts in zip(headings, value.columns, strict=True)
+    }
+
+
+def _heading(node: Node) -> str:
+    return node.name if isinstance(node, Name) else node.text
 
 
 def _own_rows(design: Design, data: pd.DataFrame, shown: np.ndarray) -> pd.DataFrame:

@@ -1,18 +1,20 @@
 """The data of a saved fit, with the arguments that choose, weight and code its rows."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from lmerpy import limits
 from lmerpy.arrays import Bools
 from lmerpy.design.contrasts import Treatment
-from lmerpy.design.design import Design, Options
+from lmerpy.design.design import Design, Options, Recorded
 from lmerpy.design.evaluate import Scope
+from lmerpy.design.reading import read_matrix
 from lmerpy.design.table import Table
-from lmerpy.design.values import is_missing
+from lmerpy.design.values import Factor, is_missing
 from lmerpy.design.variables import columns_of, variables_in
 from lmerpy.errors import ArgumentError, listing
 from lmerpy.formula.nodes import Node
@@ -64,6 +66,7 @@ def encode_data(design: Design, keeping: Keeping) -> Entry:
             _labels(table.index, withheld.unlabelled) if keeping.index else pd.RangeIndex(len(table))
         ),
         "columns": [[name, _column(name, column)] for name, column in written.items()],
+        "places": _declared_places(design, whole, written),
         "learnt": encode_learnt(design.learnt, variables.values(), scope, withheld.rows),
         "withheld": np.flatnonzero(withheld.rows),
         "unlabelled": np.flatnonzero(withheld.unlabelled),
@@ -77,6 +80,26 @@ def encode_data(design: Design, keeping: Keeping) -> Entry:
         "contrasts": [[encode_label(name), _encode_contrast(given)] for name, given in options.contrasts.items()],
         "functions": sorted(options.functions.keys() & {call.function for call in calls_in(variables.values())}),
     }
+
+
+def _declared_places(
+    design: Design, whole: Mapping[str, pd.Series], written: Mapping[str, pd.Series]
+) -> dict[str, dict[str, float]]:
+    """Where each level stood in a categorical that loses some, since ar1() takes unused levels as gaps in time."""
+    earlier = design.options.recorded.places
+    places = {name: dict(earlier[name]) for name in written if name in earlier}
+    for name, column in written.items():
+        if name in places or not isinstance(column.dtype, pd.CategoricalDtype):
+            continue
+        count = len(column.cat.categories)
+        if count == len(whole[name].cat.categories) or count > limits.EFFECTS_PER_GROUP:
+            continue
+        declared = design.table.read(name)
+        if isinstance(declared, Factor):
+            codes = np.unique(declared.codes[column.notna().to_numpy() & (declared.codes >= 0)])
+            if (np.diff(codes) > 1).any():
+                places[name] = {declared.labels[code]: float(code - codes[0]) for code in codes}
+    return places
 
 
 def _column(name: str, column: pd.Series) -> Entry:
@@ -121,7 +144,7 @@ def _encode_contrast(given: Any) -> Any:
         return {"reference": encode_label(given.reference)}
     frame = pd.DataFrame(given)
     return {
-        "matrix": frame.to_numpy(np.float64),
+        "matrix": read_matrix(frame, "contrasts").T,
         "rows": encode_index(frame.index),
         "columns": encode_index(frame.columns),
     }
@@ -154,6 +177,10 @@ def decode_data(entry: Entry, functions: Mapping[str, Callable[..., Any]]) -> tu
     contrasts = {decode_label(name): _decode_contrast(given) for name, given in entry["contrasts"]}
     subset = chosen if condition is None else condition
     options = Options(entry["weights"], entry["offset"], contrasts, subset, entry["na_action"], functions)
+    places = {}
+    for name, by_label in entry["places"].items():
+        places[name] = {label: float(place) for label, place in by_label.items()}
+    options = replace(options, recorded=Recorded(places=places))
     return SavedTable(frame, entry["name"], withheld, condition, decode_learnt(entry["learnt"])), options
 
 

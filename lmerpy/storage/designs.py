@@ -72,12 +72,12 @@ def _times(design: Design) -> dict[str, dict[str, float]]:
     return times
 
 
-def _recorded(entry: Entry) -> Recorded:
+def _recorded(entry: Entry, of_data: Recorded) -> Recorded:
     plain = None if entry["plain"] is None else frozenset(entry["plain"])
     times = {}
     for variable, by_label in entry["times"].items():
         times[variable] = {label: float(time) for label, time in by_label.items()}
-    return Recorded(plain, times)
+    return replace(of_data, plain=plain, times=times)
 
 
 def _with_plain_variables_named(design: Design) -> Design:
@@ -112,7 +112,7 @@ def decode_design(entry: Entry, table: Table, options: Options, family: Any) -> 
     """The design before the family has read its response; `check_design` comes after that."""
     vetted = copy.copy(table)
     vetted.is_vetted = True  # only for now: an update is checked like any other model
-    options = replace(options, recorded=_recorded(entry))
+    options = replace(options, recorded=_recorded(entry, options.recorded))
     try:
         design = replace(design_for(entry["formula"], vetted, options, family), table=table)
     except LmerpyError as error:

@@ -39,6 +39,7 @@ def _from_version_1(document: Document) -> None:
         document["design"]["times"] = {}
         document["design"]["formula"] = _without_idle_removals(document["design"]["formula"])
     if "data" in document:
+        document["data"]["places"] = {}
         version1_values.migrate_data(document["data"])
 
 

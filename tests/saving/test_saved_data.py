@@ -120,6 +120,7 @@ def holds(path, value):
     return (value.encode() if isinstance(value, str) else np.float64(value).tobytes()) in path.read_bytes()
 
 
+@pytest.mark.filterwarnings("ignore:The likelihood has two optima")  # age follows Days within subjects only
 @pytest.mark.parametrize("term", ["age", "scale(age)", "I(age - mean(age))", "log(age)"])
 def test_unused_columns_and_rows_are_not_written(term, path, again):
     data = private()
