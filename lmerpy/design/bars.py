@@ -86,7 +86,7 @@ def bar_parts(bar: Bar, layout: Layout) -> list[slice]:
 
 def bar_times(bar: Bar, values: Mapping[str, Value], options: Options, scope: Scope) -> tuple[float, ...] | None:
     """The time of each column of an ar1() term. None if the columns are just taken in order."""
-    if bar.structure != "ar1" or all(map(options.recorded.is_plain, bar.effects.variables)):
+    if not bar.is_over_time or all(map(options.recorded.is_plain, bar.effects.variables)):
         return None
     node = time_factor(bar, values)
     if node is None:

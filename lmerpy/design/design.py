@@ -116,7 +116,7 @@ class RandomTerm:
     @property
     def steps(self) -> tuple[float, ...] | None:
         """The times of ar1() in units of `time_step`. None if each column is one step after the last."""
-        if self.times is None or self.bar.structure != "ar1" or len(self.columns) == 1:
+        if self.times is None or not self.bar.is_over_time or len(self.columns) == 1:
             return None
         steps = np.round((np.array(self.times) - min(self.times)) / self.time_step, _LAG_DECIMALS)
         return None if np.all(np.abs(np.diff(steps)) == 1) else tuple(steps.tolist())

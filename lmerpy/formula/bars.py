@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from lmerpy.formula.algebra import Term, TermList, expand, term_text
 from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node, without_parentheses
 
-STRUCTURES = ("us", "diag", "cs", "ar1")
+# The covariance structures, and what each takes a term's effects to be. Times have an order and gaps, and share one
+# variance unless hom = FALSE.
+STRUCTURES = {"us": "unordered", "diag": "unordered", "cs": "unordered", "ar1": "times"}
 ONE_BAR = (
     "A term has one '|'. Write (1 | a/b) for b nested in a. Only the formulas of a process model take (1 | p | g)."
 )
@@ -24,6 +26,11 @@ class Bar:
     label: str | None = None  # the p of (x | p | g), which joins terms across the formulas of a process model
     removed: tuple[Term, ...] = ()  # the effects or single columns of a || term that were taken out with '-'
 
+    @property
+    def is_over_time(self) -> bool:
+        """Whether the effects belong to successive times, as those of ar1() do."""
+        return STRUCTURES[self.structure] == "times"
+
     def text(self, grouping: str) -> str:
         bars = "||" if self.split else "|"
         if self.label:
@@ -31,7 +38,7 @@ class Bar:
         inside = f"{self.effects.text} {bars} {grouping}"
         if self.structure == "us":
             return f"({inside})"
-        if self.homogeneous == (self.structure == "ar1"):  # the default
+        if self.homogeneous == self.is_over_time:  # the default
             return f"{self.structure}({inside})"
         return f"{self.structure}({inside}, hom = {Literal(self.homogeneous).text})"
 
@@ -48,7 +55,7 @@ class Bar:
     def meaning(self) -> object:
         """What `(1 + x + z | g)` and `(z + x | g)` have in common, apart from the grouping."""
         effects = [frozenset(term) for term in self.effects.with_intercept]
-        in_order = tuple(effects) if self.structure == "ar1" else frozenset(effects)
+        in_order = tuple(effects) if self.is_over_time else frozenset(effects)
         is_split = self.split and bool(self.effects.terms)
         return in_order, self.structure, self.homogeneous, is_split, self.label
 
@@ -99,7 +106,7 @@ def _read_structured_bar(call: Call) -> Bar:
     inside = without_parentheses(call.children[0])
     if not (isinstance(inside, Chain) and inside.operators == ("|",)):
         raise inside.error(f"{call.function}() takes a term with a single bar, as in {call.function}(0 + f | g).")
-    homogeneous = call.function == "ar1"
+    homogeneous = STRUCTURES[call.function] == "times"
     for keyword, value in call.arguments[1:]:
         if keyword != "hom" or value.text not in ("TRUE", "FALSE", "T", "F") or call.function == "us":
             raise value.error("The only option is hom = TRUE or hom = FALSE, for diag(), cs() and ar1().")

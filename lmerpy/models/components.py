@@ -16,24 +16,54 @@ from lmerpy.models.predictions import fitted_mean
 
 
 def _lower(fit: LikelihoodFit) -> Floats:
-    places = [theta.entries(block.structure) for block in fit.basis.covariances.blocks]
-    return np.concatenate([[], *(np.where(rows == columns, 0, -np.inf) for rows, columns in places)])
+    """The lower bound of each element of theta: 0 on a factor's diagonal, and none elsewhere."""
+    bounds = [np.zeros(0)]
+    for block in fit.basis.covariances.blocks:
+        rows, columns = block.structure.theta_entries
+        bounds.append(np.where(rows == columns, 0, -np.inf))
+    return np.concatenate(bounds)
+
+
+def _factors_by_term(fit: LikelihoodFit) -> dict[str, Floats]:
+    factors = theta.relative_factors(fit)
+    return {term.name: factor for term, factor in zip(fit.design.terms, factors, strict=True)}
 
 
 def _lambda(fit: LikelihoodFit) -> sparse.csc_array:
-    pairs = zip(fit.design.terms, theta.relative_factors(fit), strict=True)
-    blocks = [sparse.kron(sparse.eye_array(term.grouping.size), factor, format="csc") for term, factor in pairs]
-    return sparse.block_diag([sparse.csc_array((0, 0)), *blocks], format="csc")
+    """(q, q): each term's factor, repeated along the diagonal for each of its groups."""
+    blocks = [sparse.csc_array((0, 0))]  # so that a model without terms has a Lambda too
+    for term, factor in zip(fit.design.terms, theta.relative_factors(fit), strict=True):
+        blocks.append(sparse.kron(sparse.eye_array(term.grouping.size), factor, format="csc"))
+    return sparse.block_diag(blocks, format="csc")
 
 
 def _stacked(effects: Sequence[Floats]) -> Floats:
-    return np.concatenate([[], *(each.T.ravel() for each in effects)])
+    """Each term's effects (k, G) as one vector (q,): term by term, and within that group by group."""
+    return np.concatenate([[], *(of_term.T.ravel() for of_term in effects)])
 
 
 def _u(fit: LikelihoodFit) -> Floats:
-    return _stacked(
-        [np.linalg.pinv(factor) @ b for factor, b in zip(theta.relative_factors(fit), fit.effects, strict=True)]
-    )
+    """The spherical effects: the shortest u with Lambda u = b."""
+    pairs = zip(theta.relative_factors(fit), fit.effects, strict=True)
+    return _stacked([np.linalg.pinv(factor) @ b for factor, b in pairs])
+
+
+def _rx(fit: LikelihoodFit) -> Floats:
+    """The upper triangular R_X, with R_X'R_X = X'V^-1 X."""
+    inverse: np.ndarray = np.linalg.inv(fit.beta_root / fit.effects_unit)
+    return theta.lower_factor(inverse.T).T
+
+
+def _term_columns(fit: LikelihoodFit) -> dict[str, pd.DataFrame]:
+    return {term.text: pd.DataFrame(term.columns.T.copy(), fit.design.index, term.names) for term in fit.design.terms}
+
+
+def _grouping_factors(fit: LikelihoodFit) -> dict[str, pd.Series]:
+    factors = {}
+    for name, grouping in fit.design.groupings.items():
+        dtype = pd.CategoricalDtype(grouping.levels.unique())
+        factors[name] = pd.Series(grouping.levels[grouping.codes], fit.design.index, dtype=dtype)
+    return factors
 
 
 def _widths(fit: LikelihoodFit) -> np.ndarray:
@@ -48,9 +78,7 @@ COMPONENTS: dict[str, Callable[[Any], Any]] = {
     "X": accessors.model_matrix,
     "Z": lambda fit: fit.design.sparse_z(),
     "Zt": lambda fit: fit.design.sparse_z().T.tocsc(),
-    "mmList": lambda fit: {
-        t.text: pd.DataFrame(t.columns.T.copy(), fit.design.index, t.names) for t in fit.design.terms
-    },
+    "mmList": _term_columns,
     "y": lambda fit: fit.y.copy(),
     "mu": fitted_mean,
     "offset": lambda fit: np.zeros(fit.design.n) if fit.design.offset is None else fit.design.offset.copy(),
@@ -59,19 +87,14 @@ COMPONENTS: dict[str, Callable[[Any], Any]] = {
     "sigma": accessors.sigma,
     "theta": theta.theta_of,
     "lower": _lower,
-    "Tlist": lambda fit: {
-        term.name: each for term, each in zip(fit.design.terms, theta.relative_factors(fit), strict=True)
-    },
+    "Tlist": _factors_by_term,
     "Lambda": _lambda,
     "Lambdat": lambda fit: _lambda(fit).T.tocsc(),
     "A": lambda fit: (fit.design.sparse_z() @ _lambda(fit)).T.tocsc(),
-    "RX": lambda fit: theta.lower_factor(np.linalg.inv(fit.beta_root / fit.effects_unit).T).T,
+    "RX": _rx,
     "b": lambda fit: _stacked(fit.effects),
     "u": _u,
-    "flist": lambda fit: {
-        name: pd.Series(each.levels[each.codes], fit.design.index, dtype=pd.CategoricalDtype(each.levels.unique()))
-        for name, each in fit.design.groupings.items()
-    },
+    "flist": _grouping_factors,
     "cnms": lambda fit: {term.name: list(term.names) for term in fit.design.terms},
     "Gp": lambda fit: np.cumsum([0, *(_widths(fit) * _sizes(fit))]),
     "p_i": _widths,
@@ -85,7 +108,7 @@ COMPONENTS: dict[str, Callable[[Any], Any]] = {
     "m": lambda fit: len(theta.theta_of(fit)),
     "n_rtrms": lambda fit: len(fit.design.terms),
     "n_rfacs": lambda fit: len(fit.design.groupings),
-    "REML": lambda fit: fit.basis.p * fit.reml,
+    "REML": lambda fit: fit.basis.p if fit.reml else 0,
     "is_REML": accessors.isREML,
     "glmer.nb.theta": lambda fit: fit.shape,
 }
@@ -106,7 +129,7 @@ def getME(fit: LikelihoodFit, name: str | Sequence[str]) -> Any:
     [0.967, 0.015, 0.231]
     """
     if isinstance(name, list | tuple):
-        return {each: getME(fit, each) for each in name}
+        return {part: getME(fit, part) for part in name}
     if not isinstance(name, str) or name not in COMPONENTS:
         raise ArgumentError(f"getME() has no component {name!r}. {suggestion(name, COMPONENTS)}")
     return COMPONENTS[name](fit)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lmerpy.arrays import Floats, Ints
+from lmerpy.arrays import Floats
 from lmerpy.design.design import RandomTerm
 from lmerpy.errors import ArgumentError, listing
 from lmerpy.models.fit import LikelihoodFit
@@ -17,14 +17,6 @@ _ROUNDING = 1e-12  # of a row's length: what is left of a row that earlier ones 
 
 def structure_of(term: RandomTerm) -> Structure:
     return structure_for(term.bar.structure, len(term.columns), term.bar.homogeneous, term.steps)
-
-
-def entries(structure: Structure) -> tuple[Ints, Ints]:
-    """The rows and columns of the factor that theta holds."""
-    if structure.kind == "diag":
-        return np.arange(structure.width), np.arange(structure.width)
-    columns, rows = np.triu_indices(structure.width)
-    return rows, columns
 
 
 def lower_factor(root: Floats) -> Floats:
@@ -49,7 +41,7 @@ def theta_of(fit: LikelihoodFit) -> pd.Series:
     names = []
     values = []
     for term, factor in zip(fit.design.terms, relative_factors(fit), strict=True):
-        for i, j in zip(*entries(structure_of(term)), strict=True):
+        for i, j in zip(*structure_of(term).theta_entries, strict=True):
             effects = [term.names[i]] if i == j else [term.names[i], term.names[j]]
             names.append(".".join([term.grouping.name, *effects]))
             values.append(factor[i, j])
@@ -81,7 +73,7 @@ def params_from_start(problem: Any, start: Any) -> Floats:
     """The optimiser's covariance parameters (1, P) for a user's theta, moved clear of the boundary."""
     basis = problem.basis
     covariances = basis.covariances
-    places = [entries(block.structure) for block in covariances.blocks]
+    places = [block.structure.theta_entries for block in covariances.blocks]
     count = sum(len(rows) for rows, _ in places)
     try:
         theta = np.asarray(start.get("theta") if isinstance(start, Mapping) else start, dtype=np.float64).ravel()

@@ -99,17 +99,17 @@ def _correlations_text(term: RandomTerm, correlations: Floats, row: int, decimal
     def number(value: Floats) -> str:
         return f"{value:{decimals + 3}.{decimals}f}".replace("nan", "NaN")
 
-    structure = term.bar.structure
-    if structure == "us":
-        return " ".join(number(value) for value in correlations[row, :row])
-    if row > 0 or structure == "diag" or len(correlations) == 1:
+    structure = structure_of(term)
+    if not structure.has_rho:
+        return " ".join(number(correlations[j, i]) for i, j in structure.correlation_pairs if j == row)
+    if row > 0:
         return ""
     unit = "" if term.time_step == 1 else f", {term.time_step:g} apart"
-    return f"{number(rho_of(correlations, term))} ({structure}{unit})"
+    return f"{number(rho_of(correlations, term))} ({term.bar.structure}{unit})"
 
 
 def rho_of(correlations: Floats, term: RandomTerm) -> Floats:
-    """The one correlation of a cs() or ar1() term, from whichever entries (..., k, k) are defined.
+    """The one correlation of a term such as cs() or ar1(), from whichever entries (..., k, k) are defined.
 
     For ar1() it is that of two times `term.time_step` apart.
     """
@@ -134,15 +134,14 @@ def term_parameters(term: RandomTerm) -> dict[str, tuple[int, int]]:
     """A term's free SDs (i, i) and correlations (i, j), under the names that `confint` gives them."""
     group = term.grouping.name
     names = term.names
-    bar = term.bar
-    if bar.homogeneous and len(names) > 1:
+    structure = structure_of(term)
+    if structure.homogeneous:
         found = {f"sd_*|{group}": (0, 0)}
     else:
         found = {f"sd_{name}|{group}": (i, i) for i, name in enumerate(names)}
-    if bar.structure == "us":
-        found |= {f"cor_{names[j]}.{names[i]}|{group}": (i, j) for i, j in itertools.combinations(range(len(names)), 2)}
-    elif bar.structure != "diag" and len(names) > 1:
-        found[f"cor_rho|{group}"] = (0, 1)
+    for i, j in structure.correlation_pairs:
+        label = "rho" if structure.has_rho else f"{names[j]}.{names[i]}"
+        found[f"cor_{label}|{group}"] = (i, j)
     return found
 
 
@@ -156,7 +155,7 @@ def all_parameters(fit: LikelihoodFit, estimates: Estimates) -> tuple[list[str],
             names.append(name if name not in names else name.removesuffix(term.grouping.name) + term.name)
             if i == j:
                 values.append(sds[:, i])
-            elif term.bar.structure == "us":
+            elif not structure_of(term).has_rho:
                 values.append(correlations[:, i, j])
             else:
                 values.append(rho_of(correlations, term))

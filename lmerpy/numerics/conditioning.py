@@ -57,12 +57,12 @@ def _inverse(factor: Floats) -> Floats:
 def _whitening(columns: Floats, structure: Structure) -> Floats:
     """T (k, k), such that the term's columns become T' columns and its effects are T times the new ones."""
     n = columns.shape[1]
-    if structure.kind == "us" and structure.width > 1:
+    if structure.invariance == "mixing":
         kept, factor = triangular_factor(columns)
         if len(kept) == structure.width:
             return _inverse(factor) * np.sqrt(n)
     squares = np.einsum("kn,kn->k", columns, columns) / n
-    if structure.homogeneous or structure.kind in ("cs", "ar1"):
+    if structure.invariance == "common scale":
         squares[:] = squares.mean()
     return np.diag(1 / np.sqrt(np.where(squares > 0, squares, 1)))
 

@@ -23,7 +23,7 @@ class SparseFactor:
         nodes = plan.supernodes
         self._most_updated = int(np.max(np.diff(nodes.starts) - np.diff(nodes.firsts)))
         log_determinant_below = np.zeros(len(values))
-        _factorise(nodes, values, *self._workspace(), log_determinant_below)
+        factorise_panels(nodes, values, *self._workspace(), log_determinant_below)
         self.top = DenseFactor(self._top_of(values))
         self.log_determinant: Floats = log_determinant_below + self.top.log_determinant
 
@@ -41,17 +41,17 @@ class SparseFactor:
         """The solutions for right-hand sides (B, c, m)."""
         nodes = self.plan.supernodes
         ordered = np.take(right, self.plan.order, axis=2)
-        _forward(nodes, self.values, ordered)
+        forward_sweep(nodes, self.values, ordered)
         top = slice(nodes.firsts[-2], None)
         ordered[..., top] = self.top.solve(ordered[..., top].copy())
-        _backward(nodes, self.values, ordered)
+        backward_sweep(nodes, self.values, ordered)
         return np.take(ordered, self.plan.ranks, axis=2)
 
     def selected_inverse(self) -> Floats:
         """(B, plan.size): the entries of the inverse wherever the factor has one."""
         inverse = np.empty_like(self.values)
         self.top.invert(self._top_of(inverse))
-        _invert(self.plan.supernodes, self.values, *self._workspace(), inverse)
+        invert_panels(self.plan.supernodes, self.values, *self._workspace(), inverse)
         return inverse
 
 
@@ -130,7 +130,7 @@ def _sweep(panel: Floats) -> float:
 
 
 @kernel
-def _factorise(nodes: Supernodes, values: Floats, work: Floats, places: Ints, log_determinant: Floats) -> None:
+def factorise_panels(nodes: Supernodes, values: Floats, work: Floats, places: Ints, log_determinant: Floats) -> None:
     """Eliminate every supernode below the top, and add each log|D| to `log_determinant` (B,)."""
     for b in range(len(values)):
         for node in range(len(nodes.firsts) - 2):
@@ -144,7 +144,7 @@ def _factorise(nodes: Supernodes, values: Floats, work: Floats, places: Ints, lo
 
 
 @kernel
-def _invert(nodes: Supernodes, values: Floats, work: Floats, places: Ints, inverse: Floats) -> None:
+def invert_panels(nodes: Supernodes, values: Floats, work: Floats, places: Ints, inverse: Floats) -> None:
     """With C the inverse at the later columns, a panel of the inverse is [D^-1 + YCY', -YC]."""
     for b in range(len(values)):
         for node in range(len(nodes.firsts) - 3, -1, -1):
@@ -169,7 +169,7 @@ def _invert(nodes: Supernodes, values: Floats, work: Floats, places: Ints, inver
 
 
 @kernel
-def _forward(nodes: Supernodes, values: Floats, right: Floats) -> None:
+def forward_sweep(nodes: Supernodes, values: Floats, right: Floats) -> None:
     """Each supernode takes Y' times its part of `right` (B, c, m) from the later parts."""
     for b in range(len(right)):
         for node in range(len(nodes.firsts) - 2):
@@ -182,7 +182,7 @@ def _forward(nodes: Supernodes, values: Floats, right: Floats) -> None:
 
 
 @kernel
-def _backward(nodes: Supernodes, values: Floats, right: Floats) -> None:
+def backward_sweep(nodes: Supernodes, values: Floats, right: Floats) -> None:
     """Each supernode's part becomes D^-1 times itself, less Y times the later solutions."""
     known = np.empty(right.shape[2])
     for b in range(len(right)):

@@ -17,6 +17,7 @@ from lmerpy.models.accessors import df_residual
 from lmerpy.models.effects import coef, ranef
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic, specialises
+from lmerpy.models.theta import structure_of
 from lmerpy.models.variances import rho_of, sds_and_correlations, term_parameters
 
 ENDS = ["conf.low", "conf.high"]
@@ -61,7 +62,7 @@ def variations(
             if i == j:
                 name = "*" if term.bar.homogeneous and len(names) > 1 else names[i]
                 yield Variation(term.name, f"{single}__{name}", sds[:, i] if as_sds else covariance[:, i, i])
-            elif term.bar.structure == "us":
+            elif not structure_of(term).has_rho:
                 values = (correlations if as_sds else covariance)[:, i, j]
                 yield Variation(term.name, f"{joint}__{names[i]}.{names[j]}", values)
             else:

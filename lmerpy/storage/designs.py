@@ -84,7 +84,7 @@ def _with_plain_variables_named(design: Design) -> Design:
     """So that an update codes the bars that the fit had as they were, and new ones as any fit does."""
     if design.options.recorded.plain is not None:
         return design
-    bars = [term.bar for term in design.terms if term.bar.split or term.bar.structure == "ar1"]
+    bars = [term.bar for term in design.terms if term.bar.split or term.bar.is_over_time]
     plain = frozenset(text for bar in bars for text in bar.effects.variables)
     return replace(design, options=replace(design.options, recorded=Recorded(plain)))
 
