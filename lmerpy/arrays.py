@@ -1,4 +1,4 @@
-"""Names for the array types that every layer passes around, and grouping by integer codes."""
+"""Names for the array types that every package passes around, and grouping by integer codes."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,14 +8,19 @@ Ints = NDArray[np.intp]
 Bools = NDArray[np.bool_]
 Seed = int | np.random.Generator | None
 
+_FEW_ROWS = 4
+_LONG_ROW = 20_000
+
 
 def places_by_code(codes: Ints) -> list[Ints]:
     """For each code from 0 up, where it occurs, in order."""
-    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    order = np.argsort(codes, kind="stable")
+    ends = np.cumsum(np.bincount(codes))
+    return np.split(order, ends[:-1])
 
 
 def inner(left: Floats, right: Floats) -> Floats:
     """left right', for (..., c, n). BLAS's matrix product is slow on a few long rows, where dot products are not."""
-    if left.shape[-2] <= 4 and left.shape[-1] > 20_000:
+    if left.shape[-2] <= _FEW_ROWS and left.shape[-1] > _LONG_ROW:
         return np.vecdot(left[..., None, :], right[..., None, :, :])
     return left @ right.mT

@@ -42,10 +42,14 @@ def load_dataset(name: str) -> pd.DataFrame:
     1  258.7047     1     308
     """
     catalogue = _catalogue()
-    names, wanted = {known.lower(): known for known in catalogue}, str(name).lower()
+    names = {known.lower(): known for known in catalogue}
+    wanted = str(name).lower()
     if wanted not in names:
-        guess = "".join(f" Did you mean {names[near]!r}?" for near in get_close_matches(wanted, names, 1, 0.4))
+        nearest = get_close_matches(wanted, names, n=1, cutoff=0.4)
+        guess = f" Did you mean {names[nearest[0]]!r}?" if nearest else ""
         raise DataError(f"There is no data set {name!r}.{guess} list_datasets() shows them all.")
     entry = catalogue[names[wanted]]
-    types = {column: pd.CategoricalDtype(f["levels"], f["ordered"]) for column, f in entry["factors"].items()}
+    types = {}
+    for column, factor in entry["factors"].items():
+        types[column] = pd.CategoricalDtype(factor["levels"], factor["ordered"])
     return pd.read_csv(_FOLDER / entry["file"], dtype=types)

@@ -69,20 +69,23 @@ class SeparationWarning(LmerpyWarning):
 
 
 class ConvergenceWarning(LmerpyWarning):
-    """An optimum could not be certified."""
+    """The search for the estimates could not show that it had reached an optimum."""
 
 
 def _caller() -> tuple[FrameType, int]:
     """The nearest frame outside lmerpy, and how many frames up from our own caller it is."""
-    frame, depth = sys._getframe(1), 0
+    frame = sys._getframe(1)
+    depth = 0
     while frame.f_back and frame.f_code.co_filename.startswith(_INNER_FILES):
-        frame, depth = frame.f_back, depth + 1
+        frame = frame.f_back
+        depth += 1
     return frame, depth
 
 
 def warn(message: str, category: type[LmerpyWarning]) -> None:
     if not _IS_SILENT.get():
-        warnings.warn(message, category, stacklevel=_caller()[1] + 1)
+        _, depth = _caller()
+        warnings.warn(message, category, stacklevel=depth + 1)
 
 
 @contextmanager
@@ -97,8 +100,11 @@ def silenced() -> Iterator[None]:
 
 def callers_name_for(value: object) -> str | None:
     """The variable in which the user holds `value`, to label output as R does."""
-    variables = list(_caller()[0].f_locals.items())
-    return next((name for name, held in variables if held is value and name[0] not in "_@."), None)
+    frame, _ = _caller()
+    for name, held in list(frame.f_locals.items()):
+        if held is value and not name.startswith(("_", "@", ".")):  # those are IPython's, pytest's and Python's own
+            return name
+    return None
 
 
 def listing(items: Iterable[object], most: int = 5) -> str:
@@ -114,7 +120,7 @@ def counted(count: int, noun: str) -> str:
 
 def suggestion(name: object, known: Iterable[object]) -> str:
     """A sentence that offers the nearest known name, or lists some."""
-    folded = {str(each).strip().casefold(): each for each in known}
+    folded = {str(option).strip().casefold(): option for option in known}
     nearest = difflib.get_close_matches(str(name).strip().casefold(), folded, n=1)
     if nearest:
         return f"Did you mean {folded[nearest[0]]!r}?"
@@ -123,15 +129,18 @@ def suggestion(name: object, known: Iterable[object]) -> str:
 
 def as_list(given: Any) -> list[Any]:
     """An argument that takes None, one item or several."""
-    return (
-        [] if given is None else list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    )
+    if given is None:
+        return []
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [given]
 
 
 def whole_number(argument: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= least or value % 1 != 0:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and float(value) >= least and value % 1 == 0):
         raise ArgumentError(f"{argument} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)  # type: ignore[call-overload]
+    return int(value)
 
 
 def probability(argument: str, value: Any) -> float:

@@ -9,21 +9,40 @@ import pandas as pd
 
 from lmerpy import views
 
-_LINE_WIDTH = 100
+_LINE_WIDTH = 100  # of a table
+_VECTOR_WIDTH = 80  # of a named vector
+_EXPONENT_WIDTH = 4  # as in e+05
+_SMALL_P = 1e-4  # smaller p-values are formatted apart from the others, so that those keep fixed notation
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 LEGEND = "---\nSignif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
 
 
 def numbers(values: Any, digits: int, missing: str = "NA") -> list[str]:
     """Numbers in one format that gives each up to `digits` significant digits, as R's `format` does."""
-    values = np.asarray(values, dtype=np.float64).ravel() + 0.0
-    parts = [f"{abs(value):.{digits - 1}e}".split("e") for value in values if np.isfinite(value)] or [["0", "0"]]
-    needed = [(len(mantissa.replace(".", "").rstrip("0")) or 1, int(exponent)) for mantissa, exponent in parts]
-    decimals = max(max(count - 1 - exponent, 0) for count, exponent in needed)
-    fixed_width = max(max(exponent for _, exponent in needed), 0) + 1 + decimals + bool(decimals)
-    mantissa = max(count for count, _ in needed) - 1
-    style = f".{decimals}f" if fixed_width <= mantissa + bool(mantissa) + 5 else f".{mantissa}e"
+    values = np.asarray(values, dtype=np.float64).ravel() + 0.0  # the sum turns -0 into 0
+    style = _shortest_style(values[np.isfinite(values)], digits)
     return [missing if np.isnan(value) else format(value, style).replace("inf", "Inf") for value in values]
+
+
+def _shortest_style(finite: np.ndarray, digits: int) -> str:
+    """The format of fixed notation, unless scientific notation is narrower. Trailing zeros need no room."""
+    whole_digits = 1
+    decimals = 0
+    mantissa_decimals = 0
+    for value in finite:
+        mantissa, exponent = f"{abs(value):.{digits - 1}e}".split("e")
+        needed = len(mantissa[2:].rstrip("0"))
+        whole_digits = max(whole_digits, int(exponent) + 1)
+        decimals = max(decimals, needed - int(exponent))
+        mantissa_decimals = max(mantissa_decimals, needed)
+    fixed_width = whole_digits + _fraction_width(decimals)
+    scientific_width = 1 + _fraction_width(mantissa_decimals) + _EXPONENT_WIDTH
+    return f".{decimals}f" if fixed_width <= scientific_width else f".{mantissa_decimals}e"
+
+
+def _fraction_width(decimals: int) -> int:
+    """With the decimal point."""
+    return decimals + 1 if decimals else 0
 
 
 def number(value: float, digits: int) -> str:
@@ -31,13 +50,19 @@ def number(value: float, digits: int) -> str:
 
 
 def p_values(values: Any, digits: int) -> list[str]:
+    """As R's `format.pval` writes them. NaN is blank."""
     values = np.asarray(values, dtype=np.float64)
     shown = np.full(len(values), "", dtype=object)
     floor = np.finfo(np.float64).eps
-    for group in (values >= 1e-4, (values >= floor) & (values < 1e-4)):
+    for group in (values >= _SMALL_P, (values >= floor) & (values < _SMALL_P)):
         shown[group] = numbers(values[group], digits)
-    widest = max(map(len, shown), default=0)
-    shown[values < floor] = f"< {floor:.1e}" if digits > 3 else f"{'< ' if widest > 6 else '<'}{floor:.0e}"
+    if digits > 3:
+        below_floor = f"< {floor:.1e}"
+    else:
+        below_floor = f"<{floor:.0e}"
+        if max(map(len, shown), default=0) > len(below_floor):  # there is room for a space
+            below_floor = f"< {floor:.0e}"
+    shown[values < floor] = below_floor
     return shown.tolist()
 
 
@@ -53,7 +78,10 @@ def grid(rows: Sequence[object], columns: Iterable[tuple[str, Sequence[str]]], l
     for heading, cells in columns:
         cells = [one_line(cell) for cell in (heading, *cells)]
         width = max(map(len, cells))
-        if margin < len(blocks[-1][0]) > _LINE_WIDTH - width - 1 and heading:
+        used = len(blocks[-1][0])
+        has_columns = used > margin
+        overflows = used + 1 + width > _LINE_WIDTH
+        if has_columns and overflows and heading:  # the stars have no heading, and stay beside their column
             blocks.append([label.ljust(margin) for label in labels])
         align = str.ljust if heading in left else str.rjust
         blocks[-1] = [f"{line} {align(cell, width)}" for line, cell in zip(blocks[-1], cells, strict=True)]
@@ -63,11 +91,15 @@ def grid(rows: Sequence[object], columns: Iterable[tuple[str, Sequence[str]]], l
 def named_numbers(values: Mapping[str, str], gap: int = 1) -> str:
     """A named vector: names above, values below, all of one width."""
     width = max(len(text) for pair in values.items() for text in pair)
-    pairs, per_line = list(values.items()), max(80 // (width + gap), 1)
-    lines = [pairs[start : start + per_line] for start in range(0, len(pairs), per_line)]
-    return "\n".join(
-        (" " * gap).join(one_line(pair[row]).rjust(width) for pair in line) for line in lines for row in (0, 1)
-    )
+    pairs = list(values.items())
+    per_line = max(_VECTOR_WIDTH // (width + gap), 1)
+    separator = " " * gap
+    lines = []
+    for start in range(0, len(pairs), per_line):
+        shown = pairs[start : start + per_line]
+        lines.append(separator.join(one_line(name).rjust(width) for name, _ in shown))
+        lines.append(separator.join(one_line(value).rjust(width) for _, value in shown))
+    return "\n".join(lines)
 
 
 def stars(p: float) -> str:
@@ -80,7 +112,9 @@ def starred_cells(table: pd.DataFrame, digits: int, together: Sequence[str] = ()
     if together:
         joint = table[list(together)].to_numpy(np.float64)
         smallest = np.abs(joint[np.isfinite(joint) & (joint != 0)]).min(initial=10.0 ** (digits - 2))
-        shown = numbers(np.round(joint.T, max(1, digits - 1 - int(np.floor(np.log10(smallest))))), digits)
+        exponent = int(np.floor(np.log10(smallest)))
+        decimals = max(1, digits - 1 - exponent)
+        shown = numbers(np.round(joint.T, decimals), digits)
         cells = {name: shown[i * len(table) : (i + 1) * len(table)] for i, name in enumerate(together)}
     marks = [""] * len(table)
     for name in table.columns.difference(list(together), sort=False):
@@ -112,7 +146,8 @@ class Printed(views.ShownAsHtml, pd.DataFrame):
     @classmethod
     def of(cls, table: pd.DataFrame, heading: str, notes: Sequence[str] = ()) -> "Printed":
         printed = cls(table)
-        printed.heading, printed.notes = heading, tuple(notes)
+        printed.heading = heading
+        printed.notes = tuple(notes)
         return printed
 
     def __repr__(self) -> str:

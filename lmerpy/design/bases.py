@@ -1,9 +1,11 @@
-"""Orthogonal polynomials and splines with R's columns. Each is learnt once, then evaluated on any x."""
+"""Orthogonal polynomials and splines with R's columns. Each is set up on the fitted data, then evaluated on any x."""
 
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
 from lmerpy.arrays import Floats
+
+_INWARD = 1 / 8  # of the way to the next knot, by which a knot on the boundary moves
 
 
 def learn_polynomials(x: Floats, degree: int) -> Floats:
@@ -17,7 +19,8 @@ def learn_polynomials(x: Floats, degree: int) -> Floats:
         centres[d] = origin + (x - origin) @ current**2
         following = (x - centres[d]) * current - norms[d] * previous
         norms[d + 1] = np.linalg.norm(following)
-        previous, current = current, following / norms[d + 1]
+        previous = current
+        current = following / norms[d + 1]
     return np.array([centres, norms])
 
 
@@ -43,10 +46,12 @@ def equally_spaced_polynomials(count: int) -> Floats:
 
 def quantile_knots(x: Floats, count: int, boundary: Floats) -> Floats:
     """`count` interior knots at quantiles of x. As in R, one that falls on the boundary moves inside."""
-    knots = np.quantile(x[(x >= boundary[0]) & (x <= boundary[1])], np.arange(1, count + 1) / (count + 1))
+    inside = x[(x >= boundary[0]) & (x <= boundary[1])]
+    knots = np.quantile(inside, np.arange(1, count + 1) / (count + 1))
     for end, other_end in (boundary, boundary[::-1]):
         others = np.append(knots[knots != end], other_end)
-        knots[knots == end] += (others[np.abs(others - end).argmin()] - end) / 8
+        nearest = others[np.abs(others - end).argmin()]
+        knots[knots == end] += _INWARD * (nearest - end)
     return knots
 
 
@@ -58,10 +63,14 @@ def b_splines(x: Floats, knots: Floats, degree: int, intercept: bool, natural: b
     from scipy.interpolate import BSpline  # slow to import
 
     padded = np.concatenate([np.full(degree, knots[0]), knots, np.full(degree, knots[-1])])
-    coefficients = np.eye(len(padded) - degree - 1)[:, 0 if intercept else 1 :]
+    coefficients = np.eye(len(padded) - degree - 1)
+    if not intercept:
+        coefficients = coefficients[:, 1:]
     if not natural:
         return BSpline(padded, coefficients, degree)(x).T
     curvature = BSpline(padded, coefficients, degree)(knots[[0, -1]], nu=2)
-    basis = BSpline(padded, coefficients @ np.linalg.qr(curvature.T, mode="complete")[0][:, 2:], degree)
+    Q, _ = np.linalg.qr(curvature.T, mode="complete")
+    straight_at_ends = Q[:, 2:]  # the combinations of B-splines with no curvature at either end
+    basis = BSpline(padded, coefficients @ straight_at_ends, degree)
     inside = np.clip(x, knots[0], knots[-1])
     return (basis(inside) + basis(inside, nu=1) * (x - inside)[:, None]).T

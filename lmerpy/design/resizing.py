@@ -8,32 +8,39 @@ from lmerpy.arrays import Ints, places_by_code
 from lmerpy.design.design import Design, Grouping
 from lmerpy.design.values import Factor, as_factor, crossed
 
+_MOST_CONDITIONS = 12  # a predictor with more distinct values is a covariate, and defines no cells
+
 
 def _is_constant_within(values: np.ndarray, codes: Ints) -> bool:
-    one_each = np.empty(codes.max() + 1, dtype=values.dtype)
-    one_each[codes] = values
-    return bool(np.array_equal(one_each[codes], values))
+    by_code = np.empty(codes.max() + 1, dtype=values.dtype)
+    by_code[codes] = values
+    return bool(np.array_equal(by_code[codes], values))
 
 
 def _ranks_within(codes: Ints) -> Ints:
     """Each element's place among those with its code."""
-    counts, ranks = np.bincount(codes), np.empty_like(codes)
-    ranks[np.argsort(codes, kind="stable")] = np.arange(len(codes)) - np.repeat(np.cumsum(counts) - counts, counts)
+    counts = np.bincount(codes)
+    ranks = np.empty_like(codes)
+    firsts = np.cumsum(counts) - counts
+    ranks[np.argsort(codes, kind="stable")] = np.arange(len(codes)) - np.repeat(firsts, counts)
     return ranks
 
 
 def _conditions(design: Design) -> list[Factor]:
     """The predictors that define cells: factors, and numbers with few values."""
-    factors = [as_factor(each) for each in design.values.values() if isinstance(each, Factor | np.ndarray)]
-    return [
-        Factor(np.zeros(design.n, dtype=np.intp), np.zeros(1)),
-        *(each for each in factors if len(each.levels) <= 12),
-    ]
+    conditions = [Factor(np.zeros(design.n, dtype=np.intp), np.zeros(1))]  # a constant, so that there is always a cell
+    for value in design.values.values():
+        if isinstance(value, Factor | np.ndarray):
+            factor = as_factor(value)
+            if len(factor.levels) <= _MOST_CONDITIONS:
+                conditions.append(factor)
+    return conditions
 
 
 def _interleaved(strata: Ints) -> Ints:
     """An order of the units in which every beginning holds the strata in about their shares."""
-    return np.argsort((_ranks_within(strata) + 0.5) / np.bincount(strata)[strata], kind="stable")
+    quantiles = (_ranks_within(strata) + 0.5) / np.bincount(strata)[strata]
+    return np.argsort(quantiles, kind="stable")
 
 
 def with_levels(design: Design, grouping: Grouping, size: int) -> Design:
@@ -41,19 +48,23 @@ def with_levels(design: Design, grouping: Grouping, size: int) -> Design:
 
     Groups nested in a copied level are new too; crossed ones stay.
     """
-    between = [each for each in _conditions(design) if _is_constant_within(each.codes, grouping.codes)]
+    between = [factor for factor in _conditions(design) if _is_constant_within(factor.codes, grouping.codes)]
     strata = np.empty(grouping.size, dtype=np.intp)
     strata[grouping.codes] = crossed(between)[0]
     members = places_by_code(grouping.codes)
     chosen = [members[level] for level in np.resize(_interleaved(strata), size)]
     taken = design.take(np.concatenate(chosen))
-    copy = np.repeat(np.arange(size) // grouping.size, [len(rows) for rows in chosen])
+    # For each row, how many times its level had been copied before.
+    copy_number = np.repeat(np.arange(size) // grouping.size, [len(rows) for rows in chosen])
     groupings = dict(taken.groupings)
-    for name, each in taken.groupings.items():
-        if _is_constant_within(grouping.codes, design.groupings[name].codes):
-            levels = as_factor(copy * each.size + each.codes)
-            groupings[name] = replace(each, parts=each.parts[:, levels.levels % each.size], codes=levels.codes)
-    return replace(taken, terms=tuple(replace(term, grouping=groupings[term.grouping.name]) for term in taken.terms))
+    for name, other in taken.groupings.items():
+        is_nested = _is_constant_within(grouping.codes, design.groupings[name].codes)
+        if is_nested:
+            copies = as_factor(copy_number * other.size + other.codes)
+            originals = copies.levels % other.size
+            groupings[name] = replace(other, parts=other.parts[:, originals], codes=copies.codes)
+    terms = tuple(replace(term, grouping=groupings[term.grouping.name]) for term in taken.terms)
+    return replace(taken, terms=terms)
 
 
 def with_rows(design: Design, grouping: Grouping, size: int) -> Design:

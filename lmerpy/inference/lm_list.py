@@ -32,6 +32,11 @@ from lmerpy.models.linear import LinearFit, least_squares
 GroupFit = TypeVar("GroupFit", bound=LinearFit)
 
 
+def _errors_over_sigma(fit: LinearFit) -> Floats:
+    """(p,): the roots of the diagonal of (X'X)^-1."""
+    return np.linalg.norm(fit.basis.to_coefficients @ fit.solution.conditional_root[0], axis=1)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class LmList(Fit, Mapping[Any, GroupFit]):
     """A mapping from each group's level to its `lm` fit."""
@@ -42,7 +47,9 @@ class LmList(Fit, Mapping[Any, GroupFit]):
     pool: bool
 
     fitter = "lmList"
-    __eq__, __hash__ = object.__eq__, object.__hash__
+    # A fit is equal only to itself; Mapping would compare the items, and forbid hashing.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
 
     @property
     def formula(self) -> str:
@@ -83,18 +90,20 @@ class LmList(Fit, Mapping[Any, GroupFit]):
         >>> fits.to_frame().loc[("308", "Days"), ["Estimate", "Std. Error"]].round(2).tolist()
         [21.76, 2.82]
         """
-        df = np.full(len(self), self.residual_df.sum()) if self.pool else self.residual_df
-        variance = (self.rss.sum() if self.pool else self.rss) / np.where(df > 0, df, np.nan)
-        unscaled = self.by_group(
-            lambda fit: np.linalg.norm(fit.basis.to_coefficients @ fit.solution.whitener[0, :-1, :-1].T, axis=1)
-        )
-        estimates, errors = effects.coef(self).to_numpy().ravel(), (unscaled.to_numpy().T * np.sqrt(variance)).T.ravel()
+        df = self.residual_df
+        rss = self.rss
+        if self.pool:
+            df = np.full(len(self), df.sum())
+            rss = np.full(len(self), rss.sum())
+        sigmas = np.sqrt(rss / np.where(df > 0, df, np.nan))
+        unscaled = self.by_group(_errors_over_sigma)
+        estimates = effects.coef(self).to_numpy().ravel()
+        errors = (unscaled.to_numpy() * sigmas[:, None]).ravel()
         df = np.repeat(df, unscaled.shape[1])
-        columns = {"Estimate": estimates, "Std. Error": errors, "df": df, "t value": estimates / errors}
-        columns["Pr(>|t|)"] = 2 * stdtr(df, -np.abs(columns["t value"]))
-        return pd.DataFrame(
-            columns, pd.MultiIndex.from_product([self.levels, unscaled.columns], names=[self.levels.name, "term"])
-        )
+        t = estimates / errors
+        p = 2 * stdtr(df, -np.abs(t))
+        index = pd.MultiIndex.from_product([self.levels, unscaled.columns], names=[self.levels.name, "term"])
+        return pd.DataFrame({"Estimate": estimates, "Std. Error": errors, "df": df, "t value": t, "Pr(>|t|)": p}, index)
 
     def __repr__(self) -> str:
         return (
@@ -114,14 +123,13 @@ def fit_by_group(formula: str, table: Table, options: Options, pool: bool) -> Lm
     plain = replace(design, terms=(), formula=replace(design.formula, text=model.text, bars=()))
     checks.numeric_response(design)
     grouping = design.terms[0].grouping
-    rows = places_by_code(grouping.codes)
-    fits = tuple(least_squares(plain.take(each)) for each in rows)
+    fits = tuple(least_squares(plain.take(rows)) for rows in places_by_code(grouping.codes))
     return LmList(design, f"{within} | {group}", grouping.levels, fits, flag("pool", pool))
 
 
 @specialises(effects.coef)
 def coef_by_group(fit: LmList) -> pd.DataFrame:
-    return fit.by_group(lambda each: each.beta)
+    return fit.by_group(lambda group: group.beta)
 
 
 @specialises(accessors.fixef)
@@ -135,8 +143,10 @@ def pooled_sigma(fit: LmList) -> float:
 
 
 def _by_row(fit: LmList, values: Callable[[LinearFit], Floats]) -> pd.Series:
+    """A value for each row of each group's fit, in the data's order."""
+    order = np.argsort(fit.design.terms[0].grouping.codes, kind="stable")
     whole = np.empty(fit.design.n)
-    whole[np.argsort(fit.design.terms[0].grouping.codes, kind="stable")] = np.concatenate([*map(values, fit.fits)])
+    whole[order] = np.concatenate([values(group) for group in fit.fits])
     return predictions.by_row(fit, whole)
 
 
@@ -147,7 +157,7 @@ def fitted_by_group(fit: LmList) -> pd.Series:
 
 @specialises(predictions.residuals)
 def residuals_by_group(fit: LmList) -> pd.Series:
-    return _by_row(fit, lambda each: each.y - predictions.fitted_mean(each))
+    return _by_row(fit, lambda group: group.y - predictions.fitted_mean(group))
 
 
 @specialises(predict)

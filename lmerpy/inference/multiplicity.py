@@ -11,7 +11,7 @@ from scipy import special
 
 from lmerpy.arrays import Floats
 from lmerpy.errors import choose
-from lmerpy.inference.studentized_range import range_tail
+from lmerpy.inference.studentized_range import LARGEST_DF, range_tail
 
 _SYNONYMS = {"bh": "fdr", "dunnett": "dunnettx"}
 
@@ -55,29 +55,37 @@ def _stepwise(adjust: str, tests: int, size: Floats, df: Floats) -> Floats:
     if adjust == "holm":
         scaled = np.maximum.accumulate(ascending * (tests - ranks), axis=1)
     else:
-        scaled = np.fmin.accumulate((ascending * tests / (ranks + 1))[:, ::-1], axis=1)[:, ::-1]
+        descending = (ascending * tests / (ranks + 1))[:, ::-1]
+        scaled = np.fmin.accumulate(descending, axis=1)[:, ::-1]
     np.put_along_axis(p, order, np.minimum(scaled, 1), axis=1)
     return p
 
 
 def _critical(adjust: str, alpha: float, tests: int, df: Floats) -> Floats:
+    """The size of statistic whose adjusted p-value is `alpha`."""
     alone = -special.stdtrit(df, alpha / 2)
     bonferroni = -special.stdtrit(df, alpha / (2 * tests))
-    if adjust in ("none", "bonferroni") or tests == 1:
-        return alone if adjust == "none" else bonferroni
+    if adjust == "none" or tests == 1:
+        return alone
+    if adjust == "bonferroni":
+        return bonferroni
     if adjust == "sidak":
         return -special.stdtrit(df, -np.expm1(np.log1p(-alpha) / tests) / 2)
-    from scipy.optimize.elementwise import find_root
+    from scipy.optimize.elementwise import find_root  # slow to import
 
     def excess(size: Floats, df: Floats) -> Floats:
         return np.log(_single_step(adjust, tests, size, df) / alpha)
 
-    distinct, first, inverse = np.unique(np.minimum(df, 1e13).round(6), return_index=True, return_inverse=True)
+    # Solve once for each distinct df. The root lies between the unadjusted value and Bonferroni's.
+    rounded = np.minimum(df, LARGEST_DF).round(6)
+    distinct, first, inverse = np.unique(rounded, return_index=True, return_inverse=True)
     bracket = (0.99 * alone.ravel()[first], 1.01 * bonferroni.ravel()[first])
-    return find_root(excess, bracket, args=(distinct,), tolerances={"xrtol": 1e-10}).x[inverse].reshape(df.shape)
+    roots = find_root(excess, bracket, args=(distinct,), tolerances={"xrtol": 1e-10}).x
+    return roots[inverse].reshape(df.shape)
 
 
 def _by_family_size(function: Callable[..., Floats], *arrays: Floats) -> Floats:
+    """Call `function(tests, *arrays)` on the families of each size in turn."""
     counts = np.sum(~np.isnan(arrays[0]), axis=1)
     result = np.full(arrays[0].shape, np.nan)
     for tests in np.unique(counts[counts > 0]):

@@ -32,6 +32,8 @@ from lmerpy.models.generics import generic
 from lmerpy.models.predictions import Simulator, generator
 from lmerpy.text import Printed
 
+_OTHER_COLUMNS = 10  # about how many numbers a design holds for each row, beside X
+
 
 @dataclass(frozen=True, eq=False)
 class _Study:
@@ -52,9 +54,15 @@ class _Study:
 
 
 def _hypotheses(model: LikelihoodFit, test: str | Sequence[str] | None) -> dict[str, Floats]:
+    """By name, the rows (df, p) of the coefficients' combinations that each test sets to zero."""
     terms = {label: rows for label, rows in term_hypotheses(model, 3).items() if len(rows)}
     known = {name: row[None] for name, row in zip(model.names, np.eye(model.basis.p), strict=True)} | terms
-    wanted = (list(terms) or model.names) if test is None else as_list(test)
+    if test is not None:
+        wanted = as_list(test)
+    elif terms:
+        wanted = list(terms)
+    else:
+        wanted = list(model.names)
     if not wanted:
         raise ArgumentError("There is nothing to test. Give the model a fixed effect.")
     for name in wanted:
@@ -64,6 +72,7 @@ def _hypotheses(model: LikelihoodFit, test: str | Sequence[str] | None) -> dict[
 
 
 def _designs(design: Design, along: str | None, within: str | None, sizes: Any) -> dict[int, Design]:
+    """The design of each size."""
     name = along or within
     if name is None and sizes is None:
         return {design.n: design}
@@ -74,11 +83,26 @@ def _designs(design: Design, along: str | None, within: str | None, sizes: Any) 
     if name not in design.groupings:
         raise ArgumentError(f"The model has no grouping {name!r}. {suggestion(name, design.groupings)}")
     grouping = design.groupings[name]
-    counts = [whole_number("sizes", each, 1 + bool(along)) for each in np.ravel(sizes).tolist()]
-    rows = max(counts, default=0) * (design.n / grouping.size if along else grouping.size)
-    if not 0 < rows * (len(design.columns) + 10) <= limits.MATRIX_CELLS:
+    if along:
+        resized = resizing.with_levels
+        least = 2
+        rows_per_unit = design.n / grouping.size
+    else:
+        resized = resizing.with_rows
+        least = 1
+        rows_per_unit = grouping.size
+    counts = [whole_number("sizes", size, least) for size in np.ravel(sizes).tolist()]
+    rows = max(counts, default=0) * rows_per_unit
+    if not 0 < rows * (len(design.columns) + _OTHER_COLUMNS) <= limits.MATRIX_CELLS:
         raise LimitError(f"sizes must give between 1 row and {limits.MATRIX_CELLS:,} cells, not {rows:,.0f} rows.")
-    return {size: (resizing.with_levels if along else resizing.with_rows)(design, grouping, size) for size in counts}
+    return {size: resized(design, grouping, size) for size in counts}
+
+
+def _exact_interval(hits: int, trials: int) -> tuple[float, float]:
+    """Clopper and Pearson's (1934) 95% interval for a proportion."""
+    lower = betaincinv(hits, trials - hits + 1, 0.025) if hits > 0 else 0.0
+    upper = betaincinv(hits + 1, trials - hits, 0.975) if hits < trials else 1.0
+    return lower, upper
 
 
 @generic
@@ -117,8 +141,11 @@ def power(
     >>> power(fit, "Days", fixef={"Days": 3}, along="Subject", sizes=[18, 60], seed=1)["power"].round(1).tolist()
     [0.5, 0.9]
     """
-    nsim, alpha, rng = whole_number("nsim", nsim), probability("alpha", alpha), generator(seed)
-    truth, studies = stated.parameters_of(fit, fixef, VarCorr, sigma), {}
+    nsim = whole_number("nsim", nsim)
+    alpha = probability("alpha", alpha)
+    rng = generator(seed)
+    truth = stated.parameters_of(fit, fixef, VarCorr, sigma)
+    studies = {}
     for size, design in _designs(fit.design, along, within, sizes).items():
         checks.check_levels(design, fit.control, fit.has_sigma)
         model = fit.stated(design, *truth)
@@ -136,18 +163,18 @@ def power(
             )
         for name, column in zip(study.hypotheses, p_values.T, strict=True):
             hits = int(np.sum(column < alpha))
-            lower = betaincinv(hits, nsim - hits + 1, 0.025) if hits else 0.0  # Clopper and Pearson's interval
-            upper = betaincinv(hits + 1, nsim - hits, 0.975) if hits < nsim else 1.0
-            rows.append((name, size, model.design.n, hits / nsim, lower, upper, singular.sum(), np.isnan(column).sum()))
+            lower, upper = _exact_interval(hits, nsim)
+            failed = np.isnan(column).sum()
+            rows.append((name, size, model.design.n, hits / nsim, lower, upper, singular.sum(), failed))
     table = pd.DataFrame(rows, columns=["test", "size", "nobs", "power", "lower", "upper", "singular", "failed"])
     if table["failed"].any():
         warn(
             f"Up to {table['failed'].max():,} of {nsim:,} fits failed, and count as not significant.",
             ConvergenceWarning,
         )
-    varied = (
-        f"; size is the number of {f'levels of {along}' if along else f'rows in each {within}'}"
-        if sizes is not None
-        else ""
-    )
-    return Printed.of(table, f"Power at alpha = {alpha:g} from {nsim:,} simulations of {fit.formula}{varied}")
+    heading = f"Power at alpha = {alpha:g} from {nsim:,} simulations of {fit.formula}"
+    if along:
+        heading += f"; size is the number of levels of {along}"
+    elif within:
+        heading += f"; size is the number of rows in each {within}"
+    return Printed.of(table, heading)

@@ -22,7 +22,8 @@ class LogLik(float):
 
     def __new__(cls, value: float, df: int = 0, nobs: int = 0) -> Self:
         self = super().__new__(cls, value)
-        self.df, self.nobs = df, nobs
+        self.df = df
+        self.nobs = nobs
         return self
 
     def __repr__(self) -> str:
@@ -116,7 +117,12 @@ def deviance(fit: LikelihoodFit, REML: bool | None = None) -> float:
 
 
 def _penalised(name: str, fits: tuple[LikelihoodFit, ...], k: float | None) -> float | pd.DataFrame:
-    values = [-2 * each + each.df * (np.log(each.nobs) if k is None else k) for each in map(logLik, fits)]
+    """AIC with a penalty of `k` for each parameter, or BIC if `k` is None."""
+    values = []
+    for fit in fits:
+        log_likelihood = logLik(fit)
+        penalty = np.log(log_likelihood.nobs) if k is None else k
+        values.append(-2 * log_likelihood + penalty * log_likelihood.df)
     if len(fits) == 1:
         return float(values[0])
     if len({fit.design.n for fit in fits}) > 1:

@@ -31,9 +31,10 @@ def lmerControl(**settings: Any) -> FitControl:
     3.716
     """
     known = [field.name for field in fields(FitControl)]
-    if unknown := [name for name in settings if name not in known]:
+    unknown = [name for name in settings if name not in known]
+    if unknown:
         raise ArgumentError(
-            f"There is no setting {listing(unknown)}; lmerpy has one optimiser, which certifies its result. "
+            f"There is no setting {listing(unknown)}; lmerpy has one optimiser, which checks its own convergence. "
             f"The settings are {listing(known)}."
         )
     given = FitControl(**settings)

@@ -23,9 +23,12 @@ class ByName(views.ShownAsHtml, Mapping[str, pd.DataFrame]):
     def __init__(self, frames: Mapping[str, pd.DataFrame]) -> None:
         self._frames = dict(frames)
 
-    def __getitem__(self, name: str) -> pd.DataFrame:
+    def _check_name(self, name: str) -> None:
         if name not in self._frames:
             raise KeyError(f"There is no grouping {name!r}. {suggestion(name, self._frames)}")
+
+    def __getitem__(self, name: str) -> pd.DataFrame:
+        self._check_name(name)
         return self._frames[name].copy()
 
     def __iter__(self) -> Iterator[str]:
@@ -39,20 +42,18 @@ class ByName(views.ShownAsHtml, Mapping[str, pd.DataFrame]):
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each effect of each group: `grpvar`, `term`, `grp` and `condval`."""
-        parts = [
-            pd.DataFrame(
-                {
-                    "grpvar": name,
-                    "term": frame.columns.repeat(len(frame)),
-                    "grp": np.tile(frame.index, frame.shape[1]),
-                    "condval": frame.to_numpy().T.ravel(),
-                }
-            )
-            for name, frame in self._frames.items()
-        ]
-        return (
-            pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=["grpvar", "term", "grp", "condval"])
-        )
+        if not self._frames:
+            return pd.DataFrame(columns=["grpvar", "term", "grp", "condval"])
+        parts = []
+        for name, frame in self._frames.items():
+            columns = {
+                "grpvar": name,
+                "term": frame.columns.repeat(len(frame)),
+                "grp": np.tile(frame.index, frame.shape[1]),
+                "condval": frame.to_numpy().T.ravel(),
+            }
+            parts.append(pd.DataFrame(columns))
+        return pd.concat(parts, ignore_index=True)
 
 
 class RandomEffects(ByName):
@@ -70,7 +71,7 @@ class RandomEffects(ByName):
         >>> ranef(fit).condVar("Subject")[0].round().tolist()
         [[146.0, -21.0], [-21.0, 5.0]]
         """
-        self[name]
+        self._check_name(name)
         return self._covariances(name)
 
     def to_frame(self) -> pd.DataFrame:
@@ -95,9 +96,9 @@ def frames_by_grouping(design: Design, effects: list[Floats]) -> dict[str, pd.Da
     """Each term's effects (k, G) as one frame for each grouping."""
     frames = {}
     for name, grouping in design.groupings.items():
-        own = [place for place, term in enumerate(design.terms) if term.grouping is grouping]
-        columns = [column for place in own for column in design.terms[place].names]
-        frames[name] = pd.DataFrame(np.vstack([effects[place] for place in own]).T, grouping.levels, columns)
+        places = [place for place, term in enumerate(design.terms) if term.grouping is grouping]
+        columns = [column for place in places for column in design.terms[place].names]
+        frames[name] = pd.DataFrame(np.vstack([effects[place] for place in places]).T, grouping.levels, columns)
     return frames
 
 
@@ -115,12 +116,16 @@ def ranef(fit: LikelihoodFit, condVar: bool = True) -> RandomEffects:
 
 
 class _ConditionalCovariances:
+    """From a grouping's name to (G, k, k). A class, since a closure could not be pickled."""
+
     def __init__(self, fit: LikelihoodFit) -> None:
         self.fit = fit
 
     def __call__(self, name: str) -> Floats:
-        fit, factor = self.fit, list(self.fit.design.groupings).index(name)
-        return fit.basis.factor_blocks(factor, fit.solution.cholesky.group_variances(factor)[0]) * fit.effects_unit**2
+        fit = self.fit
+        factor = list(self.fit.design.groupings).index(name)
+        blocks = fit.solution.cholesky.group_variances(factor)[0]
+        return fit.basis.factor_blocks(factor, blocks) * fit.effects_unit**2
 
 
 @generic

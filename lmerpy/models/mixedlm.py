@@ -3,6 +3,7 @@
 MixedLM's own likelihood loops over groups, takes no weights and cannot hold correlated crossed
 terms, so the subclass supplies `loglike`, `score` and `hessian` from the blocked Cholesky factor.
 Unstructured terms are the diagonal blocks of `cov_re`, and all other variances are `vcomp`.
+In statsmodels' "packed" parameters, the lower triangle of `cov_re` comes first and then `vcomp`.
 """
 
 from dataclasses import replace
@@ -23,30 +24,38 @@ with temporary_filters():  # on import, statsmodels adds warning filters
     from statsmodels.base.model import LikelihoodModel
     from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams
 
-_METHOD = "certified_newton"
+_METHOD = "damped_newton"
 
 
-class _WithCertifiedNewton(LikelihoodModel):
+class _WithDampedNewton(LikelihoodModel):
     """Offers statsmodels one more optimiser. `MixedLM.fit` passes no such option on, so it is added here."""
 
     def fit(self, **options: Any) -> Any:
         return super().fit(extra_fit_funcs={_METHOD: self._optimise}, warn_convergence=False, **options)
 
 
-class BlockedMixedLM(MixedLM, _WithCertifiedNewton):
+class BlockedMixedLM(MixedLM, _WithDampedNewton):
+    """`landscape` holds one response. Only `optimised` is meant to be called; the rest serves `MixedLM.fit`."""
+
     def __init__(self, landscape: LinearLandscape) -> None:
         # MixedLM.__init__ would split the rows by group; the likelihood needs only cross-products.
         self.landscape = landscape
-        self.problem = problem = landscape.problem
+        problem = landscape.problem
+        self.problem = problem
         self.nobs = self.n_totobs = problem.basis.n
         self.endog = np.empty((self.nobs, 0))
         self.exog = problem.XtX if problem.basis.p else np.zeros((1, 1))  # read only for its rank
-        self.data, self.k_constant, self.use_sqrt, self.k_fe = None, 0, False, problem.basis.p
-        blocks = problem.basis.covariances.blocks
-        self.k_re = sum(block.structure.width for block in blocks if isinstance(block.structure, Unstructured))
-        self.k_re2, self.k_vc, row = self.k_re * (self.k_re + 1) // 2, 0, 0
+        self.data = None
+        self.k_constant = 0
+        self.use_sqrt = False
+        self.k_fe = problem.basis.p
+        structures = [block.structure for block in problem.basis.covariances.blocks]
+        self.k_re = sum(structure.width for structure in structures if isinstance(structure, Unstructured))
+        self.k_re2 = self.k_re * (self.k_re + 1) // 2
+        self.k_vc = 0
+        row = 0  # of cov_re, where the next unstructured term begins
         places = []
-        for structure in (block.structure for block in blocks):
+        for structure in structures:
             if isinstance(structure, Unstructured):
                 places.append(packed_places(self.k_re)[row:, row:][lower_triangle(structure.width)])
                 row += structure.width
@@ -57,11 +66,13 @@ class BlockedMixedLM(MixedLM, _WithCertifiedNewton):
         self._latest: LinearSolution | None = None
 
     def packed(self, params: Floats) -> Floats:
+        """lmerpy's parameters (P,) in statsmodels' places, with zeros between the blocks of `cov_re`."""
         packed = np.zeros(self.k_re2 + self.k_vc)
         packed[self.places] = params
         return packed
 
     def solution(self, packed: Floats) -> LinearSolution:
+        """Kept until the parameters change, so that `loglike`, `score` and `hessian` share one factorisation."""
         params = packed[None, self.places]
         if self._latest is None or (params != self._latest.params).any():
             self._latest = None  # free one factor before making the next
@@ -91,16 +102,23 @@ class BlockedMixedLM(MixedLM, _WithCertifiedNewton):
         return self._at(cov_re, vcomp).coefficients[0], False
 
     def get_scale(self, fe_params: Floats, cov_re: Floats, vcomp: Floats) -> float:
-        """None is given: `MixedLM.fit` would warn of any variance below 0.01, in whatever unit. Sigma is lmerpy's."""
+        """NaN, on purpose: sigma is read from `LinearSolution`.
+
+        Given a number, `MixedLM.fit` would warn of any variance below 0.01, in whatever unit.
+        """
         return np.nan
 
     def _optimise(self, loss: Any, score: Any, start: Floats, *_: Any, hess: Any, **__: Any) -> tuple[Floats, Any]:
         """statsmodels' protocol for an optimiser. Its functions give minus the log-likelihood per row."""
 
         def deviance(params: Floats, members: Ints) -> Evaluation:
-            at, places, factor = self.packed(params[0]), self.places, 2 * self.nobs
-            value, gradient, information = loss(at), score(at)[places], hess(at)[places[:, None], places]
-            return Evaluation(factor * np.array([value]), factor * gradient[None], factor * information[None])
+            packed = self.packed(params[0])
+            places = self.places
+            to_deviance = 2 * self.nobs
+            value = to_deviance * loss(packed)
+            gradient = to_deviance * score(packed)[places]
+            information = to_deviance * hess(packed)[places[:, None], places]
+            return Evaluation(np.array([value]), gradient[None], information[None])
 
         restarts = self.problem.basis.covariances.restarts
         nearest = minimise(deviance, self.problem.space, start[None, self.places], self.landscape.control, restarts)
@@ -112,5 +130,6 @@ class BlockedMixedLM(MixedLM, _WithCertifiedNewton):
         return self.packed(optimum.params[0]), {"converged": True, "iterations": optimum.steps}
 
     def optimised(self, start: Floats) -> Search[LinearSolution]:
+        """The best optimum, from a start (1, P)."""
         results = self.fit(start_params=self.packed(start[0]), reml=self.landscape.reml, method=_METHOD)
         return replace(self.search, solution=self._at(results.params_object.cov_re, results.params_object.vcomp))
