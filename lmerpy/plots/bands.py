@@ -20,7 +20,8 @@ def confidence_band(fit: Any, rows: Matrices, averages: Any, means: Floats, star
     averages: sparse (rows, points), which makes the points from the rows' predictions.
     starts: the first point of each curve but the first.
     """
-    selected, is_linear = selected_effects(fit.design, None), isinstance(fit, LinearFit)
+    selected = selected_effects(fit.design, None)
+    is_linear = isinstance(fit, LinearFit)
     slopes = 1.0 if is_linear else fit.family.link.slopes(linear_predictor(fit, rows, selected))[0][:, None]
     gradients = sparse.csc_array(averages[rows.complete] * slopes)
     errors = _standard_errors(fit, PredictionRows(fit, rows, selected, True, False), gradients, starts)
@@ -35,15 +36,17 @@ def confidence_band(fit: Any, rows: Matrices, averages: Any, means: Floats, star
 
 def _standard_errors(fit: Any, parts: PredictionRows, gradients: Any, starts: Ints) -> Floats:
     """Of weighted sums of linear predictors, from the mixed-model equations (Henderson 1975)."""
-    fixed, variance = parts.fixed @ gradients, np.zeros(gradients.shape[1])
+    fixed = parts.fixed @ gradients
+    variance = np.zeros(gradients.shape[1])
     if fit.design.terms:
-        pattern, columns = fit.basis.pattern, np.vstack(parts.estimated)
-        slots = np.vstack([each[:, codes] for each, codes in zip(pattern.slots, parts.codes, strict=True)])
+        pattern = fit.basis.pattern
+        columns = np.vstack(parts.estimated)
+        slots = np.vstack([of_term[:, codes] for of_term, codes in zip(pattern.slots, parts.codes, strict=True)])
         places = slots.ravel(), np.tile(np.arange(slots.shape[1]), len(slots))
         effects = sparse.csc_array((columns.ravel(), places), (pattern.q, slots.shape[1])) @ gradients
         fixed = fixed - fit.solution.fixed_shrinkage[0] @ effects
         curves = np.split(np.arange(len(variance)), starts)
-        variance = np.concatenate([_effects_variance(fit.solution.cholesky, effects[:, each]) for each in curves])
+        variance = np.concatenate([_effects_variance(fit.solution.cholesky, effects[:, curve]) for curve in curves])
     root = fit.solution.coefficient_root[0]
     return np.sqrt(fit.effects_unit**2 * variance + np.sum((root.T @ fixed) ** 2, axis=0))
 
@@ -57,7 +60,8 @@ def _effects_variance(cholesky: Any, gradients: Any) -> Floats:
         return sizes
     vectors, values, _ = np.linalg.svd(block / np.where(sizes > 0, sizes, 1), full_matrices=False)
     vectors = vectors[:, values > 1e-5]
-    directions, loadings = np.zeros((1, vectors.shape[1], gradients.shape[0])), vectors.T @ block
+    directions = np.zeros((1, vectors.shape[1], gradients.shape[0]))
+    loadings = vectors.T @ block
     directions[0][:, touched] = vectors.T
     covariance = cholesky.solve(directions)[0][0][:, touched] @ vectors
     return np.sum(covariance @ loadings * loadings, axis=0)

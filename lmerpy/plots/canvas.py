@@ -39,14 +39,14 @@ def check_series(count: int, what: str, remedy: str) -> None:
 def name_ticks(axis: Any, labels: Sequence[Any], most: int = MOST_LABELS) -> float:
     """Label the places 0, 1, ... of an axis, or `most` at even steps. Returns the longest line's inches."""
     step = max(math.ceil(len(labels) / most), 1)
-    shown = [wrapped(each, _TICK_WIDTH) for each in labels[::step]]
+    shown = [wrapped(name, _TICK_WIDTH) for name in labels[::step]]
     axis.set_ticks(range(0, len(labels), step), shown, fontsize="small", **PLAIN)
-    return _LETTER * max((len(line) for each in shown for line in each.split("\n")), default=0)
+    return _LETTER * max((len(line) for name in shown for line in name.split("\n")), default=0)
 
 
 def rows_height(labels: Sequence[Any], least: float = 0.0) -> float:
     """Inches for a panel with a row for each label."""
-    lines = max(wrapped(each, _TICK_WIDTH).count("\n") + 1 for each in labels[:1000])
+    lines = max(wrapped(name, _TICK_WIDTH).count("\n") + 1 for name in labels[:1000])
     return 1.0 + min(len(labels), MOST_LABELS) * max(0.16 * lines + 0.1 * (len(labels) <= 12), least)
 
 
@@ -80,14 +80,15 @@ class Panels:
     ) -> None:
         if count > MOST_PANELS:
             raise LimitError(f"That makes {count:,} panels; the limit is {MOST_PANELS}. {remedy}")
-        self.is_own, self._title_lines = ax is None, 1
+        self.is_own = ax is None
+        self._title_lines = 1
         self.columns = min(count, columns or (count if count <= 3 else math.ceil(math.sqrt(count))))
         self.size = size or ((5, 3.5) if count == 1 else (2.7, 2.2))
         self.axes = self._new(count, layout) if ax is None else _given(ax, count)
         self.figure = self.axes[0].figure.figure  # the root, if they are in a subfigure
         self.figure._repr_mimebundle_ = partial(_close_if_inline, self.figure)
-        for each in self.axes:
-            each.spines[["top", "right"]].set_visible(False)
+        for panel in self.axes:
+            panel.spines[["top", "right"]].set_visible(False)
 
     def _new(self, count: int, layout: Mapping[str, Any]) -> list[Any]:
         from matplotlib import pyplot  # slow to import
@@ -99,9 +100,9 @@ class Panels:
         for place in range(count, axes.size):
             axes.flat[place - self.columns].tick_params(labelbottom=True)
             axes.flat[place].remove()
-        for each in axes.flat[:count]:
-            each.tick_params(labelsize="small")
-            each.locator_params(nbins=5 if self.size[0] < 3 else 7, steps=[1, 2, 5, 10])
+        for panel in axes.flat[:count]:
+            panel.tick_params(labelsize="small")
+            panel.locator_params(nbins=5 if self.size[0] < 3 else 7, steps=[1, 2, 5, 10])
         return list(axes.flat[:count])
 
     def grow(self, width: float = 0.0, height: float = 0.0) -> None:
@@ -117,13 +118,13 @@ class Panels:
         """Label the places 0, 1, ... of every panel: side by side if they fit when broken at spaces, else upright."""
         inches = self.size[0] if self.is_own else self.axes[0].bbox.width / self.figure.dpi
         room = max(int(0.85 * inches / _LETTER / min(len(labels), most)) - 1, 1)
-        broken = [textwrap.wrap(str(each), room, break_long_words=False) for each in labels[: most + 1]]
-        fits = len(labels) <= most and all(len(each) <= _MOST_LINES for each in broken)
-        fits = fits and all(len(line) <= room for each in broken for line in each)
+        broken = [textwrap.wrap(str(name), room, break_long_words=False) for name in labels[: most + 1]]
+        fits = len(labels) <= most and all(len(lines) <= _MOST_LINES for lines in broken)
+        fits = fits and all(len(line) <= room for lines in broken for line in lines)
         for place, ax in enumerate(self.axes):
             length = name_ticks(ax.xaxis, labels, most)
             if fits:
-                ax.set_xticklabels(["\n".join(each) for each in broken], fontsize="small", **PLAIN)
+                ax.set_xticklabels(["\n".join(lines) for lines in broken], fontsize="small", **PLAIN)
             elif length > _LETTER * room:
                 ax.tick_params(axis="x", labelrotation=90)
                 if self.is_own:  # between two rows they would leave a wide gap
@@ -134,7 +135,8 @@ class Panels:
     def title(self, ax: Any, text: object) -> None:
         text = wrapped(text, int(self.size[0] * 11))
         ax.set_title(text, fontsize="medium", **PLAIN)
-        if (more := text.count("\n") + 1 - self._title_lines) > 0:
+        more = text.count("\n") + 1 - self._title_lines
+        if more > 0:
             self.grow(height=more * _LINE * math.ceil(len(self.axes) / self.columns))
             self._title_lines += more
 
@@ -151,7 +153,8 @@ class Panels:
     def legend(self, entries: Sequence[tuple[str, Any]], title: str | None = None) -> None:
         """Above a new figure, where it hides nothing; otherwise inside the first panel."""
         # matplotlib would drop a label that starts with an underscore, so the labels go in afterwards.
-        handles, blanks = [handle for _, handle in entries], ["-"] * len(entries)
+        handles = [handle for _, handle in entries]
+        blanks = ["-"] * len(entries)
         style = {"frameon": False, "fontsize": "small", "title_fontsize": "small", "columnspacing": 1.2}
         if self.is_own:
             widths = np.sort([0.55 + _LETTER * min(len(text), 30) for text, _ in entries])[::-1]  # in inches
@@ -178,7 +181,7 @@ def _given(ax: Any, count: int) -> list[Any]:
     from matplotlib.axes import Axes
 
     axes = list(np.ravel(np.array(ax, dtype=object)))
-    if not all(isinstance(each, Axes) for each in axes):
+    if not all(isinstance(panel, Axes) for panel in axes):
         raise ArgumentError(f"ax must be matplotlib axes, as plt.subplots() gives them, not {type(ax).__name__}.")
     if len(axes) < count:
         raise ArgumentError(f"This figure has {count} panels, but ax has {len(axes)}. Pass {count} axes, or none.")

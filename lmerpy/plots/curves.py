@@ -65,17 +65,18 @@ def _stimulus(design: Design, x: str | None) -> tuple[str, Any]:
     name = known[0] if x is None else x
     if name not in known:
         raise ArgumentError(f"x={name!r} is not a column that the model's predictors use. {suggestion(name, known)}")
-    values, nodes = column(design, name), design.fixed.terms.variables
+    values = column(design, name)
+    nodes = design.fixed.terms.variables
     made = [design.values[text] for text, node in nodes.items() if name in columns_in(design, [node])]
     # factor(x) has a level for each value, but cut(x) and I(x > 0) leave x a number.
     is_factor = isinstance(values, Factor) or any(
-        isinstance(each, Factor) and len(each.levels) >= len(np.unique(values)) for each in made
+        isinstance(value, Factor) and len(value.levels) >= len(np.unique(values)) for value in made
     )
     return name, as_factor(values).without_unused_levels() if is_factor else values.astype(float)
 
 
 def _groupers(design: Design) -> list[Any]:
-    return [node for each in design.groupings.values() for node in each.variables]
+    return [node for grouping in design.groupings.values() for node in grouping.variables]
 
 
 def _grid(design: Design, name: str, seen: Floats) -> Floats:
@@ -105,14 +106,16 @@ class _Predictions:
     """The rows to predict for some curves, and the matrix that averages them into the curves' points."""
 
     def __init__(self, fit: Any, name: str, x: Any, curves: Sequence[_Curve], sizes: Floats) -> None:
-        design, self.fit = fit.design, fit
+        design = fit.design
+        self.fit = fit
         used = dict.fromkeys([*_predictors(design), *columns_in(design, [*_groupers(design), *design.formula.offsets])])
-        table = pd.DataFrame({each: as_series(column(design, each)) for each in used})
+        table = pd.DataFrame({variable: as_series(column(design, variable)) for variable in used})
         offset = np.zeros(design.n)
         if design.options.offset is not None:  # the part that was given beside the formula
             offset = design.offset - sum(map(replay_scope(design, table).numeric, design.formula.offsets))
-        others, rng = table.assign(**{name: offset}), np.random.default_rng(0)
-        most = max(_ROWS_AVERAGED * _STEPS // sum(len(each.grid) for each in curves), 20)
+        others = table.assign(**{name: offset})
+        rng = np.random.default_rng(0)
+        most = max(_ROWS_AVERAGED * _STEPS // sum(len(curve.grid) for curve in curves), 20)
         sources = []
         values = []
         blocks = []
@@ -124,7 +127,8 @@ class _Predictions:
             sources.append(np.tile(rows[kept], len(curve.grid)))
             values.append(np.repeat(curve.grid, len(kept)))
             blocks.append(sparse.kron(sparse.eye_array(len(curve.grid)), shares[kept, None] / shares[kept].sum()))
-        source, value = np.concatenate(sources), np.concatenate(values)
+        source = np.concatenate(sources)
+        value = np.concatenate(values)
         if isinstance(x, Factor):  # take each level from a row that has it, so that it keeps its type
             value = table[name].iloc[np.unique(x.codes, return_index=True)[1][value.astype(np.intp)]].array
         self.new = table.iloc[source].assign(**{name: value})
@@ -137,7 +141,8 @@ class _Predictions:
         total: Any = 0.0
         step = 10_000 if isinstance(self.fit, BayesFit) else len(self.new)
         for part in (slice(start, start + step) for start in range(0, len(self.new), step)):
-            new, offset = self.new.iloc[part], None if self.offset is None else self.offset[part]
+            new = self.new.iloc[part]
+            offset = None if self.offset is None else self.offset[part]
             if isinstance(self.fit, BayesFit):
                 draws = min(_DRAWS, len(self.fit.draws))
                 means = posterior_epred(self.fit, new, re_form, draws=draws, offset=offset, seed=0)
@@ -174,8 +179,11 @@ def _observed(fit: Any) -> tuple[Floats, Floats]:
 
 
 def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: Any, level: float, ax: Any) -> Any:
-    design, level, is_binomial = fit.design, probability("level", level), family_name(fit) == "binomial"
-    (name, values), (y, sizes) = _stimulus(design, x), _observed(fit)
+    design = fit.design
+    level = probability("level", level)
+    is_binomial = family_name(fit) == "binomial"
+    name, values = _stimulus(design, x)
+    y, sizes = _observed(fit)
     series, labels = combinations(design, by, len(COLOURS), "colours")
     is_factor = isinstance(values, Factor)
     places = values.codes if is_factor else values
@@ -184,22 +192,31 @@ def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: A
     seen = np.concatenate([places[members[code]] for code in shown])
     grid = _grid(design, name, seen)
     curves = [
-        _Curve(panel, int(each), rows[series[rows] == each], np.unique(places[rows]) if is_factor else grid)
+        _Curve(panel, int(member), rows[series[rows] == member], np.unique(places[rows]) if is_factor else grid)
         for panel, rows in enumerate(members[code] for code in shown[:MOST_PANELS])
-        for each in np.unique(series[rows])
+        for member in np.unique(series[rows])
     ]
     predictions = _Predictions(fit, name, values, curves, sizes)
-    own, has_population = predictions(None), bool(design.terms) and not isinstance(fit, LmList)
+    own = predictions(None)
+    has_population = bool(design.terms) and not isinstance(fit, LmList)
     with silenced():  # the same rows, so any warning was given already
         population = predictions("~0") if has_population else own
         bands = predictions.bands(own, level)
 
-    size, columns = (None, 1) if len(shown) == 1 else ((2.4, 2.1), 3) if len(shown) <= 6 else ((1.5, 1.45), 6)
+    is_few = len(shown) <= 6
+    size: tuple[float, float] | None = (2.4, 2.1) if is_few else (1.5, 1.45)
+    columns = 3 if is_few else 6
+    if len(shown) == 1:
+        size = None
+        columns = 1
     columns = 5 if 6 < len(shown) <= 15 else columns
     panels = Panels(ax, len(shown), size, columns, remedy="Choose fewer levels.", sharex=True, sharey=True)
     rng = np.random.default_rng(0)
     for curve, draws, typical, band in zip(curves, own, population, bands, strict=True):
-        each, colour, marker, rows = panels.axes[curve.panel], COLOURS[curve.series], MARKERS[curve.series], curve.rows
+        axes = panels.axes[curve.panel]
+        colour = COLOURS[curve.series]
+        marker = MARKERS[curve.series]
+        rows = curve.rows
         slot = 0.7 / len(labels) * is_factor  # at a level, the series stand side by side
         shift = slot * (curve.series - (len(labels) - 1) / 2)
         along = curve.grid + shift
@@ -207,25 +224,25 @@ def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: A
             bins = len(curve.grid) if is_factor else 10
             centres, shares, trials = marks.binned(places[rows], y[rows], sizes[rows], bins)
             areas = (36 if len(shown) == 1 else 16) * (0.25 + 0.75 * trials / trials.max())
-            each.scatter(centres + shift, shares, areas, colour, marker=marker, linewidths=0, zorder=3)
-            each.set(ylim=(-0.04, 1.04), yticks=[0, 0.5, 1])
+            axes.scatter(centres + shift, shares, areas, colour, marker=marker, linewidths=0, zorder=3)
+            axes.set(ylim=(-0.04, 1.04), yticks=[0, 0.5, 1])
         else:
             rows = rng.permutation(rows)[:_MOST_POINTS]
             jitter = rng.uniform(-0.3, 0.3, len(rows)) * slot * (len(rows) > 2 * len(curve.grid))
             faint = {"alpha": 0.3} if jitter.any() else {}  # so that the estimates show through
-            marks.points(each, places[rows] + shift + jitter, y[rows], colour, marker=marker, **faint)
+            marks.points(axes, places[rows] + shift + jitter, y[rows], colour, marker=marker, **faint)
         ticks = {"marker": "_", "markersize": 12, "markeredgewidth": 1.4} if is_factor else {}
-        each.plot(along, np.median(draws, axis=0), color=colour, linewidth=1.4, **ticks)
+        axes.plot(along, np.median(draws, axis=0), color=colour, linewidth=1.4, **ticks)
         if band is not None and is_factor:
-            each.vlines(along, *band, color=colour, alpha=0.35, linewidth=5)
+            axes.vlines(along, *band, color=colour, alpha=0.35, linewidth=5)
         elif band is not None:
-            marks.band(each, curve.grid, band[0], band[1], colour)
+            marks.band(axes, curve.grid, band[0], band[1], colour)
         if has_population:
             dashed = "_--" if is_factor else "--"
-            each.plot(along, np.median(typical, axis=0), dashed, color=colour if by else GREY, linewidth=0.9)
-    for each, code in zip(panels.axes, shown, strict=True):
+            axes.plot(along, np.median(typical, axis=0), dashed, color=colour if by else GREY, linewidth=0.9)
+    for axes, code in zip(panels.axes, shown, strict=True):
         if grouping is not None:
-            panels.title(each, label(grouping.levels[code]))
+            panels.title(axes, label(grouping.levels[code]))
     if is_factor:
         panels.name_columns(values.labels, 8 if len(shown) > 1 else 25)
     panels.label(name, f"Proportion of {_success(fit)}" if is_binomial else response_name(fit))
@@ -243,7 +260,8 @@ def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: A
 
 
 def _success(fit: Fit) -> str:
-    if isinstance(answers := fit.design.response, Factor) and answers.origin != "logical" and len(answers.levels) == 2:
+    answers = fit.design.response
+    if isinstance(answers, Factor) and answers.origin != "logical" and len(answers.levels) == 2:
         return f"{response_name(fit)} = {answers.labels[1]}"
     return response_name(fit)
 

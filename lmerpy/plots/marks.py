@@ -21,7 +21,8 @@ def evenly(count: int, most: int) -> Ints:
 def with_tails(count: int) -> Ints:
     """Which of many ordered values to draw: all the extremes, and evenly spaced ranks and normal scores between."""
     share = MOST_VECTOR_MARKS // 8
-    ends, scores = np.arange(min(count, share)), np.linspace(-1, 1, 2 * share) * ndtri(0.5 / max(count, 1))
+    ends = np.arange(min(count, share))
+    scores = np.linspace(-1, 1, 2 * share) * ndtri(0.5 / max(count, 1))
     return np.unique([*ends, *(count - 1 - ends), *evenly(count, 4 * share), *(count * ndtr(scores)).astype(np.intp)])
 
 
@@ -52,7 +53,7 @@ def binned(x: Floats, y: Floats, weights: Floats, bins: int) -> tuple[Floats, Fl
     if len(edges) > 1.5 * bins:
         edges = np.quantile(x, np.arange(bins) / bins)
     codes = np.searchsorted(edges, x, side="right") - 1
-    total, x_sum, y_sum = (np.bincount(codes, weights * each).astype(float) for each in (1, x, y))
+    total, x_sum, y_sum = (np.bincount(codes, weights * values).astype(float) for values in (1, x, y))
     used = total > 0
     return x_sum[used] / total[used], y_sum[used] / total[used], total[used]
 
@@ -78,7 +79,8 @@ def shaded_density(ax: Any, curve: tuple[Floats, Floats], ends: Floats, base: fl
 
 def intervals(ax: Any, centres: Floats, lower: Floats, upper: Floats, places: Floats | None = None) -> None:
     """Estimates on horizontal bars, at heights 0, 1, ... or `places`. Very many are thinned."""
-    shown, is_many = with_tails(len(centres)), len(centres) > 100
+    shown = with_tails(len(centres))
+    is_many = len(centres) > 100
     heights = shown if places is None else places[shown]
     style = {"color": LIGHT, "linewidth": 0.6} if is_many else {"color": BLUE, "linewidth": 1.2}
     ax.hlines(heights, lower[shown], upper[shown], **style)

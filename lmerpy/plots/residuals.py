@@ -37,14 +37,16 @@ class _Residuals:
             self.predicted_name = "Fixed part of the linear predictor"
         else:
             values = residuals(fit, kind, scaled=kind == "pearson")
-            self.predicted, self.predicted_name = fitted_mean(fit), "Fitted value"
+            self.predicted = fitted_mean(fit)
+            self.predicted_name = "Fitted value"
         self.values = values.to_numpy()[rows.complete]
         self.name = f"{'Scaled Pearson' if kind == 'pearson' and fit.has_sigma else kind.capitalize()} residual"
 
 
 def _scatter(ax: Any, x: Floats, y: Floats) -> None:
     known = np.isfinite(x) & np.isfinite(y)
-    x, y = x[known].astype(float), y[known]
+    x = x[known].astype(float)
+    y = y[known]
     marks.cloud(ax, x, y)
     bins = int(np.clip(len(x) // 25, 3, 20))
     ax.plot(*marks.binned(x, y, np.ones(len(x)), bins)[:2], color=RED, linewidth=1.5)
@@ -52,7 +54,8 @@ def _scatter(ax: Any, x: Floats, y: Floats) -> None:
 
 def _boxes(panels: Panels, factor: Factor, y: Floats) -> None:
     ax = panels.axes[0]
-    y, factor = y[factor.codes >= 0], factor[np.flatnonzero(factor.codes >= 0)].without_unused_levels()
+    y = y[factor.codes >= 0]
+    factor = factor[np.flatnonzero(factor.codes >= 0)].without_unused_levels()
     if len(factor.levels) > _MOST_BOXES:
         marks.cloud(ax, factor.codes.astype(float), y)
     else:
@@ -69,7 +72,8 @@ def _quantiles(ax: Any, shown: _Residuals) -> None:
     ordered = np.sort(shown.values[np.isfinite(shown.values)])
     count = len(ordered)
     ranks = marks.with_tails(count)
-    scores, (first, third) = marks.normal_scores(count)[ranks], np.quantile(ordered, [0.25, 0.75])
+    scores = marks.normal_scores(count)[ranks]
+    (first, third) = np.quantile(ordered, [0.25, 0.75])
     # Quantile residuals should be standard normal. Others get R's line, through the quartiles.
     is_standard = shown.name.startswith("Quantile")
     centre, spread = (0, 1) if is_standard else ((first + third) / 2, (third - first) / (2 * ndtri(0.75)))
@@ -99,7 +103,8 @@ def plot(fit: LikelihoodFit, x: str | None = None, *, type: str | None = None, s
     against = None if x is None else column(fit.design, x)
     if against is not None and pd.isna(against.levels[:1] if isinstance(against, Factor) else against).all():
         raise ArgumentError(f"{x!r} is missing in every row of the fit. Choose another column.")
-    shown, panels = _Residuals(fit, type, seed), Panels(ax)
+    shown = _Residuals(fit, type, seed)
+    panels = Panels(ax)
     if isinstance(against, Factor):
         _boxes(panels, against, shown.values)
     else:
@@ -120,7 +125,8 @@ def qqmath(fit: LikelihoodFit, *, type: str | None = None, seed: Seed = 0, ax: A
     >>> qqmath(fit).axes[0].get_ylabel()
     'Quantile residual'
     """
-    shown, panels = _Residuals(fit, type, seed), Panels(ax, size=(3.8, 3.5))
+    shown = _Residuals(fit, type, seed)
+    panels = Panels(ax, size=(3.8, 3.5))
     _quantiles(panels.axes[0], shown)
     return panels.figure
 
@@ -133,7 +139,8 @@ def plot_diagnostics(fit: LikelihoodFit, *, type: str | None = None, seed: Seed 
     >>> len(plot_diagnostics(lmer("Yield ~ (1 | Batch)", load_dataset("Dyestuff"))).axes)
     3
     """
-    shown, panels = _Residuals(fit, type, seed), Panels(ax, 3, (3.0, 2.7))
+    shown = _Residuals(fit, type, seed)
+    panels = Panels(ax, 3, (3.0, 2.7))
     trend, spread, distribution = panels.axes
     _scatter(trend, shown.predicted, shown.values)
     marks.reference_line(trend, y=0)

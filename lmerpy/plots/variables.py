@@ -55,7 +55,7 @@ def grouping_named(design: Design, group: str | None) -> Grouping:
     if group is None:
         first = min(design.formula.bars[0].groupings, key=len) if design.formula.bars else ()
         return design.groupings.get(grouping_name(first), design.terms[0].grouping)
-    groupings = {name.strip("`"): each for name, each in design.groupings.items()} | design.groupings
+    groupings = {name.strip("`"): grouping for name, grouping in design.groupings.items()} | design.groupings
     if not isinstance(group, str) or group not in groupings:
         raise ArgumentError(f"The model has no grouping {group!r}. {suggestion(group, design.groupings)}")
     return groupings[group]
@@ -67,10 +67,11 @@ def combinations(design: Design, by: Any, most: int, things: str) -> tuple[Ints,
     if not names:
         return np.zeros(design.n, dtype=np.intp), [""]
     factors = [as_factor(column(design, name)) for name in names]
-    if any((each.codes < 0).any() for each in factors):
+    if any((factor.codes < 0).any() for factor in factors):
         raise ArgumentError(f"by={by!r} is missing in some rows of the fit. Fill it in, or choose another column.")
     codes, parts = crossed(factors)
-    if (count := parts.shape[1]) > most:
+    count = parts.shape[1]
+    if count > most:
         raise LimitError(f"by={by!r} would need {count:,} {things}; the limit is {most}. Choose fewer values.")
     named = list(zip(names, factors, parts, strict=True))
     return codes, [", ".join(f"{n} = {f.labels[p[cell]]}" for n, f, p in named) for cell in range(parts.shape[1])]

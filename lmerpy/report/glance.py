@@ -40,8 +40,10 @@ def glance(fit: LikelihoodFit) -> pd.DataFrame:
 
 def explained(fit: LikelihoodFit) -> dict[str, float]:
     """What R's summary of a least-squares fit ends with. With no slopes there is no test."""
-    intercept, df = fit.design.fixed.terms.intercept, df_residual(fit)
-    slopes, parts = len(fit.names) - intercept, r2(fit).variances
+    intercept = fit.design.fixed.terms.intercept
+    df = df_residual(fit)
+    slopes = len(fit.names) - intercept
+    parts = r2(fit).variances
     share = parts["fixed"] / parts.sum() if slopes else 0.0
     statistic = parts["fixed"] / slopes / (parts["residual"] / df) if slopes else np.nan
     return {
@@ -56,7 +58,8 @@ def explained(fit: LikelihoodFit) -> dict[str, float]:
 
 def _null(fit: LikelihoodFit) -> dict[str, float]:
     """The model with only the intercept, if there is one, and the offset."""
-    design, family = fit.design, fit.family
+    design = fit.design
+    family = fit.family
     layout = lay_out(replace(design.fixed.terms, terms=()), {}, {})
     bare = replace(design, fixed=layout, columns=design.columns[: len(layout.names)], response=fit.response_value)
     if isinstance(family, negative_binomial):  # deviances compare at one shape

@@ -121,7 +121,8 @@ def model_table(
     ['251.4', '(9.7)', '10.5', '(0.8)']
     """
     models = _named(fits, names)
-    if unknown := sorted(options.keys() - {*_TIDY_OPTIONS}):
+    unknown = sorted(options.keys() - {*_TIDY_OPTIONS})
+    if unknown:
         known = [*_TIDY_OPTIONS, *inspect.signature(model_table).parameters]
         raise ArgumentError(f"model_table() has no argument {unknown[0]!r}. {suggestion(unknown[0], known)}")
     statistic = (
@@ -131,7 +132,7 @@ def model_table(
         statistic,
         flag("stars", stars),
         None if digits is None else whole_number("digits", digits, 0),
-        [choose("gof", each, _MEASURES) for each in as_list(gof)],
+        [choose("gof", measure, _MEASURES) for measure in as_list(gof)],
         _exponentiated(list(models), exponentiate),
         options | {"conf_int": statistic == "conf.int", "conf_level": probability("conf_level", conf_level)},
     )
@@ -142,7 +143,8 @@ def model_table(
     }
     keys = _ordered([key for column in columns.values() for key in column], terms, style)
     known = [name for _, name, _ in keys]
-    if not isinstance(labels := {} if labels is None else labels, Mapping):
+    labels = {} if labels is None else labels
+    if not isinstance(labels, Mapping):
         raise ArgumentError("labels maps the names of rows to others, as in {'Days': 'Days awake'}.")
     for name in labels.keys() - set(known):
         raise ArgumentError(f"labels names {name!r}, which is no row of the table. {suggestion(name, known)}")
@@ -208,15 +210,18 @@ def _estimates(fit: Any, style: _Style, exponentiate: bool, spellings: dict[obje
     """A coefficient is named as in the first fit that has it, which `spellings` remembers."""
     options: dict[str, Any] = style.options | {"exponentiate": exponentiate}
     if isinstance(fit, BayesFit):  # the others are for the likelihood fits beside it
-        options = {name: each for name, each in options.items() if name not in ("ddf", "nsim", "seed", "n_jobs")}
+        options = {name: value for name, value in options.items() if name not in ("ddf", "nsim", "seed", "n_jobs")}
     cells = {}
     for row in tidy(fit, **options).to_dict("records"):
-        if (effect := row.get("effect", "fixed")) in ("ran_vals", "ran_coefs"):
+        effect = row.get("effect", "fixed")
+        if effect in ("ran_vals", "ran_coefs"):
             raise ArgumentError("model_table() shows no single groups. Use tidy(fit, effects='ran_vals').")
         if effect == "fixed":
-            part, name = "fixed", spellings.setdefault(_meaning(fit, row["term"]), row["term"])
+            part = "fixed"
+            name = spellings.setdefault(_meaning(fit, row["term"]), row["term"])
         else:
-            part, name = "random", _variation_name(row)
+            part = "random"
+            name = _variation_name(row)
         error = row.get("std.error", np.nan)
         size = error if error > 0 else abs(row["estimate"])
         decimals = (
@@ -224,7 +229,8 @@ def _estimates(fit: Any, style: _Style, exponentiate: bool, spellings: dict[obje
         )
         marks = text.stars(row.get("p.value", np.nan)).strip(".") if style.stars else ""
         cells[part, name, "estimate"] = _decimal(row["estimate"], decimals) + marks
-        if below := _below(row, style.statistic, decimals):
+        below = _below(row, style.statistic, decimals)
+        if below:
             cells[part, name, str(style.statistic)] = below
     return cells
 
@@ -243,7 +249,8 @@ def _below(row: dict[str, Any], statistic: str | None, decimals: int) -> str:
     if statistic == "conf.int":
         ends = [row.get(name, np.nan) for name in ENDS]
         return "" if np.isnan(ends).all() else f"[{', '.join(_decimal(end, decimals) for end in ends)}]"
-    if statistic is None or np.isnan(value := row.get(statistic, np.nan)):
+    value = np.nan if statistic is None else row.get(statistic, np.nan)
+    if np.isnan(value):
         return ""
     if statistic == "p.value":
         return "(<0.001)" if value < 0.001 else f"({value:.3f})"
@@ -270,7 +277,8 @@ def _measures(fit: Any, style: _Style) -> dict[Key, str]:
 
 
 def _notes(models: dict[str, Any], style: _Style) -> tuple[str, ...]:
-    level, method = f"{100 * style.options['conf_level']:g}%", style.options.get("conf_method")
+    level = f"{100 * style.options['conf_level']:g}%"
+    method = style.options.get("conf_method")
     legend = [f"{_BELOW[style.statistic]} in parentheses."] if style.statistic in _BELOW else []
     legend += [f"{level} {f'{method} ' if method else ''}intervals in brackets."] * (style.statistic == "conf.int")
     whose = f" of {', '.join(style.exponentiated)}" if len(style.exponentiated) < len(models) else ""
@@ -281,7 +289,8 @@ def _notes(models: dict[str, Any], style: _Style) -> tuple[str, ...]:
         notes.append(
             f"{', '.join(restricted)}: by REML, so likelihoods compare only with the same fixed effects by REML."
         )
-    if sampled := [name for name, fit in models.items() if isinstance(fit, BayesFit)]:
+    sampled = [name for name, fit in models.items() if isinstance(fit, BayesFit)]
+    if sampled:
         notes.append(f"{', '.join(sampled)}: posterior medians, with scaled MADs as errors and posterior intervals.")
     for name, fit in models.items():
         response = fit.specification.response if isinstance(fit, BayesFit) else getattr(fit, "response", None)

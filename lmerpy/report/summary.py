@@ -67,7 +67,8 @@ class Summary(views.ShownAsHtml):
 
     @public
     def __repr__(self) -> str:
-        fit, (title, quartiles) = self.fit, self.quartiles
+        fit = self.fit
+        (title, quartiles) = self.quartiles
         table = text.starred_table(self.coefficients, 4, self.aligned) if fit.names else "(none)"
         spread = f"{title}:\n{text.named_numbers(quartiles)}"
         if fit.fitter == "lm":
@@ -117,7 +118,8 @@ def notes(fit: LikelihoodFit) -> list[str]:
 
 
 def heading(fit: LikelihoodFit, ddf: str = "lme4") -> str:
-    design, options = fit.design, fit.design.options
+    design = fit.design
+    options = fit.design.options
     tests = f". t-tests use {ddf}'s method" if ddf in ("Satterthwaite", "Kenward-Roger") else ""
     lines = [
         fit.title.replace("\n", tests + "\n", 1) if "\n" in fit.title else fit.title + tests,
@@ -156,7 +158,8 @@ def correlations(fit: LikelihoodFit) -> Floats:
 
 
 def _correlations(fit: LikelihoodFit) -> str:
-    count, values = len(fit.names), correlations(fit)
+    count = len(fit.names)
+    values = correlations(fit)
     columns = [
         (name, [f"{values[i, j]:6.3f}" if i > j else "" for i in range(1, count)])
         for j, name in enumerate(abbreviations(fit.names, 6)[:-1])
@@ -167,7 +170,8 @@ def _correlations(fit: LikelihoodFit) -> str:
 
 def explained_lines(fit: LikelihoodFit) -> str:
     """The last lines of R's summary of a least-squares fit."""
-    df, found = df_residual(fit), explained(fit)
+    df = df_residual(fit)
+    found = explained(fit)
     lines = [f"Residual standard error: {text.number(sigma(fit), 4)} on {df} degrees of freedom"]
     if found["df"] > 0:
         lines += [

@@ -72,9 +72,10 @@ def variations(
 
 
 def chosen_effects(effects: Any, known: Sequence[str]) -> list[str]:
-    if not (chosen := {choose("effects", each, known) for each in as_list(effects)}):
+    chosen = {choose("effects", effect, known) for effect in as_list(effects)}
+    if not chosen:
         raise ArgumentError(f"effects is empty. Choose from {', '.join(known)}.")
-    return [each for each in known if each in chosen]
+    return [effect for effect in known if effect in chosen]
 
 
 def assembled(parts: dict[str, pd.DataFrame], exponentiate: bool) -> pd.DataFrame:
@@ -82,7 +83,8 @@ def assembled(parts: dict[str, pd.DataFrame], exponentiate: bool) -> pd.DataFram
     filled = {name: part for name, part in parts.items() if len(part)} or parts
     table = pd.concat([part.assign(effect=name) for name, part in filled.items()], ignore_index=True)
     if flag("exponentiate", exponentiate):
-        rows, columns = table["effect"].isin(["fixed", "ran_coefs"]), table.columns.intersection(["estimate", *ENDS])
+        rows = table["effect"].isin(["fixed", "ran_coefs"])
+        columns = table.columns.intersection(["estimate", *ENDS])
         table.loc[rows, columns] = np.exp(table.loc[rows, columns])
         if "std.error" in table:
             table.loc[rows, "std.error"] *= table.loc[rows, "estimate"]
@@ -137,15 +139,18 @@ def tidy(
     2  ran_pars  sd__(Intercept)      37.1
     3  ran_pars  sd__Observation      31.0
     """
-    wanted, is_mixed = chosen_effects(effects, ["fixed", "ran_pars", "ran_vals", "ran_coefs"]), bool(fit.design.terms)
+    wanted = chosen_effects(effects, ["fixed", "ran_pars", "ran_vals", "ran_coefs"])
+    is_mixed = bool(fit.design.terms)
     if not is_mixed and "fixed" not in wanted:
         raise ArgumentError(f"A fit by {fit.fitter}() has no random effects. Use effects='fixed'.")
-    level, conf_int = probability("conf_level", conf_level), flag("conf_int", conf_int)
+    level = probability("conf_level", conf_level)
+    conf_int = flag("conf_int", conf_int)
     default = "profile" if fit.fitter == "glm" else "Wald"
     kind = choose("conf_method", default if conf_method is None else conf_method, ["Wald", "profile", "boot"])
     sigma = fit.estimates.sigma if fit.has_sigma else None
     varying = list(variations(fit.design.terms, fit.estimates.covariances, sigma, scales))
-    parts, places = {}, {}
+    parts = {}
+    places = {}
     if "fixed" in wanted:
         parts["fixed"] = table = coefficient_table(fit, ddf)[0].rename(columns=_FROM_SUMMARY).reset_index(names="term")
         places["fixed"] = list(range(len(varying), len(varying) + len(table)))
@@ -153,10 +158,12 @@ def tidy(
             df = table["df"] if "df" in table else df_residual(fit) if fit.has_sigma and not is_mixed else np.inf
             parts["fixed"] = _with_margins(table, stdtrit(df, (1 + level) / 2))
     if "ran_pars" in wanted and is_mixed:
-        rows = [(each.group, each.term, each.values[0], *[np.nan] * 2 * conf_int) for each in varying]
+        no_interval = [np.nan, np.nan] if conf_int else []
+        rows = [(entry.group, entry.term, entry.values[0], *no_interval) for entry in varying]
         parts["ran_pars"] = pd.DataFrame(rows, columns=["group", "term", "estimate", *ENDS * conf_int])
         places["ran_pars"] = list(range(len(varying)))
-    if conf_int and kind != "Wald" and (chosen := [place for each in places.values() for place in each]):
+    chosen = [place for of_effect in places.values() for place in of_effect]
+    if conf_int and kind != "Wald" and chosen:
         ends = confint(fit, chosen, kind, level, nsim, seed=seed, n_jobs=n_jobs).set_axis(chosen)
         for name, own in places.items():
             parts[name][ENDS] = _on_scale(parts[name], ends.loc[own].to_numpy(), name)
