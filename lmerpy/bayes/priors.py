@@ -24,6 +24,8 @@ class Prior:
     def support(self) -> tuple[float, float]:
         if self.distribution == "uniform":
             return self.parameters["lower"], self.parameters["upper"]
+        if self.distribution == "beta":
+            return 0.0, 1.0
         return (0.0 if self.distribution in ("exponential", "gamma") else -np.inf), np.inf
 
     @property

@@ -9,19 +9,39 @@ of these scalars. So one table of powers states any model's terms, and one compi
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import helmert
 
 from lmerpy import limits
-from lmerpy.arrays import Floats
+from lmerpy.arrays import Floats, Ints
 from lmerpy.bayes.prior_choice import TermPrior
 from lmerpy.bayes.priors import Prior, gamma
 from lmerpy.design.design import Design, RandomTerm
 from lmerpy.errors import FormulaError, LimitError, listing
 
 _BASES = ("scale", "auxiliary", "fraction", "complement", "correlation")  # the last three: f, 1 - f and 2f - 1
+
+PLAIN, COMPLEMENT, CORRELATION = range(3)  # a scalar x enters a product as x, 1 - x or 2x - 1
+
+
+class PowerTable(NamedTuple):
+    """The roots' entries as constants times T powers of population parameters."""
+
+    constants: Floats  # (entries,)
+    entries: Ints  # (T,)
+    scalars: Ints  # (T,): places among the population parameters
+    bases: Ints  # (T,)
+    powers: Floats  # (T,)
+
+    def __call__(self, population: Floats) -> Floats:
+        """(..., entries) from (..., d)."""
+        found = np.tile(self.constants, (*population.shape[:-1], 1))
+        for entry, scalar, base, power in zip(self.entries, self.scalars, self.bases, self.powers, strict=True):
+            x = population[..., scalar]
+            found[..., entry] *= (x, 1 - x, 2 * x - 1)[base] ** power
+        return found
 
 
 @dataclass(frozen=True)
@@ -75,6 +95,9 @@ class Roots:
         self.scale_priors: list[Prior] = []
         self.column_sizes: list[float] = []  # for each scale, the root mean square of the columns that it scales
         self.fraction_priors: list[tuple[float, float]] = []
+        self.scale_names: list[str] = []
+        self.fraction_names: list[str] = []
+        self.terms = list(zip(design.terms, priors, strict=False))
         self.ends = np.cumsum([0, *(factor.width**2 for factor in self.factors)])
         entries: dict[int, Product] = {}
         for factor, start in zip(self.factors, self.ends, strict=False):
@@ -106,46 +129,97 @@ class Roots:
         signed = (1 - 2 * ((1 - fractions) @ data(np.sign(degrees)))) ** data(np.maximum(degrees.sum(axis=0), 1))
         return data(self.constants) * xp.exp(logs) * signed
 
+    def table(self, first_scale: int, auxiliary: int | None) -> PowerTable:
+        """For population parameters that hold the scales from `first_scale` on, and then the fractions."""
+        first_fraction = first_scale + len(self.scale_priors)
+        layout = [("scale", first_scale, PLAIN), ("fraction", first_fraction, PLAIN)]
+        layout += [("complement", first_fraction, COMPLEMENT), ("correlation", first_fraction, CORRELATION)]
+        if auxiliary is not None:
+            layout.append(("auxiliary", auxiliary, PLAIN))
+        parts = []
+        for name, first, base in layout:
+            scalars, entries = np.nonzero(self.powers[name])
+            parts.append((entries, first + scalars, np.full(len(entries), base), self.powers[name][scalars, entries]))
+        return PowerTable(self.constants, *map(np.concatenate, zip(*parts, strict=True)))
+
     def by_factor(self, entries: Floats) -> list[Floats]:
         """(..., entries) to each factor's (..., width, width)."""
         parts = np.split(entries, self.ends[1:-1], axis=-1)
         return [part.reshape(*part.shape[:-1], f.width, f.width) for f, part in zip(self.factors, parts, strict=False)]
 
-    def _scale(self, prior: Prior, columns: Floats) -> Product:
+    def of_terms(self, entries: Floats) -> tuple[Floats, ...]:
+        """(S, entries) to each term's root (S, k, k), in the design's order."""
+        found = {}
+        for factor, root in zip(self.factors, self.by_factor(entries), strict=True):
+            for place, rows in factor.rows.items():
+                found[place] = root[:, rows, rows].copy()
+        return tuple(found[place] for place in sorted(found))
+
+    def scalars(self, roots: Sequence[Floats], unit: Floats) -> Floats:
+        """The way back: (S, scales and fractions), from each term's root (S, k, k) and decov's unit (S,)."""
+        scales: list[Floats] = []
+        fractions: list[Floats] = []
+        for place in (place for factor in self.factors for place in factor.rows):
+            term, prior = self.terms[place]
+            sds = np.linalg.norm(roots[place], axis=2).T  # (k, S)
+            if prior.decov is None:
+                scales.extend(sds[: len(prior.sds)])
+            elif term.bar.homogeneous:
+                scales.append(sds[0] / unit)
+            elif term.bar.structure == "diag":
+                scales.extend(sds / unit)
+            else:
+                scales.append(np.sqrt(np.mean(sds**2, axis=0)) / unit)
+                fractions.extend(sds[i] ** 2 / np.sum(sds[i:] ** 2, axis=0) for i in range(len(sds) - 1))
+            fractions.extend(_correlation_fractions(term, roots[place] / sds.T[:, :, None]))
+        return np.reshape([*scales, *fractions], (-1, len(unit))).T
+
+    def _scale(self, name: str, prior: Prior, columns: Floats) -> Product:
+        self.scale_names.append(name)
         self.scale_priors.append(prior)
         self.column_sizes.append(float(np.sqrt(np.mean(columns**2))) or 1.0)
         return Product(1.0, {("scale", len(self.scale_priors) - 1): 1})
 
-    def _fraction(self, a: float, b: float) -> list[Product]:
+    def _fraction(self, name: str, a: float, b: float) -> list[Product]:
         """f, 1 - f and 2f - 1, for a new f ~ Beta(a, b)."""
+        self.fraction_names.append(name)
         self.fraction_priors.append((a, b))
         return [Product(1.0, {(base, len(self.fraction_priors) - 1): 1}) for base in _BASES[2:]]
 
     def _sds(self, term: RandomTerm, prior: TermPrior) -> list[Product]:
-        k, decov = len(term.columns), prior.decov
+        k = len(term.columns)
+        decov = prior.decov
         if decov is None:
             if len(prior.sds) < k:
-                return [self._scale(prior.sds[0].used, term.columns)] * k
-            return [self._scale(sd.used, column) for sd, column in zip(prior.sds, term.columns, strict=True)]
-        tau, auxiliary = gamma(decov.shape, 1 / decov.scale), Product(1.0, {("auxiliary", 0): 1})
+                return [self._scale(f"sd_*|{term.name}", prior.sds[0].used, term.columns)] * k
+            named = zip(term.names, prior.sds, term.columns, strict=True)
+            return [self._scale(f"sd_{name}|{term.name}", sd.used, column) for name, sd, column in named]
+
+        tau_prior = gamma(decov.shape, 1 / decov.scale)
+        unit = Product(1.0, {("auxiliary", 0): 1})
+        if term.bar.structure == "diag" and not term.bar.homogeneous:  # the same model as ||, so the same prior
+            columns = zip(term.names, term.columns, strict=True)
+            return [self._scale(f"tau_{name}|{term.name}", tau_prior, column) * unit for name, column in columns]
+        typical_sd = self._scale(f"tau|{term.name}", tau_prior, term.columns) * unit
         if term.bar.homogeneous:
-            return [self._scale(tau, term.columns) * auxiliary] * k
-        if term.bar.structure == "diag":  # the same model as ||, so the same prior
-            return [self._scale(tau, column) * auxiliary for column in term.columns]
-        left, variances = (self._scale(tau, term.columns) * auxiliary) ** 2 * k, []
-        for later in range(k - 1, 0, -1):
-            share, rest, _ = self._fraction(decov.concentration, later * decov.concentration)
+            return [typical_sd] * k
+        left = typical_sd**2 * k  # of the trace
+        variances = []
+        for name, later in zip(term.names, range(k - 1, 0, -1), strict=False):
+            shapes = (decov.concentration, later * decov.concentration)
+            share, rest, _ = self._fraction(f"share_{name}|{term.name}", *shapes)
             variances.append(left * share)
             left *= rest
         return [variance**0.5 for variance in (*variances, left)]
 
     def _correlation_root(self, term: RandomTerm, regularization: float) -> dict[tuple[int, int], Product]:
-        k, structure = len(term.columns), term.bar.structure
+        k = len(term.columns)
+        structure = term.bar.structure
         if structure == "diag" or k == 1:
             return {(i, i): Product() for i in range(k)}
         if structure == "us":
-            return self._vine(k, regularization)
-        fraction, rest, rho = self._fraction(regularization, regularization)
+            return self._vine(term, regularization)
+        fraction, rest, rho = self._fraction(f"fraction|{term.name}", regularization, regularization)
         if structure == "ar1":
             innovation = (fraction * rest * 4) ** 0.5
             return {(i, j): rho ** (i - j) * (innovation if j else 1) for i in range(k) for j in range(i + 1)}
@@ -153,17 +227,31 @@ class Roots:
         lengths = [(fraction * k) ** 0.5, *[(rest * (k / (k - 1))) ** 0.5] * (k - 1)]
         return {at: lengths[at[1]] * float(entry) for at, entry in np.ndenumerate(helmert(k, full=True).T)}
 
-    def _vine(self, k: int, regularization: float) -> dict[tuple[int, int], Product]:
+    def _vine(self, term: RandomTerm, regularization: float) -> dict[tuple[int, int], Product]:
+        k = len(term.columns)
         root = {}
         for i in range(k):
             left = Product()  # the length of what the row still lacks of a unit vector
             for j in range(i):
                 shape = regularization + (k - 2 - j) / 2
-                fraction, rest, partial = self._fraction(shape, shape)
+                name = f"fraction_{term.names[i]}.{term.names[j]}|{term.name}"
+                fraction, rest, partial = self._fraction(name, shape, shape)
                 root[i, j] = left * partial
                 left *= (fraction * rest * 4) ** 0.5
             root[i, i] = left
         return root
+
+
+def _correlation_fractions(term: RandomTerm, root: Floats) -> list[Floats]:
+    """The fractions (S,) from which `Roots` makes the root (S, k, k) of a term's correlations."""
+    k = len(term.columns)
+    if term.bar.structure == "diag" or k == 1:
+        return []
+    if term.bar.structure == "ar1":
+        return [(1 + root[:, 1, 0]) / 2]
+    if term.bar.structure == "cs":
+        return [root[:, 0, 0] ** 2]
+    return [(1 + root[:, i, j] / np.linalg.norm(root[:, i, j:], axis=1)) / 2 for i in range(k) for j in range(i)]
 
 
 def check_times(design: Design) -> None:

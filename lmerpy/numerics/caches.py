@@ -74,9 +74,9 @@ def cached(compiler: Callable[..., Any], function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
-def cached_callback(signature: Any, function: Callable[..., Any]) -> Any:
-    """As `numba.cfunc(signature, cache=True)(function)`."""
-    callback = CFunc(function, (signature.args, signature.return_type), locals={}, options={})
+def cached_callback(signature: Any, function: Callable[..., Any], options: dict[str, Any] | None = None) -> Any:
+    """As `numba.cfunc(signature, cache=True, **options)(function)`."""
+    callback = CFunc(function, (signature.args, signature.return_type), locals={}, options=options or {})
     callback._cache = _cache_for(function)
     callback.compile()
     return callback

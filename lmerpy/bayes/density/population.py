@@ -1,0 +1,80 @@
+"""A model's population parameters, each a scalar with a prior of its own: coefficients, sigma or its like, scales and
+fractions, in that order."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lmerpy.arrays import Floats
+from lmerpy.bayes.density.prior import Scalar, ScalarPriors
+from lmerpy.bayes.fit import Draws, Specification
+from lmerpy.bayes.priors import Prior
+from lmerpy.bayes.roots import Roots
+
+_MARGIN = 1e-3  # of a bounded prior's range, by which a start stays inside it
+
+
+@dataclass(frozen=True)
+class Places:
+    coefficients: slice
+    further: slice
+    scales: slice
+    fractions: slice
+
+
+class Population:
+    def __init__(self, specification: Specification) -> None:
+        design = specification.design
+        priors = specification.priors
+        self.centres = priors.centres
+        self.roots = Roots(design, priors.terms)
+        coefficients = [Scalar(choice.name, choice.used) for choice in priors.coefficients]
+        further = [Scalar(priors.auxiliary.name, priors.auxiliary.used, True)] if priors.auxiliary else []
+        scales = [
+            Scalar(name, prior, True)
+            for name, prior in zip(self.roots.scale_names, self.roots.scale_priors, strict=True)
+        ]
+        fractions = [
+            Scalar(name, Prior("beta", {"a": a, "b": b}))
+            for name, (a, b) in zip(self.roots.fraction_names, self.roots.fraction_priors, strict=True)
+        ]
+        ends = np.cumsum([0, len(coefficients), len(further), len(scales), len(fractions)]).tolist()
+        self.places = Places(*map(slice, ends[:-1], ends[1:]))
+        self.scalars = [*coefficients, *further, *scales, *fractions]
+        self.size = len(self.scalars)
+        self.priors = ScalarPriors(self.scalars)
+        self.unit = self.places.further.start if further else None  # the place of what decov's scales multiply
+        self.entries = self.roots.table(self.places.scales.start, self.unit)
+
+    def beta(self, values: Floats) -> Floats:
+        """(S, p) on the user's scale, from values (S, d), whose intercept is that of the centred columns."""
+        beta = values[:, self.places.coefficients].copy()
+        beta[:, :1] -= beta @ self.centres[:, None]
+        return beta
+
+    def values(self, draws: Draws) -> Floats:
+        """(S, d)."""
+        beta = draws.beta.copy()
+        beta[:, :1] += beta @ self.centres[:, None]
+        unit = np.ones(len(draws)) if draws.auxiliary is None else draws.auxiliary
+        further = [] if draws.auxiliary is None else [draws.auxiliary]
+        return np.column_stack([beta, *further, self.roots.scalars(draws.roots, unit)])
+
+    def start(self, beta: Floats, auxiliary: float, effects_sd: float) -> Floats:
+        """An unconstrained point (d,) with uncorrelated effects, each of which adds `effects_sd` to the predictor."""
+        values = np.empty(self.size)
+        values[self.places.coefficients] = beta
+        values[self.places.further] = auxiliary
+        is_relative = self.roots.powers["scale"] @ self.roots.powers["auxiliary"][0] > 0
+        values[self.places.scales] = effects_sd / np.where(is_relative, auxiliary, 1) / self.roots.column_sizes
+        values[self.places.fractions] = [a / (a + b) for a, b in self.roots.fraction_priors]
+        inside = [_inside(scalar, value) for scalar, value in zip(self.scalars, values, strict=True)]
+        return self.priors.unconstrained(np.array(inside))
+
+
+def _inside(scalar: Scalar, value: float) -> float:
+    lower, upper = scalar.bounds
+    if np.isfinite(upper):
+        margin = _MARGIN * (upper - lower)
+        return min(max(value, lower + margin), upper - margin)
+    return value if value > lower else abs(scalar.prior.typical) or 1.0
