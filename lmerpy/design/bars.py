@@ -112,7 +112,9 @@ def _grouping(variables: Term, values: Mapping[str, Value]) -> Grouping:
 def _check_size(formula: Formula, values: Mapping[str, Value], n: int) -> None:
     total = 0
     for bar in formula.bars:
-        width = bar.effects.intercept + sum(widths_of(bar.effects, values))
+        width = sum(widths_of(bar.effects, values))
+        if bar.effects.intercept:
+            width += 1
         if width > limits.EFFECTS_PER_GROUP:
             raise LimitError(
                 f"{bar.text(term_text(bar.groupings[0]))} has {width:,} effects for each group; the limit is "

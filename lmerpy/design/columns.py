@@ -52,7 +52,12 @@ class Layout:
     def term_of_column(self) -> Ints:
         """The place in `terms.terms` of each column's term; -1 for the intercept."""
         widths = [math.prod(len(variable.suffixes) for variable in term) for term in self.coded]
-        return np.repeat(np.arange(len(widths)) - self.terms.intercept, widths)
+        first = -1 if self.terms.intercept else 0
+        return np.repeat(np.arange(first, first + len(widths)), widths)
+
+    def place_in_coded(self, term: int) -> int:
+        """A place in `terms.terms` as one in `coded` or `terms.with_intercept`, which begin with any intercept."""
+        return term + 1 if self.terms.intercept else term
 
     @property
     def predictors(self) -> Ints:
@@ -61,12 +66,12 @@ class Layout:
 
     def source_of_column(self, place: int) -> Term:
         """The term that a column comes from."""
-        return self.terms.with_intercept[self.term_of_column[place] + self.terms.intercept]
+        return self.terms.with_intercept[self.place_in_coded(self.term_of_column[place])]
 
     def column_as_term(self, place: int) -> Term:
         """A column's name as a formula spells it: `a1:x` is the product of the names `a1` and `x`."""
         term_of_column = self.term_of_column
-        coded = self.coded[term_of_column[place] + self.terms.intercept]
+        coded = self.coded[self.place_in_coded(term_of_column[place])]
         within = place - int(np.searchsorted(term_of_column, term_of_column[place]))
         variables = []
         for node, variable in zip(self.source_of_column(place), coded, strict=True):

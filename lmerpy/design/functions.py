@@ -13,14 +13,14 @@ from lmerpy.design.columns import check_cells
 from lmerpy.design.contrasts import Treatment
 from lmerpy.design.operands import from_plain, numbers, plain
 from lmerpy.design.values import Matrix, is_missing, logical
-from lmerpy.errors import listing
+from lmerpy.errors import counted, listing
 from lmerpy.formula.nodes import EXACT_INTEGER
 
 
 def _elementwise(function: Callable[..., Any], arity: int = 1) -> Callable[..., Any]:
     def call(*values: Any) -> Any:
         if len(values) != arity:  # a further argument would be NumPy's output buffer
-            raise TypeError(f"it takes {arity} argument{'s' * (arity > 1)}")
+            raise TypeError(f"it takes {counted(arity, 'argument')}")
         return function(*map(numbers, values))
 
     return call

@@ -84,7 +84,8 @@ def _knots(x: Any, df: Any, df_without_knots: int, knots: Any, boundary: Any) ->
 def ns(
     memory: Memory, x: Any, df: Any = None, knots: Any = None, intercept: bool = False, Boundary_knots: Any = None
 ) -> Matrix:
-    all_knots = memory(lambda: _knots(x, df, 1 + bool(intercept), knots, Boundary_knots))
+    df_without_knots = 2 if intercept else 1
+    all_knots = memory(lambda: _knots(x, df, df_without_knots, knots, Boundary_knots))
     return Matrix.numbered(bases.b_splines(numbers(x), all_knots, 3, intercept, natural=True))
 
 
@@ -98,5 +99,6 @@ def bs(
     Boundary_knots: Any = None,
 ) -> Matrix:
     degree = whole_count(degree, "degree")
-    all_knots = memory(lambda: _knots(x, df, degree + bool(intercept), knots, Boundary_knots))
+    df_without_knots = degree + 1 if intercept else degree
+    all_knots = memory(lambda: _knots(x, df, df_without_knots, knots, Boundary_knots))
     return Matrix.numbered(bases.b_splines(numbers(x), all_knots, degree, intercept))

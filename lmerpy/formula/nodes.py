@@ -20,9 +20,11 @@ EXACT_INTEGER = 2**53  # floats hold every whole number up to here
 
 def number_text(value: float, digits: int = 15) -> str:
     """A number as R prints it: fixed notation unless scientific notation is shorter."""
-    if not np.isfinite(value):
-        return "NA" if np.isnan(value) else "Inf" if value > 0 else "-Inf"
-    value = float(f"{value:.{digits}g}") + 0.0
+    if np.isnan(value):
+        return "NA"
+    if np.isinf(value):
+        return "Inf" if value > 0 else "-Inf"
+    value = float(f"{value:.{digits}g}") + 0.0  # the sum turns -0 into 0
     fixed = np.format_float_positional(value, trim="-")
     return min(fixed, np.format_float_scientific(value, trim="-"), key=len)
 

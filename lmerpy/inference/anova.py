@@ -106,7 +106,8 @@ def _term_tests(fit: LikelihoodFit, kind: int, ddf: str | None, test: str | None
     elif tests.name != "asymptotic":
         heading += f" with {tests.name}'s method"
     notes = [note for note, _ in fit.diagnoses]
-    if aliasing := checks.aliasing_note(fit):
+    aliasing = checks.aliasing_note(fit)
+    if aliasing:
         notes.append(aliasing)
         if kind == 3:
             notes.append("With empty cells, type III hypotheses depend on which cells are empty.")

@@ -61,8 +61,12 @@ def _results(
     else:
         # "multiprocessing" returns its results all at once, and its plain pickle cannot carry a lambda.
         jobs = (delayed(_run_pickled)(cloudpickle.dumps((task, *given))) for given in arguments)
+        round_size = _TASKS_PER_ROUND * effective_n_jobs(n_jobs)
         with Parallel(n_jobs=n_jobs) as parallel:
-            while this_round := list(islice(jobs, _TASKS_PER_ROUND * effective_n_jobs(n_jobs))):
+            while True:
+                this_round = list(islice(jobs, round_size))
+                if not this_round:
+                    return
                 yield from map(cloudpickle.loads, parallel(this_round))
 
 

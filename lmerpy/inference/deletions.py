@@ -193,7 +193,8 @@ def PBmodcomp(
         )
     task = partial(_null_ratios, large, Simulator.of_fitted_rows(small))
     reference = np.concatenate(replicate(task, batch_sizes(large, nsim), seed, "bootstrap", n_jobs))
-    if failed := int(np.isnan(reference).sum()):
+    failed = int(np.isnan(reference).sum())
+    if failed:
         warn(f"{failed:,} of {nsim:,} replicates {FAILED}", ConvergenceWarning)
     df = large.npar - small.npar
     extremes = int(np.sum(reference >= observed - SAME_HEIGHT))

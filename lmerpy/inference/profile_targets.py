@@ -109,7 +109,8 @@ class Correlation(Target):
             each + self.entries.noise(*pair) for each, pair in zip((a, b, c), self.pairs, strict=True)
         )
         error = (1 - wide_c**2 / (wide_a * wide_b)) / np.sqrt(self.entries.groups)
-        if not self.entries.block.structure.is_linear:  # it is a parameter itself
+        structure = self.entries.block.structure
+        if structure.has_rho and not structure.is_linear:  # it is a parameter itself
             gradient = np.zeros_like(points)
             gradient[:, self.entries.block.params.stop - 1] = 1
             return np.vecdot(gradient, points), gradient, error

@@ -56,7 +56,7 @@ def _without_term(design: Design, layout: Layout, columns: Floats, place: int) -
     terms = layout.terms
     rest = replace(terms, terms=terms.terms[:place] + terms.terms[place + 1 :])
     stays = layout.term_of_column != place
-    at = place + terms.intercept
+    at = layout.place_in_coded(place)
     names = tuple(name for name, kept in zip(layout.names, stays, strict=True) if kept)
     trimmed = replace(layout, terms=rest, coded=layout.coded[:at] + layout.coded[at + 1 :], names=names)
     if _has_contrasts(treatment_layout(rest, design.values)) != _has_contrasts(trimmed):

@@ -23,7 +23,8 @@ from lmerpy.inference.expressions import (
 )
 from lmerpy.inference.reference_grid import ReferenceGrid, offset_argument, read_as_levels
 
-_RIGHT, _LEFT = 1, -1
+_RIGHT = 1
+_LEFT = -1
 _NUDGE = 1e-12  # in units of the spread: how near a factor's step must be to count as at the point
 _KINK = 1e-5  # the relative difference between the slopes on the two sides
 
@@ -163,7 +164,9 @@ def _slopes(
 
     They are taken to the right, unless the model has a step there and none to the left.
     """
-    slopes, has_slope, keeps_levels = {}, {}, {}
+    slopes = {}
+    has_slope = {}
+    keeps_levels = {}
     for side in (_RIGHT, _LEFT):
         slopes[side] = {text: covariate.slopes(node, side) for text, node in nodes.items()}
         has_slope[side] = ~np.isnan(np.vstack(list(slopes[side].values()))).any(axis=0)
@@ -176,9 +179,11 @@ def _slopes(
             "no trend there. Choose values on either side with at=."
         )
     is_left = has_slope[_LEFT] & (~has_slope[_RIGHT] | (keeps_levels[_LEFT] & ~keeps_levels[_RIGHT]))
-    chosen, kinked = {}, []
+    chosen = {}
+    kinked = []
     for text in nodes:
-        left, right = slopes[_LEFT][text], slopes[_RIGHT][text]
+        left = slopes[_LEFT][text]
+        right = slopes[_RIGHT][text]
         chosen[text] = np.where(is_left, left, right)
         if np.any(~is_left & (np.abs(right - left) > _KINK * _typical_slope(covariate, text, right))):
             kinked.append(text)

@@ -10,6 +10,7 @@ from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.design.replay import Matrices
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.numerics import kernels
+from lmerpy.numerics.solver import Solver
 
 _NUMBERS_PER_SOLVE = 4_000_000
 
@@ -38,8 +39,8 @@ class PredictionRows:
             is_selected = np.reshape(selected.get(place, False), (-1, 1))
             is_estimated = is_selected & (codes < grouping.size)
             is_unknown = (is_selected | every_effect) & ~is_estimated
-            self.estimated[block.factor][block.rows] = whitening.T @ (columns * is_estimated)
-            self.unknown[block.factor][block.rows] = whitening.T @ (columns * is_unknown)
+            self.estimated[block.factor][block.rows] = whitening.T @ np.where(is_estimated, columns, 0)
+            self.unknown[block.factor][block.rows] = whitening.T @ np.where(is_unknown, columns, 0)
             self.codes[block.factor] = np.minimum(codes, grouping.size - 1)
 
     def estimation_variance(self, solution: Any, coefficient_root: Floats) -> Floats:
@@ -61,7 +62,7 @@ class PredictionRows:
             variance += 2 * self._covariance(cholesky, small, large)
         return variance + np.sum((coefficient_root.T @ adjusted) ** 2, axis=0)
 
-    def _covariance(self, cholesky: Any, small: int, large: int) -> Floats:
+    def _covariance(self, cholesky: Solver, small: int, large: int) -> Floats:
         """(n,): between two factors' effects. New combinations of levels need columns of the whole inverse."""
         pattern = self.basis.pattern
         levels, places = np.unique(self.codes[small], return_inverse=True)

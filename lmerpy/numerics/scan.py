@@ -45,8 +45,12 @@ def scan(problem: LinearProblem, responses: Responses, reml: bool) -> tuple[Floa
     yy = basis.n - by_class(1 / sizes[None], y_sums**2)[:, 0, 0] @ shrinkage  # (B, K)
 
     rss = yy - np.vecdot(Xy @ np.linalg.inv(XX), Xy).T
-    log_determinant = counts[present] @ np.log1p(signal) + reml * np.linalg.slogdet(XX)[1]
-    deviance = log_determinant + (basis.n - basis.p * reml) * np.log(np.where(rss > 0, rss, np.inf))
+    log_determinant = counts[present] @ np.log1p(signal)
+    dof = basis.n
+    if reml:
+        log_determinant += np.linalg.slogdet(XX).logabsdet
+        dof -= basis.p
+    deviance = log_determinant + dof * np.log(np.where(rss > 0, rss, np.inf))
     return variances, deviance
 
 
