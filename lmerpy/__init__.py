@@ -1,8 +1,11 @@
 """lme4 and rstanarm for Python: mixed models from R's formulas, with R's answers."""
 
 from lmerpy.bayes.accessors import hpd_interval, posterior_interval
-from lmerpy.bayes.comparison import compare, loo, loo_compare, waic
+from lmerpy.bayes.comparison import compare, loo_compare, loo_model_weights
+from lmerpy.bayes.cross_validation import kfold, loo, pareto_k_table, waic
+from lmerpy.bayes.hypothesis import hypothesis
 from lmerpy.bayes.predictions import bayes_R2, log_lik, posterior_epred, posterior_linpred, posterior_predict
+from lmerpy.bayes.predictive_summaries import loo_R2, predictive_interval
 from lmerpy.bayes.priors import cauchy, decov, exponential, flat, gamma, lkj, normal, student_t, uniform
 from lmerpy.bayes.process.angles import angle_difference, kappa_to_sd, sd_to_kappa, von_mises_mixture
 from lmerpy.bayes.process.family import ProcessFamily
@@ -67,7 +70,7 @@ from lmerpy.models.refits import refit, refitML, update
 from lmerpy.models.variances import VarCorr
 from lmerpy.numerics.families import Family, Gamma, binomial, gaussian, inverse_gaussian, negative_binomial, poisson
 from lmerpy.numerics.links import Link
-from lmerpy.plots import resampling  # noqa: F401  (the versions of plot for profiles, bootstraps and power)
+from lmerpy.plots import criteria, resampling  # noqa: F401  (versions of plot for results such as profiles)
 from lmerpy.plots.curves import plot_groups, plot_psychometric
 from lmerpy.plots.draws import mcmc_areas, mcmc_intervals, mcmc_pairs, mcmc_trace, posterior_vs_prior
 from lmerpy.plots.effects import dotplot, plot_shrinkage
@@ -150,6 +153,7 @@ __all__ = [
     "glmer_nb",
     "hatvalues",
     "hpd_interval",
+    "hypothesis",
     "icc",
     "influence",
     "inverse_gaussian",
@@ -157,6 +161,7 @@ __all__ = [
     "isSingular",
     "jnd",
     "kappa_to_sd",
+    "kfold",
     "list_datasets",
     "lkj",
     "lm",
@@ -168,7 +173,9 @@ __all__ = [
     "logLik",
     "log_lik",
     "loo",
+    "loo_R2",
     "loo_compare",
+    "loo_model_weights",
     "mcmc_areas",
     "mcmc_intervals",
     "mcmc_pairs",
@@ -180,6 +187,7 @@ __all__ = [
     "ngrps",
     "nobs",
     "normal",
+    "pareto_k_table",
     "plot",
     "plot_diagnostics",
     "plot_groups",
@@ -195,6 +203,7 @@ __all__ = [
     "pp_check",
     "precis",
     "predict",
+    "predictive_interval",
     "prior_summary",
     "profile",
     "pse",

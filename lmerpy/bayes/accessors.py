@@ -7,17 +7,13 @@ import pandas as pd
 
 from lmerpy.arrays import Floats
 from lmerpy.bayes.fit import BayesFit
-from lmerpy.bayes.libraries import arviz
+from lmerpy.bayes.intervals import percentages, shortest_intervals, tails
 from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.errors import ArgumentError, probability
 from lmerpy.models.accessors import fixef, model_matrix, sigma, vcov, weights
 from lmerpy.models.effects import RandomEffects, frames_by_grouping, ranef
 from lmerpy.models.generics import generic, specialises
 from lmerpy.models.variances import VarCorr, VarianceComponents
-
-
-def percentages(probs: Any) -> list[str]:
-    return [f"{100 * prob:.6g}%" for prob in probs]
 
 
 def _sigmas(fit: BayesFit) -> Floats | None:
@@ -38,7 +34,8 @@ def vcov_of_posterior(fit: BayesFit) -> pd.DataFrame:
 def sigma_of_posterior(fit: BayesFit) -> float:
     if fit.specification.is_process and not fit.specification.counts_successes:
         raise ArgumentError(f"{fit.family.name} has no single sigma. Use posterior_epred(fit, dpar=) for its spread.")
-    return 1.0 if (draws := _sigmas(fit)) is None else float(np.median(draws))
+    sigmas = _sigmas(fit)
+    return 1.0 if sigmas is None else float(np.median(sigmas))
 
 
 @specialises(ranef)
@@ -53,15 +50,16 @@ class _PosteriorCovariances:
 
     def __call__(self, name: str) -> Floats:
         pairs = zip(self.fit.design.terms, self.fit.draws.effects, strict=True)
-        effects = np.concatenate([each for term, each in pairs if term.grouping.name == name], axis=1)
+        effects = np.concatenate([draws for term, draws in pairs if term.grouping.name == name], axis=1)
         effects -= effects.mean(axis=0)
         return np.einsum("sig,sjg->gij", effects, effects) / (len(effects) - 1)
 
 
 @specialises(VarCorr)
 def variances_of_posterior(fit: BayesFit) -> VarianceComponents:
-    residual = None if (draws := _sigmas(fit)) is None else float(draws.mean())
-    return VarianceComponents(fit.design.terms, [each.mean(axis=0) for each in fit.draws.covariances], residual)
+    sigmas = _sigmas(fit)
+    residual = None if sigmas is None else float(sigmas.mean())
+    return VarianceComponents(fit.design.terms, [draws.mean(axis=0) for draws in fit.draws.covariances], residual)
 
 
 @specialises(weights)
@@ -84,9 +82,9 @@ def posterior_interval(fit: NamedDraws, prob: float = 0.9, pars: Any = None, reg
                    10%    90%
     (Intercept)  240.0  260.0
     """
-    tail, chosen = (1 - probability("prob", prob)) / 2, fit.selected(pars, regex_pars)
-    ends = [np.quantile(values, [tail, 1 - tail]) for values in chosen.values()]
-    return pd.DataFrame(ends, list(chosen), percentages([tail, 1 - tail]))
+    probs = tails(probability("prob", prob))
+    chosen = fit.selected(pars, regex_pars)
+    return pd.DataFrame([np.quantile(values, probs) for values in chosen.values()], list(chosen), percentages(probs))
 
 
 @generic
@@ -104,12 +102,13 @@ def hpd_interval(fit: NamedDraws, prob: float = 0.95, pars: Any = None, regex_pa
 
 @specialises(hpd_interval)
 def _hpd_of_draws(draws: pd.DataFrame | pd.Series | np.ndarray | list, prob: float = 0.95) -> pd.DataFrame | pd.Series:
-    prob, values = probability("prob", prob), np.asarray(draws)
+    prob = probability("prob", prob)
+    values = np.asarray(draws)
     is_table = values.dtype.kind in "fiu" and values.ndim in (1, 2) and len(values) >= 2
-    if not (is_table and np.all(np.isfinite(values) | (unknown := np.isnan(values).all(axis=0)))):
-        raise ArgumentError("hpd_interval() needs a fit, or finite numbers with a row for each of at least 2 draws.")
     # A column of NaN stands for a row of the data with a missing value.
-    ends = np.where(np.expand_dims(unknown, -1), np.nan, arviz().hdi(np.where(unknown, 0.0, values), prob, axis=0))
+    if not (is_table and np.all(np.isfinite(values) | np.isnan(values).all(axis=0))):
+        raise ArgumentError("hpd_interval() needs a fit, or finite numbers with a row for each of at least 2 draws.")
+    ends = shortest_intervals(values.T.astype(np.float64), prob).T
     if values.ndim == 1:
         return pd.Series(ends, ["lower", "upper"])
     return pd.DataFrame(ends, getattr(draws, "columns", None), ["lower", "upper"])
@@ -117,5 +116,5 @@ def _hpd_of_draws(draws: pd.DataFrame | pd.Series | np.ndarray | list, prob: flo
 
 @specialises(posterior_interval)
 def _central_of_draws(draws: pd.DataFrame, prob: float = 0.9) -> pd.DataFrame:
-    tails = [(1 - probability("prob", prob)) / 2, (1 + prob) / 2]
-    return draws.quantile(tails).T.set_axis(percentages(tails), axis=1)
+    probs = tails(probability("prob", prob))
+    return draws.quantile(probs).T.set_axis(percentages(probs), axis=1)

@@ -1,170 +1,97 @@
-"""Expected predictive accuracy for a new row of a known group: PSIS-LOO and WAIC.
-
-The methods are those of Vehtari, Gelman and Gabry (2017, Stat. Comput. 27, 1413-1432).
-"""
+"""Rank and weight Bayesian fits by how well they predict."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from lmerpy import text, views
-from lmerpy.arrays import Floats
+from lmerpy.arrays import Floats, Seed
+from lmerpy.bayes.criteria import Criterion
+from lmerpy.bayes.cross_validation import announced, from_draws
 from lmerpy.bayes.fit import BayesFit
-from lmerpy.bayes.predictions import pointwise
-from lmerpy.bayes.psis import leave_one_out, log_mean_exp
-from lmerpy.errors import ArgumentError, LmerpyWarning, choose, counted, listing, warn
+from lmerpy.errors import ArgumentError, ConvergenceWarning, LmerpyWarning, choose, flag, warn
 from lmerpy.models.accessors import model_names
 from lmerpy.models.generics import generic
+from lmerpy.models.predictions import generator
 
-_LARGEST_P_WAIC = 0.4
+_REPLICATES = 4000  # of the Bayesian bootstrap
+_ROUNDS = 10
+_EM_STEPS = 50
+_LEAST_WEIGHT = 1e-12  # stands for 0, at which a row's density could vanish
+_SHORTFALL = 1e-5  # how far below the best mean log density the stacking weights may stop
 
 
-def _total_and_error(values: Any) -> tuple[float, float]:
-    return float(np.sum(values)), float(np.sqrt(len(values) * np.var(values, ddof=1)))
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Criterion(views.ShownAsHtml):
-    """`pointwise` has each row's `elpd` and effective number of parameters `p`, and for LOO its `pareto_k`."""
-
-    kind: str  # loo or waic
-    pointwise: pd.DataFrame
-    draws: int
-    observed: Floats
-
-    @property
-    def elpd(self) -> float:
-        return _total_and_error(self.pointwise["elpd"])[0]
-
-    @property
-    def se(self) -> float:
-        return _total_and_error(self.pointwise["elpd"])[1]
-
-    @property
-    def p(self) -> float:
-        return _total_and_error(self.pointwise["p"])[0]
-
-    @property
-    def pareto_k(self) -> pd.Series:
-        if self.kind != "loo":
-            raise AttributeError("WAIC has no Pareto k. Use loo().")
-        return self.pointwise["pareto_k"].copy()
-
-    @property
-    def largest_good_k(self) -> float:
-        return min(1 - 1 / np.log10(self.draws), 0.7)
-
-    @property
-    def doubts(self) -> str | None:
-        if self.kind == "loo":
-            rows = self.pointwise.index[~(self.pareto_k <= self.largest_good_k)]
-            fault, advice = f"Pareto k exceeds {self.largest_good_k:.2g}", "Refit without them and use log_lik()"
-        else:
-            rows = self.pointwise.index[self.pointwise["p"] > _LARGEST_P_WAIC]
-            fault, advice = f"p_waic exceeds {_LARGEST_P_WAIC}", "Try loo()"
-        if rows.empty:
-            return None
-        return (
-            f"{fault} in {counted(len(rows), 'row')} ({listing(rows)}), so elpd_{self.kind} may be too high. {advice}."
+def _criteria(models: Sequence[Any], kind: str | None, names: Sequence[str] | None) -> dict[str, Criterion]:
+    """One kind of criterion for all `models`, which are fits or their criteria, by name."""
+    if len(models) < 2 or not all(isinstance(model, BayesFit | Criterion) for model in models):
+        raise ArgumentError(
+            "A comparison needs two or more Bayesian fits, or their results from loo(), waic() or kfold()."
         )
-
-    def to_frame(self) -> pd.DataFrame:
-        rows = [_total_and_error(each) for each in (self.pointwise["elpd"], self.pointwise["p"])]
-        names = [f"elpd_{self.kind}", f"p_{self.kind}", "looic" if self.kind == "loo" else "waic"]
-        return pd.DataFrame([*rows, (-2 * self.elpd, 2 * self.se)], names, ["Estimate", "SE"])
-
-    def __repr__(self) -> str:
-        table = self.to_frame()
-        shown = text.grid(list(table.index), [(name, [f"{x:.1f}" for x in table[name]]) for name in table])
-        heading = f"Computed from {self.draws} by {len(self.pointwise)} log-likelihood matrix."
-        all_well = f"All Pareto k estimates are good (k < {self.largest_good_k:.2g})." if self.kind == "loo" else ""
-        return "\n\n".join(filter(None, [heading, shown, self.doubts or all_well]))
-
-
-def _criterion(fit: BayesFit, kind: str) -> Criterion:
-    if fit.specification.prior_only:
-        raise ArgumentError(f"{kind}() needs draws from the posterior. Fit the model without prior_PD.")
-    parts = []
-    for log_lik in pointwise(fit):
-        within = log_mean_exp(log_lik)
-        if kind == "loo":
-            elpd, k = leave_one_out(log_lik)
-            parts.append([elpd, within - elpd, k])
-        else:
-            p = log_lik.var(axis=0, ddof=1)
-            parts.append([within - p, p])
-    columns = dict(zip(("elpd", "p", "pareto_k"), np.hstack(parts), strict=False))
-    return Criterion(kind, pd.DataFrame(columns, fit.design.index), len(fit.draws), fit.observed)
+    if names is not None and (isinstance(names, str) or not len(names) == len(set(names)) == len(models)):
+        raise ArgumentError(f"names must be a list of {len(models)} different names, one for each model.")
+    kinds = {model.kind for model in models if isinstance(model, Criterion)}
+    if kind is not None:
+        kinds.add(kind)
+    if len(kinds) > 1:
+        raise ArgumentError(f"{' and '.join(sorted(kinds))} cannot be mixed in one comparison. Use the same for all.")
+    kind = kinds.pop() if kinds else "loo"
+    named = dict(zip(model_names(tuple(models)) if names is None else names, models, strict=True))
+    first = next(iter(named))
+    for name, model in named.items():
+        if not np.array_equal(model.observed, models[0].observed):
+            raise ArgumentError(
+                f"{name} and {first} were fitted to different rows or responses ({len(model.observed):,} and "
+                f"{len(models[0].observed):,} rows), so they cannot be compared. Fit both to the same."
+            )
+    if kind == "kfold":
+        _check_folds(models)
+    return {
+        name: model if isinstance(model, Criterion) else announced(from_draws(model, kind), name)
+        for name, model in named.items()
+    }
 
 
-def _announced(criterion: Criterion, name: str | None = None) -> Criterion:
-    if doubts := criterion.doubts:
-        warn(f"{name}: {doubts}" if name else doubts, LmerpyWarning)
-    return criterion
+def _same_split(codes: Any, others: Any) -> bool:
+    if codes is None or others is None:
+        return codes is others
+    return np.array_equal(pd.factorize(codes)[0], pd.factorize(others)[0])
 
 
-@generic
-def loo(fit: BayesFit) -> Criterion:
-    """Leave-one-out cross-validation by Pareto-smoothed importance sampling: `.elpd`, `.se`, `.p`, `.pareto_k`.
-
-    >>> from lmerpy import load_dataset, loo, stan_glm
-    >>> fit = stan_glm("Reaction ~ Days", load_dataset("sleepstudy"), seed=1)
-    >>> round(loo(fit).elpd)
-    -953
-    """
-    return _announced(_criterion(fit, "loo"))
-
-
-@generic
-def waic(fit: BayesFit) -> Criterion:
-    """The widely applicable information criterion: `.elpd`, `.se` and `.p`.
-
-    >>> from lmerpy import load_dataset, stan_glm, waic
-    >>> fit = stan_glm("Reaction ~ Days", load_dataset("sleepstudy"), seed=1)
-    >>> round(waic(fit).elpd)
-    -953
-    """
-    return _announced(_criterion(fit, "waic"))
+def _check_folds(models: Sequence[Any]) -> None:
+    if not all(isinstance(model, Criterion) for model in models):
+        raise ArgumentError("A result of kfold() compares only with others of kfold(). Call it on every fit.")
+    if not all(_same_split(model.group_codes, models[0].group_codes) for model in models):
+        raise ArgumentError("These results of kfold() hold out different kinds of unit. Use the same group= for all.")
+    if not all(_same_split(model.pointwise["fold"], models[0].pointwise["fold"]) for model in models):
+        warn(
+            "The models were cross-validated on different folds, which adds noise to their differences. Give kfold() "
+            "the same K and seed for all.",
+            LmerpyWarning,
+        )
 
 
 def _ranked(models: Sequence[Any], kind: str | None, names: Sequence[str] | None) -> tuple[str, pd.DataFrame]:
-    """Fits or their criteria, best first, with each one's difference from the best."""
-    if len(models) < 2 or not all(isinstance(model, BayesFit | Criterion) for model in models):
-        raise ArgumentError("A comparison needs two or more Bayesian fits, or their results from loo() or waic().")
-    if names is not None and (isinstance(names, str) or not len(names) == len(set(names)) == len(models)):
-        raise ArgumentError(f"names must be a list of {len(models)} different names, one for each model.")
-    kinds = {model.kind for model in models if isinstance(model, Criterion)} | ({kind} if kind else set())
-    if len(kinds) > 1:
-        raise ArgumentError("LOO and WAIC cannot be mixed in one comparison. Use the same for all, or pass the fits.")
-    kind, names = kinds.pop() if kinds else "loo", model_names(tuple(models)) if names is None else list(names)
-    for name, model in zip(names, models, strict=True):
-        if not np.array_equal(model.observed, models[0].observed):
-            raise ArgumentError(
-                f"{name} and {names[0]} were fitted to different rows or responses ({len(model.observed):,} and "
-                f"{len(models[0].observed):,} rows), so they cannot be compared. Fit both to the same."
-            )
-    criteria = {
-        name: model if isinstance(model, Criterion) else _announced(_criterion(model, kind), name)
-        for name, model in zip(names, models, strict=True)
-    }
-    best = max(criteria.values(), key=lambda each: each.elpd).pointwise["elpd"].to_numpy()
-    rows = [
-        (*_total_and_error(each.pointwise["elpd"].to_numpy() - best), each.elpd, each.se, each.p)
-        for each in criteria.values()
-    ]
-    table = pd.DataFrame(rows, names, ["elpd_diff", "se_diff", "elpd", "se", "p"])
-    return kind, table.sort_values("elpd", ascending=False, kind="stable")
+    """The kind of criterion, and the models from best to worst with each one's difference from the best."""
+    criteria = _criteria(models, kind, names)
+    best = max(criteria.values(), key=lambda criterion: criterion.elpd)
+    rows = []
+    for criterion in criteria.values():
+        differences = criterion.pointwise["elpd"].to_numpy() - best.pointwise["elpd"].to_numpy()
+        rows.append([*best.total_and_error(differences), criterion.elpd, criterion.se, criterion.p])
+    table = pd.DataFrame(rows, list(criteria), ["elpd_diff", "se_diff", "elpd", "se", "p"])
+    return best.kind, table.sort_values("elpd", ascending=False, kind="stable")
 
 
 @generic
 def loo_compare(
     fit: BayesFit | Criterion, *others: Any, criterion: str | None = None, names: Sequence[str] | None = None
 ) -> pd.DataFrame:
-    """Fits of the same rows, or their `loo` or `waic` results, best first, with `elpd_diff` and its `se_diff`.
+    """Fits of the same rows, or their `loo`, `waic` or `kfold` results, best first, with `elpd_diff` and `se_diff`.
+
+    criterion: for fits, "loo" (the default) or "waic".
+    names: of the models; by default those of your variables.
 
     >>> from lmerpy import load_dataset, loo_compare, stan_glm, update
     >>> fit = stan_glm("Reaction ~ Days", load_dataset("sleepstudy"), seed=1)
@@ -189,7 +116,10 @@ def compare(
     >>> compare(update(fit, ". ~ 1"), fit, names=["flat", "rising"]).index.tolist()
     ['rising', 'flat']
     """
-    func = choose("func", func or (fit.kind if isinstance(fit, Criterion) else "WAIC"), ["WAIC", "LOO"])
+    if func is None:
+        func = fit.kind.upper() if isinstance(fit, Criterion) else "WAIC"
+    else:
+        func = choose("func", func, ["WAIC", "LOO"])
     table = _ranked((fit, *others), func.lower(), names)[1]
     columns = {func: -2 * table["elpd"], f"p{func}": table["p"], f"d{func}": 2 * table["elpd_diff"].abs()}
     columns |= {
@@ -198,3 +128,76 @@ def compare(
         "dSE": 2 * table["se_diff"].iloc[1:],
     }
     return pd.DataFrame(columns, table.index)
+
+
+@generic
+def loo_model_weights(
+    fit: BayesFit | Criterion,
+    *others: Any,
+    method: str = "stacking",
+    BB: bool | None = None,
+    names: Sequence[str] | None = None,
+    seed: Seed = 0,
+) -> pd.Series:
+    """Weights for averaging the predictions of fits, from their `loo` (the default), `waic` or `kfold` results.
+
+    method: "stacking" finds the mixture that predicts held-out rows best. "pseudobma" weights each by exp(elpd).
+    BB: whether "pseudobma" allows for the error of elpd by the Bayesian bootstrap, as it does by default.
+
+    The weights are not the models' probabilities. See Yao, Vehtari, Simpson and Gelman (2018, Bayesian Anal. 13(3)).
+
+    >>> fit = stan_glm("Reaction ~ Days", load_dataset("sleepstudy"), seed=1)
+    >>> loo_model_weights(update(fit, ". ~ 1"), fit, names=["flat", "rising"]).idxmax()
+    'rising'
+    """
+    method = choose("method", method, ["stacking", "pseudobma"])
+    if method == "stacking" and BB is not None:
+        raise ArgumentError("BB= belongs to method='pseudobma'. Leave it out for stacking.")
+    is_bootstrapped = BB is None or flag("BB", BB)
+    rng = generator(seed)
+    criteria = _criteria((fit, *others), None, names)
+    elpd = np.array([criterion.pointwise["elpd"].to_numpy() for criterion in criteria.values()])
+    if method == "stacking":
+        weights = _stacking_weights(elpd)
+    elif is_bootstrapped:
+        by_unit = next(iter(criteria.values())).by_unit
+        weights = _bootstrapped_weights(np.array([by_unit(values) for values in elpd]), rng)
+    else:
+        weights = softmax(elpd.sum(axis=1))
+    return pd.Series(weights, list(criteria), name="weight")
+
+
+def _stacking_weights(elpd: Floats) -> Floats:
+    """(models,), from log densities (models, n): the mixture with the highest mean log density."""
+    from scipy import optimize  # slow to import
+
+    densities = np.exp(elpd - elpd.max(axis=0))
+
+    def slopes(weights: Floats) -> Floats:
+        return (densities / (weights @ densities)).mean(axis=1)
+
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        """Its minimum has weights that sum to 1, so they need no constraint."""
+        return weights.sum() - np.log(weights @ densities).mean(), 1 - slopes(weights)
+
+    weights = np.full(len(elpd), 1 / len(elpd))
+    bounds = optimize.Bounds(_LEAST_WEIGHT)
+    options = {"ftol": 0, "gtol": 1e-9}
+    for _ in range(_ROUNDS):
+        for _ in range(_EM_STEPS):  # these find the size of small weights, about which the loss is sharply curved
+            weights = weights * slopes(weights)
+        weights = optimize.minimize(loss, weights, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+        weights = weights / weights.sum()
+        # By concavity, the steepest slope towards any one model bounds what is still to be gained.
+        if slopes(weights).max() - 1 < _SHORTFALL:
+            break
+    else:
+        warn("The stacking weights did not converge. Try method='pseudobma'.", ConvergenceWarning)
+    return np.where(weights < 2 * _LEAST_WEIGHT, 0.0, weights)
+
+
+def _bootstrapped_weights(elpd: Floats, rng: np.random.Generator) -> Floats:
+    """(models,), from log densities (models, units)."""
+    count = elpd.shape[1]
+    totals = [count * elpd @ rng.dirichlet(np.ones(count)) for _ in range(_REPLICATES)]
+    return softmax(totals, axis=1).mean(axis=0)

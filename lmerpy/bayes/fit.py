@@ -130,6 +130,15 @@ class BayesFit(Fit, NamedDraws):
     def priors(self) -> Priors:
         return self.specification.priors
 
+    @property
+    def y(self) -> Floats:
+        """(n,); for the binomial family, a proportion."""
+        return self.specification.response.y
+
+    @property
+    def prior_weights(self) -> Floats:
+        return self.specification.response.weights
+
     @cached_property
     def sizes(self) -> Floats:
         """(n,): the trials behind a binomial row, the precision of a continuous one, and 1 for a count."""

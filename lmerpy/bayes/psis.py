@@ -10,6 +10,7 @@ from lmerpy.arrays import Floats
 from lmerpy.numerics.kernels import kernel
 
 _SHORTEST_TAIL = 5
+_LARGEST_GOOD_K = 0.7
 _PRIOR_DRAWS = 10  # the weight of the prior that pulls k towards 0.5
 
 
@@ -19,52 +20,88 @@ def log_mean_exp(values: Floats) -> Floats:
     return top + np.log(np.exp(values - top).mean(axis=0))
 
 
+def largest_good_k(draws: int) -> float:
+    return min(1 - 1 / np.log10(draws), _LARGEST_GOOD_K)
+
+
 def leave_one_out(log_lik: Floats) -> tuple[Floats, Floats]:
     """Each row's log predictive density and Pareto k, from log-likelihoods (S, rows)."""
     count = len(log_lik)
-    length = int(min(count / 5, 3 * np.sqrt(count)))
+    length = _tail_length(count)
     lowest = log_lik.min(axis=0)
     ratios = np.ascontiguousarray(np.exp(lowest - log_lik).T)  # 1 / likelihood, at most 1
     ratios.partition(count - length - 1, axis=1)
-    cutoff, tail = ratios[:, -length - 1, None], np.sort(ratios[:, -length:], axis=1)
-    k, scale = _pareto_fits(tail - cutoff) if length >= _SHORTEST_TAIL else np.full((2, len(tail)), np.inf)
-    exponential = -np.log1p(-np.arange(0.5, length) / length)  # quantiles
-    smoothed = np.minimum(cutoff + scale[:, None] * exponential * exprel(k[:, None] * exponential), 1)
-    smoothed = np.where(np.isfinite(k)[:, None], smoothed, tail)
+    tail = np.sort(ratios[:, -length:], axis=1)
+    smoothed, k = _smoothed(tail, ratios[:, -length - 1, None])
     # Outside the tail, a weight times its likelihood is the same in every draw.
     weighted = count - length + np.sum(np.where(tail > 0, smoothed / tail, 1), axis=1)
-    elpd = lowest + np.log(weighted / (ratios[:, :-length].sum(axis=1) + smoothed.sum(axis=1)))
-    return elpd, np.where(cutoff[:, 0] == 1, 0.0, k)  # equal weights have no tail to fear
+    return lowest + np.log(weighted / (ratios[:, :-length].sum(axis=1) + smoothed.sum(axis=1))), k
+
+
+def loo_weights(log_lik: Floats) -> tuple[Floats, Floats]:
+    """The weights (S, rows) that make the draws a sample of the posterior without each row, and Pareto k (rows,)."""
+    length = _tail_length(len(log_lik))
+    ratios = np.ascontiguousarray(np.exp(log_lik.min(axis=0) - log_lik).T)
+    places = np.argsort(ratios, axis=1)[:, -length - 1 :]
+    largest = np.take_along_axis(ratios, places, axis=1)
+    smoothed, k = _smoothed(largest[:, 1:], largest[:, :1])
+    np.put_along_axis(ratios, places[:, 1:], smoothed, axis=1)
+    return ratios.T / ratios.sum(axis=1), k
+
+
+def _tail_length(draws: int) -> int:
+    return int(min(draws / 5, 3 * np.sqrt(draws)))
+
+
+def _smoothed(tail: Floats, cutoff: Floats) -> tuple[Floats, Floats]:
+    """The sorted ratios (rows, length) above `cutoff` (rows, 1), as quantiles of a fitted Pareto tail; and its k."""
+    rows, length = tail.shape
+    k, scale = _pareto_fits(tail - cutoff) if length >= _SHORTEST_TAIL else np.full((2, rows), np.inf)
+    exponential = -np.log1p(-np.arange(0.5, length) / length)  # quantiles
+    smoothed = np.minimum(cutoff + scale[:, None] * exponential * exprel(k[:, None] * exponential), 1)
+    is_level = cutoff[:, 0] == 1  # equal weights have no tail to fear
+    return np.where(np.isfinite(k)[:, None], smoothed, tail), np.where(is_level, 0.0, k)
 
 
 @kernel
-def _mean_log(excess: Floats, theta: float) -> float:
-    """The mean of log(1 - theta excess). Logarithms are dear, so take few."""
-    total, product = 0.0, 1.0
-    for each in excess:
-        product *= 1 - theta * each
+def _mean_log(excesses: Floats, theta: float) -> float:
+    """The mean of log(1 - theta excess). Logarithms are slow, so they are taken of long products."""
+    total = 0.0
+    product = 1.0
+    for excess in excesses:
+        product *= 1 - theta * excess
         if not 1e-100 < product < 1e100:
-            total, product = total + np.log(product), 1.0
-    return (total + np.log(product)) / len(excess)
+            total += np.log(product)
+            product = 1.0
+    return (total + np.log(product)) / len(excesses)
 
 
 @kernel
 def _pareto_fits(excesses: Floats) -> tuple[Floats, Floats]:
     """The shape and scale for each sorted row, after Zhang and Stephens (2009, Technometrics 51, 316-325)."""
     rows, n = excesses.shape
-    shapes, scales, points = np.empty(rows), np.empty(rows), 30 + int(np.sqrt(n))
-    thetas, heights = np.empty(points), np.empty(points)
+    points = 30 + int(np.sqrt(n))
+    shapes = np.empty(rows)
+    scales = np.empty(rows)
+    thetas = np.empty(points)
+    log_liks = np.empty(points)
     for row in range(rows):
-        excess, top, total, moment = excesses[row], -np.inf, 0.0, 0.0
+        excess = excesses[row]
+        quartile = excess[int(n / 4 + 0.5) - 1]
+        highest = -np.inf
         for j in range(points):
-            thetas[j] = 1 / excess[-1] + (1 - np.sqrt(points / (j + 0.5))) / (3 * excess[int(n / 4 + 0.5) - 1])
+            thetas[j] = 1 / excess[-1] + (1 - np.sqrt(points / (j + 0.5))) / (3 * quartile)
             shape = _mean_log(excess, thetas[j])
-            heights[j] = n * (np.log(-thetas[j] / shape) - shape - 1)
-            top = max(top, heights[j])
+            log_liks[j] = n * (np.log(-thetas[j] / shape) - shape - 1)
+            highest = max(highest, log_liks[j])
+        total = 0.0
+        moment = 0.0
         for j in range(points):
-            weight = np.exp(heights[j] - top)
-            total, moment = total + weight, moment + weight * thetas[j]
-        shape = _mean_log(excess, moment / total)
-        scales[row] = -shape * total / moment
+            weight = np.exp(log_liks[j] - highest)
+            total += weight
+            moment += weight * thetas[j]
+        theta = moment / total  # its posterior mean
+        shape = _mean_log(excess, theta)
+        scales[row] = -shape / theta
         shapes[row] = (n * shape + _PRIOR_DRAWS / 2) / (n + _PRIOR_DRAWS) if np.isfinite(shape) else np.inf
     return shapes, scales

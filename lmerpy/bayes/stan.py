@@ -91,6 +91,11 @@ def update_posterior(fit: SameFit, formula: str | None = None, data: Any = None,
     return _fit(type(fit), fitter, design, arguments)
 
 
+def on_design(fit: SameFit, design: Design, **changes: Any) -> SameFit:
+    """The same model on other rows of its design, with some of the fitter's arguments changed."""
+    return _fit(type(fit), fit.fitter, design, {**fit.arguments, **changes})
+
+
 def any_family(family: Any) -> Family | ProcessFamily:
     """A family from its name, its class or itself."""
     family = PROCESS_FAMILIES.get(family, family) if isinstance(family, str) else family

@@ -71,7 +71,7 @@ class Grouping:
     @cached_property
     def levels(self) -> pd.Index:
         if len(self.variables) == 1:
-            return pd.Index(self.variable_levels[0], name=self.name).infer_objects()
+            return pd.Index(self.variable_levels[0][self.parts[0]], name=self.name).infer_objects()
         joined = self._joined(label)
         # Labels that contain ':' can run together, as "a:b" with "c" and "a" with "b:c" do.
         return joined if joined.is_unique else self._joined(lambda level: repr(label(level)))

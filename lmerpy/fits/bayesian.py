@@ -4,17 +4,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from lmerpy.bayes import accessors, comparison, predictions, stan
+from lmerpy.bayes import accessors, comparison, cross_validation, predictions, predictive_summaries, stan
+from lmerpy.bayes import hypothesis as hypothesis_module
 from lmerpy.bayes.arviz_data import inference_data
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.boundary import public
 from lmerpy.fits.common import CommonMethods
+from lmerpy.inference import marginal_means, psychometric
 from lmerpy.models import effects
 from lmerpy.plots import draws as draw_plots
 from lmerpy.plots import effects as effect_plots
 from lmerpy.plots import predictive
+from lmerpy.plots import results as result_plots
 from lmerpy.report import augment as augment_module
 from lmerpy.report import glance as glance_module
 from lmerpy.report import posterior as posterior_report
@@ -30,6 +33,7 @@ class DrawMethods(NamedDraws, ShownAsHtml):
     precis = posterior_report.precis
     posterior_interval = accessors.posterior_interval
     hpd_interval = accessors.hpd_interval
+    hypothesis = hypothesis_module.hypothesis
     plot = draw_plots.plot_draws
     mcmc_trace = draw_plots.mcmc_trace
     mcmc_pairs = draw_plots.mcmc_pairs
@@ -71,19 +75,31 @@ class StanFit(BayesFit, CommonMethods, DrawMethods):
     posterior_epred = predictions.posterior_epred
     posterior_linpred = predictions.posterior_linpred
     log_lik = predictions.log_lik
+    predictive_interval = predictive_summaries.predictive_interval
     bayes_R2 = predictions.bayes_R2
+    loo_R2 = predictive_summaries.loo_R2
     fitted = predictions.fitted_of_posterior
     residuals = predictions.residuals_of_posterior
 
+    # Marginal means and thresholds
+    emmeans = marginal_means.emmeans
+    emtrends = marginal_means.emtrends
+    pse = psychometric.pse
+    jnd = psychometric.jnd
+
     # Compare
-    loo = comparison.loo
-    waic = comparison.waic
+    loo = cross_validation.loo
+    waic = cross_validation.waic
+    kfold = cross_validation.kfold
+    pareto_k_table = cross_validation.pareto_k_of_fit
+    loo_model_weights = comparison.loo_model_weights
     loo_compare = comparison.loo_compare
     compare = comparison.compare
 
     # Figures and tables
     pp_check = predictive.pp_check
     posterior_vs_prior = draw_plots.posterior_vs_prior
+    emmip = result_plots.emmip
     dotplot = effect_plots.dotplot
     tidy = tidy_draws.tidy_posterior
     glance = glance_module.glance_posterior

@@ -15,6 +15,8 @@ from lmerpy.inference.grouped_table import GroupedTable
 from lmerpy.inference.multiplicity import adjustment_name, for_intervals, means_compared
 from lmerpy.inference.specs import name_list
 
+_ROUNDING = 1e-13
+
 
 @dataclass(frozen=True, eq=False)
 class Comparisons:
@@ -87,6 +89,11 @@ class Comparisons:
     def magnitudes(self, values: Floats) -> Floats:
         """As `of`, but the sums of the terms' absolute values."""
         return np.abs(self.coefficients) @ np.abs(np.nan_to_num(values[self.places]))
+
+    def without_rounding(self, values: Floats) -> Floats:
+        """As `of`, with exact zeros where the terms cancel."""
+        contrasts = self.of(values)
+        return np.where(np.abs(contrasts) < _ROUNDING * self.magnitudes(values), 0, contrasts)
 
     def table(self, numbers: Mapping[str, Any], notes: Sequence[str], ratios: bool = False) -> GroupedTable:
         names = self.ratio_names if ratios else self.names

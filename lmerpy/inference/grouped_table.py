@@ -12,6 +12,11 @@ from lmerpy.design.values import label
 _ROUNDING = 1e-10  # an estimate that is this small a part of its standard error prints as 0
 
 
+def cell_names(cells: pd.DataFrame) -> list[str]:
+    """A name for each row of labels."""
+    return [" ".join(map(label, cell)) for cell in cells.to_numpy(object)]
+
+
 class GroupedTable(text.Printed):
     """A data frame that prints one block for each `by` group, then notes."""
 
@@ -50,7 +55,7 @@ class GroupedTable(text.Printed):
             return ["NA" if np.isnan(value) else f"{value:.3f}" for value in values]
         if name == "df":
             return text.numbers(values.round(1), 7)
-        if name in ("estimate", "emmean"):
+        if name in ("estimate", "emmean") and "SE" in self.columns[self.keys_shown :]:
             values = np.where(np.abs(values) < _ROUNDING * self["SE"].to_numpy(), 0, values)
         return text.numbers(values, 3 if name == "SE" else 4, "nonEst" if place == self.keys_shown else "NA")
 

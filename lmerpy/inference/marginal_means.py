@@ -7,12 +7,15 @@ from numbers import Real
 from typing import Any
 
 from lmerpy.arrays import Floats
+from lmerpy.bayes.diagnostics import findings
+from lmerpy.bayes.fit import BayesFit
 from lmerpy.errors import ArgumentError, choose, listing, probability
 from lmerpy.inference.averaging import Averaging
 from lmerpy.inference.degrees import wald_tests
 from lmerpy.inference.differences import SLOPE_ACCURACY
 from lmerpy.inference.expressions import grid_variables, groupwise_parts
-from lmerpy.inference.means import MarginalMeans, MeansAndContrasts
+from lmerpy.inference.means import MarginalMeans, MeansAndContrasts, WaldMeans
+from lmerpy.inference.posterior_means import PosteriorMeans
 from lmerpy.inference.reference_grid import ReferenceGrid
 from lmerpy.inference.scales import scale_of
 from lmerpy.inference.specs import Specs
@@ -30,18 +33,23 @@ def _hides_interaction(grid: ReferenceGrid, names: Sequence[str], nested: set[st
 
 
 def _averaged(
-    fit: LikelihoodFit, grid: ReferenceGrid, specs: Specs, rows: Floats, level: float, ddf: Any, weights: str,
+    fit: LikelihoodFit | BayesFit,
+    grid: ReferenceGrid,
+    specs: Specs,
+    rows: Floats,
+    level: float,
+    ddf: Any,
+    weights: str,
     slope: str | None = None,
-) -> MarginalMeans:  # fmt: skip
+) -> MarginalMeans:
     """The means of the grid's `rows`, which are derivatives if a column is named as `slope`."""
     level = probability("level", level)
-    tests = wald_tests(fit, ddf)
     averaging = Averaging(grid, fit.prior_weights)
     nests = averaging.nests
     specs = specs.with_nests(nests)
     cells = grid.labels(specs.names)
-    rows = averaging.average(rows, specs.names, weights)
-    notes = [note for note, _ in fit.diagnoses]
+    rows = averaging.average(rows, specs.names, weights) * grid.in_first_predictor
+    notes = []
     if nests:
         nesting = ", ".join(f"{inner} %in% {'*'.join(outers)}" for inner, outers in nests.items())
         notes.append(f"NOTE: A nesting structure was detected in the fitted model: {nesting}")
@@ -57,12 +65,21 @@ def _averaged(
     averaged = grid.averaged_over(specs.names)
     if averaged:
         notes.append(f"Results are averaged over the levels of: {', '.join(averaged)}")
+    if isinstance(fit, BayesFit):
+        if ddf is not None:
+            raise ArgumentError("A Bayesian fit has no degrees of freedom. Leave out ddf and lmer_df.")
+        notes = [*findings(fit), *notes]
+        return PosteriorMeans(fit, cells, tuple(specs.by), rows, "emmean", level, scale_of(fit), False, tuple(notes))
+    tests = wald_tests(fit, "Satterthwaite" if ddf is None else ddf)
+    notes = [*(note for note, _ in fit.diagnoses), *notes]
     if fit.fitter == "lmer":
         notes.append(f"Degrees-of-freedom method: {tests.name.lower()}")
-    return MarginalMeans(fit, tests, cells, tuple(specs.by), rows, "emmean", level, scale_of(fit), False, tuple(notes))
+    return WaldMeans(
+        fit, cells, tuple(specs.by), rows, "emmean", level, scale_of(fit), False, tuple(notes), tests=tests
+    )
 
 
-def _read_specs(fit: LikelihoodFit, specs: Any, by: Any) -> Specs:
+def _read_specs(fit: LikelihoodFit | BayesFit, specs: Any, by: Any) -> Specs:
     design = fit.design
     groupwise = groupwise_parts(design, design.fixed.terms.variables.values())
     return Specs.read(specs, by, [*design.table.columns, *groupwise])
@@ -89,14 +106,14 @@ def _answer(means: MarginalMeans, specs: Specs, adjust: str | None) -> Any:
 
 @generic
 def emmeans(
-    fit: LikelihoodFit,
+    fit: LikelihoodFit | BayesFit,
     specs: str | Sequence[str],
     by: str | Sequence[str] | None = None,
     *,
     at: Mapping[str, Any] | None = None,
     type: str = "link",
     level: float = 0.95,
-    ddf: str = "Satterthwaite",
+    ddf: str | None = None,
     lmer_df: str | None = None,
     weights: str = "equal",
     offset: float | None = None,
@@ -108,11 +125,13 @@ def emmeans(
         result has `.emmeans` and `.contrasts`, the latter adjusted by `adjust`.
     at: values for variables, an exposure too. Otherwise factors take all their levels and covariates their means.
     type: "response" undoes the link and any monotone transformation such as log(y + 1), after averaging.
-    ddf, lmer_df: "Satterthwaite", "Kenward-Roger" or "asymptotic"; the two are one argument.
+    ddf, lmer_df: "Satterthwaite" (the default), "Kenward-Roger" or "asymptotic"; the two are one argument.
     weights: of the cells averaged: "equal", "proportional" to their overall frequencies, or those in the "cells".
     offset: replaces the model's; 0 gives rates for each unit of exposure.
     by: variables within whose levels the means are shown and compared, like those after "|".
     level: of the intervals.
+
+    A Bayesian fit gives posterior medians with `lower.HPD` and `upper.HPD`, and the means' `.draws`.
 
     A factor nested in another is shown with it, and averaged over the levels that each nest has. The method is that
     of Searle, Speed and Milliken (1980, Am. Stat. 34, 216-221).
@@ -137,14 +156,14 @@ def emmeans(
 
 @generic
 def emtrends(
-    fit: LikelihoodFit,
+    fit: LikelihoodFit | BayesFit,
     specs: str | Sequence[str],
     var: str,
     by: str | Sequence[str] | None = None,
     *,
     at: Mapping[str, Any] | None = None,
     level: float = 0.95,
-    ddf: str = "Satterthwaite",
+    ddf: str | None = None,
     lmer_df: str | None = None,
     weights: str = "equal",
     adjust: str | None = None,

@@ -11,16 +11,20 @@ from scipy import special
 
 from lmerpy import views
 from lmerpy.arrays import Bools, Floats, Seed
+from lmerpy.bayes.diagnostics import findings
+from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.intervals import median_and_hpd, tails
 from lmerpy.boundary import public
-from lmerpy.errors import ArgumentError, LmerpyWarning, choose, counted, flag, probability, warn
+from lmerpy.errors import ArgumentError, LmerpyWarning, choose, counted, flag, listing, probability, warn
 from lmerpy.formula.nodes import Name
 from lmerpy.inference.averaging import Averaging
 from lmerpy.inference.bootstrap import bootMer
 from lmerpy.inference.comparisons import Comparisons
 from lmerpy.inference.estimability import estimable_part
 from lmerpy.inference.expressions import grid_variables
-from lmerpy.inference.grouped_table import GroupedTable
+from lmerpy.inference.grouped_table import GroupedTable, cell_names
 from lmerpy.inference.multiplicity import adjusted_p, critical_values
+from lmerpy.inference.posterior_means import check_unadjusted, linear_draws, posterior_notes, prior_notes
 from lmerpy.inference.specs import name_list
 from lmerpy.inference.trends import Covariate
 from lmerpy.models.fit import LikelihoodFit
@@ -30,6 +34,7 @@ _STRAIGHT = 1e-7  # the largest departure from a line, relative to its rise
 _ROUNDING = 1e-14
 _SAME = 1e-9  # the standard error of a difference, relative to the thresholds' own
 _MOST_PROBES = 100
+_REPLICATES = 500
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,9 +43,9 @@ class Thresholds(views.ShownAsHtml):
 
     column: str
     cells: pd.DataFrame
-    values: Floats  # (cells, 1 + k): the estimate, then a root of the covariance, or else k replicates
+    values: Floats  # (cells, 1 + k): the estimate, then a root of the covariance, or else k replicates or draws
     is_flat: Bools  # (cells,): the slope may be zero, so the interval has no ends (Fieller 1954, JRSS B 16, 175-185)
-    is_bootstrap: bool
+    method: str  # delta, boot or posterior
     level: float
     notes: tuple[str, ...]
 
@@ -48,8 +53,10 @@ class Thresholds(views.ShownAsHtml):
         """Each (groups, m), from values (groups, m, 1 + k)."""
         estimate = values[..., 0]
         uncertainty = values[..., 1:]
+        if self.method == "posterior":
+            return median_and_hpd(name, uncertainty, self.level)
         critical = critical_values(np.where(np.isnan(estimate), np.nan, np.inf), self.level, adjust)
-        if self.is_bootstrap:
+        if self.method == "boot":
             error = uncertainty.std(axis=2, ddof=1)
             limits = np.full((*estimate.shape, 2), np.nan)
             for place in zip(*np.nonzero(~np.isnan(estimate)), strict=True):
@@ -59,7 +66,7 @@ class Thresholds(views.ShownAsHtml):
             error = np.linalg.norm(uncertainty, axis=2)
             limits = np.stack([estimate - critical * error, estimate + critical * error], axis=2)
         limits[is_unbounded & ~np.isnan(estimate)] = [0 if name == "jnd" else -np.inf, np.inf]
-        lower, upper = ("lower.CL", "upper.CL") if self.is_bootstrap else ("asymp.LCL", "asymp.UCL")
+        lower, upper = ("lower.CL", "upper.CL") if self.method == "boot" else ("asymp.LCL", "asymp.UCL")
         return {name: estimate, "SE": error, lower: limits[..., 0], upper: limits[..., 1]}
 
     @cached_property
@@ -78,9 +85,17 @@ class Thresholds(views.ShownAsHtml):
     def __repr__(self) -> str:
         return repr(self.grouped_table)
 
+    @property
+    @public
+    def draws(self) -> pd.DataFrame:
+        """A Bayesian fit's draws, or the bootstrap's replicates, with a column for each row of the table."""
+        if self.method == "delta":
+            raise ArgumentError("The delta method has no draws. Use method='boot', or a Bayesian fit.")
+        return pd.DataFrame(self.values[:, 1:].T.copy(), columns=cell_names(self.cells))
+
     @public
     def pairs(
-        self, adjust: str = "tukey", by: str | Sequence[str] | None = None, reverse: bool = False
+        self, adjust: str | None = None, by: str | Sequence[str] | None = None, reverse: bool = False
     ) -> GroupedTable:
         """Differences between conditions, adjusted within each `by` group. The delta method also gives z tests.
 
@@ -91,16 +106,19 @@ class Thresholds(views.ShownAsHtml):
         >>> pse(fit, "x", by="cue").pairs()["estimate"].round(3).tolist()
         [-1.0]
         """
+        if self.method == "posterior":
+            check_unadjusted(adjust)
+            adjust = "none"
         family = Comparisons.among(self.cells, "revpairwise" if flag("reverse", reverse) else "pairwise", by, adjust)
         is_unbounded = family.magnitudes(self.is_flat[:, None].astype(np.float64))[..., 0] > 0
         columns = self._columns(family.of(self.values), is_unbounded, "estimate", family.adjust)
         df = np.where(np.isnan(columns["estimate"]), np.nan, np.inf)
-        if not self.is_bootstrap:
+        if self.method == "delta":
             # Conditions that the model gives one threshold differ by rounding error alone.
             differs = columns["SE"] > _SAME * np.nanmax(np.abs(self.values[:, 1:]), initial=0)
             columns["z.ratio"] = np.where(differs & ~is_unbounded, columns["estimate"] / columns["SE"], np.nan)
             columns["p.value"] = adjusted_p(columns["z.ratio"], df, family.adjust)
-        return family.table(columns, [*self.notes, *family.adjustment_notes(df, not self.is_bootstrap)])
+        return family.table(columns, [*self.notes, *family.adjustment_notes(df, self.method == "delta")])
 
     @public
     def plot(self, *, ax: Any = None) -> Any:
@@ -119,8 +137,8 @@ class _Lines:
     averaged: list[str]
 
     @classmethod
-    def of(cls, fit: LikelihoodFit, var: str, by: Any, at: Mapping[str, Any] | None) -> "_Lines":
-        if not hasattr(fit, "family") or fit.family.name != "binomial":
+    def of(cls, fit: LikelihoodFit | BayesFit, var: str, by: Any, at: Mapping[str, Any] | None) -> "_Lines":
+        if not _counts_successes(fit):
             raise ArgumentError("A psychometric function needs a binomial fit, such as glmer(..., binomial('probit')).")
         names = name_list("by", by)
         stimulus = _stimulus(fit, var, names, at)
@@ -138,8 +156,11 @@ class _Lines:
                     f"it, name that, as in var='log({var})'."
                 )
         averaging = Averaging(grid, fit.prior_weights)
-        heights = estimable_part(fit, averaging.average((first + last) / 2, names))
-        slopes = estimable_part(fit, averaging.average(slopes, names))
+        heights = averaging.average((first + last) / 2, names)
+        slopes = averaging.average(slopes, names)
+        if isinstance(fit, LikelihoodFit):
+            heights = estimable_part(fit, heights)
+            slopes = estimable_part(fit, slopes)
         cells = grid.labels(names) if names else pd.DataFrame({"1": ["overall"]})
         return cls(cells, (low + high) / 2, heights, slopes, grid.averaged_over(names))
 
@@ -150,7 +171,13 @@ class _Lines:
         return np.abs(target / slope) if is_distance else self.centre + (target - height) / slope
 
 
-def _stimulus(fit: LikelihoodFit, var: str, by: list[str], at: Mapping[str, Any] | None) -> Covariate:
+def _counts_successes(fit: LikelihoodFit | BayesFit) -> bool:
+    if isinstance(fit, BayesFit):
+        return fit.specification.counts_successes
+    return hasattr(fit, "family") and fit.family.name == "binomial"
+
+
+def _stimulus(fit: LikelihoodFit | BayesFit, var: str, by: list[str], at: Mapping[str, Any] | None) -> Covariate:
     """The covariate `var`, on a grid that has one value of it."""
     stimulus = Covariate.of(fit.design, var, at, by)
     grid = stimulus.grid
@@ -170,7 +197,7 @@ def _stimulus(fit: LikelihoodFit, var: str, by: list[str], at: Mapping[str, Any]
 
 
 def _rows_at(stimulus: Covariate, x: float) -> Floats:
-    return stimulus.grid.rows({stimulus.column: np.full(stimulus.grid.size, x)})
+    return stimulus.grid.rows({stimulus.column: np.full(stimulus.grid.size, x)}) * stimulus.grid.in_first_predictor
 
 
 def _probes(stimulus: Covariate) -> Floats:
@@ -187,25 +214,65 @@ def _probes(stimulus: Covariate) -> Floats:
 
 
 def _thresholds(
-    fit: LikelihoodFit, lines: _Lines, column: str, p: float, level: float, method: str, **bootstrap: Any
+    fit: LikelihoodFit | BayesFit,
+    lines: _Lines,
+    column: str,
+    p: float,
+    level: float,
+    method: str | None,
+    **bootstrap: Any,
 ) -> Thresholds:
     level = probability("level", level)
-    is_bootstrap = choose("method", method, ["delta", "boot"]) == "boot"
     at_p, at_half = fit.family.link.link(np.array([probability("p", p), 0.5]))
+    target = at_p - at_half if column == "jnd" else at_p
+    if isinstance(fit, BayesFit):
+        given = [name for name, value in {"method": method, **bootstrap}.items() if value is not None]
+        if given:
+            raise ArgumentError(f"A Bayesian fit's thresholds come from its draws. Leave out {listing(given)}.")
+        thresholds = _from_draws(fit, lines, column, target, level)
+    else:
+        method = choose("method", "delta" if method is None else method, ["delta", "boot"])
+        thresholds = _from_estimates(fit, lines, column, target, level, method, bootstrap)
+    notes = [f"Results are averaged over the levels of: {', '.join(lines.averaged)}"] if lines.averaged else []
+    if fit.family.name != "binomial":
+        notes.append("Thresholds are those of the underlying function, without lapses and guesses")
+    return replace(thresholds, notes=(*notes, *thresholds.notes))
+
+
+def _warn_of_flat(is_flat: Bools, consequence: str) -> None:
+    if is_flat.any():
+        warn(
+            f"In {counted(int(is_flat.sum()), 'condition')} the slope cannot be told from zero, so {consequence}. "
+            "Use a wider range of stimuli, or pool conditions.",
+            LmerpyWarning,
+        )
+
+
+def _from_draws(fit: BayesFit, lines: _Lines, column: str, target: float, level: float) -> Thresholds:
+    lower, upper = np.quantile(linear_draws(fit, lines.slopes), tails(level), axis=1)
+    is_flat = (lower < 0) & (upper > 0)
+    _warn_of_flat(is_flat, f"the data hardly bound the {column}")
+    draws = lines.thresholds(fit.draws.beta, target, column == "jnd")
+    values = np.column_stack([np.median(draws, axis=1), draws])
+    needed = [lines.slopes] if column == "jnd" else [lines.slopes, lines.heights]
+    notes = (*findings(fit), *prior_notes(fit.design, *needed), *posterior_notes(level))
+    return Thresholds(column, lines.cells, values, is_flat, "posterior", level, notes)
+
+
+def _from_estimates(
+    fit: LikelihoodFit, lines: _Lines, column: str, target: float, level: float, method: str, bootstrap: dict[str, Any]
+) -> Thresholds:
     is_distance = column == "jnd"
-    target = at_p - at_half if is_distance else at_p
     estimate = lines.thresholds(fit.beta[None], target, is_distance)
     slope = lines.slopes @ np.append(fit.beta, 1)
     slope_root = lines.slopes[:, :-1] @ fit.beta_root
     is_flat = np.abs(slope) < special.ndtri((1 + level) / 2) * np.linalg.norm(slope_root, axis=1)
-    if is_flat.any():
-        warn(
-            f"In {counted(int(is_flat.sum()), 'condition')} the slope cannot be told from zero, so the {column} has "
-            "no bounded interval. Use a wider range of stimuli, or pool conditions.",
-            LmerpyWarning,
-        )
-    if is_bootstrap:
-        beta = bootMer(fit, None, **bootstrap).t.to_numpy()[:, -fit.basis.p :]
+    _warn_of_flat(is_flat, f"the {column} has no bounded interval")
+    if method == "boot":
+        nsim = _REPLICATES if bootstrap["nsim"] is None else bootstrap["nsim"]
+        beta = bootMer(fit, None, nsim=nsim, seed=bootstrap["seed"], n_jobs=bootstrap["n_jobs"]).t.to_numpy()[
+            :, -fit.basis.p :
+        ]
         uncertainty = lines.thresholds(beta[~np.isnan(beta).any(axis=1)], target, is_distance)
         how = f"Percentile intervals from {uncertainty.shape[1]:,} parametric bootstrap replicates"
     else:
@@ -213,33 +280,32 @@ def _thresholds(
         moved = estimate * slope_root if is_distance else height_root + (estimate - lines.centre) * slope_root
         uncertainty = -moved / slope[:, None]
         how = "Standard errors by the delta method"
-    notes = [f"Results are averaged over the levels of: {', '.join(lines.averaged)}"] if lines.averaged else []
-    notes += [how, f"Confidence level used: {level:g}"]
     values = np.hstack([estimate, uncertainty])
-    return Thresholds(column, lines.cells, values, is_flat, is_bootstrap, level, tuple(notes))
+    return Thresholds(column, lines.cells, values, is_flat, method, level, (how, f"Confidence level used: {level:g}"))
 
 
 @generic
 def pse(
-    fit: LikelihoodFit,
+    fit: LikelihoodFit | BayesFit,
     var: str,
     by: str | Sequence[str] | None = None,
     *,
     p: float = 0.5,
     at: Mapping[str, Any] | None = None,
     level: float = 0.95,
-    method: str = "delta",
-    nsim: int = 500,
+    method: str | None = None,
+    nsim: int | None = None,
     seed: Seed = None,
     n_jobs: int | None = None,
 ) -> Thresholds:
     """The point of subjective equality: the value of the stimulus `var` at which a success has probability `p`.
 
     It is that of a typical group, in each condition of `by`. Other predictors are treated as in `emmeans`.
-    method: "delta", or "boot" for `nsim` parametric bootstrap replicates.
+    method: "delta" (the default), or "boot" for `nsim` (500) parametric bootstrap replicates.
     at, level: as in `emmeans`.
     seed, n_jobs: as in `bootMer`.
 
+    A Bayesian fit gives posterior medians with HPD intervals, and the thresholds' `.draws`.
     The delta method is that of Moscatelli, Mezzetti and Lacquaniti (2012, J. Vis. 12(11), 26).
 
     >>> trials = {"x": [1, 2, 3, 4, 5], "yes": [1, 5, 10, 15, 19]}
@@ -251,15 +317,15 @@ def pse(
 
 @generic
 def jnd(
-    fit: LikelihoodFit,
+    fit: LikelihoodFit | BayesFit,
     var: str,
     by: str | Sequence[str] | None = None,
     *,
     p: float = 0.75,
     at: Mapping[str, Any] | None = None,
     level: float = 0.95,
-    method: str = "delta",
-    nsim: int = 500,
+    method: str | None = None,
+    nsim: int | None = None,
     seed: Seed = None,
     n_jobs: int | None = None,
 ) -> Thresholds:

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from lmerpy import limits
-from lmerpy.arrays import Floats, Ints
+from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.design.design import Design
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.group_replay import in_typical_group
@@ -132,6 +132,11 @@ class ReferenceGrid:
         """The variables that each fixed term reads."""
         terms = [[self.predictors[node.text] for node in term] for term in self.design.fixed.terms.terms]
         return [set(grid_variables(self.design, term)) for term in terms]
+
+    @property
+    def in_first_predictor(self) -> Bools:
+        """(all columns + offset,): which entries of a row belong to the predictor of the model's own formula."""
+        return np.append(self.design.fixed.predictors == 0, True)
 
     def labels(self, names: Sequence[str]) -> pd.DataFrame:
         """A row for each combination of `names`."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lmerpy.arrays import Bools, Floats
+from lmerpy.bayes.fit import BayesFit
 from lmerpy.design.evaluate import bare_name
 from lmerpy.errors import ArgumentError
 from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node
@@ -65,12 +66,15 @@ class DifferenceScale:
             return Estimates(np.exp(value), np.exp(value) * error, np.exp(limits))
         return Estimates(value, error, limits)
 
+    def back_draws(self, differences: Floats) -> Floats:
+        return np.exp(differences / self.unit) if self.is_ratio else differences / self.unit
+
 
 @dataclass(frozen=True, eq=False)
 class Scale:
     """A link, a transformation of the response, or both."""
 
-    fit: LikelihoodFit
+    fit: LikelihoodFit | BayesFit
     link: Link | None
     response: Node | None  # if it is transformed
     column: str
@@ -98,16 +102,31 @@ class Scale:
                 "results on its own scale, or compute the quantity that you want means of as a column, and fit that."
             ) from None
 
-    def back(self, estimates: Estimates) -> Estimates:
-        """On the response's scale, with errors by the delta method. NaN where no response gives the estimate."""
+    def _steps(self, eta: Floats) -> list[InverseLink | Transformation]:
+        """What to undo, in order, for estimates `eta`."""
         steps: list[InverseLink | Transformation] = []
         if self.link is not None:
             has_negatives = self.link == Power(-1) and np.any(self.fit.y < 0)
-            steps.append(InverseLink(self.link, np.sign(estimates.value) if has_negatives else 1.0))
+            steps.append(InverseLink(self.link, np.sign(eta) if has_negatives else 1.0))
         if self.transformation is not None:
             steps.append(self.transformation)
+        return steps
+
+    def back_draws(self, draws: Floats) -> Floats:
+        """(m, S) on the response's scale. NaN where no response gives the median.
+
+        Like the limit of an interval, a draw beyond the scale's range stands for the end of the response's.
+        """
+        median = np.median(draws, axis=1, keepdims=True)
+        for step in self._steps(median):
+            draws = step.inverse_of_limits(draws)
+            median = step.inverse(median)
+        return np.where(np.isnan(median), np.nan, draws)
+
+    def back(self, estimates: Estimates) -> Estimates:
+        """On the response's scale, with errors by the delta method. NaN where no response gives the estimate."""
         value, error, limits = estimates
-        for step in steps:
+        for step in self._steps(value):
             inverse = step.inverse(value)
             error = error * np.abs(step.inverse_slopes(value, inverse))
             limits = step.inverse_of_limits(limits)
@@ -149,7 +168,7 @@ def _slope_if_straight(x: Floats, y: Floats) -> float | None:
     return slope if np.abs(y - slope * x).max() <= _STRAIGHT * np.ptp(y) else None
 
 
-def scale_of(fit: LikelihoodFit) -> Scale | None:
+def scale_of(fit: LikelihoodFit | BayesFit) -> Scale | None:
     """None if the linear predictor is on the response's scale."""
     family = getattr(fit, "family", None)
     link = None if family is None or family.link.name == "identity" else family.link
@@ -162,7 +181,7 @@ def scale_of(fit: LikelihoodFit) -> Scale | None:
     return Scale(fit, link, response, "response" if family is None else _COLUMNS.get(family.name, "response"))
 
 
-def _is_outcome(fit: LikelihoodFit, response: Node) -> bool:
+def _is_outcome(fit: LikelihoodFit | BayesFit, response: Node) -> bool:
     """Whether the response of a generalised model is an outcome in its own right, and no transformation of one.
 
     Such are a binomial's successes, arithmetic on several columns, and a count made by round(y) or the like.

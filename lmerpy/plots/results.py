@@ -7,6 +7,7 @@ import pandas as pd
 
 from lmerpy import views
 from lmerpy.arrays import Floats
+from lmerpy.bayes.fit import BayesFit
 from lmerpy.design.values import label
 from lmerpy.errors import ArgumentError
 from lmerpy.inference.grouped_table import GroupedTable
@@ -29,6 +30,7 @@ from lmerpy.plots.canvas import (
 from lmerpy.plots.residuals import plot
 from lmerpy.plots.variables import family_name, response_name
 
+_ENDS = (("lower.CL", "upper.CL"), ("asymp.LCL", "asymp.UCL"), ("lower.HPD", "upper.HPD"))
 _MOST_BARS = 12  # along a number; more become a band
 _MOST_FLAGS = 50  # rows marked as not estimable
 _MARGIN = 0.1  # beyond the finite estimates, as a share of their range
@@ -36,7 +38,7 @@ _MARGIN = 0.1  # beyond the finite estimates, as a share of their range
 
 def _estimates(table: GroupedTable) -> np.ndarray:
     """(3, rows): the estimates and the ends of their intervals."""
-    ends = ["lower.CL", "upper.CL"] if "lower.CL" in table else ["asymp.LCL", "asymp.UCL"]
+    ends = next(ends for ends in _ENDS if ends[0] in table)
     return table[[table.columns[table.keys_shown], *ends]].to_numpy(float).T
 
 
@@ -89,7 +91,7 @@ def _forest(table: GroupedTable, what: str, ax: Any) -> Any:
         if not repeats_names:
             widths[column] = max(widths[column], width - 0.5)
         if "contrast" in keys:
-            marks.reference_line(axes, x=1 if "null" in table else 0)
+            marks.reference_line(axes, x=1 if table.columns[table.keys_shown].endswith("ratio") else 0)
         panels.title(axes, title)
         previous_names = names
     panels.grow(width=widths.sum())
@@ -129,11 +131,12 @@ def _thresholds(result: Thresholds, *, ax: Any = None) -> Any:
 @specialises(plot)
 def _contrasts(table: GroupedTable, *, ax: Any = None) -> Any:
     quantity = str(table.columns[table.keys_shown]).replace(".", " ").capitalize()
-    return _forest(table, f"{quantity}, with its confidence interval", ax)
+    kind = "HPD" if "lower.HPD" in table else "confidence"
+    return _forest(table, f"{quantity}, with its {kind} interval", ax)
 
 
 @generic
-def emmip(fit: LikelihoodFit, formula: str, *, ax: Any = None, **options: Any) -> Any:
+def emmip(fit: LikelihoodFit | BayesFit, formula: str, *, ax: Any = None, **options: Any) -> Any:
     """An interaction plot of marginal means with their intervals. `options` go to `emmeans`.
 
     formula: "a ~ b | c" puts b on the horizontal axis, with a line for each a and a panel for each c.

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import fdtrc
 
-from lmerpy.bayes.comparison import loo
+from lmerpy.bayes.cross_validation import loo
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.design.columns import lay_out

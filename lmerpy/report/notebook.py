@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lmerpy import text, views
-from lmerpy.bayes.comparison import Criterion
+from lmerpy.bayes.criteria import Criterion, count_pareto_k
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.design.values import label
@@ -198,5 +198,7 @@ def _precis(table: posterior.Precis) -> list[Block]:
 
 @shown_as_html(Criterion)
 def _criterion(result: Criterion) -> list[Block]:
-    heading, _, *notes = repr(result).split("\n\n")
-    return [heading, *_rounded(result.to_frame(), 1), *notes]
+    blocks: list[Block] = [result.heading, *_rounded(result.to_frame(), 1)]
+    if result.kind == "loo" and result.doubts:
+        blocks += [Heading("Pareto k diagnostic values"), *_numbers(count_pareto_k(result))]
+    return [*blocks, *result.notes]

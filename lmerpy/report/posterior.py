@@ -10,9 +10,10 @@ from scipy.special import ndtri
 
 from lmerpy import text, views
 from lmerpy.arrays import Floats
-from lmerpy.bayes.accessors import hpd_interval, percentages
+from lmerpy.bayes.accessors import hpd_interval
 from lmerpy.bayes.diagnostics import convergence, findings
 from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.intervals import percentages
 from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.bayes.mixing import in_blocks, variance
 from lmerpy.bayes.named_draws import NamedDraws

@@ -16,8 +16,8 @@ from lmerpy.text import Printed
 _BROOM = {
     "estimate": ["emmean", "Estimate"],
     "std.error": ["SE", "Std. Error"],
-    "conf.low": ["lower.CL", "asymp.LCL", "lower"],
-    "conf.high": ["upper.CL", "asymp.UCL", "upper"],
+    "conf.low": ["lower.CL", "asymp.LCL", "lower.HPD", "lower"],
+    "conf.high": ["upper.CL", "asymp.UCL", "upper.HPD", "upper"],
     "statistic": ["t.ratio", "z.ratio", "t value", "z value", "F value", "F", "Chisq", "LRT", "stat"],
     "df": ["Df"],
     "sumsq": ["Sum Sq", "Sum of Sq"],
