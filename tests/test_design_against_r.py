@@ -28,7 +28,9 @@ def fingerprint(columns):
 
 
 def design_of(case):
-    data = DATA.astype({"a": "category"}) if "ar1" in case["formula"] else DATA  # which needs a declared order
+    data = DATA
+    if "ar1" in case["formula"]:  # which needs a declared order
+        data = DATA.assign(a=pd.Categorical(DATA["a"], ordered=True))
     return build_design(case["formula"], Table(data), Options(contrasts=case.get("contrasts")))
 
 
