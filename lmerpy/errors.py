@@ -68,6 +68,10 @@ class SeparationWarning(LmerpyWarning):
     """The fixed effects predict some responses perfectly, so their estimates are infinite."""
 
 
+class PriorWarning(LmerpyWarning):
+    """A prior conflicts with the data."""
+
+
 class ConvergenceWarning(LmerpyWarning):
     """The search for the estimates could not show that it had reached an optimum."""
 

@@ -42,7 +42,7 @@ def _of_nuts(fit: BayesFit) -> list[str | None]:
     table = convergence(fit.chains, population | effects, ("Rhat", "n_eff", "n_tail"))
     bounds = np.repeat([_RHAT, _RHAT_OF_EFFECTS], [len(population), len(effects)])
     mixing = [_rhat(table, bounds, remedy), _ess(table, fit.chains, remedy)]
-    return [_divergences(fit, population), *mixing, _depth(fit, table)]
+    return [*fit.sampler_notes, _divergences(fit, population), *mixing, _depth(fit, table)]
 
 
 def _of_random_walk(walk: NamedDraws) -> list[str | None]:

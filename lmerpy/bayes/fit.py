@@ -71,11 +71,12 @@ class Specification:
 class Sampling:
     chains: int
     warmup: int
-    draws: int  # of each chain, after the warm-up
+    draws: int  # that are kept of each chain, after the warm-up
     cores: int
     adapt_delta: float
     max_treedepth: int
     progress: bool
+    thin: int = 1  # each chain makes this many draws for each that is kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +117,7 @@ class BayesFit(Fit, NamedDraws):
     sampling: Sampling
     draws: Draws
     sample_stats: Mapping[str, np.ndarray]  # each (chains, draws), under ArviZ's names
+    sampler_notes: tuple[str, ...] = ()  # on several modes and on a conflict with the prior, which draws cannot show
 
     @property
     def chains(self) -> int:

@@ -2,15 +2,17 @@
 
 import os
 import random
+import sys
 import tempfile
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from numba.core import event
 from numba.core.errors import NumbaWarning
 
 from lmerpy import running
@@ -31,6 +33,26 @@ def alone() -> Iterator[None]:
             warnings.simplefilter("ignore", category)
         warnings.filterwarnings("ignore", module="arviz|bambi|numba|nutpie|pymc|pytensor")
         yield
+
+
+class _Announcer(event.Listener):
+    def __init__(self) -> None:
+        self.has_spoken = False
+
+    def on_start(self, _: event.Event) -> None:
+        if not self.has_spoken and sys.stderr:
+            print(
+                "Compiling the sampler. This takes some seconds, and the code is kept for later fits.", file=sys.stderr
+            )
+        self.has_spoken = True
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+def announcing_compilation(is_wanted: bool) -> AbstractContextManager[Any]:
+    """Say so, once, if Numba starts to compile."""
+    return event.install_listener("numba:run_pass", _Announcer()) if is_wanted else nullcontext()
 
 
 @cache

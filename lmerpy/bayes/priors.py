@@ -36,6 +36,18 @@ class Prior:
             return given.get("shape", 1) / given["rate"]
         return sum(self.support) / 2 if "lower" in given else given.get("location", 0) + given.get("scale", 1)
 
+    @property
+    def centre(self) -> float:
+        """The location or the mean; 0 for a flat prior."""
+        given = self.parameters
+        return self.typical if "rate" in given or "lower" in given else given.get("location", 0.0)
+
+    @property
+    def spread(self) -> float:
+        """The scale or the SD. Infinite if the prior pulls nowhere, as a uniform one does."""
+        given = self.parameters
+        return given.get("shape", 1) ** 0.5 / given["rate"] if "rate" in given else given.get("scale", np.inf)
+
     def each(self, count: int, argument: str) -> list["Prior"]:
         """One prior with scalar parameters for each of `count` quantities."""
         for name, value in self.parameters.items():

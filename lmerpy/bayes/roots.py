@@ -97,6 +97,7 @@ class Roots:
         self.fraction_priors: list[tuple[float, float]] = []
         self.scale_names: list[str] = []
         self.fraction_names: list[str] = []
+        self.scale_groupings: list[str] = []
         self.terms = list(zip(design.terms, priors, strict=False))
         self.ends = np.cumsum([0, *(factor.width**2 for factor in self.factors)])
         entries: dict[int, Product] = {}
@@ -104,6 +105,7 @@ class Roots:
             for place, rows in factor.rows.items():
                 term, prior = design.terms[place], priors[place]
                 sds = self._sds(term, prior)
+                self.scale_groupings += [factor.grouping] * (len(self.scale_priors) - len(self.scale_groupings))
                 for (i, j), entry in self._correlation_root(term, prior.regularization).items():
                     entries[start + (rows.start + i) * factor.width + rows.start + j] = sds[i] * entry
 
@@ -255,8 +257,10 @@ def _correlation_fractions(term: RandomTerm, root: Floats) -> list[Floats]:
 
 
 def check_times(design: Design) -> None:
-    """Across a gap, the root of ar1() is no product of powers."""
+    """Refuse the terms whose roots are no products of powers, as that of ar1() is not across a gap."""
     for term in design.terms:
+        if term.bar.structure not in ("us", "diag", "cs", "ar1"):
+            raise FormulaError(f"A Bayesian fit has no prior for {term.text}. Use lmer() or glmer().")
         if term.steps is not None:
             raise FormulaError(
                 f"A Bayesian fit takes ar1() only with equally spaced times in their order, and {term.text} has the "

@@ -1,5 +1,6 @@
 """The way to a Bayesian fit: design, priors, Bambi model, sampling, fit."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -18,6 +19,8 @@ from lmerpy.bayes.process.family import ProcessFamily
 from lmerpy.bayes.process.priors import choose_process_priors
 from lmerpy.bayes.process.psychometric import psychometric
 from lmerpy.bayes.roots import check_size, check_times
+from lmerpy.bayes.sampling import Sample, sample
+from lmerpy.bayes.starts import checked_init
 from lmerpy.design.design import OPTION_NAMES, Design, Options
 from lmerpy.design.table import Table
 from lmerpy.errors import (
@@ -25,6 +28,7 @@ from lmerpy.errors import (
     ConvergenceWarning,
     FormulaError,
     LimitError,
+    PriorWarning,
     callers_name_for,
     choose,
     flag,
@@ -58,9 +62,12 @@ DEFAULTS: dict[str, Any] = {
     "chains": 4,
     "iter": 2000,
     "warmup": None,
+    "thin": 1,
+    "init": None,
     "cores": None,
     "adapt_delta": None,
     "max_treedepth": 10,
+    "control": None,
     "refresh": 1,
     "seed": None,
     "weights": None,
@@ -70,6 +77,9 @@ DEFAULTS: dict[str, Any] = {
     "na_action": "omit",
     "functions": None,
 }
+
+_FEWEST_DRAWS = 10
+_CONTROLS = ("adapt_delta", "max_treedepth")
 
 SameFit = TypeVar("SameFit", bound=BayesFit)
 
@@ -84,7 +94,7 @@ def update_posterior(fit: SameFit, formula: str | None = None, data: Any = None,
         design = formulas.design(union)
     else:
         design, changes = updated_design(fit, formula, data, changes)
-    arguments = {**fit.arguments, **changes}
+    arguments = {**fit.arguments, **_with_control(changes)}
     fitter = fit.fitter
     if "family" in changes or bool(design.terms) != bool(fit.design.terms):
         fitter = "stan_glmer" if design.terms else "stan_glm"
@@ -117,26 +127,49 @@ def sample_formula(
     options = Options(*(arguments.pop(name) for name in OPTION_NAMES))
     design = design_for(formula, Table(data, callers_name_for(data)), options, any_family(arguments["family"]))
     checks.check_bars(design, "stan_glmer", "stan_glm", wanted=fitter != "stan_glm")
-    return _fit(fit_class, fitter, design, arguments)
+    return _fit(fit_class, fitter, design, _with_control(arguments))
+
+
+def _with_control(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments, with those in `control` moved to their own places."""
+    control = {} if arguments.get("control") is None else arguments["control"]
+    if not isinstance(control, Mapping):
+        raise ArgumentError(f"control must be a dict such as {{'adapt_delta': 0.99}}, not {control!r}.")
+    for name, value in control.items():
+        if name not in _CONTROLS:
+            raise ArgumentError(f"control has no setting {name!r}. {suggestion(name, _CONTROLS)}")
+        if arguments.get(name, value) not in (DEFAULTS[name], value):
+            raise ArgumentError(f"{name} is {arguments[name]!r}, but {value!r} in control. Give it once.")
+    return {**arguments, **control, "control": None}
 
 
 def _fit(fit_class: type[SameFit], fitter: str, design: Design, arguments: dict[str, Any]) -> SameFit:
     specification, sampling, rng = specified(design, arguments), sampling_for(arguments), generator(arguments["seed"])
     _check_memory(specification.design, sampling)
-    from lmerpy.bayes.backend.process import model_for  # slow to import, so every check comes first
-    from lmerpy.bayes.backend.sampler import sample
+    init = checked_init(arguments["init"], sampling.chains)
+    if specification.parameterization == "marginal":
+        drawn = sample(specification, sampling, init, rng)
+    else:
+        if init is not None or sampling.thin > 1:
+            raise ArgumentError("init and thin need parameterization='marginal'.")
+        from lmerpy.bayes.backend import process, sampler
 
-    model = model_for(specification)
-    draws, statistics = sample(model, sampling, rng)
-    fit = fit_class(specification.design, fitter, _kept(arguments), specification, sampling, draws, statistics)
+        drawn = Sample(*sampler.sample(process.model_for(specification), sampling, rng), None, None)
+    notes = tuple(note for note in (drawn.conflict_note, drawn.modes_note) if note)
+    kept = _kept(arguments)
+    fit = fit_class(specification.design, fitter, kept, specification, sampling, drawn.draws, drawn.statistics, notes)
     for note in findings(fit):
-        warn(note, ConvergenceWarning)
+        warn(note, PriorWarning if note == drawn.conflict_note else ConvergenceWarning)
     return fit
 
 
 def _kept(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments for `update`, with nothing that the caller could change later."""
-    kept = {name: dict(value) if isinstance(value, Mapping) else value for name, value in arguments.items()}
+    kept: dict[str, Any] = {
+        name: dict(value) if isinstance(value, Mapping) else value for name, value in arguments.items()
+    }
+    init = checked_init(arguments["init"], arguments["chains"])
+    kept["init"] = init[0] if init and isinstance(kept["init"], Mapping) else init
     return kept | {"seed": kept["seed"] if isinstance(kept["seed"], int | np.integer) else None}
 
 
@@ -184,18 +217,22 @@ def _parameterization(given: str | None, family: Family | ProcessFamily, prior_o
 def sampling_for(arguments: Mapping[str, Any]) -> Sampling:
     chains, length = whole_number("chains", arguments["chains"]), whole_number("iter", arguments["iter"], 20)
     warmup = length // 2 if arguments["warmup"] is None else whole_number("warmup", arguments["warmup"], 10)
-    if length - warmup < 10:
+    if length - warmup < _FEWEST_DRAWS:
         raise ArgumentError(f"iter={length} includes warmup={warmup}, which leaves under 10 draws. Raise iter.")
+    thin = whole_number("thin", arguments["thin"])
+    draws = math.ceil((length - warmup) / thin)
+    if draws < _FEWEST_DRAWS:
+        raise ArgumentError(f"thin={thin} keeps under 10 of each chain's {length - warmup:,} draws. Raise iter.")
     cores = cpu_count() if arguments["cores"] is None else whole_number("cores", arguments["cores"])
     adapt_delta = 0.95 if arguments["adapt_delta"] is None else probability("adapt_delta", arguments["adapt_delta"])
     depth = whole_number("max_treedepth", arguments["max_treedepth"])
     progress = whole_number("refresh", arguments["refresh"], 0) > 0
-    return Sampling(chains, warmup, length - warmup, min(cores, chains), adapt_delta, depth, progress)
+    return Sampling(chains, warmup, draws, min(cores, chains), adapt_delta, depth, progress, thin)
 
 
 def _check_memory(design: Design, sampling: Sampling) -> None:
     count = len(design.columns) + 1 + sum(len(term.columns) * term.grouping.size for term in design.terms)
-    if (draws := sampling.chains * sampling.draws) * count > limits.MATRIX_CELLS:
+    if (draws := sampling.chains * sampling.draws * sampling.thin) * count > limits.MATRIX_CELLS:
         raise LimitError(
             f"{draws:,} draws of {count:,} parameters exceed {limits.MATRIX_CELLS:,} values. Lower iter or chains."
         )

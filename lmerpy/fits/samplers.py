@@ -28,9 +28,12 @@ def stan_glmer(
     chains: int = 4,
     iter: int = 2000,
     warmup: int | None = None,
+    thin: int = 1,
+    init: Any = None,
     cores: int | None = None,
     adapt_delta: float | None = None,
     max_treedepth: int = 10,
+    control: Mapping[str, Any] | None = None,
     refresh: int = 1,
     seed: Seed = None,
     weights: Any = None,
@@ -52,9 +55,13 @@ def stan_glmer(
     parameterization: of the group effects. The default is "marginal" for a linear model and otherwise
         "adaptive"; the others are "centered" and "noncentered". All give the same posterior.
     iter, warmup: each chain's length, and how much of it (half) tunes the sampler.
+    thin: keep one draw in so many.
+    init: starting values by name, for coefficients, sigma or its like, and group SDs; or a list with such a dict for
+        each chain. By default chains start around the posterior's modes.
     cores: the most chains to run at once; by default the machine's cores. The draws do not depend on it.
     adapt_delta: the acceptance rate to tune for (0.95). Nearer 1, steps are smaller and divergences rarer.
-    refresh: 0 hides the progress bar.
+    control: rstan's way to give those two, as in {"adapt_delta": 0.99}.
+    refresh: 0 hides the progress bar and the notice of compiling.
 
     The other arguments are `glmer`'s.
 

@@ -25,7 +25,7 @@ def encode_posterior(fit: BayesFit) -> Entry:
         "arguments": {name: encode_setting(each) for name, each in fit.arguments.items() if name != "family"},
         "used": {
             "chains": sampling.chains,
-            "iter": sampling.warmup + sampling.draws,
+            "iter": sampling.warmup + sampling.draws * sampling.thin,
             "warmup": sampling.warmup,
             "adapt_delta": sampling.adapt_delta,
             "max_treedepth": sampling.max_treedepth,
@@ -38,6 +38,7 @@ def encode_posterior(fit: BayesFit) -> Entry:
         "shapes": draws.shapes,
         "terms": [{"root": root, "effects": effects} for root, effects in zip(draws.roots, draws.effects, strict=True)],
         "statistics": dict(fit.sample_stats),
+        "notes": list(fit.sampler_notes),
     }
 
 
@@ -61,7 +62,8 @@ def decode_posterior(document: Entry, design: Design, family: Any) -> BayesFit:
         shaped(entry["shapes"], count, shapes, what="the table of shapes") if shapes else None,
     )
     statistics = _statistics(entry, sampling.chains, sampling.draws)
-    return BayesFit(design, str(entry["function"]), arguments, specification, sampling, draws, statistics)
+    notes = tuple(map(str, entry.get("notes", ())))
+    return BayesFit(design, str(entry["function"]), arguments, specification, sampling, draws, statistics, notes)
 
 
 def _statistics(entry: Entry, chains: int, draws: int) -> dict[str, np.ndarray]:

@@ -143,7 +143,7 @@ except lp.ArgumentError:
     assert not {{"pymc", "bambi", "nutpie", "arviz", "matplotlib"}} & set(sys.modules)
     again = lp.stan_glmer({HERDS!r}, herds, "binomial", cores=4, seed=seed)
 crossed = lp.stan_lmer({CASES["crossed"]["formula"]!r}, lp.load_dataset("Penicillin"), iter=400, seed=seed)
-assert [each.cache_hits for each in sys.modules["lmerpy.bayes.backend.compiled"]._LOADED.values()] == [1, 1]
+assert [each.cache_hits for each in sys.modules["lmerpy.bayes.backend.compiled"]._LOADED.values()] == [1]
 pickle.dump((predicted, again.to_frame(), crossed.to_frame(), len(saved.pymc.free_RVs)), open(sys.argv[1], "wb"))
 """
 

@@ -3,5 +3,5 @@
 from lmerpy.bayes.libraries import importing
 
 with importing():
-    import bambi  # noqa: F401
     import nutpie  # noqa: F401
+    import pymc  # noqa: F401

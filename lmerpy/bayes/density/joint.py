@@ -14,7 +14,7 @@ from lmerpy.bayes.density.native import Native
 from lmerpy.bayes.density.population import Population
 from lmerpy.bayes.density.prior import Scalar, ScalarPriors
 from lmerpy.bayes.fit import Draws, Specification
-from lmerpy.bayes.guess import Guess, first_guess
+from lmerpy.bayes.guess import Guess, _from_least_squares, first_guess
 from lmerpy.bayes.priors import flat
 
 
@@ -22,6 +22,7 @@ class JointDensity:
     def __init__(self, specification: Specification) -> None:
         self.specification = specification
         self.population = Population(specification)
+        self.columns = specification.centred_columns
         self.marginal: Marginal | None = None
         self.likelihood: Native | None = None
         self.size = self.population.size
@@ -31,7 +32,22 @@ class JointDensity:
 
     @cached_property
     def guess(self) -> Guess:
+        if self.marginal:  # its density is as quick to climb as lmer's
+            return _from_least_squares(self.specification)
         return first_guess(self.specification)
+
+    @property
+    def start(self) -> Floats:
+        """(d,): where to begin the search for a mode."""
+        return self.population.start(self.guess.beta, self.guess.auxiliary, self.guess.effects_sd)
+
+    @property
+    def rival_starts(self) -> list[Floats]:
+        return []
+
+    @property
+    def default_parameterization(self) -> str:
+        return self.specification.parameterization
 
     @property
     def improper(self) -> list[str]:

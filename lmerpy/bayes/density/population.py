@@ -10,6 +10,7 @@ from lmerpy.bayes.density.prior import Scalar, ScalarPriors
 from lmerpy.bayes.fit import Draws, Specification
 from lmerpy.bayes.priors import Prior
 from lmerpy.bayes.roots import Roots
+from lmerpy.models.variances import term_parameters
 
 _MARGIN = 1e-3  # of a bounded prior's range, by which a start stays inside it
 
@@ -51,6 +52,27 @@ class Population:
         beta = values[:, self.places.coefficients].copy()
         beta[:, :1] -= beta @ self.centres[:, None]
         return beta
+
+    @property
+    def sd_rows(self) -> dict[str, tuple[int, list[int]]]:
+        """For each group SD, by its name in a fit's draws: its term's place, and the rows of the root that have it."""
+        found = {}
+        for place, (term, _) in enumerate(self.roots.terms):
+            for name, (i, j) in term_parameters(term).items():
+                if i == j:
+                    own = name.removesuffix(term.grouping.name) + term.name if name in found else name
+                    found[own] = (place, list(range(len(term.names))) if term.bar.homogeneous else [i])
+        return found
+
+    def reported(self, points: Floats) -> dict[str, Floats]:
+        """The coefficients, sigma or its like, and the group SDs (S,), at unconstrained points (S, d)."""
+        values = self.priors.constrained(points)
+        columns = np.column_stack([self.beta(values), values[:, self.places.further]])
+        found = {scalar.name: column for scalar, column in zip(self.scalars, columns.T, strict=False)}
+        roots = self.roots.of_terms(self.entries(values))
+        for name, (place, rows) in self.sd_rows.items():
+            found[name] = np.linalg.norm(roots[place][:, rows[0]], axis=1)
+        return found
 
     def values(self, draws: Draws) -> Floats:
         """(S, d)."""

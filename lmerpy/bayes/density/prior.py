@@ -143,7 +143,7 @@ def _described(scalar: Scalar) -> tuple[int, tuple[float, float, float], float]:
     if name == "normal":
         log_share = special.log_ndtr(location / scale) if scalar.positive else 0.0
         return _NORMAL, (location, scale, 0), -math.log(scale * math.sqrt(2 * math.pi)) - log_share
-    df = {"cauchy": 1.0, "student_t": given.get("df")}[name]
+    df = 1.0 if name == "cauchy" else given["df"]
     log_share = math.log(special.stdtr(df, location / scale)) if scalar.positive else 0.0
     return _STUDENT, (location, scale, df), -math.log(scale * math.sqrt(df)) - special.betaln(df / 2, 0.5) - log_share
 
