@@ -25,7 +25,7 @@ from lmerpy.errors import (
     warn,
 )
 from lmerpy.formula.algebra import term_text
-from lmerpy.models.confounding import terms_like_residual
+from lmerpy.models.confounding import terms_in_place_of_residual, terms_like_residual
 from lmerpy.models.control import FitControl
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.rivals import rival_note
@@ -197,11 +197,22 @@ def identifiability_note(fit: LikelihoodFit) -> str | None:
             "averaged."
         )
     flat = [term.text for term, is_flat in zip(fit.design.terms, fit.flat_terms, strict=True) if is_flat]
-    if not flat or any(category is SeparationWarning for _, category in fit.diagnoses):  # which is then the cause
+    is_separated = any(category is SeparationWarning for _, category in fit.diagnoses)
+    if not flat or is_separated or terms_in_place_of_residual(fit):  # which is then the cause
         return None
     return (
         f"These data cannot identify the variances of {' and '.join(flat)}: other values fit equally well. "
         "Remove a slope that is constant within groups, a grouping that is also a fixed effect, or a repeated term."
+    )
+
+
+def no_residual_note(fit: LikelihoodFit) -> str | None:
+    terms = terms_in_place_of_residual(fit)
+    if not terms or not fit.estimates.converged[0] or terms_like_residual(fit):
+        return None
+    return (
+        f"boundary fit: the residual variance is estimated as zero, since {' and '.join(term.text for term in terms)} "
+        "can take up all of the variation between rows. The fit is valid."
     )
 
 
@@ -212,6 +223,7 @@ def findings(fit: LikelihoodFit) -> list[tuple[str, type[LmerpyWarning]]]:
         (convergence_note(fit), ConvergenceWarning),
         (identifiability_note(fit), RankWarning),
         (singularity_note(fit), SingularFitWarning),
+        (no_residual_note(fit), SingularFitWarning),
         (rival_note(fit), ConvergenceWarning),
         (spacing_note(fit), LmerpyWarning),
     )

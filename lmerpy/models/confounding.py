@@ -4,6 +4,8 @@ That is so if the identity is a combination of the matrices V_a = Z dSigma_a Z',
 covariance. Least squares decides it from their inner products, which need only each group's C = Z'Z.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from lmerpy.arrays import Floats
@@ -12,18 +14,40 @@ from lmerpy.models.fit import LikelihoodFit
 
 _UNEXPLAINED = 1e-10  # the share of the identity that rounding leaves
 _CHUNK_NUMBERS = 1_000_000
+_VANISHED = 1e-4  # of the typical variance
+
+
+def covering_terms(fit: LikelihoodFit) -> Iterator[tuple[int, list[int]]]:
+    """Each grouping of a linear model that has no more rows than effects in any group, with its terms' places."""
+    design = fit.design
+    if fit.fitter != "lmer":
+        return
+    for factor, grouping in enumerate(design.groupings.values()):
+        places = [place for place, term in enumerate(design.terms) if term.grouping.name == grouping.name]
+        width = sum(len(design.terms[place].columns) for place in places)
+        if width * grouping.size >= design.n and np.bincount(grouping.codes).max() <= width:
+            yield factor, places
+
+
+def typical_variance(fit: LikelihoodFit) -> float:
+    """The geometric mean of the eigenvalues of the response's covariance, for rows of weight 1 (roughly, by REML)."""
+    df = fit.design.n - fit.basis.p * fit.reml
+    return float(np.exp(fit.estimates.criterion[0] / df - 1 + np.log(fit.prior_weights).mean()) / (2 * np.pi))
+
+
+def terms_in_place_of_residual(fit: LikelihoodFit) -> list[RandomTerm]:
+    """Those that have left the residual no variance, as ar1() often does with one row for each time."""
+    for _, places in covering_terms(fit):
+        if fit.estimates.sigma[0] ** 2 < _VANISHED * typical_variance(fit):
+            return [fit.design.terms[place] for place in places]
+    return []
 
 
 def terms_like_residual(fit: LikelihoodFit) -> list[RandomTerm]:
     """The terms of the first grouping that can do so."""
     design = fit.design
-    if fit.fitter != "lmer":
-        return []
-    for factor, grouping in enumerate(design.groupings.values()):
-        places = [place for place, term in enumerate(design.terms) if term.grouping.name == grouping.name]
-        width = sum(len(design.terms[place].columns) for place in places)
-        if np.bincount(grouping.codes).max() > width:  # the effects cannot reach every row of that group
-            continue
+    for factor, places in covering_terms(fit):
+        grouping = design.terms[places[0]].grouping
         Z = np.vstack([fit.basis.whitenings[place].T @ design.terms[place].columns for place in places])
         directions = fit.basis.covariances.directions(fit.estimates.params)[factor][0]
         if _spans_identity(fit.basis.weighted(Z), grouping.codes, directions):
