@@ -1,8 +1,10 @@
 """lme4 and rstanarm for Python: mixed models from R's formulas, with R's answers."""
 
 from lmerpy.bayes.accessors import hpd_interval, posterior_interval
+from lmerpy.bayes.arviz_data import to_idata
 from lmerpy.bayes.comparison import compare, loo_compare, loo_model_weights
 from lmerpy.bayes.cross_validation import kfold, loo, pareto_k_table, waic
+from lmerpy.bayes.evidence import bayes_factor, bridge_sampler
 from lmerpy.bayes.hypothesis import hypothesis
 from lmerpy.bayes.predictions import bayes_R2, log_lik, posterior_epred, posterior_linpred, posterior_predict
 from lmerpy.bayes.predictive_summaries import loo_R2, predictive_interval
@@ -125,8 +127,10 @@ __all__ = [
     "anova",
     "augment",
     "bayes_R2",
+    "bayes_factor",
     "binomial",
     "bootMer",
+    "bridge_sampler",
     "cauchy",
     "check_overdispersion",
     "coef",
@@ -231,6 +235,7 @@ __all__ = [
     "student_t",
     "summary",
     "tidy",
+    "to_idata",
     "uniform",
     "update",
     "vcov",

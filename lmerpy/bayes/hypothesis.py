@@ -82,7 +82,7 @@ def _row(draws: Floats, sign: str, alpha: float) -> list[Any]:
         is_starred = not lower <= 0 <= upper
     else:
         share = np.float64(np.mean(draws > 0 if sign == ">" else draws < 0))
-        is_starred = share > 1 - alpha
+        is_starred = bool(share > 1 - alpha)
     return [draws.mean(), draws.std(ddof=1), lower, upper, share / (1 - share), share, "*" if is_starred else ""]
 
 

@@ -4,9 +4,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from lmerpy.bayes import accessors, comparison, cross_validation, predictions, predictive_summaries, stan
+from lmerpy.bayes import (
+    accessors,
+    arviz_data,
+    comparison,
+    cross_validation,
+    evidence,
+    predictions,
+    predictive_summaries,
+    stan,
+)
 from lmerpy.bayes import hypothesis as hypothesis_module
-from lmerpy.bayes.arviz_data import inference_data
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.bayes.named_draws import NamedDraws
@@ -44,7 +52,7 @@ class DrawMethods(NamedDraws, ShownAsHtml):
     @public
     def idata(self) -> Any:
         """The draws and the sampler's statistics as ArviZ holds them."""
-        return inference_data(self)
+        return arviz_data.inference_data(self)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,6 +101,8 @@ class StanFit(BayesFit, CommonMethods, DrawMethods):
     kfold = cross_validation.kfold
     pareto_k_table = cross_validation.pareto_k_of_fit
     loo_model_weights = comparison.loo_model_weights
+    bayes_factor = evidence.bayes_factor
+    bridge_sampler = evidence.bridge_sampler
     loo_compare = comparison.loo_compare
     compare = comparison.compare
 
@@ -101,6 +111,7 @@ class StanFit(BayesFit, CommonMethods, DrawMethods):
     posterior_vs_prior = draw_plots.posterior_vs_prior
     emmip = result_plots.emmip
     dotplot = effect_plots.dotplot
+    to_idata = arviz_data.to_idata
     tidy = tidy_draws.tidy_posterior
     glance = glance_module.glance_posterior
     augment = augment_module.augment_posterior

@@ -44,10 +44,10 @@ def name_ticks(axis: Any, labels: Sequence[Any], most: int = MOST_LABELS) -> flo
     return _LETTER * max((len(line) for name in shown for line in name.split("\n")), default=0)
 
 
-def rows_height(labels: Sequence[Any], least: float = 0.0) -> float:
+def rows_height(labels: Sequence[Any], least: float = 0.0, most: int = MOST_LABELS) -> float:
     """Inches for a panel with a row for each label."""
     lines = max(wrapped(name, _TICK_WIDTH).count("\n") + 1 for name in labels[:1000])
-    return 1.0 + min(len(labels), MOST_LABELS) * max(0.16 * lines + 0.1 * (len(labels) <= 12), least)
+    return 1.0 + min(len(labels), most) * max(0.16 * lines + 0.1 * (len(labels) <= 12), least)
 
 
 def key(**style: Any) -> Any:

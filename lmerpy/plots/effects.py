@@ -24,11 +24,12 @@ from lmerpy.models.generalised import is_linear
 from lmerpy.models.generics import generic, specialises
 from lmerpy.models.predictions import residuals
 from lmerpy.plots import marks
-from lmerpy.plots.canvas import BLUE, GREY, MOST_LABELS, RED, Panels, key, label_axes, name_ticks, rows_height
+from lmerpy.plots.canvas import BLUE, GREY, RED, Panels, key, label_axes, name_ticks, rows_height
 from lmerpy.plots.residuals import plot, qqmath
 from lmerpy.plots.variables import family_name, grouping_named
 
 _MOST_ARROWS = 300
+_MOST_NAMES = 100  # in a caterpillar plot, which grows to hold them
 
 
 class _Effects(NamedTuple):
@@ -75,19 +76,19 @@ def _panels(ax: Any, groupings: Mapping[str, _Effects], height: float) -> tuple[
 def _caterpillars(groupings: Mapping[str, _Effects], what: str, ax: Any, zero: bool = True) -> Any:
     levels = [each.centres.index for each in groupings.values()]
     panels, cells = _panels(
-        ax, groupings, max(rows_height(each) if len(each) <= MOST_LABELS else 3.5 for each in levels)
+        ax, groupings, max(rows_height(each, most=_MOST_NAMES) if len(each) <= _MOST_NAMES else 3.5 for each in levels)
     )
     widths = np.zeros(panels.columns)
     for count, (each, name, place) in enumerate(cells):
         centres, lower, upper = groupings[name]
-        is_named = len(centres) <= MOST_LABELS  # then a row is the same level in every panel
+        is_named = len(centres) <= _MOST_NAMES  # then a row is the same level in every panel
         order = np.argsort(centres.iloc[:, 0 if is_named else place].to_numpy(), kind="stable")
         marks.intervals(each, centres.to_numpy()[order, place], lower[order, place], upper[order, place])
         if zero:
             marks.reference_line(each, x=0)
         is_first = place == 0 or count % panels.columns == 0
         if is_named:
-            width = name_ticks(each.yaxis, [label(level) for level in centres.index[order]])
+            width = name_ticks(each.yaxis, [label(level) for level in centres.index[order]], _MOST_NAMES)
             widths[count % panels.columns] = max(widths[count % panels.columns], (width - 0.5) * is_first)
             each.set_ylim(-0.7, len(centres) - 0.3)
         each.tick_params(labelleft=is_first)
