@@ -52,6 +52,7 @@ nav:
       - marginal-means.md
       - Diagnostics: diagnostics.md
       - bayes.md
+      - after-bayes.md
       - process-models.md
       - plots.md
       - reporting.md

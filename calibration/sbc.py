@@ -1,8 +1,9 @@
 """Simulation-based calibration of `stan_lmer` and `stan_glmer` (Talts et al. 2018, arXiv:1804.06788).
 
 Draw parameters from the prior and data from the model, fit, and rank each true value among its posterior
-draws. If the sampler is right, the ranks are uniform. Their ECDF is held to the simultaneous 99% band of
-Säilynoja, Bürkner and Vehtari (2022, Stat. Comput. 32, 32). The simulation shares no code with lmerpy.
+draws. If the sampler is right, the ranks are uniform. Their ECDFs are held to the band of Säilynoja, Bürkner and
+Vehtari (2022, Stat. Comput. 32, 32), widened by Bonferroni's inequality so that a right sampler keeps all parameters of
+all models inside it with a probability of at least 99%. The simulation shares no code with lmerpy.
 
     python calibration/sbc.py [--simulations 200] [--seed 1] [--plot FILE] [gaussian] [logistic]
 """
@@ -18,7 +19,8 @@ from scipy import special, stats
 import lmerpy
 from lmerpy.arrays import Floats
 
-GROUPS, ROWS_PER_GROUP = 15, 10
+GROUPS = 15
+ROWS_PER_GROUP = 10
 KEPT = 99  # draws of the 1,000, far enough apart to be independent
 LEVEL = 0.99
 MODELS = ("gaussian", "logistic")
@@ -28,16 +30,19 @@ def simulate(model: str, rng: np.random.Generator) -> tuple[pd.DataFrame, dict[s
     """Data, and the parameters behind them. The covariance is drawn as decov() is documented."""
     sigma = rng.exponential() if model == "gaussian" else 1.0
     intercept, slope = rng.normal(size=2)
-    trace, share, correlation = 2 * (sigma * rng.exponential()) ** 2, rng.uniform(), rng.uniform(-1, 1)
+    trace = 2 * (sigma * rng.exponential()) ** 2
+    share = rng.uniform()
+    correlation = rng.uniform(-1, 1)
     sds = np.sqrt(trace * np.array([share, 1 - share]))
     covariance = np.outer(sds, sds) * np.array([[1, correlation], [correlation, 1]])
     effects = rng.multivariate_normal([0, 0], covariance, GROUPS)
-    g, x = np.repeat(np.arange(GROUPS), ROWS_PER_GROUP), rng.normal(0.5, 1, GROUPS * ROWS_PER_GROUP)
+    g = np.repeat(np.arange(GROUPS), ROWS_PER_GROUP)
+    x = rng.normal(0.5, 1, GROUPS * ROWS_PER_GROUP)
     eta = intercept + slope * (x - x.mean()) + effects[g, 0] + effects[g, 1] * x
     y = rng.normal(eta, sigma) if model == "gaussian" else rng.binomial(1, special.expit(eta))
-    truth = {"(Intercept)": intercept - slope * x.mean(), "x": slope} | (
-        {"sigma": sigma} if model == "gaussian" else {}
-    )
+    truth = {"(Intercept)": intercept - slope * x.mean(), "x": slope}
+    if model == "gaussian":
+        truth["sigma"] = sigma
     truth |= {"sd_(Intercept)|g": sds[0], "sd_x|g": sds[1], "cor_x.(Intercept)|g": correlation}
     truth |= {"b[(Intercept) g:0]": effects[0, 0], "b[x g:0]": effects[0, 1]}
     return pd.DataFrame({"y": y, "x": x, "g": g}), truth
@@ -48,7 +53,8 @@ def ranks(model: str, simulations: int, rng: np.random.Generator) -> tuple[pd.Da
     prior = lmerpy.normal(0, 1)
     family, further = ("gaussian", {"prior_aux": lmerpy.exponential(1)}) if model == "gaussian" else ("binomial", {})
     settings = {"prior": prior, "prior_intercept": prior, "chains": 2, "iter": 900, "warmup": 400, "refresh": 0}
-    rows, divergences = [], 0
+    rows = []
+    divergences = 0
     for _ in range(simulations):
         data, truth = simulate(model, rng)
         with warnings.catch_warnings():
@@ -64,18 +70,37 @@ def counts_below(samples: np.ndarray) -> np.ndarray:
     return np.sum(samples[..., None] <= np.arange(KEPT), axis=-2)
 
 
-def band(simulations: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """Bounds on `counts_below` that uniform ranks keep everywhere with probability LEVEL."""
+def chance_inside(low: Floats, high: Floats, simulations: int) -> float:
+    """That uniform ranks keep `counts_below` within the bounds. Multinomial counts are Poisson ones, given their sum."""
+    counts = np.arange(simulations + 1)
+    step = stats.poisson.pmf(counts, simulations / (KEPT + 1))
+    masses = step
+    for least, most in zip(low, high, strict=True):
+        inside = masses * ((least <= counts) & (counts <= most))
+        masses = np.convolve(inside, step)[: simulations + 1]
+    return float(masses[-1] / stats.poisson.pmf(simulations, simulations))
+
+
+def band(simulations: int, parameters: int) -> tuple[Floats, Floats]:
+    """Bounds on `counts_below` that the ranks of all `parameters` keep everywhere with probability LEVEL or more."""
     pointwise = stats.binom(simulations, np.arange(1, KEPT + 1) / (KEPT + 1))
-    counts = rng.multinomial(simulations, np.full(KEPT + 1, 1 / (KEPT + 1)), 10_000).cumsum(axis=1)[:, :-1]
-    tail = np.quantile(np.minimum(pointwise.cdf(counts), pointwise.sf(counts - 1)).min(axis=1), 1 - LEVEL)
-    return pointwise.ppf(tail), pointwise.isf(tail)
+    allowed = (1 - LEVEL) / parameters
+    safe = allowed / (2 * KEPT)  # of each tail at each point
+    too_narrow = allowed
+    for _ in range(20):
+        tail = np.sqrt(safe * too_narrow)
+        if 1 - chance_inside(pointwise.ppf(tail), pointwise.isf(tail), simulations) <= allowed:
+            safe = tail
+        else:
+            too_narrow = tail
+    return pointwise.ppf(safe), pointwise.isf(safe)
 
 
 def plot(results: dict[str, pd.DataFrame], low: Floats, high: Floats, path: str) -> None:
     from matplotlib.figure import Figure
 
-    figure, expected = Figure(figsize=(6 * len(results), 4), layout="constrained"), np.arange(1, KEPT + 1) / (KEPT + 1)
+    figure = Figure(figsize=(6 * len(results), 4), layout="constrained")
+    expected = np.arange(1, KEPT + 1) / (KEPT + 1)
     for ax, (model, table) in zip(figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True):
         ax.fill_between(expected, low / len(table) - expected, high / len(table) - expected, color="0.9")
         for name in table:
@@ -94,17 +119,19 @@ def main() -> int:
     options = parser.parse_args()
     if set(options.models) - set(MODELS):
         parser.error(f"the models are {' and '.join(MODELS)}")
-    low, high = band(options.simulations, np.random.default_rng(options.seed))
-    results, outside = {}, 0
+    results = {}
     for model in options.models:
         rng = np.random.default_rng([options.seed, MODELS.index(model)])
         results[model], divergences = ranks(model, options.simulations, rng)
-        print(f"{model}: {options.simulations} simulations, {divergences} divergent transitions in all")
-        for name, values in results[model].items():
+        print(f"{model}: {options.simulations} simulations, {divergences} divergent transitions in all", flush=True)
+    low, high = band(options.simulations, sum(table.shape[1] for table in results.values()))
+    outside = 0
+    for model, table in results.items():
+        for name, values in table.items():
             counts = counts_below(values.to_numpy())
             is_inside = bool(np.all((low <= counts) & (counts <= high)))
             outside += not is_inside
-            print(f"  {name:<22}{'inside' if is_inside else 'OUTSIDE'} the {LEVEL:.0%} band", flush=True)
+            print(f"{model:<10}{name:<22}{'inside' if is_inside else 'OUTSIDE'} the joint {LEVEL:.0%} band")
     if options.plot:
         plot(results, low, high, options.plot)
     return int(outside > 0)

@@ -120,7 +120,8 @@ print(lp.precis(marginal, depth=2).filter(like="Participant:1]", axis=0).round(2
 
 # %%
 models = {}
-for subset in (each for size in range(4) for each in combinations(terms, size)):
+subsets = [subset for size in range(4) for subset in combinations(terms, size)]
+for subset in subsets:
     right = " + ".join(subset) or "1"
     slopes = {"prior": lp.normal(0, 100)} if subset else {}
     models[right] = lp.stan_lmer(f"RT ~ {right} + ({right} | Participant)", search, **slopes, **priors, seed=1)
@@ -134,6 +135,53 @@ print(lp.compare(*models.values(), names=labels).round(1).to_string())
 #
 # Dropping `Condition` costs a good deal, although the ANOVA found no main effect. There is no conflict. Here that term
 # is the difference at a set size of zero, and dropping it also drops the differences between people in it.
+#
+# ## Bayes factors
+#
+# WAIC asks which fitted model predicts best. A Bayes factor asks under which model, priors included, the data were more
+# probable before any fitting. Here is each model's against the full one, as a natural logarithm: -3 means 20 times less
+# probable. The Monte Carlo errors (`mcse`) are far too small to matter.
+
+
+# %%
+def against_the_last(fits: list[Any]) -> pd.DataFrame:
+    factors = [lp.bayes_factor(fit, fits[-1]) for fit in fits[:-1]]
+    return pd.DataFrame([(factor.log_bf, factor.mcse) for factor in factors], labels[:-1], ["log_bf", "mcse"])
+
+
+print(against_the_last(list(models.values())).sort_values("log_bf", ascending=False).round(2).to_string())
+
+# %% [markdown]
+# The full model wins again. The lecture, though, got another answer from R's BayesFactor package, which found little to
+# choose between the models with the interaction. A different question explains such a gap. Let us centre both
+# predictors, so that `Condition` is the difference at the average set size, as in the ANOVA. And let people differ only
+# in their level, so that dropping a term drops nothing else.
+
+# %%
+about_means = search.assign(MemorySetSize=search["MemorySetSize"] - 3, Condition=search["Condition"] - 0.5)
+shared = []
+for subset in subsets:
+    slopes = {"prior": lp.normal(0, 100)} if subset else {}
+    formula = f"RT ~ {' + '.join(subset) or '1'} + (1 | Participant)"
+    shared.append(lp.stan_lmer(formula, about_means, **slopes, **priors, seed=1))
+
+print(against_the_last(shared).sort_values("log_bf", ascending=False).round(2).to_string())
+
+# %% [markdown]
+# Now the best model has set size and the interaction, and no main effect of the condition, just as the ANOVA said.
+#
+# How strong is that evidence of no effect? It depends on the effect that the full model expects. With a prior SD of
+# 100 ms it expects a large one, and loses when none appears. With a narrow prior the two models make nearly the same
+# predictions, and the data cannot tell them apart.
+
+# %%
+without = shared[subsets.index(("MemorySetSize", "MemorySetSize:Condition"))]
+for sd in (100, 30, 10, 3):
+    narrower = lp.update(shared[-1], prior=lp.normal(0, [100, sd, 100]))
+    print(f"Prior SD {sd:3} ms: {lp.bayes_factor(without, narrower).bf:4.1f} to 1 against a main effect")
+
+# %% [markdown]
+# So a Bayes factor means little without its priors. Report them, and choose them from what is known about the task.
 #
 # ## Saving a fit
 #

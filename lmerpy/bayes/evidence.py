@@ -70,7 +70,7 @@ class BayesFactor:
     def __repr__(self) -> str:
         first, second = map(text.one_line, self.names)
         return (
-            f"Bayes factor in favour of {first} over {second}: {Decimal(self.log_bf).exp():.3g}\n"
+            f"Bayes factor in favour of {first} over {second}: {Decimal(self.log_bf).exp():.4g}\n"
             f"Log Bayes factor: {self.log_bf:.2f} (Monte Carlo SE {self.mcse:.2g})\n\n{_ON_PRIORS}"
         )
 

@@ -90,15 +90,15 @@ def _notes(table: pd.DataFrame, signs: Sequence[str], alpha: float, count: int) 
     notes = []
     if set(signs) - {"="}:
         notes.append(
-            f"For < and >, CI is the central {100 * (1 - 2 * alpha):g}% interval, Evid.Ratio is the posterior odds, "
+            f"For < and >, CI is the central {100 * (1 - 2 * alpha):g}% interval, Evid.Ratio is the posterior odds,\n"
             f"and * marks a probability above {1 - alpha:g}."
         )
     if table["Post.Prob"].isin([0, 1]).any():
         notes.append(f"A probability of 0 or 1 means only that all {count:,} draws fall on one side.")
     if "=" in signs:
         notes.append(
-            f"For =, CI is the central {100 * (1 - alpha):g}% interval, and * marks one without 0. To weigh the "
-            "evidence for an equality, fit the model that has it and use bayes_factor()."
+            f"For =, CI is the central {100 * (1 - alpha):g}% interval, and * marks one without 0.\n"
+            "To weigh the evidence for an equality, fit the model that has it and use bayes_factor()."
         )
     return notes
 

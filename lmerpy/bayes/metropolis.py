@@ -57,14 +57,16 @@ def random_walk(
     """The work of `metropolis`, which explains the arguments."""
     if not callable(log_density):
         raise ArgumentError(f"log_density must be a function of a vector of parameters, not {log_density!r}.")
-    chains, length = whole_number("chains", chains), whole_number("iter", iter, 10)
+    chains = whole_number("chains", chains)
+    length = whole_number("iter", iter, 10)
     warmup = length // 2 if warmup is None else whole_number("warmup", warmup, 0)
     if length - warmup < 5:
         raise ArgumentError(f"iter={length} includes warmup={warmup}, which leaves under 5 draws. Raise iter.")
     names, starts = _starts(start, names, chains)
     if starts.size * length > limits.MATRIX_CELLS:
         raise LimitError(f"The chains would hold more than {limits.MATRIX_CELLS:,} values. Lower iter or chains.")
-    scales, streams = _scales(scale, names), generator(seed).spawn(chains)
+    scales = _scales(scale, names)
+    streams = generator(seed).spawn(chains)
     walks = [_walk(log_density, first, scales, length, rng) for first, rng in zip(starts, streams, strict=True)]
     path, heights, accepted = map(np.array, zip(*walks, strict=True))
     path.flags.writeable = False
@@ -78,7 +80,9 @@ def _walk(
     log_density: Callable[[Floats], float], here: Floats, scales: Floats, length: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats, np.ndarray]:
     """One chain's positions (length, parameters), their log densities, and which steps were taken."""
-    path, heights, accepted = np.empty((length, len(here))), np.empty(length), np.zeros(length, dtype=bool)
+    path = np.empty((length, len(here)))
+    heights = np.empty(length)
+    accepted = np.zeros(length, dtype=bool)
     height = _height(log_density, here)
     if not np.isfinite(height):
         raise ArgumentError(f"log_density is {height} at the start {here.tolist()}. Start where it is finite.")
@@ -86,8 +90,11 @@ def _walk(
         proposal = here + scales * rng.standard_normal(len(here))
         proposed = _height(log_density, proposal)
         if np.log(rng.random()) < proposed - height:  # always uphill, and downhill with the ratio of the densities
-            here, height, accepted[step] = proposal, proposed, True
-        path[step], heights[step] = here, height
+            here = proposal
+            height = proposed
+            accepted[step] = True
+        path[step] = here
+        heights[step] = height
     return path, heights, accepted
 
 
@@ -103,7 +110,7 @@ def _height(log_density: Callable[[Floats], float], point: Floats) -> float:
 
 def _starts(start: Any, names: Sequence[str] | None, chains: int) -> tuple[tuple[str, ...], Floats]:
     """The parameters' names, and each chain's start (chains, parameters)."""
-    is_list = isinstance(start, list | tuple) and all(isinstance(each, Mapping) for each in start)
+    is_list = isinstance(start, list | tuple) and all(isinstance(item, Mapping) for item in start)
     try:
         if isinstance(start, Mapping | pd.Series | pd.DataFrame) or is_list:
             start = pd.DataFrame(start if is_list or isinstance(start, pd.DataFrame) else [start])
