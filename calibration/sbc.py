@@ -71,7 +71,7 @@ def counts_below(samples: np.ndarray) -> np.ndarray:
 
 
 def chance_inside(low: Floats, high: Floats, simulations: int) -> float:
-    """That uniform ranks keep `counts_below` within the bounds. Multinomial counts are Poisson ones, given their sum."""
+    """That uniform ranks keep `counts_below` within bounds. Multinomial counts are Poisson ones, given their sum."""
     counts = np.arange(simulations + 1)
     step = stats.poisson.pmf(counts, simulations / (KEPT + 1))
     masses = step

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from lmerpy.arrays import Floats, Seed
-from lmerpy.bayes.accessors import hpd_interval
 from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.intervals import shortest_intervals, tails
 from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.bayes.stan import update_posterior
@@ -19,7 +19,7 @@ from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, LimitError, choose, counted, flag, listing, probability
 from lmerpy.models.generics import generic, specialises
 from lmerpy.plots import marks
-from lmerpy.plots.canvas import BLUE, COLOURS, LIGHT, RED, Panels, key, label_axes, rows_height
+from lmerpy.plots.canvas import BLUE, COLOURS, LIGHT, MOST_LABELS, RED, Panels, key, label_axes, rows_height
 from lmerpy.plots.residuals import plot
 
 _MOST_STEPS = 10_000  # of a chain in a trace
@@ -73,7 +73,9 @@ def _diverged(sample: NamedDraws) -> np.ndarray:
 
 
 def _divergence_key(count: int, marker: str, colour: str) -> list[tuple[str, Any]]:
-    return [(counted(count, "divergence"), key(color=colour, marker=marker, linestyle="none"))] * bool(count)
+    if not count:
+        return []
+    return [(counted(count, "divergence"), key(color=colour, marker=marker, linestyle="none"))]
 
 
 @public
@@ -98,20 +100,22 @@ def mcmc_trace(x: Any, pars: Any = None, regex_pars: Any = None, *, inc_warmup: 
     columns = 1 if len(paths) == 1 else 2 if len(paths) in (2, 4) else 3 if len(paths) <= 18 else 5
     size = (5.5, 2.4) if len(paths) == 1 else (3.0, 1.8)
     panels = Panels(ax, len(paths), size, columns, remedy="Choose parameters with pars=.", sharex=True)
-    colours, diverged = list(itertools.islice(itertools.cycle(COLOURS), sample.chains)), _diverged(sample)
-    for each, (name, chains) in zip(panels.axes, paths.items(), strict=True):
+    colours = list(itertools.islice(itertools.cycle(COLOURS), sample.chains))
+    diverged = _diverged(sample)
+    for axes, (name, chains) in zip(panels.axes, paths.items(), strict=True):
         steps = marks.evenly(chains.shape[1], _MOST_STEPS)
         for chain, colour in zip(chains, colours, strict=True):
-            each.plot(steps + 1, chain[steps], color=colour, linewidth=0.4, alpha=0.7, rasterized=len(steps) > 2000)
+            axes.plot(steps + 1, chain[steps], color=colour, linewidth=0.4, alpha=0.7, rasterized=len(steps) > 2000)
         if inc_warmup and isinstance(sample, MetropolisDraws):
-            each.axvspan(0, sample.warmup, color="0.92", zorder=0)
+            axes.axvspan(0, sample.warmup, color="0.92", zorder=0)
         if len(diverged):
-            bottom = {"transform": each.get_xaxis_transform(), "color": "black", "linewidth": 1.0}
-            each.vlines(diverged % chains.shape[1] + 1, 0, 0.08, **bottom)
-        panels.title(each, name)
+            bottom = {"transform": axes.get_xaxis_transform(), "color": "black", "linewidth": 1.0}
+            axes.vlines(diverged % chains.shape[1] + 1, 0, 0.08, **bottom)
+        panels.title(axes, name)
     panels.label("Iteration" if inc_warmup else "Draw")
     entries = [(f"Chain {place + 1}", key(color=colour)) for place, colour in enumerate(colours[: len(COLOURS)])]
-    entries += [("Warm-up", key(color="0.92", linewidth=7))] * inc_warmup
+    if inc_warmup:
+        entries.append(("Warm-up", key(color="0.92", linewidth=7)))
     panels.legend(entries + _divergence_key(len(diverged), "|", "black"))
     return panels.figure
 
@@ -127,26 +131,30 @@ def mcmc_pairs(x: Any, pars: Any = None, regex_pars: Any = None, *, ax: Any = No
     'b'
     """
     sample = _sample(x)
-    chosen, diverged = _chosen(sample, pars, regex_pars), _diverged(sample)
-    if (count := len(chosen)) > _MOST_PAIRS:
+    chosen = _chosen(sample, pars, regex_pars)
+    diverged = _diverged(sample)
+    count = len(chosen)
+    if count > _MOST_PAIRS:
         raise LimitError(f"Pairs of {count:,} parameters are too many; the limit is {_MOST_PAIRS}. Choose with pars=.")
     side = 1.5 if count > 3 else 2.1
-    panels, draws = Panels(ax, count**2, (side, side), count, sharex="col"), list(chosen.items())
+    panels = Panels(ax, count**2, (side, side), count, sharex="col")
+    draws = list(chosen.items())
     shown = marks.evenly(len(draws[0][1]), _MOST_DOTS)
     diverged_shown = diverged[marks.evenly(len(diverged), _MOST_DOTS)]
-    for each, (row, column) in zip(panels.axes, np.ndindex(count, count), strict=True):
-        (y_name, y), (x_name, values) = draws[row], draws[column]
+    for axes, (row, column) in zip(panels.axes, np.ndindex(count, count), strict=True):
+        y_name, y = draws[row]
+        x_name, values = draws[column]
         if column > row:
-            each.set_visible(False)
+            axes.set_visible(False)
         elif column == row:
-            each.hist(values, bins=30, color=LIGHT, histtype="stepfilled", edgecolor=BLUE, linewidth=0.8)
-            each.set_yticks([])
-            each.spines["left"].set_visible(False)
+            axes.hist(values, bins=30, color=LIGHT, histtype="stepfilled", edgecolor=BLUE, linewidth=0.8)
+            axes.set_yticks([])
+            axes.spines["left"].set_visible(False)
         else:
-            marks.points(each, values[shown], y[shown], markersize=1.8 if len(shown) > 500 else 3)
-            each.plot(values[diverged_shown], y[diverged_shown], "x", color=RED, markersize=5, markeredgewidth=1.3)
-            each.tick_params(labelleft=column == 0)
-        label_axes(each, x_name if row == count - 1 else None, y_name if column == 0 else None, int(side * 11))
+            marks.points(axes, values[shown], y[shown], markersize=1.8 if len(shown) > 500 else 3)
+            axes.plot(values[diverged_shown], y[diverged_shown], "x", color=RED, markersize=5, markeredgewidth=1.3)
+            axes.tick_params(labelleft=column == 0)
+        label_axes(axes, x_name if row == count - 1 else None, y_name if column == 0 else None, int(side * 11))
     if len(diverged):
         panels.legend(_divergence_key(len(diverged), "x", RED))
     return panels.figure
@@ -155,18 +163,19 @@ def mcmc_pairs(x: Any, pars: Any = None, regex_pars: Any = None, *, ax: Any = No
 def _summaries(chosen: Mapping[str, Floats], probs: Mapping[str, float], point_est: str, interval: str) -> list[Floats]:
     """The points (k,), then the ends (k, 2) for each probability."""
     centre: Callable[..., Any] = getattr(np, choose("point_est", point_est, ["median", "mean"]))
-    is_hpd, found = choose("interval", interval, ["central", "hpd"]) == "hpd", []
+    is_hpd = choose("interval", interval, ["central", "hpd"]) == "hpd"
+    found = []
     values = np.array(list(chosen.values()))
-    for prob in (probability(*each) for each in probs.items()):
-        tails = [(1 - prob) / 2, (1 + prob) / 2]
-        found.append(
-            hpd_interval(pd.DataFrame(values.T), prob).to_numpy() if is_hpd else np.quantile(values, tails, axis=1).T
-        )
+    for name, given in probs.items():
+        prob = probability(name, given)
+        ends = shortest_intervals(values, prob) if is_hpd else np.quantile(values, tails(prob), axis=1)
+        found.append(ends.T)
     return [centre(values, axis=1), *found]
 
 
 def _interval_name(prob: float, interval: str) -> str:
-    return f"{100 * prob:g}% {'HPD ' * (interval.casefold() == 'hpd')}interval"
+    kind = "HPD interval" if interval.casefold() == "hpd" else "interval"
+    return f"{100 * prob:g}% {kind}"
 
 
 @public
@@ -197,15 +206,17 @@ def mcmc_intervals(
     centres, inner, outer = _summaries({names[row]: chosen[names[row]] for row in rows}, probs, point_est, interval)
     if prob > prob_outer:
         raise ArgumentError(f"prob={prob} is for the inner interval, so it cannot exceed prob_outer={prob_outer}.")
-    panels, weight = Panels(ax, size=(5.5, rows_height(names))), 1 if len(rows) <= 60 else 0.4
-    each, point = panels.axes[0], {"marker": "o", "color": BLUE, "markerfacecolor": "white", "linestyle": "none"}
-    each.hlines(rows, *outer.T, color=BLUE, linewidth=weight)
-    each.hlines(rows, *inner.T, color=BLUE, linewidth=3.5 * weight)
-    each.plot(centres, rows, markersize=5.5 * weight, **point)
+    panels = Panels(ax, size=(5.5, rows_height(names)))
+    weight = 1 if len(rows) <= MOST_LABELS else 0.4
+    axes = panels.axes[0]
+    point = {"marker": "o", "color": BLUE, "markerfacecolor": "white", "linestyle": "none"}
+    axes.hlines(rows, *outer.T, color=BLUE, linewidth=weight)
+    axes.hlines(rows, *inner.T, color=BLUE, linewidth=3.5 * weight)
+    axes.plot(centres, rows, markersize=5.5 * weight, **point)
     if outer.min() < 0 < outer.max():
-        marks.reference_line(each, x=0)
+        marks.reference_line(axes, x=0)
     panels.name_rows(names)
-    each.set_ylim(len(names) - 0.4, -0.6)
+    axes.set_ylim(len(names) - 0.4, -0.6)
     bars = [(_interval_name(p, interval), key(color=BLUE, linewidth=w)) for p, w in ((prob, 3.5), (prob_outer, 1))]
     panels.legend([(point_est.capitalize(), key(**point)), *bars])
     return panels.figure
@@ -233,16 +244,16 @@ def mcmc_areas(
         raise LimitError(f"{len(chosen):,} densities are too many; the limit is {_MOST_AREAS}. Use mcmc_intervals().")
     centres, ends = _summaries(chosen, {"prob": prob}, point_est, interval)
     panels = Panels(ax, size=(5.5, rows_height(list(chosen), 0.45 if len(chosen) <= 12 else 0.3)))
-    each = panels.axes[0]
+    axes = panels.axes[0]
     for row, values in enumerate(chosen.values()):  # the axis points down
         grid, heights = marks.density(values)
         heights = -0.85 * heights / heights.max()
-        marks.shaded_density(each, (grid, heights), ends[row], row)
-        each.vlines(centres[row], row, row + np.interp(centres[row], grid, heights), color=BLUE, linewidth=1.5)
+        marks.shaded_density(axes, (grid, heights), ends[row], row)
+        axes.vlines(centres[row], row, row + np.interp(centres[row], grid, heights), color=BLUE, linewidth=1.5)
     if ends.min() < 0 < ends.max():
-        marks.reference_line(each, x=0)
+        marks.reference_line(axes, x=0)
     panels.name_rows(list(chosen))
-    each.set_ylim(len(chosen) - 0.8, -1)
+    axes.set_ylim(len(chosen) - 0.8, -1)
     point = key(color=BLUE, marker="|", markersize=9, markeredgewidth=1.5, linestyle="none")
     panels.legend([(point_est.capitalize(), point), (_interval_name(prob, interval), key(color=LIGHT, linewidth=7))])
     return panels.figure
@@ -280,15 +291,17 @@ def walk_vs_prior(
 def _both(posterior: Mapping[str, Floats], prior: NamedDraws, ax: Any) -> Any:
     before = prior.selected(list(posterior))
     panels = Panels(ax, len(posterior), (2.7, 1.9) if len(posterior) > 1 else None, remedy="Choose with pars=.")
-    for each, (name, values) in zip(panels.axes, posterior.items(), strict=True):
-        low, high = np.quantile(before[name], [0.1, 0.9])
-        low, high = min(1.4 * low - 0.4 * high, values.min()), max(1.4 * high - 0.4 * low, values.max())
+    for axes, (name, values) in zip(panels.axes, posterior.items(), strict=True):
+        lower, upper = np.quantile(before[name], [0.1, 0.9])
+        margin = 0.4 * (upper - lower)  # a heavy-tailed prior is cut off beyond this
+        low = min(lower - margin, values.min())
+        high = max(upper + margin, values.max())
         grid, heights = marks.density(before[name][(before[name] >= low) & (before[name] <= high)])
-        each.plot(grid, heights / heights.max(), color=RED, linestyle="--", linewidth=1.2)
+        axes.plot(grid, heights / heights.max(), color=RED, linestyle="--", linewidth=1.2)
         grid, heights = marks.density(values)
-        marks.shaded_density(each, (grid, heights / heights.max()), grid[[0, -1]])
-        each.set(yticks=[], ylim=(0, 1.05))
-        panels.title(each, name)
+        marks.shaded_density(axes, (grid, heights / heights.max()), grid[[0, -1]])
+        axes.set(yticks=[], ylim=(0, 1.05))
+        panels.title(axes, name)
     panels.label(y="Relative density")
     panels.legend([("Prior", key(color=RED, linestyle="--")), ("Posterior", key(color=BLUE))])
     return panels.figure

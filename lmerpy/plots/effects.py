@@ -43,56 +43,62 @@ class _Effects(NamedTuple):
 def _chosen(names: Sequence[str], group: str | None) -> list[str]:
     if not names:
         raise ArgumentError("This model has no groups. Fit one with a term such as (1 | g).")
-    if not (found := [name for name in names if group in (None, name, name.strip("`"))]):
+    found = [name for name in names if group in (None, name, name.strip("`"))]
+    if not found:
         raise ArgumentError(f"The model has no grouping {group!r}. {suggestion(group, names)}")
     return found
 
 
 def _normal_intervals(effects: RandomEffects, group: str | None, level: float) -> dict[str, _Effects]:
-    found, critical = {}, ndtri((1 + probability("level", level)) / 2)
+    found = {}
+    critical = ndtri((1 + probability("level", level)) / 2)
     for name in _chosen(list(effects), group):
-        modes, reach = effects[name], critical * np.sqrt(np.einsum("gii->gi", effects.condVar(name)).clip(0))
+        modes = effects[name]
+        reach = critical * np.sqrt(np.einsum("gii->gi", effects.condVar(name)).clip(0))
         found[name] = _Effects(modes, modes.to_numpy() - reach, modes.to_numpy() + reach)
     return found
 
 
 def _posterior_intervals(fit: BayesFit, group: str | None, level: float) -> dict[str, _Effects]:
-    tail, names = (1 - probability("level", level)) / 2, _chosen(list(fit.design.groupings), group)
-    quantiles = [np.quantile(each, [0.5, tail, 1 - tail], axis=0) for each in fit.draws.effects]
-    centres, lower, upper = (frames_by_grouping(fit.design, list(each)) for each in zip(*quantiles, strict=True))
+    tail = (1 - probability("level", level)) / 2
+    names = _chosen(list(fit.design.groupings), group)
+    quantiles = [np.quantile(draws, [0.5, tail, 1 - tail], axis=0) for draws in fit.draws.effects]
+    centres, lower, upper = (frames_by_grouping(fit.design, list(by_term)) for by_term in zip(*quantiles, strict=True))
     return {name: _Effects(centres[name], lower[name].to_numpy(), upper[name].to_numpy()) for name in names}
 
 
 def _panels(ax: Any, groupings: Mapping[str, _Effects], height: float) -> tuple[Panels, list[tuple[Any, str, int]]]:
     """A titled panel for each effect of each grouping, with the grouping's name and the effect's place."""
-    cells = [(name, place) for name, each in groupings.items() for place in range(each.centres.shape[1])]
+    cells = [(name, place) for name, effects in groupings.items() for place in range(effects.centres.shape[1])]
     columns = 4 if len(cells) == 4 else 3
     panels = Panels(ax, len(cells), (3.6 if len(cells) == 1 else 2.7, height), columns, remedy="Choose a group=.")
-    for each, (name, place) in zip(panels.axes, cells, strict=True):
-        panels.title(each, groupings[name].centres.columns[place])
-    return panels, [(each, *cell) for each, cell in zip(panels.axes, cells, strict=True)]
+    for axes, (name, place) in zip(panels.axes, cells, strict=True):
+        panels.title(axes, groupings[name].centres.columns[place])
+    return panels, [(axes, *cell) for axes, cell in zip(panels.axes, cells, strict=True)]
 
 
 def _caterpillars(groupings: Mapping[str, _Effects], what: str, ax: Any, zero: bool = True) -> Any:
-    levels = [each.centres.index for each in groupings.values()]
+    indexes = [effects.centres.index for effects in groupings.values()]
     panels, cells = _panels(
-        ax, groupings, max(rows_height(each, most=_MOST_NAMES) if len(each) <= _MOST_NAMES else 3.5 for each in levels)
+        ax,
+        groupings,
+        max(rows_height(levels, most=_MOST_NAMES) if len(levels) <= _MOST_NAMES else 3.5 for levels in indexes),
     )
     widths = np.zeros(panels.columns)
-    for count, (each, name, place) in enumerate(cells):
+    for count, (axes, name, place) in enumerate(cells):
         centres, lower, upper = groupings[name]
         is_named = len(centres) <= _MOST_NAMES  # then a row is the same level in every panel
         order = np.argsort(centres.iloc[:, 0 if is_named else place].to_numpy(), kind="stable")
-        marks.intervals(each, centres.to_numpy()[order, place], lower[order, place], upper[order, place])
+        marks.intervals(axes, centres.to_numpy()[order, place], lower[order, place], upper[order, place])
         if zero:
-            marks.reference_line(each, x=0)
+            marks.reference_line(axes, x=0)
         is_first = place == 0 or count % panels.columns == 0
         if is_named:
-            width = name_ticks(each.yaxis, [label(level) for level in centres.index[order]], _MOST_NAMES)
+            width = name_ticks(axes.yaxis, [label(level) for level in centres.index[order]], _MOST_NAMES)
             widths[count % panels.columns] = max(widths[count % panels.columns], (width - 0.5) * is_first)
-            each.set_ylim(-0.7, len(centres) - 0.3)
-        each.tick_params(labelleft=is_first)
-        label_axes(each, y=(name.strip("`") + ("" if is_named else ", by rank")) if is_first else None)
+            axes.set_ylim(-0.7, len(centres) - 0.3)
+        axes.tick_params(labelleft=is_first)
+        label_axes(axes, y=(name.strip("`") + ("" if is_named else ", by rank")) if is_first else None)
     panels.grow(width=widths.sum())
     panels.label(what)
     return panels.figure
@@ -125,7 +131,8 @@ def _of_ranef(effects: RandomEffects, group: str | None = None, *, level: float 
 @specialises(plot)
 @specialises(dotplot)
 def dotplot_by_group(fit: LmList, *, level: float = 0.95, ax: Any = None) -> Any:
-    centres, ends = coef(fit), confint(fit, level=level).to_numpy()  # type: ignore[arg-type]
+    centres = coef(fit)
+    ends = confint(fit, level=level).to_numpy()  # type: ignore[arg-type]
     effects = _Effects(centres, ends[:, 0].reshape(centres.shape), ends[:, 1].reshape(centres.shape))
     return _caterpillars({str(fit.levels.name): effects}, f"Coefficient, {100 * level:g}% interval", ax, zero=False)
 
@@ -135,26 +142,29 @@ def dotplot_by_group(fit: LmList, *, level: float = 0.95, ax: Any = None) -> Any
 def _quantiles(effects: RandomEffects, group: str | None = None, *, level: float = 0.95, ax: Any = None) -> Any:
     groupings = _normal_intervals(effects, group, level)
     panels, cells = _panels(ax, groupings, 2.8)
-    for each, name, place in cells:
+    for axes, name, place in cells:
         centres, lower, upper = groupings[name]
         order = np.argsort(centres.to_numpy()[:, place])
         ordered = (values[order, place] for values in (centres.to_numpy(), lower, upper))
-        marks.intervals(each, *ordered, places=marks.normal_scores(len(order)))  # type: ignore[misc]
-        marks.reference_line(each, x=0)
-        label_axes(each, f"Effect of {name.strip('`')}")
+        marks.intervals(axes, *ordered, places=marks.normal_scores(len(order)))  # type: ignore[misc]
+        marks.reference_line(axes, x=0)
+        label_axes(axes, f"Effect of {name.strip('`')}")
     panels.label(y="Standard normal quantile")
     return panels.figure
 
 
 def _unpooled_steps(fit: Any, grouping: Grouping) -> Floats:
     """(levels, k): how far least squares within each group would move its effects. NaN where it cannot tell."""
-    design, rows = fit.design, fitted_matrices(fit.design, []).complete
+    design = fit.design
+    rows = fitted_matrices(design, []).complete
     z = np.vstack([term.columns for term in design.terms if term.grouping is grouping])
     whitener = np.linalg.pinv(np.linalg.qr(z.T, mode="r")).T  # so that units and origins do not decide the rank
-    z, root = whitener @ z, np.sqrt(weights(fit).dropna().to_numpy())
+    z = whitener @ z
+    root = np.sqrt(weights(fit).dropna().to_numpy())
     columns = np.vstack([z, residuals(fit, "response").to_numpy()[rows]]) * root
     sums = np.transpose([[np.bincount(grouping.codes, one * other) for one in columns] for other in columns[:-1]])
-    gram, moments = sums[:, :-1], sums[:, -1]
+    gram = sums[:, :-1]
+    moments = sums[:, -1]
     is_full = np.linalg.matrix_rank(gram, hermitian=True, rtol=1e-10) == len(z)
     steps = np.full(moments.shape, np.nan)
     steps[is_full] = np.linalg.solve(gram[is_full], moments[is_full, :, None])[..., 0]
@@ -203,13 +213,16 @@ def plot_shrinkage(
     if not len(known):
         raise DataError(f"No level of {grouping.name} has estimates of its own for {listing(names)}. Use dotplot().")
     shown = known[marks.evenly(len(known), _MOST_ARROWS)]
-    start, end = alone.to_numpy()[shown], mixed.to_numpy()[shown]
+    start = alone.to_numpy()[shown]
+    end = mixed.to_numpy()[shown]
     centre = fixef(fit).reindex(names, fill_value=0.0).to_numpy()  # type: ignore[arg-type]
 
     panels = Panels(ax, size=(5, 4 if len(names) == 2 else 2.6))
     panels.label(*names)
     if len(names) == 1:
-        start, end, centre = np.insert(start, 1, 1, axis=1), np.insert(end, 1, 0, axis=1), np.append(centre, 0)
+        start = np.insert(start, 1, 1, axis=1)
+        end = np.insert(end, 1, 0, axis=1)
+        centre = np.append(centre, 0)
         panels.axes[0].set_yticks([0, 1], ["Mixed", "Separate"])
     note = f"{len(shown):,} of {grouping.size:,} levels of {grouping.name}" if len(shown) < grouping.size else None
     panels.legend(_arrows(panels.axes[0], start, end, centre), note)

@@ -106,7 +106,8 @@ class PosteriorSummary(views.ShownAsHtml):
         return pd.concat([self.estimates, self.overall])
 
     def __repr__(self) -> str:
-        fit, diagnostics = self.fit, list(_DIAGNOSTICS)
+        fit = self.fit
+        diagnostics = list(_DIAGNOSTICS)
         tables = {"Estimates:": self.estimates.drop(columns=diagnostics)}
         if "mean_PPD" in self.overall.index:
             tables["Fit Diagnostics:"] = self.overall.loc[["mean_PPD"]].drop(columns=diagnostics)
@@ -140,7 +141,8 @@ def summary_of_draws(
     """
     probs = list(dict.fromkeys(probability("probs", prob) for prob in np.ravel(probs).tolist()))
     digits = None if digits is None else whole_number("digits", digits, 0)
-    estimates, overall = _table(fit, fit.selected(pars, regex_pars), probs), {}
+    estimates = _table(fit, fit.selected(pars, regex_pars), probs)
+    overall = {}
     if pars is None and regex_pars is None:
         if isinstance(fit, BayesFit) and not (fit.specification.prior_only or getattr(fit.family, "circular", False)):
             overall["mean_PPD"] = mean_ppd(fit)

@@ -19,7 +19,7 @@ class PriorSummary:
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each parameter or term: its `distribution`, and a column for each of the values used."""
-        rows = [(each.name, each.used.distribution, each.used.parameters) for each in self.priors.choices]
+        rows = [(choice.name, choice.used.distribution, choice.used.parameters) for choice in self.priors.choices]
         for term, prior in zip(self.terms, self.priors.terms, strict=True):
             if prior.decov:
                 rows.append((term.text, "decov", vars(prior.decov)))
@@ -29,14 +29,14 @@ class PriorSummary:
 
     def __repr__(self) -> str:
         priors = self.priors
-        intercepts = [each for each in priors.coefficients if each.name.endswith(INTERCEPT)]
-        slopes = [each for each in priors.coefficients if not each.name.endswith(INTERCEPT)]
+        intercepts = [choice for choice in priors.coefficients if choice.name.endswith(INTERCEPT)]
+        slopes = [choice for choice in priors.coefficients if not choice.name.endswith(INTERCEPT)]
         blocks = []
-        for each in intercepts:
-            heading = (
-                f"Intercept of {each.name.removesuffix(f'_{INTERCEPT}')}" if each.name != INTERCEPT else "Intercept"
-            )
-            blocks.append([heading + " (after predictors centered)" * bool(priors.centres.any()), _line(each)])
+        centring = " (after predictors centered)" if priors.centres.any() else ""
+        for choice in intercepts:
+            owner = choice.name.removesuffix(f"_{INTERCEPT}")
+            heading = "Intercept" if choice.name == INTERCEPT else f"Intercept of {owner}"
+            blocks.append([heading + centring, _line(choice)])
         if slopes:
             blocks.append(["Coefficients", *_named_lines(slopes)])
         if priors.auxiliary:
@@ -60,8 +60,10 @@ def _named_lines(choices: Sequence[Choice]) -> list[str]:
     width = max(len(choice.name) for choice in choices)
     lines = []
     for choice in choices:
-        is_adjusted = choice.used.parameters != choice.specified.parameters
-        lines.append(f"  {choice.name:<{width}} ~ {choice.used}" + f", adjusted from {choice.specified}" * is_adjusted)
+        line = f"  {choice.name:<{width}} ~ {choice.used}"
+        if choice.used.parameters != choice.specified.parameters:
+            line += f", adjusted from {choice.specified}"
+        lines.append(line)
     return lines
 
 
@@ -71,8 +73,10 @@ def _covariance(term: RandomTerm, prior: TermPrior) -> list[str]:
     heading = f"Covariance of {term.text}"
     if prior.decov:
         return [heading, f" ~ {prior.decov}"]
-    correlations = [f"  correlations ~ {described('lkj', {'reg.': prior.regularization})}"] * _has_correlations(term)
-    return [heading, *correlations, *_named_lines(prior.sds)]
+    lines = [heading]
+    if _has_correlations(term):
+        lines.append(f"  correlations ~ {described('lkj', {'reg.': prior.regularization})}")
+    return [*lines, *_named_lines(prior.sds)]
 
 
 @generic
