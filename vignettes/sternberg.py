@@ -131,7 +131,7 @@ print(lp.compare(*models.values(), names=labels).round(1).to_string())
 
 # %% [markdown]
 # The full model wins, by about twice the standard error of the difference (`dSE`). The weights ignore that error, and
-# so overstate the certainty. The warnings concern at most three of 6,780 rows; `func="LOO"` is the more robust choice.
+# so overstate the certainty. The warnings concern a handful of the 6,780 rows; `func="LOO"` is the more robust choice.
 #
 # Dropping `Condition` costs a good deal, although the ANOVA found no main effect. There is no conflict. Here that term
 # is the difference at a set size of zero, and dropping it also drops the differences between people in it.
@@ -153,7 +153,7 @@ print(against_the_last(list(models.values())).sort_values("log_bf", ascending=Fa
 
 # %% [markdown]
 # The full model wins again. The lecture, though, got another answer from R's BayesFactor package, which found little to
-# choose between the models with the interaction. A different question explains such a gap. Let us centre both
+# choose between the models with the interaction. Much depends on how the question is put. Let us centre both
 # predictors, so that `Condition` is the difference at the average set size, as in the ANOVA. And let people differ only
 # in their level, so that dropping a term drops nothing else.
 
