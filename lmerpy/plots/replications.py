@@ -12,7 +12,7 @@ from lmerpy.plots import marks
 from lmerpy.plots.tails import TailScale
 
 OBSERVED = "#02304D"
-MIDDLE = "#3E8EC4"
+MIDDLE = "#0072B2"
 REPLICATED = "#6FAED6"
 BAND = "#C3DCEE"
 OPACITY = 0.35
