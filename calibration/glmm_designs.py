@@ -19,7 +19,8 @@ import numpy as np
 import pandas as pd
 
 import lmerpy
-from lmerpy.numerics.families import FAMILIES, Family
+from lmerpy.families.family import Family
+from lmerpy.families.lookup import FAMILIES
 
 # For each family and link, a typical linear predictor and how far it can move and stay in range.
 LINKS: dict[str, dict[str, tuple[float, float]]] = {
@@ -97,7 +98,10 @@ def random_case(seed: int) -> Case:
     is_bounded = link in ("sqrt", "identity", "inverse", "1/mu^2") or (name, link) == ("binomial", "log")
     mean = family.link.mean(centre + spread * (np.clip(signal, -8, 8) if is_bounded else signal))
     trials = rng.integers(1, 30, n) if name == "binomial" and rng.random() < 0.4 else np.ones(n, dtype=int)
-    y = family.draw(mean, trials.astype(np.float64), float(rng.choice([0.02, 0.2, 1])), rng) * trials
+    dispersion = rng.choice([0.02, 0.2, 1])
+    scalars = {"sigma": np.sqrt(dispersion), "theta": 1 / dispersion}
+    values = {"mu": mean} | {name: scalars[name] for name in family.scalars}
+    y = family.draw_with(values, trials.astype(np.float64), rng) * trials
 
     tame = pd.DataFrame({"y": np.round(y) if family.discrete else y, "n": trials, "x": x, "z": z, "g": g, "h": h})
     tame["f"] = pd.Categorical.from_codes(f, list("abc"))
@@ -129,7 +133,7 @@ def compare_with_lme4(rscript: str, fits: list[tuple[Case, Any]]) -> int:
     """Print how the deviances compare, and count those that are worse than lme4's."""
     jobs = [
         {"formula": case.formula, "family": case.family.name, "link": case.family.link.name, "nAGQ": case.nAGQ}
-        | {"shape": fit.shape if np.isfinite(fit.shape) else None, "data": case.tame.to_dict("list")}
+        | {"shape": fit.scalars.get("theta"), "data": case.tame.to_dict("list")}
         for case, fit in fits
     ]
     with tempfile.TemporaryDirectory() as folder:
@@ -159,7 +163,7 @@ def main() -> int:
         if faults := [cause for cause in causes if cause.startswith("FAULT")]:
             print(case, *faults, sep="\n    ")
         serious = [cause for cause in causes if cause != "singular"]
-        tally["FAULT" if faults else " and ".join(serious) or f"certified optimum{', singular' * bool(causes)}"] += 1
+        tally["FAULT" if faults else " and ".join(serious) or f"optimum{', singular' * bool(causes)}"] += 1
         if not serious and case.family.discrete:  # for the other families lme4 has another likelihood
             comparable.append((case, fit))
     for ending, count in tally.most_common():

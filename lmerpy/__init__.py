@@ -9,9 +9,6 @@ from lmerpy.bayes.hypothesis import hypothesis
 from lmerpy.bayes.predictions import bayes_R2, log_lik, posterior_epred, posterior_linpred, posterior_predict
 from lmerpy.bayes.predictive_summaries import loo_R2, predictive_interval
 from lmerpy.bayes.priors import cauchy, decov, exponential, flat, gamma, lkj, normal, student_t, uniform
-from lmerpy.bayes.process.angles import angle_difference, kappa_to_sd, sd_to_kappa, von_mises_mixture
-from lmerpy.bayes.process.family import ProcessFamily
-from lmerpy.bayes.process.psychometric import psychometric
 from lmerpy.datasets import list_datasets, load_dataset
 from lmerpy.errors import (
     ArgumentError,
@@ -29,6 +26,17 @@ from lmerpy.errors import (
     SeparationWarning,
     SingularFitWarning,
 )
+from lmerpy.families.angles import angle_difference, kappa_to_sd, sd_to_kappa
+from lmerpy.families.binomial import binomial
+from lmerpy.families.continuous import Gamma, gaussian, inverse_gaussian
+from lmerpy.families.counts import negative_binomial, poisson
+from lmerpy.families.family import Family
+from lmerpy.families.family import Family as ProcessFamily
+from lmerpy.families.links import Link
+from lmerpy.families.lookup import neg_binomial_2
+from lmerpy.families.psychometric import psychometric
+from lmerpy.families.student import t_family
+from lmerpy.families.von_mises import von_mises_mixture
 from lmerpy.fits.bayesian import MetropolisFit, StanFit
 from lmerpy.fits.by_group import LmListFit
 from lmerpy.fits.fitters import glm, glmer, glmer_nb, lm, lmer, lmList
@@ -71,8 +79,6 @@ from lmerpy.models.effects import coef, ranef
 from lmerpy.models.predictions import fitted, residuals, simulate
 from lmerpy.models.refits import refit, refitML, update
 from lmerpy.models.variances import VarCorr
-from lmerpy.numerics.families import Family, Gamma, binomial, gaussian, inverse_gaussian, negative_binomial, poisson
-from lmerpy.numerics.links import Link
 from lmerpy.plots import criteria, resampling  # noqa: F401  (versions of plot for results such as profiles)
 from lmerpy.plots.curves import plot_groups, plot_psychometric
 from lmerpy.plots.draws import mcmc_areas, mcmc_intervals, mcmc_pairs, mcmc_trace, posterior_vs_prior
@@ -189,6 +195,7 @@ __all__ = [
     "metropolis",
     "model_matrix",
     "model_table",
+    "neg_binomial_2",
     "negative_binomial",
     "ngrps",
     "nobs",
@@ -234,6 +241,7 @@ __all__ = [
     "stan_lmer",
     "student_t",
     "summary",
+    "t_family",
     "tidy",
     "to_idata",
     "uniform",

@@ -12,7 +12,7 @@ from numba.core.caching import IndexDataCacheFile
 
 SOURCE = """
 import numba
-from lmerpy.numerics.caches import cached, cached_callback
+from lmerpy.caches import cached, cached_callback
 
 def triple(x):
     return 3 * x

@@ -3,11 +3,11 @@
 import pickle
 import re
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special, stats
 from support import assert_close
 
 import lmerpy as lp
@@ -204,37 +204,42 @@ def test_a_users_link(cbpp):
 
 
 class Geometric(lp.Family):
-    name, links, discrete = "geometric", ("log",), True
+    links: ClassVar = {"mu": "log"}
+    discrete = True
 
-    def start(self, y, weights):
-        return y + 0.5
+    def log_density(self, y, mu, xp):
+        return y * xp.log(mu) - (y + 1) * xp.log1p(mu)
 
-    def log_density(self, y, mu, weights, dispersion):
-        return weights * (special.xlogy(y, mu) - (y + 1) * np.log1p(mu))
-
-    def variance(self, mu, dispersion):
-        return mu + mu**2, 1 + 2 * mu
-
-    def draw(self, mu, weights, dispersion, rng):
+    def draw(self, mu, rng):
         return rng.geometric(1 / (1 + mu)) - 1.0
+
+    def mean(self, mu):
+        return mu
+
+    def typical(self, y):
+        return {"mu": y.mean()}
 
 
 class Normal(lp.Family):
-    name, links, has_dispersion = "normal", ("identity",), True
+    links: ClassVar = {"mu": "identity", "sigma": "log"}
+    single = ("sigma",)
 
-    def log_density(self, y, mu, weights, dispersion):
-        return stats.norm.logpdf(y, mu, np.sqrt(dispersion / weights))
+    def log_density(self, y, mu, sigma, xp):
+        return -(((y - mu) / sigma) ** 2) / 2 - xp.log(sigma * xp.sqrt(2 * xp.pi))
 
-    def log_density_slope(self, y, mu, weights, dispersion):
-        return (weights * (y - mu) ** 2 / dispersion - 1) / 2
+    def draw(self, mu, sigma, rng):
+        return rng.normal(mu, sigma)
 
-    def variance(self, mu, dispersion):
-        return dispersion + 0 * mu, 0 * mu
+    def mean(self, mu, sigma):
+        return mu
+
+    def typical(self, y):
+        return {"mu": y.mean(), "sigma": y.std()}
 
 
 def test_a_users_family():
-    fit = lp.glmer("TICKS ~ YEAR + (1 | LOCATION)", lp.load_dataset("grouseticks"), Geometric)
-    same = lp.update(fit, family=lp.negative_binomial(theta=1))
+    fit = lp.glmer("TICKS ~ YEAR + (1 | LOCATION)", lp.load_dataset("grouseticks"), Geometric, nAGQ=25)
+    same = lp.update(fit, family=lp.negative_binomial(theta=1))  # the two take other curvatures, to the same integral
     assert_same_estimates(fit, same)
     assert (lp.logLik(fit), lp.deviance(fit)) == pytest.approx((lp.logLik(same), lp.deviance(same)))
     assert lp.bootMer(fit, nsim=3, seed=1).failed == 0

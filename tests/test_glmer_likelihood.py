@@ -7,9 +7,9 @@ from scipy import integrate, optimize, special, stats
 from support import QUIET, assert_close
 
 import lmerpy as lp
-from lmerpy.numerics.families import FAMILIES
+from lmerpy.families.density import Density
+from lmerpy.families.lookup import FAMILIES
 from lmerpy.numerics.laplace import LaplaceSolution
-from lmerpy.numerics.links import LINKS
 
 MEANS = {
     "logit": special.expit,
@@ -33,9 +33,15 @@ DISTRIBUTIONS = {
 }
 TRUTHS = {"binomial": (0.2, 1), "poisson": (40, 1), "negative_binomial": (40, 0.05), "Gamma": (3, 0.05)}
 TRUTHS |= {"inverse_gaussian": (3, 0.01), "gaussian": (3, 0.3)}
-PAIRS = [
-    (name, link) for name, each in FAMILIES.items() for link in each.links if (name, link) != ("gaussian", "identity")
-]
+USUAL_LINKS = {
+    "binomial": ("logit", "probit", "cloglog", "cauchit", "log"),
+    "poisson": ("log", "sqrt", "identity"),
+    "negative_binomial": ("log", "sqrt", "identity"),
+    "Gamma": ("inverse", "log", "identity"),
+    "inverse_gaussian": ("1/mu^2", "inverse", "log", "identity"),
+    "gaussian": ("log", "inverse", "sqrt"),
+}
+PAIRS = [(name, link) for name, links in USUAL_LINKS.items() for link in links]
 every_family = pytest.mark.parametrize(("name", "link"), PAIRS)
 
 
@@ -50,9 +56,13 @@ def fit_of(name, link, terms, nAGQ=1):
     return lp.glmer(f"y ~ x + {terms}", data, FAMILIES[name](link=link), weights="w", nAGQ=nAGQ, control=QUIET)
 
 
+def dispersion_of(fit):
+    return fit.scalars.get("sigma", 1) ** 2 / fit.scalars.get("theta", 1)
+
+
 def log_densities(fit, eta, rows=slice(None)):
     name, y, w = fit.family.name, fit.y[rows], fit.prior_weights[rows]
-    distribution, arguments = DISTRIBUTIONS[name](MEANS[fit.family.link.name](eta), w, fit.dispersion)
+    distribution, arguments = DISTRIBUTIONS[name](MEANS[fit.family.link.name](eta), w, dispersion_of(fit))
     if fit.family.discrete:
         return distribution.logpmf(np.round(y * w), *arguments)
     return distribution.logpdf(y, *arguments)
@@ -65,11 +75,16 @@ def test_laplace_is_the_textbook_formula(name, link):
     step, u = 1e-6 * np.abs(fixed).mean(), np.zeros(loadings.shape[1])
     for _ in range(30):  # Fisher scoring
         eta = fixed + loadings @ u
-        distribution, arguments = DISTRIBUTIONS[name](mean(eta), fit.prior_weights, fit.dispersion)
+        distribution, arguments = DISTRIBUTIONS[name](mean(eta), fit.prior_weights, dispersion_of(fit))
         variance = distribution.var(*arguments) / (fit.prior_weights**2 if name == "binomial" else 1)
         slope = (mean(eta + step) - mean(eta - step)) / (2 * step)
         information = np.eye(len(u)) + loadings.T * (slope**2 / variance) @ loadings
         u += np.linalg.solve(information, loadings.T @ ((fit.y - mean(eta)) * slope / variance) - u)
+    if not fit.family.discrete:  # these take the exact curvature
+        wide = 2e-3 * np.sqrt(variance) / slope
+        sides = [log_densities(fit, eta + shift * wide) for shift in (-2, -1, 0, 1, 2)]
+        curvature = np.array([1, -16, 30, -16, 1]) @ sides / (12 * wide**2)
+        information = np.eye(len(u)) + loadings.T * curvature @ loadings
     expected = log_densities(fit, eta).sum() - u @ u / 2 - np.linalg.slogdet(information)[1] / 2
     assert lp.logLik(fit) == pytest.approx(expected, abs=1e-6)
     assert_close(lp.predict(fit), eta, 1e-7)
@@ -90,7 +105,7 @@ def test_quadrature_is_the_integral_with_its_constants(name, link):
 def solution_at(fit, params):
     y = np.tile(fit.y, (len(params), 1))
     with np.errstate(all="ignore"):
-        return LaplaceSolution(fit.problem, y, params, fit.problem.first_guess(y)[0])
+        return LaplaceSolution(fit.problem, y, params, fit.problem.first_guess(y))
 
 
 def assert_gradient_is_exact(fit):
@@ -131,10 +146,12 @@ def test_standard_errors_are_those_of_the_exact_likelihood():
     assert_close(lp.vcov(fit), np.linalg.inv(np.subtract(*slopes) / 2e-4)[:2, :2], 2e-3)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", USUAL_LINKS)
 def test_draws_have_the_familys_distribution(name):
     (mean, dispersion), weight = TRUTHS[name], 1 if name in ("poisson", "negative_binomial") else 4
-    draws = FAMILIES[name]().draw(np.full(20_000, mean), np.full(20_000, weight), dispersion, np.random.default_rng(1))
+    family, scalars = FAMILIES[name](), {"sigma": dispersion**0.5, "theta": 1 / dispersion}
+    values = {"mu": np.full(20_000, mean)} | {scalar: scalars[scalar] for scalar in family.scalars}
+    draws = family.draw_with(values, np.full(20_000, weight), np.random.default_rng(1))
     distribution, arguments = DISTRIBUTIONS[name](mean, weight, dispersion)
     points = distribution.ppf(np.linspace(0.05, 0.95, 10), *arguments)
     shares = np.mean(draws[:, None] * (weight if name == "binomial" else 1) <= points, axis=0)
@@ -147,13 +164,15 @@ def test_draws_have_the_familys_distribution(name):
 )
 def test_links_are_accurate_in_the_tails(link, distribution):
     eta, step = np.array([-200, -40, -5, 0.1, 5, 40, 200]), 1e-5
-    with np.errstate(all="ignore"):
-        for ours, theirs in (
-            (LINKS[link].log_mean, distribution.logcdf),
-            (LINKS[link].log_complement, distribution.logsf),
-        ):
-            at, above, below = (np.array(ours(eta + shift)) for shift in (0, step, -step))
+    density = Density(lp.binomial(link), np.ones(len(eta)), np.ones(len(eta)))
+
+    def value_and_slopes(y, eta):
+        rows = density.run(density.programs.local, np.full((1, len(eta)), y), eta[None, None], np.zeros((1, 0)))
+        return rows[:, 0] * [[1], [1], [-1]]
+
+    for y, theirs in ((1.0, distribution.logcdf), (0.0, distribution.logsf)):
+        at, above, below = (value_and_slopes(y, eta + shift) for shift in (0, step, -step))
+        with np.errstate(all="ignore"):
             np.testing.assert_allclose(at[0], theirs(eta), rtol=1e-10, atol=1e-15)
-            np.testing.assert_allclose(at[1:], (above - below)[:2] / (2 * step), rtol=1e-4, atol=1e-9)
-        for y in (0.0, 1.0):
-            assert np.isfinite(lp.binomial(link).working(y, 5 * eta, 1.0, 1.0)).all()
+        np.testing.assert_allclose(at[1:], (above - below)[:2] / (2 * step), rtol=1e-4, atol=1e-9)
+        assert np.isfinite(value_and_slopes(y, 5 * eta)).all()

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from lmerpy.arrays import Floats
+from lmerpy.bayes.auxiliary import has_residual_sd
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.intervals import percentages, shortest_intervals, tails
 from lmerpy.bayes.named_draws import NamedDraws
@@ -17,7 +18,7 @@ from lmerpy.models.variances import VarCorr, VarianceComponents
 
 
 def _sigmas(fit: BayesFit) -> Floats | None:
-    return fit.draws.auxiliary if fit.family.name == "gaussian" else None
+    return fit.draws.auxiliary if has_residual_sd(fit.family) else None
 
 
 @specialises(fixef)

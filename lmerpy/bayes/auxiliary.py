@@ -1,34 +1,39 @@
-"""The parameter that a family has beside its mean, in rstanarm's terms."""
+"""A family's further parameters in a Bayesian fit.
+
+Where rstanarm has the family, its one scalar is the auxiliary parameter, under rstanarm's name and with `prior_aux`.
+In any other family each scalar gets a predictor, as in brms.
+"""
 
 from typing import Any
 
 from lmerpy.errors import ArgumentError
-from lmerpy.numerics.families import FAMILIES, Family
-from lmerpy.numerics.links import LINKS
-
-_NAMES = {
-    "gaussian": "sigma",
-    "Gamma": "shape",
-    "inverse_gaussian": "lambda",
-    "negative_binomial": "reciprocal_dispersion",
-}
+from lmerpy.families.classical import Classical
+from lmerpy.families.family import Auxiliary, Family
+from lmerpy.families.links import TracedLink
+from lmerpy.families.lookup import as_family
 
 
-def check_family(family: Family) -> None:
-    """The sampler needs a likelihood that PyTensor can differentiate, which only lmerpy's own have."""
-    if type(family) not in FAMILIES.values() or type(family.link) not in map(type, LINKS.values()):
-        raise ArgumentError(f"{family!r} is defined outside lmerpy and cannot be sampled. Fit it with glmer().")
+def auxiliary_of(family: Family) -> Auxiliary | None:
+    if isinstance(family, Classical) and family.is_classical and family.scalars:
+        return family.auxiliary
+    return None
 
 
-def auxiliary_name(family: Family) -> str | None:
-    return _NAMES[family.name] if family.has_dispersion else None
+def has_residual_sd(family: Family) -> bool:
+    auxiliary = auxiliary_of(family)
+    return auxiliary is not None and auxiliary.name == "sigma"
 
 
-def dispersion_from(family: Family, auxiliary: Any) -> Any:
-    if auxiliary is None:
-        return 1.0
-    return auxiliary**2 if family.name == "gaussian" else 1 / auxiliary
+def sampled_family(given: Any) -> Family:
+    """From a family's name, its class or itself."""
+    family = as_family(given)
+    if not isinstance(family.link, TracedLink):
+        raise ArgumentError(f"The link of {family!r} is defined outside lmerpy and cannot be sampled. Use glmer().")
+    return family if auxiliary_of(family) else family.given(**dict.fromkeys(family.scalars, "~ 1"))
 
 
-def auxiliary_from(family: Family, dispersion: float) -> float:
-    return dispersion**0.5 if family.name == "gaussian" else 1 / dispersion
+def scalar_from(family: Family, auxiliary: Any) -> Any:
+    """The family's own scalar, such as a Gamma's sigma from its shape."""
+    described = auxiliary_of(family)
+    assert described is not None
+    return auxiliary ** (1 / described.power)

@@ -12,19 +12,14 @@ from scipy.special import expit
 from lmerpy.arrays import Floats
 from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.bayes.prior_choice import Priors
-from lmerpy.bayes.process.design import is_rate, owners
-from lmerpy.bayes.process.family import ProcessFamily
 from lmerpy.design.design import Design, RandomTerm
+from lmerpy.design.predictors import is_rate
 from lmerpy.design.values import label
+from lmerpy.families.density import Density
+from lmerpy.families.family import Family
 from lmerpy.models.fit import Fit
+from lmerpy.models.parameters import sds_and_correlations, term_parameters
 from lmerpy.models.responses import Response
-from lmerpy.models.variances import sds_and_correlations, term_parameters
-from lmerpy.numerics.families import Family, binomial
-
-
-def response_family(family: Family | ProcessFamily) -> Family:
-    """The family to give to `read_response`."""
-    return family.response_family if isinstance(family, ProcessFamily) else family
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +27,7 @@ class Specification:
     """A model, with every default settled."""
 
     design: Design
-    family: Any  # a `Family` or a `ProcessFamily`
+    family: Family
     response: Response
     priors: Priors
     parameterization: str
@@ -45,26 +40,21 @@ class Specification:
 
     @property
     def is_process(self) -> bool:
-        return isinstance(self.family, ProcessFamily)
-
-    @property
-    def response_family(self) -> Family:
-        return response_family(self.family)
+        """Whether every parameter of the family has a predictor, as in brms. Otherwise the model is rstanarm's."""
+        return not self.family.is_classical
 
     @property
     def counts_successes(self) -> bool:
-        return isinstance(self.response_family, binomial)
+        return self.family.has_trials
 
     @property
     def has_sizes(self) -> bool:
         """Whether weights are trials or precisions, which shape a new response. Otherwise they count rows."""
-        return self.counts_successes or not (self.is_process or self.family.discrete)
+        return self.family.weights_are != "rows"
 
-    def constants(self, response: Response) -> Floats:
-        """(n,): the part of each row's log-likelihood that has no parameter in it."""
-        if response.trials is None:
-            return self.response_family.constant(response.y, response.weights)
-        return self.response_family.constant(response.y, response.trials) * response.weights / response.trials
+    @cached_property
+    def density(self) -> Density:
+        return self.response.density(self.family)
 
 
 @dataclass(frozen=True)
@@ -124,8 +114,7 @@ class BayesFit(Fit, NamedDraws):
         return self.sampling.chains
 
     @property
-    def family(self) -> Any:
-        """A `Family` or a `ProcessFamily`."""
+    def family(self) -> Family:
         return self.specification.family
 
     @property
@@ -144,10 +133,7 @@ class BayesFit(Fit, NamedDraws):
     @cached_property
     def sizes(self) -> Floats:
         """(n,): the trials behind a binomial row, the precision of a continuous one, and 1 for a count."""
-        response = self.specification.response
-        if not self.specification.has_sizes:
-            return np.ones(self.design.n)
-        return response.weights if response.trials is None else response.trials
+        return self.specification.response.sizes(self.family)
 
     @property
     def observed(self) -> Floats:
@@ -203,7 +189,7 @@ class BayesFit(Fit, NamedDraws):
     def _by_parameter(self) -> dict[str, dict[str, Floats]]:
         found: dict[str, dict[str, Floats]] = {name: {} for name in self.family.predicted}
         for owner, name, values in zip(
-            owners(self.design.fixed), self.design.fixed.names, self.draws.beta.T, strict=True
+            self.design.fixed.predictors, self.design.fixed.names, self.draws.beta.T, strict=True
         ):
             found[self.family.predicted[owner]][name] = values
         pairs = [pair for pair in zip(self.design.terms, self.draws.effects, strict=True) if is_rate(pair[0])]

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from lmerpy.arrays import Floats
-from lmerpy.bayes.auxiliary import auxiliary_from
+from lmerpy.bayes.auxiliary import auxiliary_of, has_residual_sd
 from lmerpy.bayes.centring import Working
 from lmerpy.bayes.fit import Specification
 from lmerpy.errors import LmerpyError
+from lmerpy.families.classical import Classical
 from lmerpy.models.control import FitControl
-from lmerpy.models.generalised import GeneralisedFit, fit_generalised
-from lmerpy.models.predictions import fitted_predictor
+from lmerpy.models.generalised import fit_generalised, on_link_scales
+from lmerpy.models.predictions import fitted_predictors
 
 LENIENT = FitControl(check_nobs_vs_nlev="ignore", check_nobs_vs_nRE="ignore")  # priors identify such models
 _LARGEST_SHAPE = 1e3  # of a negative binomial, whose estimate is infinite without overdispersion
@@ -44,36 +45,41 @@ def _from_priors(specification: Specification) -> Guess:
 
 def _from_least_squares(specification: Specification) -> Guess:
     family, response, offset = specification.family, specification.response, specification.design.offset
-    target = family.link.link(family.start(response.y, response.weights)) - (0 if offset is None else offset)
+    assert isinstance(family, Classical)
+    target = family.link.link(family.near(response.y, response.weights)) - (0 if offset is None else offset)
     root_weights = np.sqrt(response.weights)
     columns, target = specification.centred_columns * root_weights, target * root_weights
     lengths = np.maximum(np.linalg.norm(columns, axis=1), np.finfo(float).tiny)
     beta = np.linalg.lstsq(columns.T / lengths, target)[0] / lengths
     sd = np.sqrt(np.mean((target - beta @ columns) ** 2))
     sd = sd if sd > 1e-10 * target.std() else target.std() or 1.0
-    auxiliary = sd if family.name == "gaussian" else 1.0
+    auxiliary = sd if has_residual_sd(family) else 1.0
     return Guess(beta, _errors(specification, response.weights / sd**2), auxiliary, sd / 2 / root_weights.mean())
 
 
 def _from_likelihood(specification: Specification) -> Guess:
     design, family, response = specification.design, specification.family, specification.response
     fit = fit_generalised(design, family, nAGQ=0, control=LENIENT)
-    dispersion = fit.dispersion if isinstance(fit, GeneralisedFit) else fit.estimates.sigma[0] ** 2
-    if family.discrete:
-        dispersion = max(dispersion, 1 / _LARGEST_SHAPE)
+    scalars = np.minimum(fit.estimates.scalars[0], _LARGEST_SHAPE if family.discrete else np.inf)
     beta = np.zeros(len(design.columns))
     beta[fit.basis.kept] = fit.beta
-    eta, offset = fitted_predictor(fit), 0 if design.offset is None else design.offset
-    rows = family.working(response.y, eta, response.weights, np.array(dispersion))
-    if not np.isfinite([rows.expected, rows.score]).all() or not rows.expected.any():
+    eta = fitted_predictors(fit)[0]
+    offset = 0 if design.offset is None else design.offset
+    density = specification.density
+    at_mode = response.y[None], eta[None, None], on_link_scales(family, scalars)
+    score = density.run(density.programs.score, *at_mode)[1, 0]
+    expected = density.run(density.programs.expected, *at_mode)[0, 0]
+    if not np.isfinite([expected, score]).all() or not expected.any():
         return _from_least_squares(specification)
-    weights = np.maximum(rows.expected, 1e-10 * rows.expected.max())
-    working = Working(weights, eta - offset + rows.score / weights, fit.estimates.covariances)
+    weights = np.maximum(expected, 1e-10 * expected.max())
+    working = Working(weights, eta - offset + score / weights, fit.estimates.covariances)
     # A singular fit's SDs are zero; those of a separated one can be anything.
     least = 0.2 * min(weights.mean() ** -0.5, 1 if family.discrete else np.inf)
     effects_sd = max(float(np.std(eta - offset - beta @ design.columns)), least)
     beta[:1] += beta @ specification.priors.centres
-    return Guess(beta, _errors(specification, weights), auxiliary_from(family, dispersion), effects_sd, working)
+    described = auxiliary_of(family)
+    auxiliary = float(scalars[0] ** described.power) if described else 1.0
+    return Guess(beta, _errors(specification, weights), auxiliary, effects_sd, working)
 
 
 def _errors(specification: Specification, weights: Floats) -> Floats:

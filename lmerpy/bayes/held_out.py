@@ -45,8 +45,7 @@ def _densities(fit: BayesFit, refit: BayesFit, kept: Ints, rows: Ints, rng: np.r
     response = _take(fit.specification.response, rows)
     specification = replace(refit.specification, design=design, response=response)
     predictor = Predictor(replace(refit, design=design, specification=specification), seed=rng)
-    constants = specification.constants(response)
-    log_liks = (predictor.log_likelihoods(part, eta, response, constants) for part, eta in predictor.chunks())
+    log_liks = (predictor.log_likelihoods(part, eta, response) for part, eta in predictor.chunks())
     return np.concatenate([log_mean_exp(log_lik) for log_lik in log_liks])
 
 

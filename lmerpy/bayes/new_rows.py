@@ -50,7 +50,7 @@ def new_response(fit: BayesFit, newdata: Any, weights: Any, rows: Matrices) -> R
         "columns": np.zeros((0, len(known))),
     }
     bare = replace(design, values={}, terms=(), response=value[known], weights=given[known], offset=None, **changes)
-    used, response = read_response(bare, fit.specification.response_family)
+    used, response = read_response(bare, fit.family)
 
     def padded(values: Floats) -> Floats:
         full = np.full(len(table), np.nan)

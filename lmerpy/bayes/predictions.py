@@ -13,15 +13,14 @@ import pandas as pd
 
 from lmerpy import limits
 from lmerpy.arrays import Bools, Floats, Ints, Seed
-from lmerpy.bayes.auxiliary import dispersion_from
+from lmerpy.bayes.auxiliary import scalar_from
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.new_rows import new_response, new_sizes
-from lmerpy.bayes.process.angles import wrapped
-from lmerpy.bayes.process.design import is_rate, owners, without_labels
 from lmerpy.bayes.process.rates import draw_logits
+from lmerpy.design.predictors import is_rate
 from lmerpy.design.selection import selected_effects
 from lmerpy.errors import ArgumentError, LimitError, choose, flag, whole_number
-from lmerpy.models.generalised import is_linear
+from lmerpy.families.angles import wrapped
 from lmerpy.models.generics import generic, specialises
 from lmerpy.models.predictions import by_row, check_new_weights, fitted, generator, matrices_for, residuals
 from lmerpy.models.responses import Response
@@ -51,7 +50,6 @@ class Predictor:
                 f"There is no option {name!r} here. Use draws, redraw, allow_new_levels, offset or seed."
             )
         self.fit, self.rng, self.draws = fit, generator(seed), fit.draws
-        re_form = without_labels(re_form) if fit.specification.is_process else re_form
         selected, redraw = selected_effects(fit.design, re_form), flag("redraw", redraw)
         self.rows = matrices_for(fit, newdata, selected, allow_new_levels, offset)
         if draws is not None:
@@ -61,10 +59,10 @@ class Predictor:
         self.n = self.rows.columns.shape[1]
         self.is_process = fit.specification.is_process
         self.terms = [part for place, wanted in selected.items() for part in self._term(place, wanted, redraw)]
-        auxiliary = self.draws.auxiliary
-        self.dispersion: Any = np.asarray(
-            dispersion_from(fit.family, None if auxiliary is None else auxiliary[:, None])
-        )
+        self.scalars = np.zeros((len(self.draws), 0))  # (S, m), on the scales of their links
+        if self.draws.auxiliary is not None:
+            link = fit.family.link_of(fit.family.scalars[0])
+            self.scalars = link.link(scalar_from(fit.family, self.draws.auxiliary))[:, None]
 
     def _term(self, place: int, wanted: Bools, redraw: bool) -> Iterator[tuple[int, Ints, Floats, Floats]]:
         """For each parameter that a term feeds: its place, codes (n,), columns (k, n) and effects (S, k, groups)."""
@@ -72,7 +70,7 @@ class Predictor:
         codes, effects = self.rows.codes[term.grouping.name], effects[..., :0] if redraw else effects
         if (new := codes.max(initial=-1) + 1 - effects.shape[2]) > 0:
             effects = np.concatenate([effects, self._new_effects(place, new)], axis=2)
-        fed = owners(term.layout)[term.part]
+        fed = term.predictors
         for owner in np.unique(fed[wanted]):
             own = slice(None) if (chosen := wanted & (fed == owner)).all() else chosen
             yield owner, codes, self.rows.effects[place][own], np.ascontiguousarray(effects[:, own])
@@ -90,7 +88,7 @@ class Predictor:
     def chunks(self) -> Iterator[tuple[slice, Floats]]:
         """Some of the n complete rows, and their linear predictor (S, rows); for a process model, all (m, S, rows)."""
         step, offset = max(_NUMBERS_PER_CHUNK // len(self.draws), 1), np.broadcast_to(self.rows.offset, self.n)
-        fed, count = owners(self.fit.design.fixed), len(self.fit.family.predicted) if self.is_process else 1
+        fed, count = self.fit.design.fixed.predictors, len(self.fit.family.predicted)
         coefficients = self.draws.beta * (fed == np.arange(count)[:, None, None])
         for part in (slice(start, start + step) for start in range(0, self.n, step)):
             eta = coefficients @ self.rows.columns[:, part]
@@ -107,9 +105,12 @@ class Predictor:
             eta += np.tensordot(effects, sums) / self.n
         return eta
 
+    def values(self, eta: Floats) -> dict[str, Floats]:
+        """The family's parameters (S, rows), from a chunk."""
+        return self.fit.family.values([*(eta if self.is_process else [eta]), *self.scalars.T[..., None]])
+
     def mean(self, eta: Floats) -> Floats:
-        family = self.fit.family
-        return family.mean(**family.values(eta)) if self.is_process else family.link.mean(eta)
+        return self.fit.family.mean(**self.values(eta)) if self.is_process else self.fit.family.link.mean(eta)
 
     def frame(self, function: Callable[[slice, Floats], Floats]) -> pd.DataFrame:
         """`function` of each chunk, side by side, with NaN for the incomplete rows."""
@@ -126,20 +127,21 @@ class Predictor:
 
     def responses(self, eta: Floats, sizes: Floats) -> Floats:
         """New responses, given each row's trials or precision. NaN where that or the mean is undefined."""
-        if self.is_process and not self.fit.specification.counts_successes:
-            return self.fit.family.draw(**self.fit.family.values(eta), rng=self.rng)
-        family, mean = self.fit.specification.response_family, self.mean(eta)
-        valid = np.isfinite(mean) & (sizes >= 0) & ((mean >= 0) | (family.name == "gaussian"))
-        drawn = family.draw(np.where(valid, mean, 0.5), np.where(sizes > 0, sizes, 1), self.dispersion, self.rng)
-        return np.where(valid, np.round(drawn * sizes) if family.name == "binomial" else drawn, np.nan)
+        family = self.fit.family
+        values = self.values(eta)
+        first = values[family.first]
+        valid = np.isfinite(first) & (sizes >= 0)
+        if family.is_classical and not family.in_range(np.array(-1.0)):
+            valid &= first >= 0
+        values[family.first] = np.where(valid, first, 0.5)
+        drawn = family.draw_with(values, np.where(sizes > 0, sizes, 1), self.rng)
+        return np.where(valid, np.round(drawn * sizes) if family.has_trials else drawn, np.nan)
 
-    def log_likelihoods(self, part: slice, eta: Floats, response: Response, constants: Floats) -> Floats:
-        family, y, weights = self.fit.family, response.y[part], response.weights[part]
-        if self.is_process:
-            return weights * family.log_density_at(y, eta) + constants[part]
-        if family.name == "binomial":  # from eta, since a probability can round to 1
-            return family.working(y, eta, weights, self.dispersion).log_likelihood + constants[part]
-        return family.log_density(y, family.link.mean(eta), weights, self.dispersion) + constants[part]
+    def log_likelihoods(self, part: slice, eta: Floats, response: Response) -> Floats:
+        rows = response[part]
+        density = rows.density(self.fit.family)
+        y = rows.y[None]
+        return density.varying(y, eta if self.is_process else eta[None], self.scalars) + density.constants(y)
 
 
 @generic
@@ -237,21 +239,19 @@ def log_lik(fit: BayesFit, newdata: Any = None, *, weights: Any = None, **option
     check_new_weights(newdata, weights)
     if newdata is not None:
         response = new_response(fit, newdata, weights, predictor.rows)
-    constants = fit.specification.constants(response)
-    return predictor.frame(lambda part, eta: predictor.log_likelihoods(part, eta, response, constants))
+    return predictor.frame(lambda part, eta: predictor.log_likelihoods(part, eta, response))
 
 
 def pointwise(fit: BayesFit) -> Iterator[Floats]:
     """The log-likelihoods (S, rows) of the fitted rows, chunk by chunk."""
     predictor, response = Predictor(fit), fit.specification.response
-    constants = fit.specification.constants(response)
-    return (predictor.log_likelihoods(part, eta, response, constants) for part, eta in predictor.chunks())
+    return (predictor.log_likelihoods(part, eta, response) for part, eta in predictor.chunks())
 
 
 def mean_ppd(fit: BayesFit) -> Floats:
     """(S,): the mean of each draw's new responses. The seed is fixed, so that a summary always prints alike."""
     predictor = Predictor(fit, seed=0)
-    if not predictor.is_process and is_linear(fit.family):  # a mean of normal responses is itself normal
+    if fit.family.is_linear:  # a mean of normal responses is itself normal
         return predictor.responses(predictor.averaged()[:, None], predictor.n / np.mean(1 / fit.sizes))[:, 0]
     sums = (predictor.responses(eta, fit.sizes[part]).sum(axis=1) for part, eta in predictor.chunks())
     return sum(sums, np.zeros(len(fit.draws))) / predictor.n
@@ -268,17 +268,16 @@ def bayes_R2(fit: BayesFit, re_form: object = None) -> pd.Series:
     >>> round(bayes_R2(fit).median().item(), 1)
     0.8
     """
-    predictor, family = Predictor(fit, None, re_form), fit.specification.response_family
-    if predictor.is_process and not fit.specification.counts_successes:
-        raise ArgumentError(f"bayes_R2() needs a residual variance, which {family.name} does not state. Use loo().")
+    predictor = Predictor(fit, None, re_form)
+    family = fit.family
     total, squares, residual = np.zeros((3, len(fit.draws)))
-    units = fit.sizes if family.name == "binomial" else np.ones(predictor.n)  # as in rstanarm, successes are counted
+    units = fit.sizes if family.has_trials else np.ones(predictor.n)  # as in rstanarm, successes are counted
     origin = np.mean(fit.specification.response.y * units)  # keeps the sums of squares accurate
     for part, eta in predictor.chunks():
         mean = predictor.mean(eta)
         total += np.sum(mean * units[part] - origin, axis=1)
         squares += np.sum((mean * units[part] - origin) ** 2, axis=1)
-        residual += family.variance(mean, predictor.dispersion)[0] @ (units[part] ** 2 / fit.sizes[part])
+        residual += family.variance(**family.with_size(predictor.values(eta), fit.sizes[part])) @ units[part] ** 2
     explained = (squares - total**2 / predictor.n) / (predictor.n - 1)
     return pd.Series(explained / (explained + residual / predictor.n), name="R2")
 
@@ -302,4 +301,4 @@ def fitted_of_posterior(fit: BayesFit) -> pd.Series:
 def residuals_of_posterior(fit: BayesFit, type: str = "response") -> pd.Series:
     choose("type", type, ["response"])
     gaps = fit.specification.response.y - _mean_at_medians(fit)
-    return by_row(fit, wrapped(gaps) if fit.specification.is_process and fit.family.circular else gaps)
+    return by_row(fit, wrapped(gaps) if fit.family.circular else gaps)

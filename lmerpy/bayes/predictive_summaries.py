@@ -56,11 +56,10 @@ def loo_expectations(predictor: Predictor, function: Callable[[slice, Floats], F
     """(n,): the mean of `function` of each chunk (S, rows), over the posterior without that row. `what` uses it."""
     fit = predictor.fit
     response = fit.specification.response
-    constants = fit.specification.constants(response)
     means = np.empty(fit.design.n)
     k = np.empty(fit.design.n)
     for part, eta in predictor.chunks():
-        weights, k[part] = loo_weights(predictor.log_likelihoods(part, eta, response, constants))
+        weights, k[part] = loo_weights(predictor.log_likelihoods(part, eta, response))
         means[part] = np.sum(weights * function(part, eta), axis=0)
     bound = largest_good_k(len(predictor.draws))
     rows = fit.design.index[~(k <= bound)]

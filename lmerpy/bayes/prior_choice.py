@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from lmerpy.arrays import Floats
+from lmerpy.bayes.auxiliary import auxiliary_of
 from lmerpy.bayes.priors import Decov, Lkj, Prior, decov, exponential, flat, normal
 from lmerpy.design.design import Design, RandomTerm
 from lmerpy.errors import ArgumentError, listing, suggestion
+from lmerpy.families.classical import Classical
 
 INTERCEPT = "(Intercept)"
 DEFAULT = "default"
@@ -51,10 +53,10 @@ class Priors:
         return [*self.coefficients, *filter(None, [self.auxiliary]), *sds]
 
 
-def choose_priors(design: Design, y: Floats, family: Any, auxiliary: str | None, given: Mapping[str, Any]) -> Priors:
-    """`given` holds the arguments of `stan_glmer`; `auxiliary` names the family's further parameter."""
-    is_gaussian = family.name == "gaussian"
-    unit = float(y.std(ddof=1)) if is_gaussian and np.ptp(y) else 1.0
+def choose_priors(design: Design, y: Floats, family: Classical, given: Mapping[str, Any]) -> Priors:
+    """`given` holds the arguments of `stan_glmer`."""
+    auxiliary = auxiliary_of(family)
+    unit = family.prior_unit(y)
     scale = 2.5 * (_PROBIT if family.link.name == "probit" else 1)
     has_intercept = int(design.fixed.terms.intercept)
     names, columns = design.fixed.names[has_intercept:], design.columns[has_intercept:]
@@ -63,7 +65,7 @@ def choose_priors(design: Design, y: Floats, family: Any, auxiliary: str | None,
     coefficients = list(map(in_units, names, slopes, [unit / spread(column) for column in columns]))
     centres = np.zeros(len(design.columns))
     if has_intercept:
-        location = y.mean() if is_gaussian and family.link.name == "identity" else 0
+        location = family.prior_location(y)
         intercept = single("prior_intercept", given["prior_intercept"], normal(location, scale, autoscale=True))
         coefficients.insert(0, in_units(INTERCEPT, intercept, unit))
         centres[1:] = columns.mean(axis=1) * given["center_intercept"]
@@ -73,7 +75,7 @@ def choose_priors(design: Design, y: Floats, family: Any, auxiliary: str | None,
     further = None
     if auxiliary:
         prior = single("prior_aux", given["prior_aux"], exponential(1, autoscale=True))
-        further = positive(in_units(auxiliary, prior, unit))
+        further = positive(in_units(auxiliary.name, prior, unit))
     else:
         refuse_unused("prior_aux", given, f"The {family.name} family has no auxiliary parameter")
     if not design.terms:

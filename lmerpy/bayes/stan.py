@@ -8,19 +8,16 @@ import numpy as np
 from joblib import cpu_count
 
 from lmerpy import limits
-from lmerpy.bayes.auxiliary import auxiliary_name, check_family
+from lmerpy.bayes.auxiliary import sampled_family
 from lmerpy.bayes.diagnostics import findings
-from lmerpy.bayes.fit import BayesFit, Sampling, Specification, response_family
+from lmerpy.bayes.fit import BayesFit, Sampling, Specification
 from lmerpy.bayes.guess import LENIENT
 from lmerpy.bayes.prior_choice import DEFAULT, Priors, choose_priors
-from lmerpy.bayes.process.angles import von_mises_mixture
-from lmerpy.bayes.process.design import Formulas, design_for
-from lmerpy.bayes.process.family import ProcessFamily
 from lmerpy.bayes.process.priors import choose_process_priors
-from lmerpy.bayes.process.psychometric import psychometric
 from lmerpy.bayes.roots import check_size, check_times
 from lmerpy.bayes.sampling import Sample, sample
 from lmerpy.bayes.starts import checked_init
+from lmerpy.design.build import build_design
 from lmerpy.design.design import OPTION_NAMES, Design, Options
 from lmerpy.design.table import Table
 from lmerpy.errors import (
@@ -38,17 +35,13 @@ from lmerpy.errors import (
     warn,
     whole_number,
 )
-from lmerpy.formula.model import updated
+from lmerpy.families.classical import Classical
+from lmerpy.families.family import Family
 from lmerpy.models import checks
-from lmerpy.models.generalised import is_linear
 from lmerpy.models.generics import specialises
 from lmerpy.models.predictions import generator
 from lmerpy.models.refits import update, updated_design
-from lmerpy.models.responses import read_response
-from lmerpy.numerics.families import Family, as_family
-
-PROCESS_FAMILIES = {each.__name__: each for each in (psychometric, von_mises_mixture)}
-
+from lmerpy.models.responses import for_family, read_response
 
 # The keyword arguments of `stan_glmer`, which its siblings and saved fits share.
 DEFAULTS: dict[str, Any] = {
@@ -86,14 +79,7 @@ SameFit = TypeVar("SameFit", bound=BayesFit)
 
 @specialises(update)
 def update_posterior(fit: SameFit, formula: str | None = None, data: Any = None, **changes: Any) -> SameFit:
-    family = any_family(changes.get("family", fit.family))
-    if isinstance(family, ProcessFamily):
-        source = fit.formula if formula is None else updated(fit.formula, formula)
-        formulas = Formulas(source, (fit.design.table if data is None else Table(data)).columns, family)
-        union, changes = updated_design(fit, formulas.union, data, changes)
-        design = formulas.design(union)
-    else:
-        design, changes = updated_design(fit, formula, data, changes)
+    design, changes = updated_design(fit, formula, data, changes, sampled_family(changes.get("family", fit.family)))
     arguments = {**fit.arguments, **_with_control(changes)}
     fitter = fit.fitter
     if "family" in changes or bool(design.terms) != bool(fit.design.terms):
@@ -104,14 +90,6 @@ def update_posterior(fit: SameFit, formula: str | None = None, data: Any = None,
 def on_design(fit: SameFit, design: Design, **changes: Any) -> SameFit:
     """The same model on other rows of its design, with some of the fitter's arguments changed."""
     return _fit(type(fit), fit.fitter, design, {**fit.arguments, **changes})
-
-
-def any_family(family: Any) -> Family | ProcessFamily:
-    """A family from its name, its class or itself."""
-    family = PROCESS_FAMILIES.get(family, family) if isinstance(family, str) else family
-    if isinstance(family, type) and issubclass(family, ProcessFamily):
-        return family()
-    return family if isinstance(family, ProcessFamily) else as_family(family)
 
 
 def with_defaults(fitter: str, family: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -125,7 +103,8 @@ def sample_formula(
     fit_class: type[SameFit], fitter: str, formula: str, data: Any, arguments: dict[str, Any]
 ) -> SameFit:
     options = Options(*(arguments.pop(name) for name in OPTION_NAMES))
-    design = design_for(formula, Table(data, callers_name_for(data)), options, any_family(arguments["family"]))
+    options = for_family(options, sampled_family(arguments["family"]), is_bayesian=True)
+    design = build_design(formula, Table(data, callers_name_for(data)), options)
     checks.check_bars(design, "stan_glmer", "stan_glm", wanted=fitter != "stan_glm")
     return _fit(fit_class, fitter, design, _with_control(arguments))
 
@@ -174,20 +153,19 @@ def _kept(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def specified(design: Design, arguments: Mapping[str, Any]) -> Specification:
-    family, prior_only = any_family(arguments["family"]), flag("prior_PD", arguments["prior_PD"])
-    if isinstance(family, Family):
-        check_family(family)
-    design, response = read_response(design, response_family(family))
+    family = sampled_family(arguments["family"])
+    prior_only = flag("prior_PD", arguments["prior_PD"])
+    design, response = read_response(design, family)
     if not (family.discrete or prior_only):
         checks.check_variation(design, response.y)
-    checks.check_levels(design, LENIENT, response_family(family).has_sigma)
+    checks.check_levels(design, LENIENT, family.has_sigma)
     check_size(design)
     check_times(design)
     flag("center_intercept", arguments["center_intercept"])
-    if isinstance(family, ProcessFamily):
-        priors = choose_process_priors(design, response.y, family, arguments)
+    if isinstance(family, Classical) and family.is_classical:
+        priors = choose_priors(design, response.y, family, arguments)
     else:
-        priors = choose_priors(design, response.y, family, auxiliary_name(family), arguments)
+        priors = choose_process_priors(design, response.y, response.density(family), arguments)
     if not (priors.choices or design.terms):
         raise FormulaError("The model has no parameters. Give it an intercept or a predictor.")
     if prior_only:
@@ -201,8 +179,8 @@ def _check_proper(priors: Priors) -> None:
         raise ArgumentError(f"prior_PD=True cannot draw from the flat prior of {listing(names)}. Give a proper prior.")
 
 
-def _parameterization(given: str | None, family: Family | ProcessFamily, prior_only: bool) -> str:
-    linear = isinstance(family, Family) and is_linear(family)
+def _parameterization(given: str | None, family: Family, prior_only: bool) -> str:
+    linear = family.is_linear
     default = "marginal" if linear else "adaptive"
     options = ["marginal", "adaptive", "centered", "noncentered"]
     chosen = choose("parameterization", default if given is None else given, options)

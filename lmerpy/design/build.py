@@ -13,6 +13,7 @@ from lmerpy.design.columns import Layout, check_cells, lay_out
 from lmerpy.design.contrasts import ALL_FACTORS, as_mapping, requested_contrasts, variable_named
 from lmerpy.design.design import Design, Options
 from lmerpy.design.evaluate import Scope
+from lmerpy.design.predictors import Formulas
 from lmerpy.design.rows import (
     Rows,
     choose_rows,
@@ -39,6 +40,20 @@ def build_design(
     A transformation that is in `table.learnt` takes its centre, knots or the like from there.
     Contrasts that were meant for the `inherited` design lapse when their factor leaves the formula.
     """
+    if options.further is None:
+        return _of_one_formula(source, table, options, needs_response, inherited)
+    formulas = Formulas(source, table.columns, options.further, needs_response)
+    return formulas.design(_of_one_formula(formulas.union, table, options, needs_response, inherited))
+
+
+def all_variables(source: str, table: Table, options: Options) -> str:
+    """One formula that reads whatever the model does."""
+    return source if options.further is None else Formulas(source, table.columns, options.further).union
+
+
+def _of_one_formula(
+    source: str, table: Table, options: Options, needs_response: bool, inherited: Design | None
+) -> Design:
     formula, table = _parsed(source, table, options, needs_response)
     is_inherited = inherited is not None and options.contrasts is inherited.options.contrasts
     options = _checked(options)

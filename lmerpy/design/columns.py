@@ -64,6 +64,10 @@ class Layout:
         """The linear predictor that each column feeds. An ordinary model has only one."""
         return np.zeros(len(self.names), dtype=np.intp)
 
+    @property
+    def by_predictor(self) -> "tuple[Layout, ...]":
+        return (self,)
+
     def source_of_column(self, place: int) -> Term:
         """The term that a column comes from."""
         return self.terms.with_intercept[self.place_in_coded(self.term_of_column[place])]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -34,6 +34,22 @@ class Recorded:
         return self.plain is None or variable in self.plain
 
 
+class Further(NamedTuple):
+    """A linear predictor beside the one of the model's own formula."""
+
+    name: str
+    formula: str  # one-sided
+    is_rate: bool = False  # its one term stands for rates from a beta distribution
+
+
+class Predictor(NamedTuple):
+    """One of a design's linear predictors."""
+
+    name: str  # empty for the first
+    fixed: Layout
+    columns: slice  # among the design's
+
+
 @dataclass(frozen=True, eq=False)
 class Options:
     """The arguments, beside the formula and data, that shape a design."""
@@ -45,6 +61,7 @@ class Options:
     na_action: str = "omit"
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     recorded: Recorded = Recorded()
+    further: tuple[Further, ...] | None = None  # with a tuple, even an empty one, bars may be joined by labels
 
 
 OPTION_NAMES = ("weights", "offset", "contrasts", "subset", "na_action", "functions")  # those that users pass
@@ -101,6 +118,11 @@ class RandomTerm:
         return self.layout.names[self.part]
 
     @property
+    def predictors(self) -> Ints:
+        """(k,): the linear predictor that each effect feeds."""
+        return self.layout.predictors[self.part]
+
+    @property
     def text(self) -> str:
         """As messages name the term, and as '-' removes it from a formula."""
         grouping = term_text(self.grouping.variables)
@@ -142,6 +164,17 @@ class Design:
     @property
     def n(self) -> int:
         return self.columns.shape[1]
+
+    @cached_property
+    def predictors(self) -> list[Predictor]:
+        """They share the rows, and their columns stand side by side."""
+        names = ["", *(further.name for further in self.options.further or ())]
+        predictors = []
+        start = 0
+        for name, layout in zip(names, self.fixed.by_predictor, strict=True):
+            predictors.append(Predictor(name, layout, slice(start, start + len(layout.names))))
+            start += len(layout.names)
+        return predictors
 
     @cached_property
     def index(self) -> pd.Index:

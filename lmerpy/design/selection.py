@@ -4,6 +4,7 @@ import numpy as np
 
 from lmerpy.arrays import Bools
 from lmerpy.design.design import Design, RandomTerm
+from lmerpy.design.predictors import without_labels
 from lmerpy.errors import ArgumentError
 from lmerpy.formula.algebra import term_text
 from lmerpy.formula.model import parse_formula
@@ -23,6 +24,8 @@ def selected_effects(design: Design, re_form: object) -> dict[int, Bools]:
         raise ArgumentError("re_form must be None (all random effects), '~0' (none) or a formula like '~(1 | g)'.")
     if re_form.replace(" ", "") in ("NA", "~NA", "~0"):
         return {}
+    if design.options.further is not None:
+        re_form = without_labels(re_form)
     formula = parse_formula(re_form if "~" in re_form else "~" + re_form, needs_response=False)
     if formula.fixed.terms:
         raise ArgumentError(

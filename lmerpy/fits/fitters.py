@@ -8,6 +8,8 @@ from lmerpy.design.build import build_design
 from lmerpy.design.design import Options
 from lmerpy.design.table import Table
 from lmerpy.errors import callers_name_for
+from lmerpy.families.counts import negative_binomial
+from lmerpy.families.lookup import as_family
 from lmerpy.fits.by_group import LmListFit, list_with_methods
 from lmerpy.fits.common import converted
 from lmerpy.fits.likelihood import LmerFit, MerFit, with_methods
@@ -18,7 +20,7 @@ from lmerpy.models.control import FitControl
 from lmerpy.models.generalised import fit_generalised
 from lmerpy.models.generics import specialises
 from lmerpy.models.linear import fit_linear
-from lmerpy.numerics.families import as_family, negative_binomial
+from lmerpy.models.responses import for_family
 from lmerpy.text import Printed
 
 
@@ -117,7 +119,7 @@ def glmer(
     """
     options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
     family = as_family(family)
-    design = build_design(formula, Table(data, callers_name_for(data)), options)
+    design = build_design(formula, Table(data, callers_name_for(data)), for_family(options, family))
     checks.check_bars(design, "glmer", "glm", wanted=True)
     return checks.announced(with_methods(fit_generalised(design, family, nAGQ, control, start)))
 
@@ -156,7 +158,7 @@ def glm(
     """
     options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
     family = as_family(family)
-    design = build_design(formula, Table(data, callers_name_for(data)), options)
+    design = build_design(formula, Table(data, callers_name_for(data)), for_family(options, family))
     checks.check_bars(design, "glmer", "glm", wanted=False)
     return checks.announced(with_methods(fit_generalised(design, family)))
 

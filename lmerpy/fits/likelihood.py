@@ -129,8 +129,8 @@ class MerFit(LikelihoodFit, CommonMethods):
     def fit_design(self, design: Design, **changes: Any) -> "MerFit":
         return with_methods(super().fit_design(design, **changes))
 
-    def stated(self, design: Design, beta: Floats, roots: tuple[Floats, ...], dispersion: float) -> "MerFit":
-        return with_methods(super().stated(design, beta, roots, dispersion))
+    def stated(self, design: Design, beta: Floats, roots: tuple[Floats, ...], scalars: Floats) -> "MerFit":
+        return with_methods(super().stated(design, beta, roots, scalars))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

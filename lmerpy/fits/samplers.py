@@ -8,8 +8,8 @@ from lmerpy.bayes.metropolis import random_walk
 from lmerpy.bayes.prior_choice import DEFAULT
 from lmerpy.bayes.stan import sample_formula, with_defaults
 from lmerpy.boundary import public
+from lmerpy.families.counts import negative_binomial
 from lmerpy.fits.bayesian import MetropolisFit, StanFit
-from lmerpy.numerics.families import negative_binomial
 
 
 @public

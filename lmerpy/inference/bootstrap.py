@@ -28,7 +28,6 @@ from lmerpy.inference.batches import batch_sizes, replicate
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
 from lmerpy.models.predictions import Simulator
-from lmerpy.models.variances import all_parameters
 
 Statistic = Callable[[Any], Any]
 FAILED = "did not converge or had means outside the family's range, and are left out. That biases the rest."
@@ -111,7 +110,7 @@ def _batch(
     estimates, solution = fit.estimate(responses)
     values = np.full((size, width), np.nan)
     if statistic is None:
-        values[estimates.converged] = all_parameters(fit, estimates)[1][estimates.converged]
+        values[estimates.converged] = fit.parameter_values(estimates)[estimates.converged]
     else:
         for member in np.flatnonzero(estimates.converged):
             value = _as_series(statistic(fit.with_estimates(responses[member], estimates[member : member + 1])))
@@ -151,7 +150,8 @@ def bootMer(
     if not (FUN is None or callable(FUN)):
         raise ArgumentError("FUN must be a function of a fit, such as fixef. Pass the number of replicates as nsim=.")
     simulator = Simulator.of_fitted_rows(fit, None if flag("use_u", use_u) else re_form)
-    names, values = all_parameters(fit, fit.estimates)
+    names = fit.parameter_names
+    values = fit.parameter_values(fit.estimates)
     original = pd.Series(values[0], names) if FUN is None else _as_series(FUN(fit))
     batches = replicate(
         partial(_batch, simulator, FUN, len(original)), batch_sizes(fit, nsim), seed, "bootstrap", n_jobs

@@ -201,7 +201,7 @@ def wald_tests(fit: LikelihoodFit, ddf: object = "Satterthwaite", solution: Any 
     if ddf == "Kenward-Roger" and fit.fitter != "lm":  # for lm, it is the exact test
         _check_kenward_roger(fit)
     if not fit.design.terms:
-        return WaldTests(solution or fit.solution, fit.design.n - fit.basis.p if fit.has_sigma else np.inf)
+        return WaldTests(solution or fit.solution, fit.design.n - fit.basis.p if fit.takes_t_tests else np.inf)
     if ddf == "lme4" or not isinstance(fit, LinearFit):
         return WaldTests(solution or fit.solution)
     curvature = fit.curvature if solution is None else Curvature(solution)

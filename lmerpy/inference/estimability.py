@@ -27,7 +27,7 @@ def estimable_part(fit: LikelihoodFit, rows: Floats, magnitudes: Floats | None =
     aliases = fit.basis.aliases[:, dropped]
     # The aliases hold only nearly even in the data, and their error grows with a row's distance from the data.
     in_data = np.abs(X[dropped] - aliases.T @ X[kept]).max(axis=1) + _ROUNDING * sizes[dropped]
-    conditioning = fit.basis.to_coefficients * np.sqrt(fit.prior_weights.mean()) / fit.basis.unit
+    conditioning = fit.basis.to_coefficients * np.sqrt(fit.prior_weights.mean()) / fit.basis.units[fit.basis.predictors]
     distances = np.linalg.norm(L[:, kept] @ conditioning, axis=1)
     in_rows = accuracy * _in_column_units(np.abs(L), sizes) + 10 * rounding
     allowed = 2 * np.outer(distances, in_data) + in_rows[:, dropped]

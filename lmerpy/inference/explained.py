@@ -13,12 +13,12 @@ from scipy import linalg, special
 
 from lmerpy import text
 from lmerpy.errors import ArgumentError, ConvergenceWarning, flag, warn
+from lmerpy.families.classical import Classical
+from lmerpy.models import checks
 from lmerpy.models.effects import ByName
 from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.generics import generic
-from lmerpy.numerics.families import negative_binomial
-
-_LATENT_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
 
 
 def _group_variances(fit: LikelihoodFit) -> tuple[dict[str, float], float]:
@@ -33,13 +33,12 @@ def _group_variances(fit: LikelihoodFit) -> tuple[dict[str, float], float]:
     return found, per_row
 
 
-def _typical_mean(fit: LikelihoodFit) -> float:
+def _typical_mean(fit: GeneralisedFit) -> float:
     """Under a log link, the response's mean by the model with no fixed effect but the intercept."""
     design = fit.design
     layout = replace(design.fixed, coded=((),), names=("(Intercept)",))
-    family = negative_binomial(fit.shape, fit.family.link) if fit.family.name == "negative_binomial" else fit.family
     constant = replace(design, fixed=layout, columns=np.ones((1, design.n)), response=fit.response_value)
-    null = fit.fit_design(constant, family=family)
+    null = fit.fit_design(constant, family=fit.family_at_shape)
     if not null.estimates.converged[0]:
         warn("The intercept-only model, which sets the residual variance, did not converge.", ConvergenceWarning)
     exposure = 0.0 if design.offset is None else special.logsumexp(design.offset) - np.log(design.n)
@@ -48,21 +47,30 @@ def _typical_mean(fit: LikelihoodFit) -> float:
 
 def _distribution_variance(fit: LikelihoodFit) -> float:
     """The variance of a row about its mean, on the link's scale."""
-    family, weights = getattr(fit, "family", None), fit.prior_weights
-    unit = float(np.mean(1 / weights)) if fit.has_sigma else 1.0
-    if family is None:
-        return fit.dispersion * unit
-    link, dispersion = family.link, np.array(fit.dispersion)
-    if family.name == "binomial":
+    weights = fit.prior_weights
+    if not isinstance(fit, GeneralisedFit):
+        return float(fit.estimates.sigma[0] ** 2 * np.mean(1 / weights))
+    checks.check_mean_has_one_predictor(fit, "The partition of variance")
+    family = fit.family
+    link = family.link
+    size = 1 / float(np.mean(1 / weights)) if family.weights_are == "precisions" else 1.0
+    if family.has_trials:
         is_binary = fit.trials is None and np.all((fit.y == 0) | (fit.y == 1))
-        unit = 1.0 if is_binary else 1 / float(np.mean(weights if fit.trials is None else fit.trials))
-        if link.name in _LATENT_VARIANCES:
-            return _LATENT_VARIANCES[link.name] * unit
-    elif link.name == "log":  # the lognormal approximation; a Gamma's does not depend on the mean
-        mean = np.array(1.0 if family.name == "Gamma" else _typical_mean(fit))
-        return float(np.log1p(unit * family.variance(mean, dispersion)[0] / mean**2))
-    mean = np.array(np.average(fit.y, weights=weights))  # the delta method
-    return float(unit * family.variance(mean, dispersion)[0] / link.slopes(link.link(mean))[0] ** 2)
+        size = 1.0 if is_binary else float(np.mean(weights if fit.trials is None else fit.trials))
+    latent = family.latent_variance() if isinstance(family, Classical) else None
+    if latent is not None:
+        return latent / size
+
+    def variance_at(mean: float) -> float:
+        values = {family.first: mean, **fit.scalars, **fit.held}
+        return float(family.variance(**family.with_size({name: np.array(x) for name, x in values.items()}, size)))
+
+    if link.name == "log" and not family.has_trials:  # the lognormal approximation
+        is_proportional = np.isclose(variance_at(2.0), 4 * variance_at(1.0), 1e-12)  # to mean^2, so any mean serves
+        mean = 1.0 if is_proportional else _typical_mean(fit)
+        return float(np.log1p(variance_at(mean) / mean**2))
+    mean = float(np.average(fit.y, weights=weights))  # the delta method
+    return float(variance_at(mean) / link.slopes(link.link(np.array(mean)))[0] ** 2)
 
 
 def _partition(fit: LikelihoodFit) -> tuple[pd.Series, dict[str, float]]:

@@ -9,20 +9,22 @@ import pandas as pd
 from lmerpy.arrays import Floats, Ints
 from lmerpy.errors import ArgumentError, ConvergenceWarning, DataError, listing, suggestion, warn
 from lmerpy.inference.batches import spread
+from lmerpy.models import checks
 from lmerpy.models.components import getME
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic, specialises
 from lmerpy.models.linear import LinearFit
 from lmerpy.models.predictions import by_row, residuals
-from lmerpy.models.variances import all_parameters
 
 
 def _leverage(fit: LikelihoodFit) -> Floats:
-    basis, solution = fit.basis, fit.solution
+    checks.check_mean_has_one_predictor(fit, "Leverage")
+    basis = fit.basis
+    solution = fit.solution
     adjusted = basis.X - basis.Z.times(solution.fixed_shrinkage[0])
     leverage = np.sum((solution.conditional_root[0].T @ adjusted) ** 2, axis=0)
     leverage += solution.cholesky.row_variances()[0]
-    return leverage if isinstance(fit, LinearFit) else leverage * solution.modes.working.expected[0]
+    return leverage if isinstance(fit, LinearFit) else leverage * solution.system.W[0, 0]
 
 
 @generic
@@ -78,9 +80,9 @@ def _without(fit: LikelihoodFit, codes: Ints, level: int) -> Floats:
     with suppress(DataError):  # too few groups or rows are left
         refitted = fit.fit_design(design, start=getME(fit, "theta") if design.terms else None)
         if refitted.estimates.converged[0] and refitted.names == fit.names:
-            values = all_parameters(refitted, refitted.estimates)[1][0]
+            values = refitted.parameter_values(refitted.estimates)[0]
             return np.concatenate([values, np.linalg.norm(refitted.beta_root, axis=1)])
-    return np.full(len(all_parameters(fit, fit.estimates)[0]) + fit.basis.p, np.nan)
+    return np.full(len(fit.parameter_names) + fit.basis.p, np.nan)
 
 
 @generic
@@ -100,7 +102,7 @@ def influence(fit: LikelihoodFit, groups: str | None = None, *, n_jobs: int | No
         (groupings[groups].codes, groupings[groups].levels) if groups else (np.arange(fit.design.n), fit.design.index)
     )
     count, p = len(levels), fit.basis.p
-    names, arguments = all_parameters(fit, fit.estimates)[0], ((fit, codes, level) for level in range(count))
+    names, arguments = fit.parameter_names, ((fit, codes, level) for level in range(count))
     results = np.array(list(spread(_without, arguments, [1] * count, "influence", n_jobs)))
     estimates, errors = pd.DataFrame(results[:, : len(names)], levels, names), results[:, len(names) :]
     dfbeta = estimates.iloc[:, estimates.shape[1] - p :] - fit.beta

@@ -13,7 +13,6 @@ from lmerpy.inference.parameters import chosen_parameters, old_names
 from lmerpy.inference.profile import Profile, profile_intervals
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic, specialises
-from lmerpy.models.variances import all_parameters
 
 
 @generic
@@ -48,8 +47,8 @@ def confint(
     kind, level = choose("method", method, ["profile", "boot", "Wald"]), probability("level", level)
     if FUN is not None and kind != "boot":
         raise ArgumentError("FUN needs method='boot'.")
-    places, names = chosen_parameters(fit, parm if FUN is None else None), all_parameters(fit, fit.estimates)[0]
-    labels = np.array(old_names(fit, names) if flag("oldNames", oldNames) else names, dtype=object)[places].tolist()
+    places, names = chosen_parameters(fit, parm if FUN is None else None), fit.parameter_names
+    labels = np.array(old_names(fit) if flag("oldNames", oldNames) else names, dtype=object)[places].tolist()
     if kind == "boot":
         boot_type = interval_type("boot_type", boot_type)
         replicates = bootMer(fit, FUN, whole_number("nsim", nsim, 2), seed, use_u=use_u, n_jobs=n_jobs)

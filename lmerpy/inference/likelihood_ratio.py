@@ -14,7 +14,8 @@ from lmerpy.errors import ArgumentError, DataError
 from lmerpy.formula.model import updated
 from lmerpy.models import checks
 from lmerpy.models.accessors import deviance, df_residual, logLik
-from lmerpy.models.fit import Estimates, LikelihoodFit
+from lmerpy.models.estimates import Estimates
+from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.refits import by_maximum_likelihood, on_same_rows
 from lmerpy.models.rivals import not_best_note
 from lmerpy.numerics.optima import SAME_HEIGHT

@@ -31,7 +31,7 @@ def _responses(fit: LikelihoodFit, Y: Any) -> tuple[Floats, pd.Index]:
     values = table.per_row_matrix(Y, "Y")[:, rows]
     names = pd.RangeIndex(len(values)) if names is None else pd.Index(names)
     values = values if fit.trials is None else values / fit.trials
-    valid = np.isfinite(values) if isinstance(fit, LinearFit) else fit.family.in_range(values, fit.prior_weights)
+    valid = np.isfinite(values) if isinstance(fit, LinearFit) else fit.family.accepts(values, fit.prior_weights)
     if (bad := np.any(~(valid & np.isfinite(values)) & ~np.isnan(values), axis=1)).any():
         raise DataError(f"Y is infinite or outside the family's range in {listing(names[bad])}. Remove those columns.")
     return values, names

@@ -1,20 +1,18 @@
 """Choose among a fit's parameters by name or position."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lmerpy.errors import ArgumentError, suggestion
 from lmerpy.models.fit import LikelihoodFit
-from lmerpy.models.variances import all_parameters
 
 
 def chosen_parameters(fit: LikelihoodFit, parm: Any) -> list[int]:
-    """Places among `all_parameters`, from names, positions, "theta_" (the variances) or "beta_"."""
-    names = all_parameters(fit, fit.estimates)[0]
+    """Places among `fit.parameters`, from names, positions, "theta_" (the variances) or "beta_"."""
+    names = fit.parameter_names
     variances = len(names) - len(fit.names)
-    known = {name: [place] for place, name in enumerate(old_names(fit, names))}
+    known = {name: [place] for place, name in enumerate(old_names(fit))}
     known |= {name: [place] for place, name in enumerate(names)}
     known |= {"theta_": list(range(variances)), "beta_": list(range(variances, len(names)))}
     places = []
@@ -28,6 +26,12 @@ def chosen_parameters(fit: LikelihoodFit, parm: Any) -> list[int]:
     return places
 
 
-def old_names(fit: LikelihoodFit, names: Sequence[str]) -> list[str]:
-    count = len(names) - len(fit.names) - fit.has_sigma
-    return [*(f".sig{place + 1:02d}" for place in range(count)), *[".sigma"] * fit.has_sigma, *fit.names]
+def old_names(fit: LikelihoodFit) -> list[str]:
+    """lme4's, such as ".sig01" and ".sigma"."""
+    names = []
+    for place, parameter in enumerate(fit.parameters):
+        if parameter.kind in ("sd", "cor"):
+            names.append(f".sig{place + 1:02d}")
+        else:
+            names.append(f".{parameter.name}" if parameter.kind == "scalar" else parameter.name)
+    return names

@@ -11,14 +11,15 @@ from lmerpy.arrays import Floats
 from lmerpy.design.replay import Matrices, new_matrices, new_weights
 from lmerpy.design.selection import selected_effects
 from lmerpy.errors import ArgumentError, choose, flag, probability
+from lmerpy.families.links import Power
 from lmerpy.inference.uncertainty import PredictionRows
+from lmerpy.models import checks
 from lmerpy.models.estimability import estimable_rows
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
 from lmerpy.models.linear import LinearFit
-from lmerpy.models.predictions import check_new_weights, linear_predictor, matrices_for
+from lmerpy.models.predictions import check_new_weights, linear_predictors, matrices_for
 from lmerpy.numerics.linear import LinearSolution
-from lmerpy.numerics.links import Power
 
 _NEAR_ZERO = 1e-310
 _STEP_FOR_VARIANCES = 100  # times the step for gradients, which are less noisy
@@ -75,12 +76,14 @@ def predict(
     rows = _rows(fit, newdata, list(selected), allow_new_levels, offset, is_observation)
     if newdata is not None and has_fixed:
         rows = estimable_rows(fit, rows)
-    eta = linear_predictor(fit, rows, selected, has_fixed)
-    transform = fit.mean if on_response_scale else np.asarray
+    predictors = linear_predictors(fit, rows, selected, has_fixed)
+    eta = predictors[0]
     if kind == "none" and not has_errors:
-        return pd.Series(rows.padded(transform(eta)), rows.index)
+        return pd.Series(rows.padded(fit.mean(predictors) if on_response_scale else eta), rows.index)
 
+    checks.check_mean_has_one_predictor(fit, "predict() with se_fit or interval")
     link = fit.family.link if on_response_scale and not isinstance(fit, LinearFit) else None
+    transform = np.asarray if link is None else link.mean
     parts = PredictionRows(fit, rows, selected, has_fixed, is_observation)
     estimation = parts.estimation_variance(fit.solution, fit.solution.coefficient_root[0] / fit.effects_unit)
     columns = {"fit": transform(eta)}

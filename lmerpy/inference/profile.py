@@ -24,7 +24,6 @@ from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
 from lmerpy.models.refits import by_maximum_likelihood
 from lmerpy.models.rivals import not_best_note
-from lmerpy.models.variances import all_parameters
 from lmerpy.numerics.newton import Control, Evaluation, minimise
 
 T = TypeVar("T")
@@ -172,7 +171,7 @@ def search_profiles(
     fit: LikelihoodFit, jobs: Sequence[tuple[int, float]], n_jobs: int | None, gap: float = 0.0
 ) -> list[_Search]:
     """Where each (parameter, zeta) is reached, for a fit by maximum likelihood that is `gap` above the best."""
-    surface, names = fit.surface(), all_parameters(fit, fit.estimates)[0]
+    surface, names = fit.surface(), fit.parameter_names
     targets, done = targets_of(fit, surface), dict[tuple[int, float], _Search]()
 
     def finish(wanted: list[tuple[int, float]]) -> None:
@@ -271,7 +270,7 @@ def profile(fit: LikelihoodFit, which: Any = None, alphamax: float = 0.01, *, n_
     places, widest = chosen_parameters(fit, which), float(ndtri(1 - probability("alphamax", alphamax) / 2))
     jobs = [(place, widest * step / 8) for place in places for step in range(-8, 9) if step]
     fit, searches = from_best_optimum(fit, lambda best: (best, search_profiles(best, jobs, n_jobs)))
-    names, surface = all_parameters(fit, fit.estimates)[0], fit.surface()
+    names, surface = fit.parameter_names, fit.surface()
     found = [(place, 0.0, surface.optimum[0]) for place in places]
     for (place, _), search in zip(jobs, searches, strict=True):
         if search.state in ("found", "bound") and search.zeta > 0:

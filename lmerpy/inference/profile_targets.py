@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from lmerpy.arrays import Floats
+from lmerpy.families.links import Link
 from lmerpy.models.fit import LikelihoodFit, Surface
-from lmerpy.models.variances import term_parameters
+from lmerpy.models.parameters import term_parameters
 from lmerpy.numerics.covariances import Block
 
 Measure = tuple[Floats, Floats, Floats]  # the value (B,), its gradient (B, P), and about one standard error (B,)
@@ -49,6 +50,16 @@ class Linear(Target):
 class LogVariance(Linear):
     def reported(self, value: Floats) -> Floats:
         return np.exp(value / 2)
+
+
+@dataclass
+class Linked(Linear):
+    """A family's scalar, which is searched on the scale of its link."""
+
+    link: Link
+
+    def reported(self, value: Floats) -> Floats:
+        return self.link.mean(value)
 
 
 @dataclass
@@ -120,7 +131,7 @@ class Correlation(Target):
 
 
 def targets_of(fit: LikelihoodFit, surface: Surface) -> list[Target]:
-    """In the order of `all_parameters`."""
+    """In the order of `fit.parameters`."""
     basis, targets = fit.basis, list[Target]()
     for term, block, whitening in zip(fit.design.terms, basis.covariances.blocks, basis.whitenings, strict=True):
         entries = _Entries(block, whitening, fit.problem.resolutions[block.factor], term.grouping.size)
@@ -133,8 +144,13 @@ def targets_of(fit: LikelihoodFit, surface: Surface) -> list[Target]:
             lowest = block.structure.lowest_correlation
             targets.append(Correlation(entries, i, j, lowest, (first,) if term.bar.homogeneous else by_pair))
     units, count = np.eye(surface.space.size), basis.covariances.size
-    if fit.has_sigma:
+    if surface.relative:
         targets.append(LogVariance(2 * np.log(surface.scale), units[-1], np.sqrt(2 / basis.n)))
+    else:
+        curvatures = np.diagonal(fit.solution.products[1][0])
+        for place, link in enumerate(fit.scalar_links.values(), basis.p):
+            error = min(abs(curvatures[place]) ** -0.5, 1.0)
+            targets.append(Linked(0.0, units[count + place], error, link))
     errors = np.linalg.norm(basis.to_coefficients @ fit.solution.conditional_root[0], axis=1) * fit.effects_unit
     for row, error in zip(basis.to_coefficients, errors, strict=True):
         weights = surface.scale * row @ units[count : count + basis.p]

@@ -11,7 +11,7 @@ from lmerpy.errors import ArgumentError, DataError, choose, flag, whole_number
 from lmerpy.inference.bootstrap import bootMer
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
-from lmerpy.models.predictions import Simulator, by_row, fitted_mean, generator
+from lmerpy.models.predictions import Simulator, by_row, fitted_mean, fitted_predictors, generator
 
 _CHUNK_VALUES = 2_000_000
 
@@ -44,30 +44,30 @@ class Overdispersion:
 
 
 def _pearson(fit: LikelihoodFit) -> float:
-    return float(np.sum(fit.residuals_of(fitted_mean(fit), "pearson") ** 2))
+    return float(np.sum(fit.residuals_of(fitted_predictors(fit), "pearson") ** 2))
 
 
 def _is_chi_square(fit: LikelihoodFit) -> bool:
     """Cochran's rule for expected counts. Conditional modes use up an unknown number of df, so none may be there."""
     mean = fitted_mean(fit)
-    counts = np.minimum(mean, 1 - mean) * fit.prior_weights if fit.family.name == "binomial" else mean
-    return not fit.design.terms and not fit.family.has_dispersion and bool(np.mean(counts < 5) <= 0.2)
+    counts = np.minimum(mean, 1 - mean) * fit.prior_weights if fit.family.has_trials else mean
+    return not fit.design.terms and not fit.scalars and bool(np.mean(counts < 5) <= 0.2)
 
 
 def _check_counts(fit: LikelihoodFit) -> None:
-    if fit.has_sigma:
+    if not fit.is_discrete:
         raise ArgumentError(
             "This model estimates its own dispersion, so it cannot be overdispersed; the check is for binomial and "
             "count families. Use quantile_residuals() to check its distribution."
         )
-    if fit.family.name == "binomial" and np.all((fit.y == 0) | (fit.y == 1)) and fit.trials is None:
+    if fit.family.has_trials and np.all((fit.y == 0) | (fit.y == 1)) and fit.trials is None:
         raise DataError(
             "A binary response cannot show overdispersion. Sum the rows that share their predictors and groups, "
             "and fit cbind(successes, failures)."
         )
     if fit.trials is not None and fit.trials.max() == 1:
         raise DataError("Rows of one trial cannot show overdispersion. Sum the rows that share predictors and groups.")
-    are_trials = fit.family.name == "binomial" and fit.trials is None
+    are_trials = fit.family.has_trials and fit.trials is None
     if fit.design.weights is not None and not are_trials and np.any(fit.design.weights != 1):
         raise DataError("These weights count rows, which the test cannot allow for. Repeat the rows instead.")
     if fit.design.n <= fit.npar:
@@ -118,7 +118,7 @@ def quantile_residuals(
     simulator, observed, n = Simulator.of_fitted_rows(fit, re_form), fit.y, fit.design.n
     if fit.trials is not None:  # weights beside cbind() repeat a row; they add no trials to it
         simulator.weights = fit.trials
-    if hasattr(fit, "family") and fit.family.name == "binomial":  # a rounded proportion must still tie
+    if hasattr(fit, "family") and fit.family.has_trials:  # a rounded proportion must still tie
         observed = np.round(observed * simulator.weights) / np.round(simulator.weights)
     below, ties, valid = np.zeros((3, n))
     size = max(_CHUNK_VALUES // n, 1)

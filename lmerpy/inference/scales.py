@@ -10,13 +10,12 @@ from lmerpy.arrays import Bools, Floats
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.design.evaluate import bare_name
 from lmerpy.errors import ArgumentError
+from lmerpy.families.links import Link, Power
 from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node
 from lmerpy.inference.expressions import columns_in, unwrapped
 from lmerpy.inference.transformations import NotInvertibleError, Transformation
 from lmerpy.models.fit import LikelihoodFit
-from lmerpy.numerics.links import Link, Power
 
-_COLUMNS = {"binomial": "prob", "poisson": "rate"}
 _FAMILIAR = ("log", "log2", "log10", "sqrt")  # scales that go by the name of their function
 _STRAIGHT = 1e-9  # the largest departure from a line, relative to its rise
 
@@ -178,7 +177,7 @@ def scale_of(fit: LikelihoodFit | BayesFit) -> Scale | None:
         response = None
     if link is None and response is None:
         return None
-    return Scale(fit, link, response, "response" if family is None else _COLUMNS.get(family.name, "response"))
+    return Scale(fit, link, response, "response" if family is None else family.mean_name)
 
 
 def _is_outcome(fit: LikelihoodFit | BayesFit, response: Node) -> bool:
@@ -187,7 +186,7 @@ def _is_outcome(fit: LikelihoodFit | BayesFit, response: Node) -> bool:
     Such are a binomial's successes, arithmetic on several columns, and a count made by round(y) or the like.
     """
     family = fit.family
-    if family.name == "binomial":
+    if family.has_trials:
         return True
     if isinstance(response, Chain) and len(columns_in(fit.design, [response])) > 1:
         return all(isinstance(unwrapped(part), Name | Literal | Chain) for part in response.operands)

@@ -12,6 +12,7 @@ from lmerpy.design.operands import NotNumericError, numbers
 from lmerpy.design.text_checks import conversion_advice
 from lmerpy.design.values import Factor, Matrix, Value
 from lmerpy.errors import (
+    ArgumentError,
     ConvergenceWarning,
     DataError,
     FormulaError,
@@ -28,8 +29,8 @@ from lmerpy.formula.algebra import term_text
 from lmerpy.models.confounding import terms_in_place_of_residual, terms_like_residual
 from lmerpy.models.control import FitControl
 from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.parameters import structure_of
 from lmerpy.models.rivals import rival_note
-from lmerpy.models.theta import structure_of
 from lmerpy.numerics.conditioning import Basis, TermColumns
 
 AnyFit = TypeVar("AnyFit", bound=LikelihoodFit)
@@ -99,8 +100,8 @@ def check_variation(design: Design, y: Floats) -> None:
         )
 
 
-def conditioned(design: Design, root_weights: Floats | None = None, unit: float = 1.0) -> Basis:
-    """The design as the numerics take it."""
+def conditioned(design: Design, root_weights: Floats | None = None, units: Floats | None = None) -> Basis:
+    """The design as the numerics take it. Without the `units` of its predictors, all columns feed one."""
     factors = list(design.groupings)
     structures = [structure_of(term) for term in design.terms]
     size = sum(structure.size for structure in structures)
@@ -109,11 +110,16 @@ def conditioned(design: Design, root_weights: Floats | None = None, unit: float 
             f"The random effects have {size:,} covariance parameters; the limit is {limits.COVARIANCE_PARAMETERS:,}. "
             "Use cs(), ar1() or diag() around the widest term."
         )
-    terms = [
-        TermColumns(factors.index(term.grouping.name), term.grouping.codes, term.grouping.size, term.columns, structure)
-        for term, structure in zip(design.terms, structures, strict=True)
-    ]
-    return Basis(design.columns, terms, root_weights, unit)
+    terms = []
+    for term, structure in zip(design.terms, structures, strict=True):
+        grouping = term.grouping
+        fed = np.zeros(len(term.columns), dtype=np.intp) if units is None else term.predictors
+        terms.append(
+            TermColumns(factors.index(grouping.name), grouping.codes, grouping.size, term.columns, structure, fed)
+        )
+    if units is None:
+        return Basis(design.columns, np.zeros(len(design.columns), dtype=np.intp), terms, root_weights, np.ones(1))
+    return Basis(design.columns, design.fixed.predictors, terms, root_weights, units)
 
 
 def aliasing_note(fit: LikelihoodFit) -> str | None:
@@ -235,3 +241,9 @@ def announced(fit: AnyFit) -> AnyFit:
         if category is not SingularFitWarning or fit.control.check_conv_singular == "warning":
             warn(note, category)
     return fit
+
+
+def check_mean_has_one_predictor(fit: LikelihoodFit, tool: str) -> None:
+    family = getattr(fit, "family", None)
+    if family is not None and not (len(family.predicted) == 1 and family.first_is_mean):
+        raise ArgumentError(f"{tool} needs a family whose one formula predicts the mean, which {family!r} is not.")

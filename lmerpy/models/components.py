@@ -110,7 +110,7 @@ COMPONENTS: dict[str, Callable[[Any], Any]] = {
     "n_rfacs": lambda fit: len(fit.design.groupings),
     "REML": lambda fit: fit.basis.p if fit.reml else 0,
     "is_REML": accessors.isREML,
-    "glmer.nb.theta": lambda fit: fit.shape,
+    "glmer.nb.theta": lambda fit: (fit.scalars | fit.held).get("theta", np.nan),
 }
 
 

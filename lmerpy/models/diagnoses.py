@@ -4,11 +4,13 @@ import numpy as np
 
 from lmerpy.design.design import Design
 from lmerpy.errors import ConvergenceWarning, DataError, LmerpyWarning, SeparationWarning, counted, listing
-from lmerpy.numerics.families import binomial, negative_binomial
+from lmerpy.families.classical import Classical
 from lmerpy.numerics.laplace import LaplaceSolution
 from lmerpy.numerics.separation import separating_directions
 
-_LARGE_SD, _VAST_SD = 3, 20  # on a log or logit scale
+_LARGE_SD = 3  # on a log or logit scale
+_VAST_SD = 20
+_NO_SCORE = 1e-6
 _UNCERTIFIED = " The optimiser could not certify an optimum."
 
 
@@ -23,7 +25,9 @@ def diagnose(
     notes: list[tuple[str, type[LmerpyWarning]]] = [(note, category) for note, category in causes if note]
     if not converged:
         return [(note + _UNCERTIFIED, category) for note, category in notes]
-    return [*notes, (note, LmerpyWarning)] if (note := _no_excess(solution)) else notes
+    family = solution.problem.family
+    at_limit = family.boundary_note(family.values(solution.inputs), solution.y[0])
+    return [*notes, (at_limit, LmerpyWarning)] if at_limit else notes
 
 
 def no_estimate(solution: LaplaceSolution, design: Design) -> DataError:
@@ -34,20 +38,24 @@ def no_estimate(solution: LaplaceSolution, design: Design) -> DataError:
 
 
 def _separation(solution: LaplaceSolution, design: Design, names: list[str]) -> str | None:
-    link, y = solution.problem.rows.family.link, solution.y[0]
+    link = solution.problem.family.link
+    y = solution.y[0]
     limits_of_eta = link.link(np.maximum(y, 0) if link.name == "log" else y)  # a Gaussian y can be negative
     sides = np.where(np.isinf(limits_of_eta), np.sign(limits_of_eta), 0)
     # The optimiser follows a separating direction until its rows have no information left.
-    if not names or np.all(np.abs(solution.modes.working.score[0, sides != 0]) > 1e-6):
+    if not names or np.all(np.abs(solution.modes.local.g[0, 0, sides != 0]) > _NO_SCORE):
         return None
     basis = solution.basis
-    directions, rows = separating_directions(basis.X / basis.unit, sides)
+    first = basis.columns_of[0]
+    directions, rows = separating_directions(basis.X[first] / basis.units[0], sides)
     if not rows:
         return None
-    columns = design.columns[basis.kept]
+    columns = design.columns[basis.kept[first]]
     spreads = np.where(np.ptp(columns, axis=1) > 0, np.ptp(columns, axis=1), np.abs(columns[:, 0]))
-    involved = np.any(np.abs(directions @ basis.to_coefficients.T) * spreads > 1e-5 * basis.unit, axis=0)
-    names = [name for name, each in zip(names, involved, strict=True) if each]
+    involved = np.any(
+        np.abs(directions @ basis.to_coefficients[first, first].T) * spreads > 1e-5 * basis.units[0], axis=0
+    )
+    names = [name for name, is_involved in zip(names[first], involved, strict=True) if is_involved]
     return (
         f"Separation: {listing(names, 10)} can predict the response perfectly in {counted(rows, 'row')}, so no "
         "finite estimate exists and the standard errors and z tests there mean nothing. Merge levels, use a "
@@ -56,15 +64,17 @@ def _separation(solution: LaplaceSolution, design: Design, names: list[str]) -> 
 
 
 def _separating_groups(solution: LaplaceSolution, design: Design) -> str | None:
-    family, basis = solution.problem.rows.family, solution.basis
+    family = solution.problem.family
+    basis = solution.basis
+    y = solution.y[0]
     if not family.discrete or family.link.name in ("identity", "sqrt"):
         return None
     for term, block in zip(design.terms, basis.covariances.blocks, strict=True):
-        sd = basis.unit * np.sqrt(np.trace(block.structure.matrix(solution.params[:, block.params])[0]))
+        sd = basis.units[0] * np.sqrt(np.trace(block.structure.matrix(solution.params[:, block.params])[0]))
         # With one outcome in each group the SD is infinite, though the Laplace approximation stops short of that.
-        codes, y = term.grouping.codes, solution.y[0]
-        is_split = isinstance(family, binomial) and np.isin(np.bincount(codes, y) / np.bincount(codes), (0, 1)).all()
-        if sd > (_LARGE_SD if is_split else _VAST_SD):
+        codes = term.grouping.codes
+        is_split = family.has_trials and np.isin(np.bincount(codes, y) / np.bincount(codes), (0, 1)).all()
+        if not term.predictors.any() and sd > (_LARGE_SD if is_split else _VAST_SD):
             return (
                 f"Separation: the effects of {term.text} predict responses almost perfectly, with an SD of {sd:,.0f} "
                 f"on the {family.link.name} scale, so the estimates are not reliable. Simplify the term, or use "
@@ -74,30 +84,23 @@ def _separating_groups(solution: LaplaceSolution, design: Design) -> str | None:
 
 
 def _exact_fit(solution: LaplaceSolution) -> str | None:
-    rows = solution.problem.rows
-    gaps = solution.y - rows.mean(solution.modes.point.eta)
-    if not (rows.family.has_sigma and np.abs(gaps).max() < 1e-6 * np.ptp(solution.y)):
+    family = solution.problem.family
+    gaps = solution.y - family.mean(**family.values(solution.inputs))
+    if not (family.has_sigma and np.abs(gaps).max() < 1e-6 * np.ptp(solution.y)):
         return None
     return "The model fits every row exactly, so sigma has no estimate. Remove some terms."
 
 
 def _edge(solution: LaplaceSolution, design: Design) -> str | None:
-    family = solution.problem.rows.family
-    safe = "logit" if isinstance(family, binomial) else "log"
-    if family.link.name == safe or not (at_edge := solution.rows_at_edge[0]).any():
+    family = solution.problem.family
+    if not isinstance(family, Classical) or family.link.name == family.edgeless_link:
+        return None
+    at_edge = solution.rows_at_edge[0]
+    if not at_edge.any():
         return None
     labels = design.table.row_labels(design.positions[at_edge])
     nodes = ", or a quadrature node," if solution.problem.points > 1 else ""
     return (
         f"Under the {family.link.name} link, the mean{nodes} reaches the edge of the {family.name} family's range in "
-        f"{counted(len(labels), 'row')} ({listing(labels)}). Use the {safe} link, which has no edge."
+        f"{counted(len(labels), 'row')} ({listing(labels)}). Use the {family.edgeless_link} link, which has no edge."
     )
-
-
-def _no_excess(solution: LaplaceSolution) -> str | None:
-    family = solution.problem.rows.family
-    if not (isinstance(family, negative_binomial) and family.has_dispersion):
-        return None
-    if solution.modes.dispersion[0, 0] * solution.y.mean() > 1e-5:
-        return None
-    return "The counts are not overdispersed, so the shape has no finite estimate. Use the poisson family."

@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from lmerpy.arrays import Bools, Floats, Ints
+from lmerpy.arrays import Bools, Floats
 from lmerpy.design.design import Design
 from lmerpy.design.values import Value
 from lmerpy.errors import LmerpyWarning
+from lmerpy.families.family import Family
+from lmerpy.families.links import Link
 from lmerpy.models.control import FitControl
+from lmerpy.models.estimates import Estimates
+from lmerpy.models.parameters import Parameter, parameter_values, table_of_parameters
 from lmerpy.numerics.charts import Space
 from lmerpy.numerics.conditioning import Basis
-from lmerpy.numerics.families import Family
 from lmerpy.numerics.newton import Objective
 from lmerpy.numerics.optima import DISTINCT_HEIGHT, Search
 
@@ -45,35 +48,15 @@ class Fit:
 
 
 @dataclass(frozen=True, eq=False)
-class Estimates:
-    """The estimates for a batch of B responses. All but `params` are on the user's scale."""
-
-    params: Floats  # (B, P): the optimiser's, in the conditioned basis
-    beta: Floats  # (B, p)
-    roots: tuple[Floats, ...]  # for each term (B, k, k): R, where RR' is the covariance of its effects
-    sigma: Floats  # (B,)
-    criterion: Floats  # (B,): -2 times the (restricted) log-likelihood
-    converged: Bools  # (B,)
-
-    def __getitem__(self, members: Ints | slice) -> "Estimates":
-        arrays = {name: part[members] for name, part in vars(self).items() if name != "roots"}
-        return Estimates(roots=tuple(root[members] for root in self.roots), **arrays)
-
-    @property
-    def covariances(self) -> list[Floats]:
-        return [root @ root.mT for root in self.roots]
-
-
-@dataclass(frozen=True, eq=False)
 class Surface:
-    """The deviance over covariance parameters, conditioned coefficients and any log dispersion, none profiled out."""
+    """The deviance over covariance parameters, conditioned coefficients and scalars, none profiled out."""
 
     objective: Callable[[int], Objective]  # for a batch of the given size
     space: Space
     optimum: Floats  # (1, P)
     origin: Floats  # (p,): the conditioned coefficients are origin + scale * their parameters
     scale: float  # of the response, and so of sigma
-    relative: bool  # whether covariances are in units of sigma^2
+    relative: bool  # covariances are in units of sigma^2, whose log is the last parameter
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,9 +127,40 @@ class LikelihoodFit(Fit):
         fits = [self.with_estimates(self.y, self.estimates_at(point[None])) for point in params]
         return [fit for fit in fits if abs(fit.estimates.criterion[0] - self.estimates.criterion[0]) > DISTINCT_HEIGHT]
 
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        return table_of_parameters(self.design, self.basis.kept, self.scalar_links)
+
+    @property
+    def parameter_names(self) -> list[str]:
+        return [parameter.name for parameter in self.parameters]
+
+    def parameter_values(self, estimates: Estimates) -> Floats:
+        """(B, parameters), for estimates of this design."""
+        return parameter_values(self.design, self.parameters, estimates)
+
+    @property
+    def scalars(self) -> dict[str, float]:
+        return dict(zip(self.scalar_links, self.estimates.scalars[0].tolist(), strict=True))
+
+    @property
+    def held(self) -> dict[str, float]:
+        """The family's parameters that were given as numbers."""
+        return {}
+
+    @property
+    def has_sigma(self) -> bool:
+        return "sigma" in self.scalar_links
+
+    @property
+    def takes_t_tests(self) -> bool:
+        """As R's `lm`, and its `glm` with a sigma, on the residual degrees of freedom."""
+        family = getattr(self, "family", None)
+        return self.has_sigma and not self.design.terms and (family is None or family.is_classical)
+
     @property
     def npar(self) -> int:
-        return self.basis.p + self.basis.covariances.size + self.has_sigma
+        return self.basis.covariances.size + len(self.scalar_links) + self.basis.p
 
     @property
     def prior_weights(self) -> Floats:
@@ -178,7 +192,8 @@ class LikelihoodFit(Fit):
         raise NotImplementedError
 
     @property
-    def has_sigma(self) -> bool:
+    def scalar_links(self) -> dict[str, Link]:
+        """The parameters that are neither coefficients nor covariances, each with its link."""
         raise NotImplementedError
 
     @property
@@ -210,26 +225,23 @@ class LikelihoodFit(Fit):
         """
         raise NotImplementedError
 
-    def stated(self, design: Design, beta: Floats, roots: tuple[Floats, ...], dispersion: float) -> "LikelihoodFit":
+    def stated(self, design: Design, beta: Floats, roots: tuple[Floats, ...], scalars: Floats) -> "LikelihoodFit":
         """The same kind of model with given parameters, to simulate from. `beta` covers all of the design's columns."""
         raise NotImplementedError
 
     def surface(self) -> Surface:
         raise NotImplementedError
 
-    def mean(self, linear_predictor: Floats) -> Floats:
+    def mean(self, eta: Floats) -> Floats:
+        """The expected response (...), from the K linear predictors (K, ...)."""
         raise NotImplementedError
 
-    def draw(self, mean: Floats, weights: Floats, rng: np.random.Generator) -> Floats:
-        """Responses (B, n) around `mean` (B, n)."""
+    def draw(self, eta: Floats, sizes: Floats, rng: np.random.Generator) -> Floats:
+        """Responses (B, n), from the predictors (K, B, n) and each row's trials or precision."""
         raise NotImplementedError
 
-    def residuals_of(self, mean: Floats, kind: str | None) -> Floats:
+    def residuals_of(self, eta: Floats, kind: str | None) -> Floats:
         raise NotImplementedError
-
-    @property
-    def dispersion(self) -> float:
-        return float(self.estimates.sigma[0]) ** 2
 
     @property
     def family(self) -> Family:
@@ -237,16 +249,11 @@ class LikelihoodFit(Fit):
         raise AttributeError(f"A fit by {self.fitter}() has no family.")
 
     @property
-    def shape(self) -> float:
-        """Of the negative binomial family; NaN for others."""
-        return np.nan
-
-    @property
     def is_discrete(self) -> bool:
         return False
 
-    def draw_to_refit(self, mean: Floats, rng: np.random.Generator) -> Floats:
-        return self.draw(mean, self.prior_weights, rng)
+    def draw_to_refit(self, eta: Floats, rng: np.random.Generator) -> Floats:
+        return self.draw(eta, self.prior_weights, rng)
 
     def separated(self, solution: Any) -> Bools:
         """(B,): which fits of a batch have coefficients with no finite estimate."""

@@ -12,21 +12,30 @@ from lmerpy.design.design import Design
 from lmerpy.design.values import Matrix, Value
 from lmerpy.errors import (
     ArgumentError,
+    DataError,
     LmerpyWarning,
     whole_number,
 )
+from lmerpy.families.classical import Classical
+from lmerpy.families.family import Family
+from lmerpy.families.links import Link
+from lmerpy.families.lookup import as_family
 from lmerpy.models import checks
 from lmerpy.models.control import FitControl, as_control
 from lmerpy.models.diagnoses import diagnose, no_estimate
-from lmerpy.models.fit import Estimates, LikelihoodFit, Surface
+from lmerpy.models.estimates import Estimates
+from lmerpy.models.fit import LikelihoodFit, Surface
 from lmerpy.models.linear import fit_linear
+from lmerpy.models.residuals import residuals_under
 from lmerpy.models.responses import Response, read_response
 from lmerpy.models.theta import params_from_start, split_start
-from lmerpy.numerics.families import Family, as_family, binomial, gaussian, negative_binomial, poisson
-from lmerpy.numerics.laplace import LaplaceObjective, LaplaceProblem, LaplaceSolution
+from lmerpy.numerics.laplace import LaplaceObjective, LaplaceSolution
+from lmerpy.numerics.laplace_problem import LaplaceProblem
 from lmerpy.numerics.laplace_search import LaplaceLandscape
-from lmerpy.numerics.modes import Rows
 from lmerpy.numerics.optima import Search
+from lmerpy.numerics.pirls import Likelihood, Linearisation
+
+_VAST_ERROR = 100  # in the conditioned basis, only a direction with no information left has such a standard error
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +48,7 @@ class GeneralisedFit(LikelihoodFit):
 
     @property
     def family(self) -> Family:
-        return self.problem.rows.family
+        return self.problem.family
 
     @property
     def fitter(self) -> str:
@@ -48,28 +57,32 @@ class GeneralisedFit(LikelihoodFit):
     @property
     def title(self) -> str:
         method = "Laplace Approximation" if self.nAGQ == 1 else f"Adaptive Gauss-Hermite Quadrature, nAGQ = {self.nAGQ}"
-        model = (
-            f"mixed model fit by maximum likelihood ({method})"
-            if self.design.terms
-            else "model fit by maximum likelihood"
-        )
-        name = (
-            f"Negative Binomial({self.shape:.4f})" if isinstance(self.family, negative_binomial) else self.family.name
-        )
+        model = "model fit by maximum likelihood"
+        if self.design.terms:
+            model = f"mixed {model} ({method})"
+        name = self.family.title(self.scalars)
         success = f", success is {self.response.success!r}" if self.response.success else ""
-        return f"Generalized linear {model}\n Family: {name}  ( {self.family.link.name} ){success}"
+        further = "".join(
+            f"\n   {self.family.link_of(name).name}({name}) {formula}" for name, formula in self.family.formulas.items()
+        )
+        return f"Generalized linear {model}\n Family: {name}  ( {self.family.link.name} ){success}{further}"
 
     @property
     def arguments(self) -> dict[str, Any]:
         return {"family": self.family, "nAGQ": self.nAGQ, "control": self.control, "start": None}
 
     @property
-    def has_sigma(self) -> bool:
-        return self.family.has_sigma
+    def scalar_links(self) -> dict[str, Link]:
+        return {name: self.family.link_of(name) for name in self.family.scalars}
 
     @property
-    def npar(self) -> int:
-        return self.basis.p + self.basis.covariances.size + self.family.has_dispersion
+    def held(self) -> dict[str, float]:
+        return self.family.constants
+
+    @property
+    def family_at_shape(self) -> Family:
+        """With the estimates of its scalars held, other than sigma. Deviances compare only at one shape."""
+        return self.family.given(**{name: value for name, value in self.scalars.items() if name != "sigma"})
 
     @property
     def effects_unit(self) -> float:
@@ -83,15 +96,6 @@ class GeneralisedFit(LikelihoodFit):
     def trials(self) -> Floats | None:
         return self.response.trials
 
-    @property
-    def dispersion(self) -> float:
-        return float(self.problem.dispersion(self.estimates.params)[0, 0])
-
-    @property
-    def shape(self) -> float:
-        """Of the negative binomial family; NaN for others."""
-        return float(self.family.shape(self.dispersion)) if isinstance(self.family, negative_binomial) else np.nan
-
     @cached_property
     def solution(self) -> LaplaceSolution:
         if self.saved and self.saved.solution:
@@ -100,7 +104,7 @@ class GeneralisedFit(LikelihoodFit):
 
     def _solution_at(self, params: Floats) -> LaplaceSolution:
         y = self.y[None]
-        return LaplaceSolution(self.problem, y, params, self.problem.first_guess(y)[0])
+        return LaplaceSolution(self.problem, y, params, self.problem.first_guess(y))
 
     @property
     def response_value(self) -> Value:
@@ -110,15 +114,12 @@ class GeneralisedFit(LikelihoodFit):
         return replace(self, y=y, estimates=estimates, response=replace(self.response, y=y), search=None, saved=None)
 
     def fit_design(self, design: Design, **changes: Any) -> LikelihoodFit:
-        if (
-            self.trials is not None
-            and design.columns is self.design.columns
-            and isinstance(design.response, np.ndarray)
-        ):
+        is_refit = design.columns is self.design.columns and isinstance(design.response, np.ndarray)
+        if is_refit and self.trials is not None:
+            assert isinstance(design.response, np.ndarray)
             successes = design.response  # as `simulate` gives them
             design = replace(design, response=Matrix.numbered(np.array([successes, self.trials - successes])))
         fit = fit_generalised(design, **(self.arguments | changes))
-        is_refit = design.columns is self.design.columns and isinstance(design.response, np.ndarray)
         if is_refit and self.response.success and isinstance(fit, GeneralisedFit):  # 1 still stands for that level
             return replace(fit, response=replace(fit.response, success=self.response.success))
         return fit
@@ -127,14 +128,12 @@ class GeneralisedFit(LikelihoodFit):
         problem = self.problem
         landscape = LaplaceLandscape(problem, responses, self.control)
         if start is not None and start.shape[1] > self.basis.covariances.size:
-            eta = self.beta @ self.design.columns[self.basis.kept] + self._offset
-            mu = np.broadcast_to(self.mean(eta), responses.shape)
-            return landscape.search(start, problem.rows.linearised_at(responses, mu, problem.dispersion(start)))
+            return landscape.search(start, self._near_fixed_part(responses, start))
         params, modes = problem.start(responses) if start is None else problem.params_at(responses, start)
         return landscape.search(params, modes.linearisation)
 
     def estimates_at(self, params: Floats) -> Estimates:
-        return _estimates(self._solution_at(params), np.ones(1, dtype=bool), self.response)
+        return _estimates(self._solution_at(params), np.ones(1, dtype=bool))
 
     def estimate(
         self, responses: Floats, similar: bool = True, start: Floats | None = None
@@ -144,68 +143,55 @@ class GeneralisedFit(LikelihoodFit):
             start = np.tile(self.estimates.params, (len(responses), 1))
             start[:, : covariances.size] = covariances.inside(covariances.matrices(start[:1]), self.problem.resolutions)
         search = self.searched(responses, start)
-        return _estimates(search.solution, search.optimum.converged, self.response), search.solution
+        return _estimates(search.solution, search.optimum.converged), search.solution
 
-    @property
-    def _offset(self) -> Floats | float:
-        return 0.0 if self.design.offset is None else self.design.offset
+    def _near_fixed_part(self, responses: Floats, params: Floats) -> Linearisation:
+        """Simulated responses share the fit's coefficients, but not its effects."""
+        beta = np.linalg.solve(self.basis.to_coefficients, self.beta)
+        eta = self.basis.X_times(np.tile(beta, (len(responses), 1)))
+        return self.problem.conditional(responses, params).linearised_at(eta[: self.problem.density.active])
 
-    def stated(self, design: Design, beta: Floats, roots: tuple[Floats, ...], dispersion: float) -> LikelihoodFit:
-        return stated_generalised(design, self.family, self.nAGQ, beta, roots, dispersion)
+    def stated(self, design: Design, beta: Floats, roots: tuple[Floats, ...], scalars: Floats) -> LikelihoodFit:
+        return stated_generalised(design, self.family, self.nAGQ, beta, roots, scalars)
 
     def surface(self) -> Surface:
         if self.design.terms and not self.nAGQ:
             raise ArgumentError("With nAGQ=0 the coefficients do not maximise a likelihood. Use update(fit, nAGQ=1).")
-        problem = LaplaceProblem(self.problem.rows, self.nAGQ or 1, self.y)
+        problem = LaplaceProblem(self.problem.likelihood, self.nAGQ or 1, self.y)
         start = self.solution.modes.linearisation
-        covariance_params = self.estimates.params[:, : self.basis.covariances.size]
-        params = problem.joined(
-            covariance_params, self.solution.coefficients, problem.dispersion(self.estimates.params)
-        )
+        own = self.estimates.params
+        params = problem.joined(own[:, : problem.beta.start], self.solution.coefficients, self.problem.scalars(own))
 
         def objective(size: int) -> LaplaceObjective:
             return LaplaceObjective(problem, np.broadcast_to(self.y, (size, len(self.y))), start)
 
         return Surface(objective, problem.space, params, np.zeros(self.basis.p), 1.0, False)
 
-    def mean(self, linear_predictor: Floats) -> Floats:
-        return self.family.link.mean(linear_predictor)
+    def values(self, eta: Floats) -> dict[str, Floats]:
+        """The family's parameters (...), from the K linear predictors (K, ...)."""
+        return self.family.values([*eta, *self.problem.scalars(self.estimates.params)[0]])
 
-    def draw(self, mean: Floats, weights: Floats, rng: np.random.Generator) -> Floats:
-        return self.family.draw(mean, weights, self.dispersion, rng)
+    def mean(self, eta: Floats) -> Floats:
+        return self.family.mean(**self.values(eta))
+
+    def draw(self, eta: Floats, sizes: Floats, rng: np.random.Generator) -> Floats:
+        return self.family.draw_with(self.values(eta), sizes, rng)
 
     @property
     def is_discrete(self) -> bool:
         return self.family.discrete
 
-    def draw_to_refit(self, mean: Floats, rng: np.random.Generator) -> Floats:
-        weights = self.prior_weights
-        if not self.is_discrete or isinstance(self.family, binomial) or np.all(weights == 1):
-            return self.draw(mean, weights, rng)
-        if isinstance(self.family, poisson):  # a sum of Poisson counts is one
-            return self.draw(mean * weights, weights, rng) / weights
-        raise ArgumentError(
-            f"Weights count rows in the {self.family.name} family, and each needs a draw of its own. "
-            "Repeat the rows instead, as in data.loc[data.index.repeat(weights)]."
-        )
+    def draw_to_refit(self, eta: Floats, rng: np.random.Generator) -> Floats:
+        sizes, repeats = self.problem.density.weights[:, 0]
+        return self.family.draw_average(self.values(eta), sizes, repeats, rng)
 
     def separated(self, solution: LaplaceSolution) -> Bools:
-        # In the conditioned basis, only a direction with no information left has such a standard error.
-        is_vast = np.abs(solution.conditional_root).max(axis=(1, 2), initial=0) > 100
+        first = solution.conditional_root[:, self.basis.columns_of[0]]
+        is_vast = np.abs(first).max(axis=(1, 2), initial=0) > _VAST_ERROR
         return is_vast & np.isfinite(solution.value) & self.is_discrete
 
-    def residuals_of(self, mean: Floats, kind: str | None) -> Floats:
-        if self.family.discrete:  # a mean that has been rounded to the end of its range has no variance
-            mean = np.clip(mean, 1e-300, 1 - 2**-52 if isinstance(self.family, binomial) else np.inf)
-        family, gap, dispersion = self.family, self.y - mean, np.array(self.dispersion)
-        if kind == "response":
-            return gap
-        if kind == "working":
-            return gap / family.link.slopes(family.link.link(mean))[0]
-        if kind == "pearson":
-            variance = family.variance(mean, dispersion)[0] / (dispersion if family.has_sigma else 1)
-            return gap * np.sqrt(self.prior_weights / variance)
-        return np.sign(gap) * np.sqrt(family.deviance(self.y, mean, self.prior_weights, dispersion))
+    def residuals_of(self, eta: Floats, kind: str | None) -> Floats:
+        return residuals_under(self.problem.density, self.y, self.values(eta), kind)
 
     @cached_property
     def diagnoses(self) -> list[tuple[str, type[LmerpyWarning]]]:
@@ -214,20 +200,18 @@ class GeneralisedFit(LikelihoodFit):
         return diagnose(self.solution, self.design, self.names, bool(self.estimates.converged[0]))
 
 
-def is_linear(family: Family) -> bool:
-    return type(family) is gaussian and family.link.name == "identity"
-
-
 def fit_generalised(
     design: Design, family: Any, nAGQ: int = 1, control: Any = None, start: Any = None
 ) -> LikelihoodFit:
-    family, control = as_family(family), as_control(control)
-    if is_linear(family):
+    family = as_family(family)
+    control = as_control(control)
+    if family.is_linear:
         return fit_linear(design, False, control, start)
     design, response = read_response(design, family)
     checks.check_variation(design, response.y)
     checks.check_levels(design, control, family.has_sigma)
-    problem, y = laplace_problem(design, family, nAGQ, response), response.y[None]
+    problem = laplace_problem(design, family, nAGQ, response)
+    y = response.y[None]
     params, modes = problem.start(y)
     theta, beta = split_start(start, [design.fixed.names[place] for place in problem.basis.kept])
     if theta is not None:
@@ -238,49 +222,98 @@ def fit_generalised(
     if not np.isfinite(search.solution.value[0]):
         raise no_estimate(search.solution, design)
     flat = problem.basis.covariances.flat(search.optimum, problem.resolutions)
-    estimates = _estimates(search.solution, search.optimum.converged, response)
+    estimates = _estimates(search.solution, search.optimum.converged)
     return GeneralisedFit(design, problem, response.y, estimates, control, False, flat, response, nAGQ, search=search)
 
 
-def laplace_problem(design: Design, family: Family, nAGQ: int, response: Response) -> LaplaceProblem:
-    points = whole_number("nAGQ", nAGQ, 0) if design.terms else 0
+def takes_expected_information(design: Design, family: Family) -> bool:
+    """As R's `glm` does, and lme4 for counts and proportions. All other models take the exact curvature."""
+    return family.is_classical and (family.discrete or not design.terms)
+
+
+def laplace_problem(
+    design: Design, family: Family, nAGQ: int, response: Response, expected: bool | None = None
+) -> LaplaceProblem:
+    """`expected`: whether the determinant takes the expected information, if not as the model does by default."""
+    points = _points(design, family, nAGQ)
+    if expected is None:
+        expected = takes_expected_information(design, family)
+    basis = checks.conditioned(design, units=_units(design, family, response))
+    density = response.density(family, basis.Z.predictors, expected and not family.has_canonical_link)
+    return LaplaceProblem(Likelihood(basis, density, design.offset), points, response.y)
+
+
+def _points(design: Design, family: Family, nAGQ: int) -> int:
+    points = whole_number("nAGQ", nAGQ, 0)
+    if not design.terms:
+        return 0 if family.is_classical else 1
     if points > limits.QUADRATURE_POINTS:
         raise ArgumentError(
             f"nAGQ is {points}; the limit is {limits.QUADRATURE_POINTS}, and 25 is nearly always exact."
         )
     if points > 1 and [len(term.columns) for term in design.terms] != [1]:
         raise ArgumentError(f"nAGQ={points} needs a single scalar term such as (1 | g). Use nAGQ=1 for this model.")
-    # A link such as the identity carries the response's units.
-    near = family.start(response.y, response.weights)
-    spread = 1.0 if isinstance(family, binomial) else np.std(family.link.link((near + near.mean()) / 2))
-    basis = checks.conditioned(design, unit=float(spread) if spread > 0 else 1.0)
-    return LaplaceProblem(Rows(basis, family, response.weights, design.offset), points, response.y)
+    if points == 0 and not family.is_classical:
+        raise ArgumentError(f"nAGQ=0 is lme4's shortcut for its own families, and not for {family!r}. Use nAGQ=1.")
+    return points
+
+
+def _units(design: Design, family: Family, response: Response) -> Floats:
+    """(K,): the scale of each predictor. Under a link such as the identity, it carries the response's units."""
+    if not (isinstance(family, Classical) and family.is_classical):
+        return response.density(family).units(response.y)
+    near = family.near(response.y, response.weights)
+    if not np.isfinite(family.link.link(near.mean())):
+        raise DataError(
+            f"The response averages {near.mean():.4g}, which is outside the range of the {family.link.name} link. "
+            f"Use another, such as {family.edgeless_link}."
+        )
+    stated = family.units(response.y)
+    spread = np.nanstd(family.link.link((near + near.mean()) / 2)) if stated is None else stated[0]
+    return np.array([spread if 0 < spread < np.inf else 1.0])
+
+
+def on_link_scales(family: Family, scalars: Floats) -> Floats:
+    """(1, m), from the family's scalars (m,)."""
+    pairs = zip(family.scalars, scalars, strict=True)
+    return np.array([[family.link_of(name).link(value) for name, value in pairs]], dtype=np.float64)
 
 
 def stated_generalised(
-    design: Design, family: Family, nAGQ: int, beta: Floats, roots: tuple[Floats, ...], dispersion: float
+    design: Design, family: Family, nAGQ: int, beta: Floats, roots: tuple[Floats, ...], scalars: Floats
 ) -> GeneralisedFit:
     """A model with given parameters, to simulate from. `beta` covers all of the design's columns."""
     weights = np.ones(design.n) if design.weights is None else design.weights
     trials = np.round(design.response.columns.sum(axis=0)) if isinstance(design.response, Matrix) else None
-    eta = beta @ design.columns + (0 if design.offset is None else design.offset)
-    mean, rng = family.link.mean(eta)[None], np.random.default_rng(0)
-    y = family.draw(mean, weights if trials is None else trials, dispersion, rng)[0]  # sets the scale
+    eta = [beta[predictor.columns] @ design.columns[predictor.columns] for predictor in design.predictors]
+    if design.offset is not None:
+        eta[0] += design.offset
+    linked = on_link_scales(family, scalars)
+    sizes = weights if trials is None else trials
+    y = family.draw_with(family.values([*eta, *linked[0]]), sizes, np.random.default_rng(0))  # sets the scale
     response = Response(y, weights if trials is None else weights * trials, trials)
     problem = laplace_problem(design, family, nAGQ, response)
-    basis, kept = problem.basis, problem.basis.aliases @ beta
+    basis = problem.basis
+    kept = basis.aliases @ beta
     conditioned_beta = np.linalg.solve(basis.to_coefficients, kept)[None]
-    params = problem.joined(
-        basis.params_from([root @ root.mT for root in roots]), conditioned_beta, np.array([[dispersion]])
-    )
-    sigma = np.sqrt([dispersion if family.has_sigma else 1.0])
-    estimates = Estimates(params, kept[None], roots, sigma, np.array([np.nan]), np.array([True]))
+    params = problem.joined(basis.params_from([root @ root.mT for root in roots]), conditioned_beta, linked)
+    sigma = _sigma(family, scalars[None])
+    estimates = Estimates(params, kept[None], roots, sigma, scalars[None], np.array([np.nan]), np.array([True]))
     return GeneralisedFit(design, problem, y, estimates, FitControl(), False, (False,) * len(roots), response, nAGQ)
 
 
-def _estimates(solution: LaplaceSolution, converged: Bools, response: Response) -> Estimates:
-    basis = solution.basis
-    criterion = solution.value - 2 * response.constant(solution.problem.rows.family, solution.y)
-    beta = solution.coefficients @ basis.to_coefficients.T
-    roots = tuple(basis.term_roots(solution.params))
-    return Estimates(solution.params, beta, roots, solution.sigma, criterion, converged & np.isfinite(criterion))
+def _sigma(family: Family, scalars: Floats) -> Floats:
+    return scalars[:, family.scalars.index("sigma")] if family.has_sigma else np.ones(len(scalars))
+
+
+def _estimates(solution: LaplaceSolution, converged: Bools) -> Estimates:
+    problem = solution.problem
+    family = problem.family
+    criterion = solution.value - 2 * problem.density.constants(solution.y).sum(axis=1)
+    beta = solution.coefficients @ problem.basis.to_coefficients.T
+    roots = tuple(problem.basis.term_roots(solution.params))
+    scalars = problem.scalars(solution.params).copy()
+    for name, column in zip(family.scalars, scalars.T, strict=True):
+        column[:] = family.link_of(name).mean(column)
+    sigma = _sigma(family, scalars) * np.sqrt(solution.pearson_share)
+    return Estimates(solution.params, beta, roots, sigma, scalars, criterion, converged & np.isfinite(criterion))

@@ -9,9 +9,11 @@ import numpy as np
 from lmerpy.arrays import Bools, Floats
 from lmerpy.design.design import Design
 from lmerpy.errors import DataError, flag
+from lmerpy.families.links import LINKS, Link
 from lmerpy.models import checks
 from lmerpy.models.control import FitControl, as_control
-from lmerpy.models.fit import Estimates, LikelihoodFit, Surface
+from lmerpy.models.estimates import Estimates
+from lmerpy.models.fit import LikelihoodFit, Surface
 from lmerpy.models.theta import params_from_start
 from lmerpy.numerics.charts import Line, Space
 from lmerpy.numerics.curvature import Curvature
@@ -41,8 +43,8 @@ class LinearFit(LikelihoodFit):
         return {"REML": self.reml, "control": self.control, "start": None}
 
     @property
-    def has_sigma(self) -> bool:
-        return True
+    def scalar_links(self) -> dict[str, Link]:
+        return {"sigma": LINKS["log"]}
 
     @property
     def effects_unit(self) -> float:
@@ -89,8 +91,8 @@ class LinearFit(LikelihoodFit):
         search = self.searched(responses, start)
         return _estimates(search.solution, search.optimum.converged), search.solution
 
-    def stated(self, design: Design, beta: Floats, roots: tuple[Floats, ...], dispersion: float) -> LikelihoodFit:
-        return stated_linear(design, self.reml, beta, roots, dispersion)
+    def stated(self, design: Design, beta: Floats, roots: tuple[Floats, ...], scalars: Floats) -> LikelihoodFit:
+        return stated_linear(design, self.reml, beta, roots, scalars)
 
     def surface(self) -> Surface:
         solution, response = self.solution, self.solution.responses
@@ -103,14 +105,14 @@ class LinearFit(LikelihoodFit):
             lambda size: lambda at, members: unprofiled(self.problem, response, at), space, params, origin, scale, True
         )
 
-    def mean(self, linear_predictor: Floats) -> Floats:
-        return linear_predictor
+    def mean(self, eta: Floats) -> Floats:
+        return eta[0]
 
-    def draw(self, mean: Floats, weights: Floats, rng: np.random.Generator) -> Floats:
-        return mean + rng.standard_normal(mean.shape) * (self.estimates.sigma[0] / np.sqrt(weights))
+    def draw(self, eta: Floats, sizes: Floats, rng: np.random.Generator) -> Floats:
+        return eta[0] + rng.standard_normal(eta.shape[1:]) * (self.estimates.sigma[0] / np.sqrt(sizes))
 
-    def residuals_of(self, mean: Floats, kind: str | None) -> Floats:
-        return (self.y - mean) * (np.sqrt(self.prior_weights) if kind in ("pearson", "deviance") else 1)
+    def residuals_of(self, eta: Floats, kind: str | None) -> Floats:
+        return (self.y - eta[0]) * (np.sqrt(self.prior_weights) if kind in ("pearson", "deviance") else 1)
 
 
 def fit_linear(
@@ -149,12 +151,12 @@ def least_squares(design: Design) -> LinearFit:
     return LinearFit(design, problem, y, _estimates(search.solution, search.optimum.converged), control, False, ())
 
 
-def stated_linear(design: Design, reml: bool, beta: Floats, roots: tuple[Floats, ...], dispersion: float) -> LinearFit:
+def stated_linear(design: Design, reml: bool, beta: Floats, roots: tuple[Floats, ...], scalars: Floats) -> LinearFit:
     """A model with given parameters, to simulate from. `beta` covers all of the design's columns."""
     problem = linear_problem(design)
-    params = problem.basis.params_from([root @ root.mT / dispersion for root in roots])
+    params = problem.basis.params_from([root @ root.mT / scalars[0] ** 2 for root in roots])
     kept = (problem.basis.aliases @ beta)[None]
-    estimates = Estimates(params, kept, roots, np.sqrt([dispersion]), np.array([np.nan]), np.array([True]))
+    estimates = Estimates(params, kept, roots, scalars, scalars[None], np.array([np.nan]), np.array([True]))
     return LinearFit(design, problem, beta @ design.columns, estimates, FitControl(), reml, (False,) * len(roots))
 
 
@@ -180,4 +182,6 @@ def _estimates(solution: LinearSolution, converged: Bools) -> Estimates:
     beta = solution.coefficients @ basis.to_coefficients.T
     if basis.pattern.q:
         converged = converged & (solution.rss > 100 * EXACT_FIT * basis.n) & solution.responses.vary
-    return Estimates(solution.params, beta, roots, solution.sigma, solution.criterion, converged)
+    return Estimates(
+        solution.params, beta, roots, solution.sigma, solution.sigma[:, None], solution.criterion, converged
+    )

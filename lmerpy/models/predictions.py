@@ -28,6 +28,7 @@ from lmerpy.models.estimability import estimable_rows
 from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generics import generic
 from lmerpy.numerics import kernels
+from lmerpy.numerics.z_matrix import runs_of
 
 
 def generator(seed: Seed) -> np.random.Generator:
@@ -50,31 +51,40 @@ def check_new_weights(newdata: Any, weights: Any) -> None:
         raise ArgumentError("weights= belongs to newdata. Without newdata, the fitted weights are used.")
 
 
-def _add(eta: Floats, codes: Ints, columns: Floats, effects: Floats) -> None:
-    kernels.add_effects(codes, np.array(columns, order="C"), np.ascontiguousarray(effects), eta)
+def _add(eta: Floats, predictors: Ints, codes: Ints, columns: Floats, effects: Floats) -> None:
+    """eta (K, B, n) += a term's `columns` (k, n), which feed `predictors` (k,), times `effects` (B, k, groups)."""
+    for predictor, run in runs_of(predictors):
+        own = np.ascontiguousarray(effects[:, run])
+        kernels.add_effects(codes, np.array(columns[run], order="C"), own, eta[predictor])
 
 
-def linear_predictor(fit: LikelihoodFit, rows: Matrices, selected: Mapping[int, Bools], fixed: bool = True) -> Floats:
-    """(n,): the fixed part with its offset, plus the conditional modes of the `selected` effects."""
-    beta = np.zeros(len(rows.columns))
-    beta[fit.basis.kept] = fit.beta
-    eta = beta @ rows.columns + rows.offset if fixed else np.zeros(rows.columns.shape[1])
+def linear_predictors(fit: LikelihoodFit, rows: Matrices, selected: Mapping[int, Bools], fixed: bool = True) -> Floats:
+    """(K, n): the fixed part with its offset, plus the conditional modes of the `selected` effects."""
+    design = fit.design
+    eta = np.zeros((len(design.predictors), rows.columns.shape[1]))
+    if fixed:
+        beta = np.zeros(len(rows.columns))
+        beta[fit.basis.kept] = fit.beta
+        for own, predictor in zip(eta, design.predictors, strict=True):
+            np.matmul(beta[predictor.columns], rows.columns[predictor.columns], out=own)
+        eta[0] += rows.offset
     for place, columns in selected.items():
+        term = design.terms[place]
         modes = fit.effects[place] * columns[:, None]
-        codes = rows.codes[fit.design.terms[place].grouping.name]
+        codes = rows.codes[term.grouping.name]
         new_groups = max(codes.max(initial=0) + 1 - modes.shape[1], 0)
         with_new_groups = np.pad(modes, ((0, 0), (0, new_groups)))
-        _add(eta[None], codes, rows.effects[place], with_new_groups[None])
+        _add(eta[:, None], term.predictors, codes, rows.effects[place], with_new_groups[None])
     return eta
 
 
-def fitted_predictor(fit: LikelihoodFit) -> Floats:
+def fitted_predictors(fit: LikelihoodFit) -> Floats:
     everything = selected_effects(fit.design, None)
-    return linear_predictor(fit, fitted_matrices(fit.design, list(everything)), everything)
+    return linear_predictors(fit, fitted_matrices(fit.design, list(everything)), everything)
 
 
 def fitted_mean(fit: LikelihoodFit) -> Floats:
-    return fit.mean(fitted_predictor(fit))
+    return fit.mean(fitted_predictors(fit))
 
 
 def by_row(fit: Fit, values: Floats) -> pd.Series:
@@ -98,7 +108,8 @@ def fitted(fit: LikelihoodFit) -> pd.Series:
 def residuals(fit: LikelihoodFit, type: str | None = None, scaled: bool = False) -> pd.Series:
     """Residuals of `type` "response", "pearson", "deviance" or "working"; `scaled` divides by sigma.
 
-    As in lme4, the default is "response" for a linear model and "deviance" otherwise.
+    As in lme4, the default is "response" for a linear model and "deviance" for its other families. Further
+    families have only "response" residuals, and "pearson" ones if they state a variance.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> residuals(fit).head(3).round(1).tolist()
@@ -106,7 +117,7 @@ def residuals(fit: LikelihoodFit, type: str | None = None, scaled: bool = False)
     """
     kind = None if type is None else choose("type", type, ["response", "pearson", "deviance", "working"])
     unit = fit.estimates.sigma[0] if flag("scaled", scaled) else 1
-    return by_row(fit, fit.residuals_of(fitted_mean(fit), kind) / unit)
+    return by_row(fit, fit.residuals_of(fitted_predictors(fit), kind) / unit)
 
 
 def drawing_weights(fit: LikelihoodFit) -> Floats:
@@ -150,7 +161,7 @@ class Simulator:
         self.rows = rows
         self.kept = kept
         self.weights = weights
-        self.known = linear_predictor(fit, rows, kept)
+        self.known = linear_predictors(fit, rows, kept)
 
     @classmethod
     def of_fitted_rows(cls, fit: LikelihoodFit, re_form: object = "~0") -> "Simulator":
@@ -159,14 +170,14 @@ class Simulator:
 
     def __call__(self, count: int, rng: np.random.Generator) -> Floats:
         """(count, n): one observation for each row."""
-        return self.fit.draw(self._means(count, rng), self.weights, rng)
+        return self.fit.draw(self._predictors(count, rng), self.weights, rng)
 
     def replicates(self, count: int, rng: np.random.Generator) -> Floats:
         """(count, n) to refit. A row that its weight counts several times gets the average of so many draws."""
-        return self.fit.draw_to_refit(self._means(count, rng), rng)
+        return self.fit.draw_to_refit(self._predictors(count, rng), rng)
 
-    def _means(self, count: int, rng: np.random.Generator) -> Floats:
-        eta = np.tile(self.known, (count, 1))
+    def _predictors(self, count: int, rng: np.random.Generator) -> Floats:
+        eta = np.repeat(self.known[:, None], count, axis=1)
         for place, (term, root) in enumerate(zip(self.fit.design.terms, self.fit.estimates.roots, strict=True)):
             codes = self.rows.codes[term.grouping.name]
             first_new = term.grouping.size if place in self.kept else 0
@@ -174,8 +185,8 @@ class Simulator:
             if groups > first_new:
                 effects = root[0] @ rng.standard_normal((count, len(term.columns), groups))
                 effects[..., :first_new] = 0
-                _add(eta, codes, self.rows.effects[place], effects)
-        return self.fit.mean(eta)
+                _add(eta, term.predictors, codes, self.rows.effects[place], effects)
+        return eta
 
 
 @generic

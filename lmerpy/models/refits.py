@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from lmerpy.arrays import Floats
-from lmerpy.design.build import build_design
+from lmerpy.design.build import all_variables, build_design
 from lmerpy.design.design import OPTION_NAMES, Design, Recorded
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.rows import check_finite, refuse_rows
@@ -14,11 +14,14 @@ from lmerpy.design.table import Table, shape_of
 from lmerpy.design.values import Factor, Matrix, Value, is_missing
 from lmerpy.design.variables import columns_of
 from lmerpy.errors import ArgumentError, callers_name_for, counted, suggestion
+from lmerpy.families.family import Family
+from lmerpy.families.lookup import as_family
 from lmerpy.formula.model import updated
 from lmerpy.models import checks
 from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generalised import fit_generalised
 from lmerpy.models.generics import generic
+from lmerpy.models.responses import for_family
 
 SameFit = TypeVar("SameFit", bound=LikelihoodFit)
 
@@ -37,12 +40,13 @@ def update(fit: SameFit, formula: str | None = None, data: Any = None, **changes
     >>> update(fit, ". ~ . - Days", REML=False).formula
     'Reaction ~ (Days | Subject)'
     """
-    if "family" in changes and "family" not in fit.arguments:  # a linear model becomes a generalised one
+    family = as_family(changes["family"]) if "family" in changes else None
+    if family is not None and "family" not in fit.arguments:  # a linear model becomes a generalised one
         generalised = {name: changes.pop(name) for name in ("family", "nAGQ") if name in changes}
-        design, changes = updated_design(fit, formula, data, changes)
+        design, changes = updated_design(fit, formula, data, changes, family)
         plain = fit_generalised(design, **generalised, control=changes.get("control", fit.control))
         return _announced(fit, plain)
-    design, changes = updated_design(fit, formula, data, changes)
+    design, changes = updated_design(fit, formula, data, changes, family)
     if fit.fitter == "lm":
         changes.setdefault("REML", True)  # lmer's default, should the formula gain a bar
     return _announced(fit, fit.fit_design(design, **changes))
@@ -53,8 +57,10 @@ def _announced(old: SameFit, new: LikelihoodFit) -> SameFit:
     return cast(SameFit, checks.announced(old.like_self(new)))
 
 
-def updated_design(fit: Fit, formula: str | None, data: Any, changes: dict[str, Any]) -> tuple[Design, dict[str, Any]]:
-    """The design that `update` fits, and those of the `changes` that concern the fitter instead."""
+def updated_design(
+    fit: Fit, formula: str | None, data: Any, changes: dict[str, Any], family: Family | None
+) -> tuple[Design, dict[str, Any]]:
+    """The design that `update` fits, for any new `family`, and those `changes` that concern the fitter."""
     design = fit.design
     known = [*OPTION_NAMES, *fit.arguments]
     for name in changes:
@@ -69,9 +75,11 @@ def updated_design(fit: Fit, formula: str | None, data: Any, changes: dict[str, 
     elif "contrasts" in changes:
         options = replace(options, recorded=replace(options.recorded, plain=frozenset()))
     options = replace(options, **{name: changes.pop(name) for name in OPTION_NAMES if name in changes})
+    if family is not None:
+        options = for_family(options, family, is_bayesian=not isinstance(fit, LikelihoodFit))
     table = design.table if data is None else Table(data, callers_name_for(data))
     source = fit.formula if formula is None else updated(fit.formula, formula)
-    table.check_update(design, source, options)
+    table.check_update(design, all_variables(source, table, options), options)
     new_design = build_design(source, table, options, inherited=design)
     if isinstance(fit, LikelihoodFit) and has_new_response(fit):
         new_design = _with_new_response(fit, new_design, has_new_data=data is not None)
@@ -135,8 +143,9 @@ def _with_new_response(fit: LikelihoodFit, design: Design, has_new_data: bool) -
 def on_same_rows(fit: LikelihoodFit, formula: str) -> Design:
     """The design of another right-hand side for the fit's own rows and response."""
     options = replace(fit.design.options, subset=fit.design.rows)
-    fit.design.table.check_update(fit.design, formula, options)
-    design = build_design(formula, fit.design.table, options, inherited=fit.design)
+    table = fit.design.table
+    table.check_update(fit.design, all_variables(formula, table, options), options)
+    design = build_design(formula, table, options, inherited=fit.design)
     return replace(design, response=fit.response_value)
 
 

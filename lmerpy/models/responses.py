@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lmerpy.arrays import Floats
-from lmerpy.design.design import Design
+from lmerpy.design.design import Design, Further, Options
 from lmerpy.design.rows import Rows, refuse_rows
 from lmerpy.design.text_checks import check_labels
 from lmerpy.design.values import Factor, Matrix
-from lmerpy.errors import DataError, listing
+from lmerpy.errors import ArgumentError, DataError, listing
+from lmerpy.families.classical import is_whole
+from lmerpy.families.density import Density
+from lmerpy.families.family import Family
 from lmerpy.models import checks
-from lmerpy.numerics.families import Family, binomial, is_whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,11 +23,32 @@ class Response:
     trials: Floats | None = None  # from cbind()
     success: str | None = None  # the label that counts as 1
 
-    def constant(self, family: Family, y: Floats) -> Floats:
-        """(...,): the part of the log-likelihood of responses (..., n) that has no parameter in it."""
-        if self.trials is None:
-            return family.constant(y, self.weights).sum(axis=-1)
-        return family.constant(y, self.trials) @ (self.weights / self.trials)
+    def __getitem__(self, rows: slice) -> "Response":
+        trials = None if self.trials is None else self.trials[rows]
+        return Response(self.y[rows], self.weights[rows], trials, self.success)
+
+    def sizes(self, family: Family) -> Floats:
+        """(n,): each row's trials or precision."""
+        if family.weights_are == "rows":
+            return np.ones(len(self.y))
+        return self.weights if self.trials is None else self.trials
+
+    def density(self, family: Family, active: int = 1, expected: bool = False) -> Density:
+        sizes = self.sizes(family)
+        return Density(family, sizes, self.weights / sizes, active, expected)
+
+
+def for_family(options: Options, family: Family, is_bayesian: bool = False) -> Options:
+    """With the formulas of the family's further predictors."""
+    if family.rates and not is_bayesian:
+        name, bar = next(iter(family.rates.items()))
+        raise ArgumentError(
+            f"Rates from beta() need stan_glmer(). For maximum likelihood, give their logits normal effects: "
+            f"{name}='~ ({bar})'."
+        )
+    formulas = family.formulas | {name: f"~ ({bar})" for name, bar in family.rates.items()}
+    further = tuple(Further(name, formulas[name], name in family.rates) for name in family.predicted[1:])
+    return replace(options, further=further if further or (is_bayesian and not family.is_classical) else None)
 
 
 def read_response(design: Design, family: Family, is_vetted: bool = False) -> tuple[Design, Response]:
@@ -36,12 +59,12 @@ def read_response(design: Design, family: Family, is_vetted: bool = False) -> tu
     assert design.formula.response is not None
     name, value = design.formula.response.text, design.response
     weights = np.ones(design.n) if design.weights is None else design.weights
-    if isinstance(family, binomial) and isinstance(value, Matrix):
+    if family.has_trials and isinstance(value, Matrix):
         return _read_counts(design, name, value, weights)
-    if isinstance(family, binomial) and isinstance(value, Factor):
+    if family.has_trials and isinstance(value, Factor):
         return design, _read_labels(name, value, weights, is_vetted)
     y = checks.numeric_response(design)
-    _refuse(design, ~family.in_range(y, weights), f"{name} is outside the {family.name} family's range", family.support)
+    _refuse(design, ~family.accepts(y, weights), f"{name} is outside the {family.name} family's range", family.support)
     return design, Response(y, weights)
 
 

@@ -12,17 +12,18 @@ from lmerpy.design.design import Design, Options, RandomTerm
 from lmerpy.design.reading import read_matrix
 from lmerpy.design.table import Table
 from lmerpy.errors import ArgumentError, listing, suggestion
+from lmerpy.families.lookup import as_family
 from lmerpy.formula.model import split_response
 from lmerpy.formula.nodes import Call
 from lmerpy.models.fit import LikelihoodFit
-from lmerpy.models.generalised import is_linear, stated_generalised
+from lmerpy.models.generalised import stated_generalised
 from lmerpy.models.linear import stated_linear
-from lmerpy.models.theta import structure_of
-from lmerpy.numerics.families import as_family
+from lmerpy.models.parameters import structure_of
+from lmerpy.models.responses import for_family
 
 _ROUNDING = 1e-9  # relative to the largest variance
 
-Parameters = tuple[Floats, tuple[Floats, ...], float]  # coefficients of all columns, each term's root, the dispersion
+Parameters = tuple[Floats, tuple[Floats, ...], Floats]  # coefficients of all columns, each term's root, the scalars
 
 
 def _finite(given: Any, what: str) -> Floats:
@@ -87,14 +88,16 @@ def _roots(design: Design, given: Any, known: tuple[Floats, ...] | None) -> tupl
     )
 
 
-def _dispersion(sigma: Any, has_sigma: bool, known: float | None) -> float:
-    if not has_sigma and sigma is not None:
+def _scalars(sigma: Any, known: Mapping[str, float]) -> Floats:
+    """`known` has NaN for those that must be stated."""
+    scalars = dict(known)
+    if "sigma" not in scalars and sigma is not None:
         raise ArgumentError("This family has no sigma. Leave it out.")
-    if sigma is None and known is not None:
-        return known
-    if np.ndim(sigma) or not _finite(sigma, "sigma") > 0:
-        raise ArgumentError(f"sigma must be one positive number, not {sigma!r}.")
-    return float(_finite(sigma, "sigma")) ** 2
+    if sigma is not None or np.isnan(scalars.get("sigma", 1)):
+        if np.ndim(sigma) or not _finite(sigma, "sigma") > 0:
+            raise ArgumentError(f"sigma must be one positive number, not {sigma!r}.")
+        scalars["sigma"] = float(_finite(sigma, "sigma"))
+    return np.array(list(scalars.values()))
 
 
 def parameters_of(fit: LikelihoodFit, fixef: Any = None, VarCorr: Any = None, sigma: Any = None) -> Parameters:
@@ -102,7 +105,7 @@ def parameters_of(fit: LikelihoodFit, fixef: Any = None, VarCorr: Any = None, si
     beta = np.zeros(len(fit.design.columns))
     beta[fit.basis.kept] = fit.beta
     roots = _roots(fit.design, VarCorr, fit.estimates.roots)
-    return _coefficients(fit.design, fixef, beta), roots, _dispersion(sigma, fit.has_sigma, fit.dispersion)
+    return _coefficients(fit.design, fixef, beta), roots, _scalars(sigma, fit.scalars)
 
 
 def model_from(
@@ -113,12 +116,13 @@ def model_from(
     response, right = split_response(formula)
     if isinstance(response, Call) and response.function == "cbind":
         raise response.error("A planned design has no counts yet. Write y ~ ..., and pass the trials as weights=.")
-    design = build_design(right, Table(data), options, needs_response=False)
-    if family.has_dispersion and not family.has_sigma:
-        raise ArgumentError("State the shape too, as in family=negative_binomial(theta=2).")
+    design = build_design(right, Table(data), for_family(options, family), needs_response=False)
+    for name in family.scalars:
+        if name != "sigma":
+            raise ArgumentError(f"State the shape too, as in family={family.name}({name}=2).")
     beta = _coefficients(design, fixef, np.full(len(design.columns), np.nan))
     roots = _roots(design, VarCorr, None)
-    dispersion = _dispersion(sigma, family.has_sigma, None if family.has_sigma else 1.0)
-    if is_linear(family):
-        return stated_linear(design, bool(design.terms), beta, roots, dispersion)
-    return stated_generalised(design, family, 1, beta, roots, dispersion)
+    scalars = _scalars(sigma, dict.fromkeys(family.scalars, np.nan))
+    if family.is_linear:
+        return stated_linear(design, bool(design.terms), beta, roots, scalars)
+    return stated_generalised(design, family, 1, beta, roots, scalars)

@@ -7,16 +7,11 @@ import numpy as np
 import pandas as pd
 
 from lmerpy.arrays import Floats
-from lmerpy.design.design import RandomTerm
 from lmerpy.errors import ArgumentError, listing
 from lmerpy.models.fit import LikelihoodFit
-from lmerpy.numerics.structures import Structure, structure_for
+from lmerpy.models.parameters import structure_of
 
 _ROUNDING = 1e-12  # of a row's length: what is left of a row that earlier ones explain
-
-
-def structure_of(term: RandomTerm) -> Structure:
-    return structure_for(term.bar.structure, len(term.columns), term.bar.homogeneous, term.steps)
 
 
 def lower_factor(root: Floats) -> Floats:

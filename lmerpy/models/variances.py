@@ -10,16 +10,9 @@ from lmerpy import text
 from lmerpy.arrays import Floats
 from lmerpy.design.design import RandomTerm
 from lmerpy.models.effects import ByName
-from lmerpy.models.fit import Estimates, LikelihoodFit
+from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
-from lmerpy.models.theta import structure_of
-
-
-def sds_and_correlations(covariance: Floats) -> tuple[Floats, Floats]:
-    """(..., k) and (..., k, k). A correlation with an effect that has no variance is NaN."""
-    sds = np.sqrt(np.einsum("...ii->...i", covariance))
-    products = sds[..., None] * sds[..., None, :]
-    return sds, np.clip(covariance / np.where(products > 0, products, np.nan), -1, 1)
+from lmerpy.models.parameters import rho_of, sds_and_correlations, structure_of
 
 
 class VarianceComponents(ByName):
@@ -108,14 +101,6 @@ def _correlations_text(term: RandomTerm, correlations: Floats, row: int, decimal
     return f"{number(rho_of(correlations, term))} ({term.bar.structure}{unit})"
 
 
-def rho_of(correlations: Floats, term: RandomTerm) -> Floats:
-    """The one correlation of a term such as cs() or ar1(), from whichever entries (..., k, k) are defined.
-
-    For ar1() it is that of two times `term.time_step` apart.
-    """
-    return np.fmax.reduce(correlations[..., structure_of(term).lags == 1], axis=-1)
-
-
 @generic
 def VarCorr(fit: LikelihoodFit) -> VarianceComponents:
     """The covariance matrices of the random effects, and the residual SD.
@@ -128,38 +113,3 @@ def VarCorr(fit: LikelihoodFit) -> VarianceComponents:
     """
     covariances = [batch[0] for batch in fit.estimates.covariances]
     return VarianceComponents(fit.design.terms, covariances, float(fit.estimates.sigma[0]) if fit.has_sigma else None)
-
-
-def term_parameters(term: RandomTerm) -> dict[str, tuple[int, int]]:
-    """A term's free SDs (i, i) and correlations (i, j), under the names that `confint` gives them."""
-    group = term.grouping.name
-    names = term.names
-    structure = structure_of(term)
-    if structure.homogeneous:
-        found = {f"sd_*|{group}": (0, 0)}
-    else:
-        found = {f"sd_{name}|{group}": (i, i) for i, name in enumerate(names)}
-    for i, j in structure.correlation_pairs:
-        label = "rho" if structure.has_rho else f"{names[j]}.{names[i]}"
-        found[f"cor_{label}|{group}"] = (i, j)
-    return found
-
-
-def all_parameters(fit: LikelihoodFit, estimates: Estimates) -> tuple[list[str], Floats]:
-    """The names and values (B, parameters) of the SDs, correlations, sigma and coefficients."""
-    names = []
-    values = []
-    for term, covariance in zip(fit.design.terms, estimates.covariances, strict=True):
-        sds, correlations = sds_and_correlations(covariance)
-        for name, (i, j) in term_parameters(term).items():
-            names.append(name if name not in names else name.removesuffix(term.grouping.name) + term.name)
-            if i == j:
-                values.append(sds[:, i])
-            elif not structure_of(term).has_rho:
-                values.append(correlations[:, i, j])
-            else:
-                values.append(rho_of(correlations, term))
-    if fit.has_sigma:
-        names.append("sigma")
-        values.append(estimates.sigma)
-    return [*names, *fit.names], np.column_stack([*values, estimates.beta])

@@ -155,4 +155,7 @@ class Cholesky:
         return self.selected_inverse[:, self.Z.cells[factor].places]
 
     def row_variances(self) -> Floats:
+        return self.row_covariances()[0]
+
+    def row_covariances(self) -> Floats:
         return self.Z.quadratic_forms(self.selected_inverse)

@@ -1,9 +1,11 @@
 """A change of basis after which units and origins cannot matter, and the way back from it.
 
 X becomes orthogonal with unit mean squares. A term's columns are treated as far as its structure
-allows: whitened if unstructured, rescaled one by one if diagonal, else rescaled together.
+allows: whitened if unstructured, rescaled one by one if diagonal, else rescaled together. Columns
+of different linear predictors are never mixed.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,9 +15,11 @@ from scipy import linalg
 from lmerpy.arrays import Floats, Ints, inner
 from lmerpy.numerics.covariances import Covariances
 from lmerpy.numerics.structures import Structure
-from lmerpy.numerics.z_matrix import FactorColumns, ZMatrix
+from lmerpy.numerics.z_matrix import FactorColumns, ZMatrix, runs_of
 
 _ALIASED = 1e-7  # R's tolerance for the share of a column that earlier ones leave unexplained
+_CACHED_NUMBERS = 2_000_000
+_LARGEST_BATCH = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +29,7 @@ class TermColumns:
     levels: int
     columns: Floats  # (k, n)
     structure: Structure
+    predictors: Ints  # (k,): the one that each column feeds
 
 
 def triangular_factor(columns: Floats) -> tuple[Ints, Floats]:
@@ -44,7 +49,8 @@ def triangular_factor(columns: Floats) -> tuple[Ints, Floats]:
     for place, column in enumerate(factor.T):
         for _ in range(2):  # orthogonalising twice is enough
             column = column - (axes[: len(kept)] @ column) @ axes[: len(kept)]
-        if (length := np.linalg.norm(column)) > thresholds[place]:
+        length = np.linalg.norm(column)
+        if length > thresholds[place]:
             axes[len(kept)] = column / length
             kept.append(place)
     return np.array(kept, dtype=np.intp), axes[: len(kept)] @ factor
@@ -54,45 +60,84 @@ def _inverse(factor: Floats) -> Floats:
     return np.triu(linalg.lapack.dtrtri(factor)[0]) if factor.size else factor
 
 
-def _whitening(columns: Floats, structure: Structure) -> Floats:
-    """T (k, k), such that the term's columns become T' columns and its effects are T times the new ones."""
+def _whitening(term: TermColumns, columns: Floats, units: Floats) -> Floats:
+    """T (k, k), such that the term's weighted `columns` become T' columns and its effects are T times the new ones."""
     n = columns.shape[1]
-    if structure.invariance == "mixing":
-        kept, factor = triangular_factor(columns)
-        if len(kept) == structure.width:
-            return _inverse(factor) * np.sqrt(n)
-    squares = np.einsum("kn,kn->k", columns, columns) / n
+    structure = term.structure
+    squares = np.einsum("kn,kn->k", columns, columns) / (n * units[term.predictors] ** 2)
     if structure.invariance == "common scale":
         squares[:] = squares.mean()
-    return np.diag(1 / np.sqrt(np.where(squares > 0, squares, 1)))
+    whitening = np.diag(1 / np.sqrt(np.where(squares > 0, squares, 1)))
+    if structure.invariance == "mixing":
+        for predictor, run in runs_of(term.predictors):
+            kept, factor = triangular_factor(columns[run])
+            if len(kept) == run.stop - run.start:
+                whitening[run, run] = _inverse(factor) * (units[predictor] * np.sqrt(n))
+    return whitening
 
 
 class Basis:
-    """A design in the conditioned basis. Rows are multiplied by any `root_weights`, and columns are of size `unit`."""
+    """A design in the conditioned basis. Rows are multiplied by any `root_weights`.
+
+    Column j of `fixed` (p, n) feeds the linear predictor `predictors[j]`, in ascending order. The new columns have the
+    size of their predictor's entry in `units`.
+    """
 
     def __init__(
-        self, fixed: Floats, terms: Sequence[TermColumns], root_weights: Floats | None = None, unit: float = 1.0
+        self, fixed: Floats, predictors: Ints, terms: Sequence[TermColumns], root_weights: Floats | None, units: Floats
     ) -> None:
-        self.n, self.root_weights, self.unit = fixed.shape[1], root_weights, unit
-        fixed = self.weighted(fixed)
-        self.kept, factor = triangular_factor(fixed) if len(fixed) else (np.zeros(0, np.intp), np.zeros((0, 0)))
-        self.p = len(self.kept)
-        inverse = _inverse(factor[:, self.kept])
-        self.aliases = inverse @ factor  # (kept, all): every column in terms of the kept ones
-        self.to_coefficients = inverse * (unit * np.sqrt(self.n))
-        self.X = self.to_coefficients.T @ (fixed if self.p == len(fixed) else fixed[self.kept])
+        self.n = fixed.shape[1]
+        self.root_weights = root_weights
+        self.units = units
+        self._condition_fixed(self.weighted(fixed), predictors)
 
         self.covariances = Covariances([term.structure for term in terms], [term.factor for term in terms])
         self.whitenings = []
         stacked = [np.empty((width, self.n)) for width in self.covariances.widths]
+        fed: list[list[int]] = [[] for _ in stacked]
         for term, block in zip(terms, self.covariances.blocks, strict=True):
             columns = self.weighted(term.columns)
-            self.whitenings.append(whitening := unit * _whitening(columns, term.structure))
+            self.whitenings.append(_whitening(term, columns, units))
             product = np.multiply if len(columns) == 1 else np.matmul
-            product(whitening.T, columns, out=stacked[term.factor][block.rows])
-        factors = {term.factor: FactorColumns(term.codes, term.levels, stacked[term.factor]) for term in terms}
+            product(self.whitenings[-1].T, columns, out=stacked[term.factor][block.rows])
+            fed[term.factor] += term.predictors.tolist()
+        factors = {
+            term.factor: FactorColumns(term.codes, term.levels, stacked[term.factor], runs_of(fed[term.factor]))
+            for term in terms
+        }
         self.Z = ZMatrix([factors[place] for place in range(len(factors))], self.n)
         self.pattern = self.Z.pattern
+
+    def _condition_fixed(self, fixed: Floats, predictors: Ints) -> None:
+        is_kept = np.zeros(len(fixed), dtype=bool)
+        R = np.zeros((len(fixed), len(fixed)))
+        for _, run in runs_of(predictors):
+            kept, factor = triangular_factor(fixed[run])
+            R[run.start + kept, run] = factor
+            is_kept[run.start + kept] = True
+        self.kept = np.flatnonzero(is_kept)
+        self.p = len(self.kept)
+        if self.p < len(fixed):
+            R = R[self.kept]
+            fixed = fixed[self.kept]
+        inverse = _inverse(R[:, self.kept])
+        self.aliases = inverse @ R  # (kept, all): every column in terms of the kept ones
+        self.predictors = predictors[self.kept]
+        self.to_coefficients = inverse * (self.units[self.predictors] * np.sqrt(self.n))
+        self.X = self.to_coefficients.T @ fixed
+        ends = np.searchsorted(self.predictors, np.arange(len(self.units) + 1)).tolist()
+        self.columns_of = [slice(start, end) for start, end in itertools.pairwise(ends)]  # X's, for each predictor
+
+    def X_times(self, beta: Floats) -> Floats:
+        """(B, p) to each linear predictor's part (K, B, n)."""
+        out = np.empty((len(self.columns_of), len(beta), self.n))
+        for eta, columns in zip(out, self.columns_of, strict=True):
+            np.matmul(beta[:, columns], self.X[columns], out=eta)
+        return out
+
+    def X_transposed(self, vectors: Floats) -> Floats:
+        """(K, B, n) to (B, p)."""
+        return np.hstack([own @ self.X[columns].T for own, columns in zip(vectors, self.columns_of, strict=True)])
 
     def weighted(self, rows: Floats) -> Floats:
         return rows if self.root_weights is None else rows * self.root_weights
@@ -100,8 +145,8 @@ class Basis:
     def batch_size(self, row_numbers: int) -> int:
         """How many fits, each with so many numbers for its rows, keep their arrays in the processor's cache."""
         count = self.covariances.size + self.p + 1
-        each = row_numbers + 3 * self.pattern.numbers + 4 * self.pattern.q * count + 8 * count**2
-        return min(max(2_000_000 // each, 1), 500)
+        numbers = row_numbers + 3 * self.pattern.numbers + 4 * self.pattern.q * count + 8 * count**2
+        return min(max(_CACHED_NUMBERS // numbers, 1), _LARGEST_BATCH)
 
     def term_roots(self, params: Floats) -> list[Floats]:
         """For each term, a square root (B, k, k) of its relative covariance on the user's scale."""
@@ -130,5 +175,5 @@ class Basis:
     def factor_blocks(self, factor: int, blocks: Floats) -> Floats:
         """One factor's covariance blocks (k, k, G), as (G, k, k) on the user's scale."""
         pairs = zip(self.covariances.blocks, self.whitenings, strict=True)
-        whitening = linalg.block_diag(*(each for block, each in pairs if block.factor == factor))
+        whitening = linalg.block_diag(*(own for block, own in pairs if block.factor == factor))
         return whitening @ blocks.T @ whitening.T

@@ -16,7 +16,7 @@ import numba
 import numpy as np
 
 from lmerpy.arrays import Floats, Ints
-from lmerpy.numerics.caches import cached
+from lmerpy.caches import cached
 
 Lists = tuple[Ints, Ints]  # as `pattern.Listing` holds them
 

@@ -1,15 +1,18 @@
 """The search for the parameters of a generalised model, for a batch of responses."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
 from lmerpy.arrays import Bools, Floats, Ints, inner
 from lmerpy.numerics.conflicts import WorkingModel, conflict_starts
-from lmerpy.numerics.laplace import LaplaceObjective, LaplaceProblem, LaplaceSolution
-from lmerpy.numerics.modes import Linearisation
+from lmerpy.numerics.laplace import LaplaceObjective, LaplaceSolution
+from lmerpy.numerics.laplace_problem import LaplaceProblem
 from lmerpy.numerics.newton import Control, Optimum, minimise
 from lmerpy.numerics.optima import Search, Start, best_optima
+from lmerpy.numerics.pirls import Linearisation
+from lmerpy.numerics.z_matrix import packed
 
 
 class LaplaceLandscape:
@@ -21,7 +24,8 @@ class LaplaceLandscape:
         self.control = control
         self.batch_size = problem.batch_size
         self.lowest = np.full(len(y), np.nan)
-        self.at_lowest = Linearisation(np.empty(y.shape), np.empty(y.shape))
+        active = problem.density.active
+        self.at_lowest = Linearisation(np.empty((packed(active, 0), *y.shape)), np.empty((active, *y.shape)))
 
     def solution(self, members: Ints, params: Floats) -> LaplaceSolution:
         return LaplaceSolution(self.problem, self.y[members], params, self.at_lowest[members])
@@ -59,14 +63,20 @@ class LaplaceLandscape:
 
     def other_starts(self, members: Ints, solution: LaplaceSolution) -> Iterator[Start]:
         basis = self.problem.basis
-        if not basis.pattern.q:
+        if not (basis.pattern.q and basis.p):
             return
-        weights = solution.system.weights
-        residual = np.where(weights > 0, solution.score / weights, 0) + basis.Z.times(solution.effects)
-        columns = np.concatenate([np.broadcast_to(basis.X, (len(members), *basis.X.shape)), residual[:, None]], 1)
-        weighted = columns * weights[:, None]
-        gram = inner(weighted, columns)
-        by_effects = basis.Z.transposed(weighted)
+        # The working response, less X beta, enters only through W times it: g + W Z b.
+        p = basis.p
+        Zb = basis.Z.times_each(solution.effects)
+        weighted = solution.g[: len(basis.units)].copy()
+        W = [*solution.system.W, *solution.rows.W[len(solution.system.W) :]]
+        for k, active in itertools.product(range(len(weighted)), range(len(Zb))):
+            weighted[k] += W[packed(k, active)] * Zb[active]
+        ZtWU, UtWU = solution.products
+        by_effects = np.concatenate([ZtWU[:, :p], basis.Z.transposed(*weighted[:, :, None])], axis=1)
+        gram = np.zeros((len(members), p + 1, p + 1))  # the response's own sum of squares does not matter
+        gram[:, :p, :p] = UtWU[:, :p, :p]
+        gram[:, p, :p] = gram[:, :p, p] = basis.X_transposed(weighted)
         effects, alpha = solution.cholesky.solve(by_effects)
         model = WorkingModel(basis, self.problem.resolutions, solution.cholesky, gram, by_effects, has_sigma=False)
         yield from conflict_starts(model, Start(members, solution.params), alpha, gram - inner(by_effects, effects))

@@ -39,6 +39,9 @@ class Solver(Protocol):
     def row_variances(self) -> Floats:
         """(B, n): the diagonal of Z C Z'."""
 
+    def row_covariances(self) -> Floats:
+        """The same for each pair of linear predictors, as `ZMatrix.quadratic_forms` packs them."""
+
 
 def factorise(Z: ZMatrix, ZtZ: Floats, covariances: Sequence[Floats]) -> Cholesky:
     """`ZtZ` is from `Z.crossproduct`, and `covariances` has one matrix (B, k, k) for each grouping factor."""

@@ -1,4 +1,8 @@
-"""Z as an operator, never formed: each factor is its rows' level codes and k dense columns."""
+"""Z as an operator, never formed: each factor is its rows' level codes and k dense columns.
+
+A model can have several linear predictors, each with its own Z. Every column feeds one of them. Symmetric matrices over
+the predictors, such as a row's weights, are packed by rows of the lower triangle.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -18,6 +22,7 @@ class FactorColumns:
     codes: Ints  # (n,)
     levels: int
     columns: Floats  # (k, n)
+    runs: Sequence[tuple[int, slice]] = ((0, slice(None)),)  # consecutive columns, with the predictor that they feed
 
 
 class _Cells(NamedTuple):
@@ -40,70 +45,108 @@ def _combinations(first: FactorColumns, second: FactorColumns) -> tuple[Ints, In
         cells, codes = np.unique(keys, return_inverse=True)
     else:
         seen = np.bincount(keys) > 0
-        cells, codes = np.flatnonzero(seen), (np.cumsum(seen) - 1)[keys]
+        cells = np.flatnonzero(seen)
+        codes = (np.cumsum(seen) - 1)[keys]
     return codes, np.array(np.divmod(cells, second.levels))
+
+
+def runs_of(predictors: Sequence[int] | Ints) -> list[tuple[int, slice]]:
+    """Each stretch of equal `predictors`."""
+    runs = []
+    start = 0
+    for predictor, members in itertools.groupby(predictors):
+        end = start + len(list(members))
+        runs.append((int(predictor), slice(start, end)))
+        start = end
+    return runs
+
+
+def packed(a: int, b: int) -> int:
+    """The place of entry (a, b) in a packed symmetric matrix."""
+    return max(a, b) * (max(a, b) + 1) // 2 + min(a, b)
+
+
+def _sums(codes: Ints, count: int, columns: Floats, vectors: Floats, weights: Floats | None = None) -> Floats:
+    """(B, c, k, count): `columns` (k, n) times `vectors` (B or 1, c, n) and any `weights` (B, n), summed by `codes`."""
+    sums = np.zeros((len(vectors if weights is None else weights), vectors.shape[1], len(columns), count))
+    kernels.sum_products(codes, columns, vectors, weights, sums)
+    return sums
 
 
 class ZMatrix:
     def __init__(self, factors: Sequence[FactorColumns], n: int) -> None:
-        self.factors, self.n = factors, n
+        self.factors = factors
+        self.n = n
+        # The first A predictors include all that have effects.
+        self.predictors = 1 + max((predictor for factor in factors for predictor, _ in factor.runs), default=0)
+        pairs = {}
+        for f, h in itertools.combinations(range(len(factors)), 2):
+            pairs[f, h] = _combinations(factors[f], factors[h])
         sizes = [factor.levels for factor in factors]
-        pairs = {(f, h): _combinations(factors[f], factors[h]) for f, h in itertools.combinations(range(len(sizes)), 2)}
-        widths, cells = [len(factor.columns) for factor in factors], {pair: each[1] for pair, each in pairs.items()}
-        self.pattern = pattern = Pattern(sizes, widths, cells)
-        own = {(f, f): (each.codes, np.tile(np.arange(each.levels), (2, 1))) for f, each in enumerate(factors)}
+        widths = [len(factor.columns) for factor in factors]
+        self.pattern = Pattern(sizes, widths, {pair: levels for pair, (_, levels) in pairs.items()})
+        own = {(f, f): (factor.codes, np.tile(np.arange(factor.levels), (2, 1))) for f, factor in enumerate(factors)}
         self.cells = [
-            _Cells(*pair, codes, pattern.places(*pair, levels)) for pair, (codes, levels) in (own | pairs).items()
+            _Cells(*pair, codes, self.pattern.places(*pair, levels)) for pair, (codes, levels) in (own | pairs).items()
         ]
 
-    def _sums(self, codes: Ints, count: int, factor: int, vectors: Floats, weights: Floats | None) -> Floats:
-        """(B, c, k, count): a factor's columns times vectors (B or 1, c, n) and any weights, summed by `codes`."""
-        columns = self.factors[factor].columns
-        sums = np.zeros((len(vectors if weights is None else weights), vectors.shape[1], len(columns), count))
-        kernels.sum_products(codes, columns, vectors, weights, sums)
-        return sums
-
     def crossproduct(self, weights: Floats | None = None) -> Floats:
-        """Z'WZ in the pattern's layout, (B, stored), for weights (B, n)."""
-        values = np.zeros((1 if weights is None else len(weights), self.pattern.size))
+        """Z'WZ in the pattern's layout, (B, stored), for packed weights (A (A + 1) / 2, B, n)."""
+        values = np.zeros((1 if weights is None else weights.shape[1], self.pattern.size))
         for first, second, codes, places in self.cells:
-            sums = self._sums(codes, places.shape[2], first, self.factors[second].columns[None], weights)
-            if not self.pattern.m:  # already in that layout
-                return sums.reshape(values.shape)
-            values[:, places] = sums
+            left = self.factors[first]
+            right = self.factors[second]
+            for (a, rows), (b, columns) in itertools.product(left.runs, right.runs):
+                own = None if weights is None else weights[packed(a, b)]
+                sums = _sums(codes, places.shape[2], left.columns[rows], right.columns[None, columns], own)
+                if sums.size == values.size and not self.pattern.m:  # already in that layout
+                    return sums.reshape(values.shape)
+                values[:, places[columns, rows]] = sums
         if self.pattern.m > 1 and not self.pattern.upper:
             mirror(self.pattern.core_of(values))
         return values
 
-    def transposed(self, vectors: Floats) -> Floats:
-        """Z' vectors: (B, c, n) to (B, c, q)."""
-        shape, parts = vectors.shape[:2], []
-        for factor, start, end, _, groups in self.pattern.pieces:
-            parts.append(
-                self._sums(self.factors[factor].codes, groups, factor, vectors, None).reshape(*shape, end - start)
-            )
+    def transposed(self, *vectors: Floats) -> Floats:
+        """Z' vectors, (B, c, q), for one array (B, c, n) for each predictor."""
+        shape = vectors[0].shape[:2]
+        parts = []
+        for piece in self.pattern.pieces:
+            factor = self.factors[piece.factor]
+            for predictor, rows in factor.runs:
+                sums = _sums(factor.codes, piece.groups, factor.columns[rows], vectors[predictor])
+                parts.append(sums.reshape(*shape, sums.shape[2] * piece.groups))
         return parts[0] if len(parts) == 1 else np.concatenate([np.empty((*shape, 0)), *parts], axis=2)
 
     def group_sums(self, vectors: Floats) -> Floats:
         """(B, c, n) summed within the first factor's groups, (B, c, G)."""
-        sums = np.zeros((*vectors.shape[:2], 1, self.factors[0].levels))
-        kernels.sum_products(self.factors[0].codes, np.ones((1, self.n)), vectors, None, sums)
-        return sums[:, :, 0]
+        return _sums(self.factors[0].codes, self.factors[0].levels, np.ones((1, self.n)), vectors)[:, :, 0]
 
     def times(self, effects: Floats) -> Floats:
-        """Z effects: (B, q) to (B, n)."""
-        out = np.zeros((len(effects), self.n))
+        """Z effects in the first predictor: (B, q) to (B, n)."""
+        return self.times_each(effects)[0]
+
+    def times_each(self, effects: Floats) -> Floats:
+        """Z effects: (B, q) to (A, B, n)."""
+        out = np.zeros((self.predictors, len(effects), self.n))
         for piece in self.pattern.pieces:
             factor = self.factors[piece.factor]
-            kernels.add_effects(factor.codes, factor.columns, np.ascontiguousarray(piece.of(effects)), out)
+            for predictor, rows in factor.runs:
+                own = np.ascontiguousarray(piece.of(effects)[:, rows])
+                kernels.add_effects(factor.codes, factor.columns[rows], own, out[predictor])
         return out
 
     def quadratic_forms(self, values: Floats) -> Floats:
-        """The diagonal (B, n) of Z C Z', for C in the pattern's layout."""
-        out = np.zeros((len(values), self.n))
+        """Each row's Z C Z' (A (A + 1) / 2, B, n), for C in the pattern's layout.
+
+        Entries off the diagonal are doubled, so that the sum of products with packed weights W is the trace of C Z'WZ.
+        """
+        out = np.zeros((packed(self.predictors, 0), len(values), self.n))
         for cells in self.cells:
+            left = self.factors[cells.first]
+            right = self.factors[cells.second]
             both_triangles = 1.0 if cells.first == cells.second else 2.0
-            for column, places in zip(self.factors[cells.second].columns, cells.places, strict=True):
-                products = self.factors[cells.first].columns * (both_triangles * column)
-                kernels.add_effects(cells.codes, products, np.take(values, places, axis=1), out)
+            for (a, rows), (b, columns) in itertools.product(left.runs, right.runs):
+                for column, places in zip(right.columns[columns], cells.places[columns], strict=True):
+                    products = left.columns[rows] * (both_triangles * column)
+                    kernels.add_effects(cells.codes, products, np.take(values, places[rows], axis=1), out[packed(a, b)])
         return out

@@ -10,8 +10,9 @@ from lmerpy.arrays import Floats, Ints
 from lmerpy.design.replay import Matrices
 from lmerpy.design.selection import selected_effects
 from lmerpy.inference.uncertainty import PredictionRows
+from lmerpy.models import checks
 from lmerpy.models.linear import LinearFit
-from lmerpy.models.predictions import linear_predictor
+from lmerpy.models.predictions import linear_predictors
 
 
 def confidence_band(fit: Any, rows: Matrices, averages: Any, means: Floats, starts: Ints, level: float) -> Floats:
@@ -20,9 +21,10 @@ def confidence_band(fit: Any, rows: Matrices, averages: Any, means: Floats, star
     averages: sparse (rows, points), which makes the points from the rows' predictions.
     starts: the first point of each curve but the first.
     """
+    checks.check_mean_has_one_predictor(fit, "A confidence band")
     selected = selected_effects(fit.design, None)
     is_linear = isinstance(fit, LinearFit)
-    slopes = 1.0 if is_linear else fit.family.link.slopes(linear_predictor(fit, rows, selected))[0][:, None]
+    slopes = 1.0 if is_linear else fit.family.link.slopes(linear_predictors(fit, rows, selected)[0])[0][:, None]
     gradients = sparse.csc_array(averages[rows.complete] * slopes)
     errors = _standard_errors(fit, PredictionRows(fit, rows, selected, True, False), gradients, starts)
     margins = np.outer([-1, 1], ndtri((1 + level) / 2) * errors)
@@ -30,7 +32,7 @@ def confidence_band(fit: Any, rows: Matrices, averages: Any, means: Floats, star
         return means + margins
     with np.errstate(all="ignore"):
         eta = fit.family.link.link(means)
-        ends = fit.mean(eta + margins / fit.family.link.slopes(eta)[0])
+        ends = fit.family.link.mean(eta + margins / fit.family.link.slopes(eta)[0])
     return np.where((ends[0] <= means) & (means <= ends[1]), ends, np.nan)
 
 

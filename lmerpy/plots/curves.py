@@ -31,8 +31,8 @@ from lmerpy.plots.variables import (
     as_series,
     column,
     combinations,
-    family_name,
     grouping_named,
+    has_trials,
     is_circular,
     response_name,
 )
@@ -173,7 +173,7 @@ def _observed(fit: Any) -> tuple[Floats, Floats]:
     if isinstance(fit, LmList):
         return np.asarray(fit.design.response, dtype=float), np.ones(fit.design.n)
     response = fit.specification.response if isinstance(fit, BayesFit) else fit
-    if family_name(fit) != "binomial":
+    if not has_trials(fit):
         return response.y, np.ones(fit.design.n)
     return response.y, response.weights if isinstance(fit, BayesFit) else fit.prior_weights
 
@@ -181,7 +181,7 @@ def _observed(fit: Any) -> tuple[Floats, Floats]:
 def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: Any, level: float, ax: Any) -> Any:
     design = fit.design
     level = probability("level", level)
-    is_binomial = family_name(fit) == "binomial"
+    is_binomial = has_trials(fit)
     name, values = _stimulus(design, x)
     y, sizes = _observed(fit)
     series, labels = combinations(design, by, len(COLOURS), "colours")
@@ -312,7 +312,7 @@ def plot_psychometric(
     >>> plot_psychometric(glm("cbind(yes, 20 - yes) ~ x", trials, binomial("probit"))).axes[0].get_ylabel()
     'Proportion of yes'
     """
-    if family_name(fit) != "binomial":
+    if not has_trials(fit):
         raise ArgumentError("A psychometric function needs a binary or binomial response. Use plot_groups().")
     is_pooled = group is None and levels is None
     return _draw(fit, x, by, None if is_pooled else grouping_named(fit.design, group), levels, level, ax)

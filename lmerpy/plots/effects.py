@@ -20,13 +20,12 @@ from lmerpy.inference.specs import name_list
 from lmerpy.models.accessors import fixef, weights
 from lmerpy.models.effects import RandomEffects, coef, frames_by_grouping, ranef
 from lmerpy.models.fit import Fit
-from lmerpy.models.generalised import is_linear
 from lmerpy.models.generics import generic, specialises
 from lmerpy.models.predictions import residuals
 from lmerpy.plots import marks
 from lmerpy.plots.canvas import BLUE, GREY, RED, Panels, key, label_axes, name_ticks, rows_height
 from lmerpy.plots.residuals import plot, qqmath
-from lmerpy.plots.variables import family_name, grouping_named
+from lmerpy.plots.variables import grouping_named, is_linear
 
 _MOST_ARROWS = 300
 _MOST_NAMES = 100  # in a caterpillar plot, which grows to hold them
@@ -191,11 +190,7 @@ def plot_shrinkage(
     >>> plot_shrinkage(fit).axes[0].get_ylabel()
     'Days'
     """
-    if (
-        isinstance(fit, LmList)
-        or family_name(fit) != "gaussian"
-        or (hasattr(fit, "family") and not is_linear(fit.family))
-    ):
+    if isinstance(fit, LmList) or not is_linear(fit):
         raise ArgumentError("plot_shrinkage() needs a fit by lmer() or stan_lmer(). For others, see dotplot().")
     grouping = grouping_named(fit.design, group)
     varying = list(ranef(fit)[grouping.name].columns)  # type: ignore[arg-type]

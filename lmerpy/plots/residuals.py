@@ -14,7 +14,7 @@ from lmerpy.inference.residual_checks import quantile_residuals
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
 from lmerpy.models.linear import LinearFit
-from lmerpy.models.predictions import fitted_mean, linear_predictor, residuals
+from lmerpy.models.predictions import fitted_mean, linear_predictors, residuals
 from lmerpy.plots import marks
 from lmerpy.plots.canvas import BLUE, GREY, LIGHT, RED, Panels, label_axes
 from lmerpy.plots.variables import column
@@ -33,7 +33,7 @@ class _Residuals:
             nsim = int(np.clip(_SIMULATED_VALUES // fit.design.n, 20, 250))
             values = quantile_residuals(fit, nsim, seed, normal=True)
             # These hold the group effects, so against the fitted values they would rise even if the model is right.
-            self.predicted = linear_predictor(fit, rows, {})
+            self.predicted = linear_predictors(fit, rows, {})[0]
             self.predicted_name = "Fixed part of the linear predictor"
         else:
             values = residuals(fit, kind, scaled=kind == "pearson")

@@ -28,7 +28,7 @@ from lmerpy.plots.canvas import (
     rows_height,
 )
 from lmerpy.plots.residuals import plot
-from lmerpy.plots.variables import family_name, response_name
+from lmerpy.plots.variables import has_trials, is_linear, response_name
 
 _ENDS = (("lower.CL", "upper.CL"), ("asymp.LCL", "asymp.UCL"), ("lower.HPD", "upper.HPD"))
 _MOST_BARS = 12  # along a number; more become a band
@@ -103,8 +103,8 @@ def _quantity(means: MarginalMeans) -> str:
     name = response_name(means.fit)
     if means.column != "emmean":
         return f"Slope in {means.column.removesuffix('.trend')}"
-    if means.scale is not None and (means.on_response or family_name(means.fit) != "gaussian"):
-        is_probability = means.on_response and family_name(means.fit) == "binomial"
+    if means.scale is not None and (means.on_response or not is_linear(means.fit)):
+        is_probability = means.on_response and has_trials(means.fit)
         scale = "response" if means.on_response else means.scale.name
         return "Probability" if is_probability else f"Marginal mean on the {scale} scale"
     return f"Marginal mean of {name}"

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from lmerpy.arrays import Ints
-from lmerpy.bayes.fit import response_family
 from lmerpy.design.design import Design, Grouping
 from lmerpy.design.operands import plain
 from lmerpy.design.values import Factor, LongIntegers, as_factor, crossed
@@ -23,9 +22,12 @@ def response_name(fit: Fit) -> str:
     return (response.children[0] if response.text.startswith("cbind(") else response).text.strip("`")
 
 
-def family_name(fit: Fit) -> str:
-    """That of the response, which for a psychometric function is "binomial"."""
-    return response_family(fit.family).name if hasattr(fit, "family") else "gaussian"
+def has_trials(fit: Fit) -> bool:
+    return hasattr(fit, "family") and fit.family.has_trials
+
+
+def is_linear(fit: Fit) -> bool:
+    return not hasattr(fit, "family") or fit.family.is_linear
 
 
 def is_circular(fit: Fit) -> bool:

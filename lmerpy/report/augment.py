@@ -8,13 +8,13 @@ import pandas as pd
 from lmerpy.arrays import Bools, Floats
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.predictions import Predictor
-from lmerpy.bayes.process.angles import wrapped
 from lmerpy.design.design import Design
 from lmerpy.design.replay import fitted_matrices
 from lmerpy.design.table import Table
 from lmerpy.design.values import Factor, Matrix, as_factor
 from lmerpy.design.variables import columns_of, variables_in
 from lmerpy.errors import ArgumentError, choose, counted, flag, probability
+from lmerpy.families.angles import wrapped
 from lmerpy.formula.nodes import Call, Name, Node
 from lmerpy.inference.influence import cooks_distance, hatvalues
 from lmerpy.inference.lm_list import LmList

@@ -15,8 +15,8 @@ from lmerpy.inference.explained import r2
 from lmerpy.inference.lm_list import LmList
 from lmerpy.models.accessors import AIC, BIC, REMLcrit, deviance, df_residual, logLik, sigma
 from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.generics import generic, specialises
-from lmerpy.numerics.families import negative_binomial
 
 
 @generic
@@ -35,7 +35,9 @@ def glance(fit: LikelihoodFit) -> pd.DataFrame:
     row["df.residual"] = df_residual(fit)
     if fit.design.terms:
         return pd.DataFrame([{"nobs": fit.design.n, "sigma": sigma(fit)} | row])
-    return pd.DataFrame([(explained(fit) if fit.fitter == "lm" else _null(fit)) | row | {"nobs": fit.design.n}])
+    return pd.DataFrame(
+        [(_null(fit) if isinstance(fit, GeneralisedFit) else explained(fit)) | row | {"nobs": fit.design.n}]
+    )
 
 
 def explained(fit: LikelihoodFit) -> dict[str, float]:
@@ -56,15 +58,15 @@ def explained(fit: LikelihoodFit) -> dict[str, float]:
     }
 
 
-def _null(fit: LikelihoodFit) -> dict[str, float]:
+def _null(fit: GeneralisedFit) -> dict[str, float]:
     """The model with only the intercept, if there is one, and the offset."""
     design = fit.design
-    family = fit.family
     layout = lay_out(replace(design.fixed.terms, terms=()), {}, {})
     bare = replace(design, fixed=layout, columns=design.columns[: len(layout.names)], response=fit.response_value)
-    if isinstance(family, negative_binomial):  # deviances compare at one shape
-        family = negative_binomial(fit.shape, family.link)
-    return {"null.deviance": deviance(fit.fit_design(bare, family=family)), "df.null": design.n - len(layout.names)}
+    return {
+        "null.deviance": deviance(fit.fit_design(bare, family=fit.family_at_shape)),
+        "df.null": design.n - len(layout.names),
+    }
 
 
 @specialises(glance)

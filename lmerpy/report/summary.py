@@ -14,8 +14,9 @@ from lmerpy.models.accessors import AIC, BIC, df_residual, logLik, ngrps, sigma,
 from lmerpy.models.effects import coef
 from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generics import generic, specialises
+from lmerpy.models.parameters import sds_and_correlations
 from lmerpy.models.predictions import residuals
-from lmerpy.models.variances import VarCorr, VarianceComponents, sds_and_correlations
+from lmerpy.models.variances import VarCorr, VarianceComponents
 from lmerpy.report.abbreviations import abbreviations
 from lmerpy.report.glance import explained
 

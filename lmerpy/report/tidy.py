@@ -13,12 +13,12 @@ from lmerpy.errors import ArgumentError, as_list, choose, flag, probability
 from lmerpy.inference.coefficients import coefficient_table
 from lmerpy.inference.intervals import confint
 from lmerpy.inference.lm_list import LmList
+from lmerpy.inference.parameters import chosen_parameters
 from lmerpy.models.accessors import df_residual
 from lmerpy.models.effects import coef, ranef
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic, specialises
-from lmerpy.models.theta import structure_of
-from lmerpy.models.variances import rho_of, sds_and_correlations, term_parameters
+from lmerpy.models.parameters import rho_of, sds_and_correlations, structure_of, term_parameters
 
 ENDS = ["conf.low", "conf.high"]
 _COLUMNS = [
@@ -153,15 +153,16 @@ def tidy(
     places = {}
     if "fixed" in wanted:
         parts["fixed"] = table = coefficient_table(fit, ddf)[0].rename(columns=_FROM_SUMMARY).reset_index(names="term")
-        places["fixed"] = list(range(len(varying), len(varying) + len(table)))
+        places["fixed"] = chosen_parameters(fit, "beta_")
         if conf_int:
-            df = table["df"] if "df" in table else df_residual(fit) if fit.has_sigma and not is_mixed else np.inf
+            df = table["df"] if "df" in table else df_residual(fit) if fit.takes_t_tests else np.inf
             parts["fixed"] = _with_margins(table, stdtrit(df, (1 + level) / 2))
     if "ran_pars" in wanted and is_mixed:
         no_interval = [np.nan, np.nan] if conf_int else []
         rows = [(entry.group, entry.term, entry.values[0], *no_interval) for entry in varying]
         parts["ran_pars"] = pd.DataFrame(rows, columns=["group", "term", "estimate", *ENDS * conf_int])
-        places["ran_pars"] = list(range(len(varying)))
+        spreads = [place for place, each in enumerate(fit.parameters) if each.kind in ("sd", "cor")]
+        places["ran_pars"] = spreads + chosen_parameters(fit, ["sigma"] if fit.has_sigma else [])
     chosen = [place for of_effect in places.values() for place in of_effect]
     if conf_int and kind != "Wald" and chosen:
         ends = confint(fit, chosen, kind, level, nsim, seed=seed, n_jobs=n_jobs).set_axis(chosen)

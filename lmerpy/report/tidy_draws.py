@@ -7,6 +7,7 @@ import pandas as pd
 
 from lmerpy.arrays import Floats
 from lmerpy.bayes.accessors import hpd_interval
+from lmerpy.bayes.auxiliary import has_residual_sd
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.errors import ArgumentError, choose, flag, probability
@@ -53,7 +54,7 @@ def tidy_posterior(
 ) -> pd.DataFrame:
     wanted = chosen_effects(effects, ["fixed", "ran_pars", "auxiliary", "ran_vals", "ran_coefs"])
     describe, draws, terms = _describer(conf_int, conf_level, conf_method), fit.draws, fit.design.terms
-    has_residual, parts = fit.family.name == "gaussian" and bool(terms) and draws.auxiliary is not None, {}
+    has_residual, parts = has_residual_sd(fit.family) and bool(terms) and draws.auxiliary is not None, {}
     if "fixed" in wanted:
         parts["fixed"] = _named(fit.parameters["alpha"] | fit.parameters["beta"], describe)
     if "ran_pars" in wanted and terms:

@@ -3,13 +3,12 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lmerpy.arrays import Floats
-from lmerpy.bayes.process.design import design_for
+from lmerpy.design.build import build_design
 from lmerpy.design.design import Design, Options, Recorded
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.table import Table
@@ -108,13 +107,13 @@ def _replaced_response(design: Design) -> Entry | None:
     }
 
 
-def decode_design(entry: Entry, table: Table, options: Options, family: Any) -> Design:
+def decode_design(entry: Entry, table: Table, options: Options) -> Design:
     """The design before the family has read its response; `check_design` comes after that."""
     vetted = copy.copy(table)
     vetted.is_vetted = True  # only for now: an update is checked like any other model
     options = replace(options, recorded=_recorded(entry, options.recorded))
     try:
-        design = replace(design_for(entry["formula"], vetted, options, family), table=table)
+        design = replace(build_design(entry["formula"], vetted, options), table=table)
     except LmerpyError as error:
         raise differs(str(error).rstrip(".")) from None
     design = _with_plain_variables_named(design)

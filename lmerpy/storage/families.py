@@ -5,62 +5,78 @@ from typing import Any
 import numpy as np
 
 from lmerpy.arrays import Floats
-from lmerpy.bayes.process.family import ProcessFamily
-from lmerpy.bayes.stan import PROCESS_FAMILIES, any_family
 from lmerpy.errors import ArgumentError
-from lmerpy.numerics.families import FAMILIES, Family
-from lmerpy.numerics.links import LINKS
+from lmerpy.families.density import Density
+from lmerpy.families.family import Family
+from lmerpy.families.links import LINKS
+from lmerpy.families.lookup import FAMILIES, as_family
+from lmerpy.storage import version1_families
 from lmerpy.storage.archive import CodeNeededError, shaped
 from lmerpy.storage.columns import Entry
 from lmerpy.storage.labels import decode_label, encode_label
 
-_PROBES = np.array([[-1.5, -0.25, 0.25, 0.75, 2.0]])  # values of the linear predictor
-_RESPONSES = np.array([[0.0, 0.5, 1.0, 1.0, 3.0]])
+_PROBES = np.array([-1.5, -0.25, 0.25, 0.75, 2.0])  # values of every predictor and scalar, on the scale of its link
+_RESPONSES = np.array([0.0, 0.5, 1.0, 1.0, 3.0])
 
 
-def _values(family: Family | ProcessFamily) -> Floats:
-    """The means at the probes, then the variances at a dispersion of 1, or a process family's log densities."""
-    if isinstance(family, ProcessFamily):
-        etas = np.array([_PROBES] * len(family.predicted))
-        return np.append(family.mean(**family.values(etas)), family.log_density_at(_RESPONSES, etas))
-    mean = family.link.mean(_PROBES)
-    return np.append(mean, np.broadcast_to(family.variance(mean, np.ones((1, 1)))[0], mean.shape))
+def _at_probes(family: Family) -> dict[str, Floats]:
+    values = family.values([_PROBES] * (len(family.predicted) + len(family.scalars)))
+    ones = np.ones(len(_PROBES))
+    responses = np.minimum(_RESPONSES, 1).round() if family.has_trials else _RESPONSES
+    return {"means": family.mean(**values), "log_densities": Density(family, ones, ones).at_values(responses, values)}
 
 
-def _arguments(family: Family | ProcessFamily) -> list[list[Any]] | None:
-    return [[k, encode_label(v)] for k, v in family.arguments.items()] if isinstance(family, ProcessFamily) else None
+def _arguments(family: Family) -> dict[str, Any]:
+    return {name: encode_label(value) for name, value in family.arguments.items()}
 
 
-def encode_family(family: Family | ProcessFamily) -> Entry:
-    entry: Entry = {"name": family.name, "link": family.link.name, "arguments": _arguments(family)}
-    if type(family) not in (FAMILIES.get(family.name), PROCESS_FAMILIES.get(family.name)):
-        return entry | {"own": "family", "values": _values(family).tolist()}
-    if LINKS.get(family.link.name) != family.link:
-        return entry | {"own": "link", "values": _values(family).tolist()}
-    return entry | {"own": None, "theta": getattr(family, "theta", None)}
+def encode_family(family: Family) -> Entry:
+    own = None
+    if type(family) is not FAMILIES.get(family.name):
+        own = "family"
+    elif LINKS.get(family.link.name) != family.link:
+        own = "link"
+    probes = {what: values.tolist() for what, values in _at_probes(family).items()} if own else {}
+    return {
+        "name": family.name,
+        "link": family.link.name,
+        "arguments": _arguments(family),
+        "own": own,
+        "probes": probes,
+    }
 
 
-def decode_family(entry: Entry, given: Any) -> Family | ProcessFamily:
-    name, link, pairs = entry["name"], entry["link"], entry.get("arguments")
-    arguments = {key: decode_label(value) for key, value in pairs or ()}
-    if entry["own"] is None and pairs is not None:
-        return PROCESS_FAMILIES[name](**arguments)
+def decode_family(entry: Entry, given: Any) -> Family:
+    arguments = {name: decode_label(value) for name, value in (entry["arguments"] or {}).items()}
     if entry["own"] is None:
-        shape = {} if entry["theta"] is None else {"theta": entry["theta"]}
-        return FAMILIES[name](link=LINKS[link], **shape)
-    own, example = (f"link {link!r}", f"{name}(link=...)") if entry["own"] == "link" else (f"family {name!r}", "...")
+        return FAMILIES[entry["name"]](**arguments)
+    own = f"family {entry['name']!r}" if entry["own"] == "family" else f"link {entry['link']!r}"
     if given is None:
+        example = "..." if entry["own"] == "family" else f"{entry['name']}(link=...)"
         raise CodeNeededError(
             f"The fit uses your own {own}, and a file holds no code. Pass load(path, family={example})."
         )
     try:
-        is_bare = isinstance(given, type) and issubclass(given, ProcessFamily)
-        family = given(**arguments) if is_bare else any_family(given)
+        is_bare = isinstance(given, type) and issubclass(given, Family)
+        family = given(**arguments) if is_bare else as_family(given)
+        if entry["arguments"] is None:
+            family = version1_families.with_one_predictor(family)
     except ArgumentError as error:
         raise CodeNeededError(str(error)) from None
-    is_alike = (family.name, family.link.name, _arguments(family)) == (name, link, pairs)
-    saved = shaped(entry["values"], 2 * _PROBES.size, what="the family")
-    if not (is_alike and np.allclose(_values(family), saved, 1e-9, 0, equal_nan=True)):
+    if not _is_alike(family, entry):
         formulas = f" with {arguments}" if arguments else ""
         raise CodeNeededError(f"family={family!r} differs from the fit's {own}{formulas}. Pass the one that it used.")
     return family
+
+
+def _is_alike(family: Family, entry: Entry) -> bool:
+    """The `arguments` are None for a family of version 1 that had no formulas."""
+    if (family.name.casefold(), family.link.name) != (entry["name"].casefold(), entry["link"]):
+        return False
+    if entry["arguments"] is not None and entry["arguments"] != _arguments(family):
+        return False
+    found = _at_probes(family)
+    return all(
+        np.allclose(found[what], shaped(saved, len(_PROBES), what="the family"), 1e-9, 1e-12, equal_nan=True)
+        for what, saved in entry["probes"].items()
+    )

@@ -20,7 +20,7 @@ from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.generics import generic, specialises
 from lmerpy.models.linear import LinearFit
-from lmerpy.models.responses import read_response
+from lmerpy.models.responses import for_family, read_response
 from lmerpy.storage import archive, likelihood, posterior, version1_values
 from lmerpy.storage.archive import CodeNeededError
 from lmerpy.storage.columns import Entry
@@ -125,7 +125,9 @@ def _decoded_design(document: Entry, functions: Any, family: Any) -> Design:
     first_release = document["data"]["first_release"]
     if first_release:
         options = version1_values.with_outcomes(first_release, document["design"]["formula"], table, options)
-    design = decode_design(document["design"], table, options, family)
+    if family is not None:
+        options = for_family(options, family, is_bayesian=document["kind"] == "posterior")
+    design = decode_design(document["design"], table, options)
     return version1_values.with_wrapped_products(design) if first_release and first_release["products"] else design
 
 

@@ -11,10 +11,11 @@ from lmerpy.design.design import Design
 from lmerpy.inference.lm_list import LmList
 from lmerpy.models import checks
 from lmerpy.models.control import as_control
-from lmerpy.models.fit import Estimates, LikelihoodFit, Saved
-from lmerpy.models.generalised import GeneralisedFit, laplace_problem
+from lmerpy.models.estimates import Estimates
+from lmerpy.models.fit import LikelihoodFit, Saved
+from lmerpy.models.generalised import GeneralisedFit, laplace_problem, on_link_scales
 from lmerpy.models.linear import LinearFit, least_squares, linear_problem
-from lmerpy.models.predictions import fitted_mean
+from lmerpy.models.predictions import fitted_predictors
 from lmerpy.models.responses import read_response
 from lmerpy.numerics.conditioning import Basis
 from lmerpy.numerics.laplace import LaplaceSolution
@@ -22,6 +23,7 @@ from lmerpy.storage.archive import shaped
 from lmerpy.storage.columns import Entry
 from lmerpy.storage.designs import check_design, differs
 from lmerpy.storage.families import encode_family
+from lmerpy.storage.version1_families import scalars_from
 
 _TOPICS = {"convergence": errors.ConvergenceWarning, "separation": errors.SeparationWarning}
 _SETTINGS = ("tolerance", "maxiter", "check_nobs_vs_nlev", "check_nobs_vs_nRE", "check_conv_singular")
@@ -53,7 +55,8 @@ def encode_likelihood(fit: LikelihoodFit) -> Entry:
         ],
     }
     if isinstance(fit, GeneralisedFit):
-        entry |= {"family": encode_family(fit.family), "nAGQ": fit.nAGQ, "dispersion": fit.dispersion}
+        entry |= {"family": encode_family(fit.family), "nAGQ": fit.nAGQ, "scalars": fit.scalars}
+        entry["expected_information"] = fit.problem.density.expected
     return entry
 
 
@@ -62,6 +65,7 @@ def decode_linear(document: Entry, design: Design, family: Any) -> LinearFit:
     entry = document["model"]
     problem = linear_problem(design)
     estimates = _estimates(entry, design, problem.basis, entry["sigma"])
+    estimates = replace(estimates, scalars=estimates.sigma[None])
     return _restored(LinearFit, entry, design, problem, checks.numeric_response(design), estimates)
 
 
@@ -69,12 +73,18 @@ def decode_generalised(document: Entry, design: Design, family: Any) -> Generali
     entry = document["model"]
     design, response = read_response(design, family, is_vetted=True)
     check_design(document["design"], design)
-    problem = laplace_problem(design, family, entry["nAGQ"], response)
+    problem = laplace_problem(design, family, entry["nAGQ"], response, bool(entry["expected_information"]))
     estimates = _estimates(entry, design, problem.basis, 1.0)
-    conditioned = np.linalg.solve(problem.basis.to_coefficients, estimates.beta[0])[None]
-    params = problem.joined(estimates.params, conditioned, np.array([[float(entry["dispersion"])]]))
-    estimates = replace(estimates, params=params)
     fit = _restored(GeneralisedFit, entry, design, problem, response.y, estimates, response, entry["nAGQ"])
+    named = entry["scalars"]
+    if named is None:
+        named = scalars_from(float(entry["dispersion"]), problem.density, response.y, fitted_predictors(fit)[0])
+    scalars = np.array([float(named[name]) for name in family.scalars])
+    conditioned = np.linalg.solve(problem.basis.to_coefficients, estimates.beta[0])[None]
+    params = problem.joined(estimates.params, conditioned, on_link_scales(family, scalars))
+    if not np.isfinite(params).all():
+        raise ValueError("its estimates are out of range")
+    fit = replace(fit, estimates=replace(estimates, params=params, scalars=scalars[None]))
     if fit.diagnoses or not estimates.converged[0]:
         assert fit.saved is not None
         return replace(fit, saved=replace(fit.saved, solution=_SavedSolution(fit, conditioned)))
@@ -88,7 +98,10 @@ class _SavedSolution(LaplaceSolution):
         problem = fit.problem
         y = fit.y[None]
         params = fit.estimates.params
-        start = problem.rows.linearised_at(y, fitted_mean(fit)[None], problem.dispersion(params))
+        eta = fitted_predictors(fit)[: problem.density.active, None]
+        if fit.design.offset is not None:
+            eta[0] -= fit.design.offset
+        start = problem.conditional(y, params).linearised_at(eta)
         super().__init__(problem, y, params, start)
         self.coefficients = conditioned_beta
         self._saved_root = np.linalg.solve(fit.basis.to_coefficients, fit.beta_root)[None]
@@ -99,7 +112,7 @@ class _SavedSolution(LaplaceSolution):
 
 
 def _estimates(entry: Entry, design: Design, basis: Basis, unit: float) -> Estimates:
-    """With only the covariance parameters in `params`, for covariances relative to `unit` squared."""
+    """Without scalars, and with only the covariance parameters in `params`: relative to `unit` squared."""
     if entry["names"] != [design.fixed.names[place] for place in basis.kept]:
         raise differs("other coefficients can be estimated")
     if [saved["name"] for saved in entry["terms"]] != [term.name for term in design.terms]:
@@ -117,7 +130,8 @@ def _estimates(entry: Entry, design: Design, basis: Basis, unit: float) -> Estim
     criterion = shaped(entry["criterion"], what="criterion")[None]
     if sigma[0] < 0 or not np.isfinite(np.hstack([*params, beta])).all():
         raise ValueError("its estimates are out of range")
-    return Estimates(np.hstack(params), beta, tuple(roots), sigma, criterion, np.array([bool(entry["converged"])]))
+    converged = np.array([bool(entry["converged"])])
+    return Estimates(np.hstack(params), beta, tuple(roots), sigma, np.zeros((1, 0)), criterion, converged)
 
 
 def _restored(

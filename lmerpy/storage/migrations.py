@@ -6,7 +6,7 @@ from typing import Any
 from lmerpy.formula.bars import is_bar, is_offset
 from lmerpy.formula.nodes import Chain, Node, Unary, without_parentheses
 from lmerpy.formula.parser import parse
-from lmerpy.storage import version1_values
+from lmerpy.storage import version1_families, version1_values
 
 Document = dict[str, Any]
 
@@ -41,6 +41,8 @@ def _from_version_1(document: Document) -> None:
     if "data" in document:
         document["data"]["places"] = {}
         version1_values.migrate_data(document["data"])
+    if "family" in document["model"]:
+        version1_families.migrate_model(document["model"], document["kind"])
 
 
 _STEPS: dict[int, Callable[[Document], None]] = {1: _from_version_1}

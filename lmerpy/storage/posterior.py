@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lmerpy.bayes.fit import BayesFit, Draws, Specification, response_family
+from lmerpy.bayes.fit import BayesFit, Draws, Specification
 from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.bayes.stan import DEFAULTS, sampling_for
 from lmerpy.design.design import OPTION_NAMES, Design
@@ -44,7 +44,7 @@ def encode_posterior(fit: BayesFit) -> Entry:
 
 def decode_posterior(document: Entry, design: Design, family: Any) -> BayesFit:
     entry, used = document["model"], document["model"]["used"]
-    design, response = read_response(design, response_family(family), is_vetted=True)
+    design, response = read_response(design, family, is_vetted=True)
     check_design(document["design"], design)
     defaults = {name: each for name, each in DEFAULTS.items() if name not in OPTION_NAMES}
     arguments = {"family": family, **defaults, **{k: decode_setting(v) for k, v in entry["arguments"].items()}}

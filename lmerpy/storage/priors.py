@@ -7,8 +7,8 @@ import numpy as np
 
 from lmerpy.bayes.prior_choice import Choice, Priors, TermPrior
 from lmerpy.bayes.priors import Decov, Lkj, Prior
-from lmerpy.bayes.process.design import is_rate
 from lmerpy.design.design import Design
+from lmerpy.design.predictors import is_rate
 from lmerpy.storage.archive import shaped
 from lmerpy.storage.columns import Entry
 

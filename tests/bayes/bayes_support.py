@@ -7,11 +7,13 @@ import numpy as np
 from support import SLOPES, reference
 
 import lmerpy as lp
+from lmerpy.bayes.auxiliary import sampled_family
 from lmerpy.bayes.libraries import arviz
-from lmerpy.bayes.process.design import design_for
-from lmerpy.bayes.stan import DEFAULTS, any_family, specified
+from lmerpy.bayes.stan import DEFAULTS, specified
+from lmerpy.design.build import build_design
 from lmerpy.design.design import Options
 from lmerpy.design.table import Table
+from lmerpy.models.responses import for_family
 
 ERRORS = 4.5  # exceeded by chance once in 150,000 comparisons
 HERDS = "cbind(incidence, size - incidence) ~ period + (1 | herd)"
@@ -40,7 +42,8 @@ def quietly(function, *args, **kwargs):
 
 
 def specification(formula, data, family="gaussian", weights=None, **arguments):
-    design = design_for(formula, Table(data), Options(weights=weights), any_family(family))
+    options = for_family(Options(weights=weights), sampled_family(family), is_bayesian=True)
+    design = build_design(formula, Table(data), options)
     return specified(design, {**DEFAULTS, "family": family, **arguments})
 
 

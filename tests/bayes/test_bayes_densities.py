@@ -11,12 +11,10 @@ from support import ROUNDING, assert_close
 
 import lmerpy as lp
 from lmerpy.bayes.backend.compiled import Density
-from lmerpy.bayes.backend.likelihoods import log_likelihood
 from lmerpy.bayes.backend.model import Model
 from lmerpy.bayes.backend.sampler import _transformed
 from lmerpy.bayes.backend.special import log_gamma, log_normal_cdf
 from lmerpy.bayes.roots import Roots
-from lmerpy.numerics.families import FAMILIES
 
 INTERPRETED = Mode("py", None)
 BARS = ["(x | g)", "(x + v || g)", "(x + v | g) + (1 | h)", "ar1(0 + f | g)", "cs(0 + f | g) + (x | h)", "1"]
@@ -124,18 +122,6 @@ def test_the_sampler_sees_the_bambi_models_own_density(formula, name, family):
     compiled = density(np.hstack(point))
     assert_close(compiled[0], value)
     assert_close(compiled[1], np.hstack(gradients), floor=ROUNDING)
-
-
-@pytest.mark.parametrize(("name", "link"), [(name, link) for name, family in FAMILIES.items() for link in family.links])
-def test_every_family_and_link_has_glmers_likelihood(name, link):
-    family, rng = FAMILIES[name](link=link), np.random.default_rng(6)
-    weights, mean = rng.integers(1, 5, 30).astype(float), rng.uniform(0.2, 0.8, 30)
-    dispersion, auxiliary = 0.25, 0.5 if name == "gaussian" else 4.0
-    y = family.draw(mean, weights, dispersion, rng)
-    stated = specification("y ~ 1", {"y": y, "w": weights}, family, weights="w")
-    graph = log_likelihood(stated, *map(pytensor.shared, (y, family.link.link(mean), auxiliary)))
-    expected = family.log_density(y, mean, weights, np.array(dispersion)) + family.constant(y, weights)
-    assert_close(pytensor.function([], graph, mode=INTERPRETED)(), expected, 1e-7)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytensor
-import pytensor.tensor as pt
 import pytest
 from bayes_support import assert_follows, specification
 from process_support import lognormal
@@ -13,7 +12,6 @@ from test_bayes_densities import INTERPRETED, point_and_draw
 
 import lmerpy as lp
 from lmerpy.bayes.backend.process import ProcessModel
-from lmerpy.bayes.backend.process_likelihoods import log_likelihood
 from lmerpy.bayes.process.cells import Cells
 from lmerpy.bayes.process.rates import draw_logits
 
@@ -29,22 +27,12 @@ def data():
 
 
 def assert_likelihood(stated, ranges, expected):
-    """The sampler's total and gradient, and the family's own rows, at random parameters for each cell."""
-    cells, rng, response = Cells(stated), np.random.default_rng(1), stated.response
+    """The family's rows, at random parameters for each cell. Returns the cells and their parameters."""
+    cells, rng = Cells(stated), np.random.default_rng(1)
     values = {name: draw(rng.random(cells.count)) for name, draw in ranges.items()}
     by_row = {name: each[cells.of_row] for name, each in values.items()}
-    with np.errstate(divide="ignore"):
-        own = response.weights * stated.family.log_density(response.y, **by_row) + stated.constants(response)
-    assert_close(own, expected(**by_row))
-    inputs = {name: pt.dvector() for name in values}
-    total, wrt = log_likelihood(cells, inputs), list(inputs.values())
-    function = pytensor.function(wrt, [total, *pytensor.grad(total, wrt)], mode=INTERPRETED)
-    found, *gradients = function(*values.values())
-    assert_close(found, own.sum(), 1e-12)
-    for name, gradient in zip(values, gradients, strict=True):
-        step = 1e-6 * values[name] * rng.normal(size=cells.count)
-        up, down = (function(*(values | {name: values[name] + each}).values())[0] for each in (step, -step))
-        assert gradient @ step == pytest.approx((up - down) / 2, rel=1e-5)
+    assert_close(stated.density.at_values(stated.response.y, by_row), expected(**by_row))
+    return cells, values
 
 
 @pytest.mark.parametrize("link", SIGMOIDS)
@@ -66,7 +54,15 @@ def test_the_mixtures_likelihood_from_vague_to_very_precise(data, most):
 
     stated = specification("a ~ x + (1 | g) + (1 | h)", data, "von_mises_mixture", "w")
     ranges = {"mu": lambda u: u - 0.5, "kappa": lambda u: 10 ** (6 * u - 2), "guess": lambda u: most * u}
-    assert_likelihood(stated, ranges, expected)
+    cells, values = assert_likelihood(stated, ranges, expected)
+    cell, y, _, repeats = cells.distinct_rows()
+    kernel, rows = stated.family.cell_kernel(cell, y, repeats)
+    total, *gradients = kernel(*values.values(), *rows)
+    assert_close(total[0], expected(**{name: each[cells.of_row] for name, each in values.items()}).sum(), 1e-12)
+    for name, gradient in zip(values, gradients, strict=True):
+        step = 1e-6 * values[name] * np.random.default_rng(2).normal(size=cells.count)
+        up, down = (kernel(*(values | {name: values[name] + each}).values(), *rows)[0][0] for each in (step, -step))
+        assert gradient @ step == pytest.approx((up - down) / 2, rel=1e-5)
 
 
 def test_the_whole_posterior_density_is_the_one_written_out(data):
@@ -146,7 +142,7 @@ def test_refusals(data, formula, family, arguments, message):
         lp.stan_glmer(formula, data, family(), **arguments)
 
 
-def test_a_density_that_compares_tensors_with_python_is_refused(data):
+def test_a_density_may_compare_the_response(data):
     class boosted(lognormal):
         def log_density(self, y, mu, sigma, xp):
             return super().log_density(y, mu, sigma + (1 - (y != 1)), xp)
@@ -156,13 +152,12 @@ def test_a_density_that_compares_tensors_with_python_is_refused(data):
             return super().log_density(y, mu, xp.where(xp.equal(y, 1), sigma + 1, sigma), xp)
 
     data = data.assign(t=data.k + 1.0)
-    with pytest.raises(lp.ArgumentError, match=r"other values on PyTensor.*xp.equal"):
-        lp.stan_glm("t ~ 1", data, boosted(sigma=0.5))
-    assert_likelihood(
-        specification("t ~ x", data, written_for_both),
-        {"mu": lambda u: u, "sigma": lambda u: u + 0.5},
-        lambda mu, sigma: stats.lognorm.logpdf(data.t, sigma + (data.t == 1), scale=np.exp(mu)),
-    )
+    for family in (boosted, written_for_both):
+        assert_likelihood(
+            specification("t ~ x", data, family),
+            {"mu": lambda u: u, "sigma": lambda u: u + 0.5},
+            lambda mu, sigma: stats.lognorm.logpdf(data.t, sigma + (data.t == 1), scale=np.exp(mu)),
+        )
 
 
 def test_angle_differences():

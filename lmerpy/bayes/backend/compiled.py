@@ -32,8 +32,8 @@ from pytensor.graph.traversal import graph_inputs, io_toposort
 from lmerpy.arrays import Floats
 from lmerpy.bayes.backend.ops import Kernel
 from lmerpy.bayes.libraries import alone
+from lmerpy.caches import cached_callback
 from lmerpy.numerics import kernels
-from lmerpy.numerics.caches import cached_callback
 
 _DOUBLES = types.CPointer(types.double)
 _SIGNATURE = types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr)  # as nutpie calls it

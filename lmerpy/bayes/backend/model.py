@@ -16,6 +16,7 @@ import pytensor.tensor as pt
 
 from lmerpy.arrays import Floats
 from lmerpy.bayes import centring, collapsed
+from lmerpy.bayes.auxiliary import scalar_from
 from lmerpy.bayes.backend.likelihoods import log_likelihood
 from lmerpy.bayes.backend.ops import Kernel, ValueAndGradients, data
 from lmerpy.bayes.backend.variables import Variable, positive_scalar, unbounded, variables
@@ -132,7 +133,9 @@ class Model:
 
     def _observed(self, name: str, eta: Any, auxiliary: Any, observed: Floats, dims: Any) -> Any:
         def logp(y: Any, eta: Any, auxiliary: Any = None) -> Any:
-            return log_likelihood(self.specification, y, eta, auxiliary)
+            specification = self.specification
+            scalars = [] if auxiliary is None else [pt.log(scalar_from(specification.family, auxiliary))]
+            return log_likelihood(specification.density, specification.response.y, [eta, *scalars])
 
         further = [] if auxiliary is None else [auxiliary]
         return pm.CustomDist(name, eta, *further, logp=logp, observed=observed, dims=dims)

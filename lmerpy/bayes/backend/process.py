@@ -10,25 +10,24 @@ import pytensor.tensor as pt
 from scipy.special import polygamma
 
 from lmerpy.arrays import Floats
-from lmerpy.bayes.backend.likelihoods import inverse_link
+from lmerpy.bayes.backend.likelihoods import log_likelihood
 from lmerpy.bayes.backend.model import Model, in_order
 from lmerpy.bayes.backend.ops import data
-from lmerpy.bayes.backend.process_likelihoods import log_likelihood
 from lmerpy.bayes.backend.special import log_gamma
 from lmerpy.bayes.backend.variables import Variable, unbounded, variables
 from lmerpy.bayes.centring import Working
 from lmerpy.bayes.fit import Draws, Specification
 from lmerpy.bayes.guess import Guess
 from lmerpy.bayes.process.cells import Cells
-from lmerpy.bayes.process.design import Stack, is_rate
-from lmerpy.bayes.process.family import ProcessFamily
 from lmerpy.bayes.process.mode import Mode, find_mode
 from lmerpy.bayes.process.rates import draw_logits
+from lmerpy.design.predictors import Stack, is_rate
+from lmerpy.families.density import Density
 from lmerpy.models.responses import Response
 
 
 def model_for(specification: Specification) -> Model:
-    return ProcessModel(specification) if isinstance(specification.family, ProcessFamily) else Model(specification)
+    return ProcessModel(specification) if specification.is_process else Model(specification)
 
 
 class _Rates:
@@ -64,13 +63,13 @@ class _Rates:
         return (curvature * xp.log(a / b) + data(self.score)) / precision + z / xp.sqrt(precision), precision
 
     def by_cell(self, model: pm.Model) -> list[Any]:
-        """Each rate (C,). Adds their density to the model."""
+        """Each rate's logit (C,). Adds their density to the model."""
         shapes = in_order(self.shapes, model, pt, data)
         (x, precision), a, b = self.logits(shapes, model["z_rates"], pt, data), shapes[::2], shapes[1::2]
         kernels = -a[data(self.owner)] * pt.softplus(-x) - b[data(self.owner)] * pt.softplus(x) - pt.log(precision) / 2
         normalisers = log_gamma(a + b) - log_gamma(a) - log_gamma(b)
         pm.Potential("rates", pt.sum(kernels + normalisers[data(self.owner)]))
-        return [pt.sigmoid(x)[data(start + codes)] for start, codes in zip(self.ends, self.codes, strict=False)]
+        return [x[data(start + codes)] for start, codes in zip(self.ends, self.codes, strict=False)]
 
     def added_to(self, draws: Draws, values: Mapping[str, Floats], rng: np.random.Generator) -> Draws:
         """Each rate gives an intercept, the logit of its mean, and a term of the logits' distances from that."""
@@ -111,16 +110,15 @@ class ProcessModel(Model):
         return np.exp(enters @ np.log(np.concatenate([[], *sds])) / enters.sum(axis=1))
 
     def _observed(self, name: str, eta: Any, auxiliary: Any, observed: Floats, dims: Any) -> Any:
-        family, count = self.specification.family, self.cells.count
-        normal = [each for each in family.predicted if each not in family.rates]
-        parameters = {
-            each: inverse_link(family.link_of(each), eta[data(place * count) : data((place + 1) * count)])
-            for place, each in enumerate(normal)
-        }
-        parameters |= {each: data(np.full(count, value)) for each, value in family.constants.items()}
+        family = self.specification.family
+        count = self.cells.count
+        normal = range(len(family.predicted) - len(family.rates))
+        by_cell = [eta[data(place * count) : data((place + 1) * count)] for place in normal]
         if self.rates:
-            parameters |= zip(family.rates, self.rates.by_cell(pm.modelcontext(None)), strict=True)
-        return pm.Potential(name, log_likelihood(self.cells, parameters))
+            by_cell += self.rates.by_cell(pm.modelcontext(None))
+        cell, y, sizes, repeats = self.cells.distinct_rows()
+        rows = log_likelihood(Density(family, sizes, repeats), y, [each[data(cell)] for each in by_cell])
+        return pm.Potential(name, pt.sum(rows))
 
     def draws(self, values: Mapping[str, Floats], rng: np.random.Generator) -> Draws:
         draws, specification = super().draws(values, rng), self.cells.specification

@@ -19,7 +19,7 @@ from numba import types
 from numba.extending import intrinsic, is_jitted
 
 from lmerpy.arrays import Floats
-from lmerpy.numerics.caches import cached_callback
+from lmerpy.caches import cached_callback
 from lmerpy.numerics.kernels import kernel
 
 _DOUBLES = types.CPointer(types.double)

@@ -10,7 +10,7 @@ from lmerpy.bayes.density.prior import Scalar, ScalarPriors
 from lmerpy.bayes.fit import Draws, Specification
 from lmerpy.bayes.priors import Prior
 from lmerpy.bayes.roots import Roots
-from lmerpy.models.variances import term_parameters
+from lmerpy.models.parameters import term_parameters
 
 _MARGIN = 1e-3  # of a bounded prior's range, by which a start stays inside it
 

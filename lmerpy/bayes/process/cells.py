@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from lmerpy.arrays import Floats
+from lmerpy.arrays import Floats, Ints
 from lmerpy.bayes.fit import Specification
-from lmerpy.bayes.process.design import is_rate, owners
 from lmerpy.design.design import Design
+from lmerpy.design.predictors import is_rate
 
 
 class Cells:
@@ -30,6 +30,13 @@ class Cells:
         """(n,) to (C,)."""
         return np.bincount(self.of_row, values, self.count).astype(np.float64)
 
+    def distinct_rows(self) -> tuple[Ints, Floats, Floats, Floats]:
+        """The cells, responses, sizes and repeats of the rows that differ, sorted by cell."""
+        sizes, repeats = self.specification.density.weights[:, 0]
+        summed = pd.Series(repeats).groupby([self.of_row, self.specification.response.y, sizes]).sum()
+        cell, y, sizes = (summed.index.get_level_values(level).to_numpy() for level in range(3))
+        return cell, y, sizes, summed.to_numpy()
+
     def design(self, with_rates: bool) -> Design:
         """Parameter after parameter, with centred columns that are zero in the rows of other parameters."""
         specification, family = self.specification, self.specification.family
@@ -41,15 +48,15 @@ class Cells:
 
         groupings = {name: replace(g, codes=np.tile(g.codes[self.first], m)) for name, g in design.groupings.items()}
         terms = tuple(
-            replace(t, grouping=groupings[t.grouping.name], columns=spread_out(t.columns, owners(t.layout)[t.part]))
+            replace(t, grouping=groupings[t.grouping.name], columns=spread_out(t.columns, t.predictors))
             for t in design.terms
             if with_rates or not is_rate(t)
         )
-        p = int(np.sum(owners(design.fixed) < m))
+        p = int(np.sum(design.fixed.predictors < m))
         return replace(
             design,
             fixed=replace(design.fixed, names=design.fixed.names[:p]),
-            columns=spread_out(specification.centred_columns, owners(design.fixed))[:p],
+            columns=spread_out(specification.centred_columns, design.fixed.predictors)[:p],
             terms=terms,
             weights=None,
             offset=None if design.offset is None else spread_out(design.offset[None], np.zeros(1))[0],

@@ -1,7 +1,7 @@
 """A cheap fit of a process model that tells the sampler where to look. It changes no posterior.
 
 Fisher scoring finds the joint mode of the coefficients and the group effects, at rough SDs. The information comes
-from simulated responses, so a family need not state any derivative.
+from simulated responses, and so is positive even where the likelihood is not concave.
 """
 
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from scipy.sparse.linalg import cg
 
 from lmerpy.arrays import Floats
 from lmerpy.bayes.process.cells import Cells
-from lmerpy.bayes.process.design import owners
 
+_NO_SCALARS = np.zeros((1, 0))
 _ROUNDS = 40
 _LONGEST_STEP = 2.0  # in a predictor's units
 _SIMULATED_ROWS = 5_000  # in each round, and ten times as many at the mode
@@ -35,8 +35,10 @@ class _Problem:
     def __init__(self, cells: Cells) -> None:
         specification = cells.specification
         self.cells, self.family, self.design = cells, specification.family, cells.design(with_rates=True)
-        self.y, self.counts = specification.response.y, specification.response.weights * (not specification.prior_only)
-        self.units, self.rng = self.family.units(self.y), np.random.default_rng(0)
+        self.y = specification.response.y
+        self.density = specification.density
+        self.trust = float(not specification.prior_only)  # in the data
+        self.units, self.rng = self.density.units(self.y), np.random.default_rng(0)
         self.matrix = sparse.hstack([sparse.csc_array(self.design.columns.T), self.design.sparse_z()], format="csr")
         self.offset = 0.0 if self.design.offset is None else self.design.offset
 
@@ -45,8 +47,8 @@ class _Problem:
             sizes = np.sqrt(np.sum(columns**2, axis=1) / cells.count)
             return self.units[owner] / np.where(sizes > 0, sizes, 1)
 
-        self.sds = [reach(term.columns, owners(term.layout)[term.part]) / 2 for term in self.design.terms]
-        scales = 10 * reach(self.design.columns, owners(self.design.fixed))
+        self.sds = [reach(term.columns, term.predictors) / 2 for term in self.design.terms]
+        scales = 10 * reach(self.design.columns, self.design.fixed.predictors)
         self.centre = self._typical()
         self.start = self.centre.copy()
         for place, choice in enumerate(specification.priors.coefficients):
@@ -57,7 +59,7 @@ class _Problem:
 
     def _typical(self) -> Floats:
         """The coefficients that come nearest to the family's typical values, and no group effects."""
-        columns, target = self.design.columns, self.family.typical_predictors(self.y).repeat(self.cells.count)
+        columns, target = self.design.columns, self.density.typical(self.y).repeat(self.cells.count)
         lengths = np.maximum(np.linalg.norm(columns, axis=1), np.finfo(float).tiny)
         beta = np.linalg.lstsq(columns.T / lengths, target - self.offset)[0] / lengths
         return np.pad(beta, (0, self.matrix.shape[1] - len(beta)))
@@ -67,17 +69,22 @@ class _Problem:
         return (self.matrix @ theta + self.offset).reshape(-1, self.cells.count)[:, self.cells.of_row]
 
     def height(self, theta: Floats) -> float:
-        likelihood = self.counts @ self.family.log_density_at(self.y, self.predictors(theta))
+        likelihood = self.trust * self.density.varying(self.y[None], self.predictors(theta)[:, None], _NO_SCALARS).sum()
         return likelihood - self.precision @ (theta - self.centre) ** 2 / 2
 
     def working(self, theta: Floats, rows: int) -> tuple[Floats, Floats]:
         """The score and the information, each (m C,)."""
-        etas, family = self.predictors(theta), self.family
-        repeated = etas[:, None].repeat(np.clip(rows // len(self.y), 1, 200), axis=1)
-        simulated = family.draw(**family.values(repeated), rng=self.rng)
-        parts = family.scores(self.y, etas, self.units), np.mean(family.scores(simulated, repeated, self.units) ** 2, 1)
-        score, information = ([self.cells.sums(self.counts * _finite(each)) for each in part] for part in parts)
-        return np.ravel(score), np.ravel(information + 1e-8 / self.units[:, None] ** 2)
+        etas = self.predictors(theta)[:, None]
+        density = self.density
+        sizes, repeats = density.weights[:, 0]
+        repeated = etas.repeat(np.clip(rows // len(self.y), 1, 200), axis=1)
+        whole_sizes = np.ceil(sizes) if self.family.has_trials else sizes
+        simulated = self.family.draw_with(self.family.values(repeated), whole_sizes, self.rng)
+        observed_scores = density.run(density.programs.score, self.y[None], etas, _NO_SCALARS)[1:, 0]
+        squares = np.mean(density.run(density.programs.score, simulated, etas, _NO_SCALARS)[1:] ** 2, axis=1) / repeats
+        score = [self.cells.sums(self.trust * _finite(each)) for each in observed_scores]
+        information = [self.cells.sums(self.trust * _finite(each)) for each in squares]
+        return np.ravel(score), np.ravel(np.array(information) + 1e-8 / self.units[:, None] ** 2)
 
     def diagonal(self, weights: Floats) -> Floats:
         return self.matrix.power(2).T @ weights + self.precision

@@ -10,19 +10,21 @@ from lmerpy.arrays import Floats
 from lmerpy.bayes import prior_choice as choice
 from lmerpy.bayes.prior_choice import DEFAULT, Choice, Priors, TermPrior
 from lmerpy.bayes.priors import exponential, gamma, lkj, normal
-from lmerpy.bayes.process.design import Stack, is_rate, owners
-from lmerpy.bayes.process.family import ProcessFamily
 from lmerpy.design.design import Design, RandomTerm
+from lmerpy.design.predictors import Stack, is_rate
 from lmerpy.errors import ArgumentError
+from lmerpy.families.density import Density
+from lmerpy.families.family import Family
 
 _SHAPES = {"a": gamma(4, 1), "b": gamma(1, 0.2)}  # Lisi (2018)
 _COVARIANCE = lkj(1, sd=exponential(1, autoscale=True))
 
 
-def choose_process_priors(design: Design, y: Floats, family: ProcessFamily, given: Mapping[str, Any]) -> Priors:
+def choose_process_priors(design: Design, y: Floats, density: Density, given: Mapping[str, Any]) -> Priors:
     """`given` holds the arguments of `stan_glmer`. A rate's intercept follows from its shapes, and so has no prior."""
-    units = family.units(y)
-    coefficients, centres = _coefficients(design, family, family.typical_predictors(y), units, given)
+    family = density.family
+    units = density.units(y)
+    coefficients, centres = _coefficients(design, family, density.typical(y), units, given)
     normal_terms = replace(design, terms=tuple(term for term in design.terms if not is_rate(term)))
     if not normal_terms.terms:
         choice.refuse_unused("prior_covariance", given, "The model has no normal group effects")
@@ -32,7 +34,7 @@ def choose_process_priors(design: Design, y: Floats, family: ProcessFamily, give
 
 
 def _coefficients(
-    design: Design, family: ProcessFamily, typical: Floats, units: Floats, given: Mapping[str, Any]
+    design: Design, family: Family, typical: Floats, units: Floats, given: Mapping[str, Any]
 ) -> tuple[list[Choice], Floats]:
     fixed, parameters = design.fixed, [name for name in family.predicted if name not in family.rates]
     assert isinstance(fixed, Stack)
@@ -72,13 +74,13 @@ def _by_parameter(argument: str, given: Mapping[str, Any], first: str, known: li
 
 
 def _in_units(prior: TermPrior, term: RandomTerm, units: Floats) -> TermPrior:
-    own = units[owners(term.layout)[term.part]] / [choice.spread(column) for column in term.columns]
+    own = units[term.predictors] / [choice.spread(column) for column in term.columns]
     own = own if len(prior.sds) > 1 else own.mean(keepdims=True)
     sds = (choice.in_units(sd.name, sd.specified, unit) for sd, unit in zip(prior.sds, own, strict=False))
     return replace(prior, sds=tuple(sds))
 
 
-def _rates(family: ProcessFamily, given: Mapping[str, Any]) -> list[TermPrior]:
+def _rates(family: Family, given: Mapping[str, Any]) -> list[TermPrior]:
     names, chosen = [f"{name}_{shape}" for name in family.rates for shape in _SHAPES], given["prior_aux"]
     if not names:
         choice.refuse_unused("prior_aux", given, f"No parameter of {family!r} comes from a beta distribution")

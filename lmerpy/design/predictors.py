@@ -1,6 +1,6 @@
-"""One design for all of a process family's formulas.
+"""One design for several linear predictors, each with its own formula.
 
-Their columns stand side by side, under names such as `kappa_cue2`, and each column knows the parameter that it
+Their columns stand side by side, under names such as `kappa_cue2`, and each column knows the predictor that it
 feeds. Bars with the same label, as in `(1 | p | id)`, become one term. So whatever reads a design, from `ranef`
 to the replay on new data, reads this one too.
 """
@@ -13,14 +13,11 @@ from typing import Any
 import numpy as np
 
 from lmerpy.arrays import Floats, Ints
-from lmerpy.bayes.process.family import ProcessFamily
 from lmerpy.design.bars import bar_layout, bar_parts, bar_times, named_terms
-from lmerpy.design.build import build_design
 from lmerpy.design.columns import Layout, lay_out
 from lmerpy.design.contrasts import requested_contrasts
-from lmerpy.design.design import Design, Options, RandomTerm
+from lmerpy.design.design import Design, Further, RandomTerm
 from lmerpy.design.evaluate import Scope
-from lmerpy.design.table import Table
 from lmerpy.design.values import Value
 from lmerpy.errors import DataError, FormulaError, listing
 from lmerpy.formula.algebra import TermList
@@ -34,18 +31,20 @@ class Stack(Layout):
     """Layouts side by side."""
 
     parts: tuple[Layout, ...]
-    owners: Ints  # for each column, its parameter's place in `family.predicted`
+    owners: Ints  # for each column, its predictor
 
     @classmethod
-    def of(cls, parts: Sequence[tuple[int, Layout]], family: ProcessFamily) -> "Stack":
-        prefixes = ["", *(f"{name}_" for name in family.predicted[1:])]
+    def of(cls, parts: Sequence[tuple[int, Layout]], further: Sequence[Further]) -> "Stack":
+        """`parts` are the layouts, each with its predictor."""
+        prefixes = ["", *(f"{predictor.name}_" for predictor in further)]
         names = [prefixes[owner] + name for owner, part in parts for name in part.names]
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        if repeated:
             raise DataError(f"Two effects would both be named {listing(repeated)}. Remove one, or rename a column.")
         intercept = parts[0][1].terms.intercept
-        terms = [term for _, part in parts for term in ((),) * part.terms.intercept + part.terms.terms][intercept:]
+        terms = [term for _, part in parts for term in part.terms.with_intercept]
         return cls(
-            TermList(intercept, tuple(terms)),
+            TermList(intercept, tuple(terms[1:] if intercept else terms)),
             tuple(coded for _, part in parts for coded in part.coded),
             tuple(names),
             tuple(part for _, part in parts),
@@ -55,6 +54,10 @@ class Stack(Layout):
     @property
     def predictors(self) -> Ints:
         return self.owners
+
+    @property
+    def by_predictor(self) -> tuple[Layout, ...]:
+        return self.parts
 
     def build(self, values: Mapping[str, Value], rows: int) -> Floats:
         columns = np.vstack([part.build(values, rows) for part in self.parts])
@@ -73,85 +76,80 @@ class StackedTerm(RandomTerm):
         return f"{kind}({' + '.join(self.names)}{label} | {self.grouping.name})"
 
 
-def owners(layout: Layout) -> Ints:
-    """The parameter that each column feeds. An ordinary model has only one."""
-    return layout.predictors
-
-
 def is_rate(term: RandomTerm) -> bool:
     return isinstance(term, StackedTerm) and term.is_rate
 
 
-def without_labels(re_form: object) -> object:
+def without_labels(re_form: str) -> str:
     """So that `re_form` can repeat a term as the model has it."""
-    if not (isinstance(re_form, str) and "|" in re_form):
-        return re_form
     formula = parse_formula(re_form if "~" in re_form else f"~{re_form}", needs_response=False, labelled=True)
-    bars = [replace(bar, label=None).text(_crossing(each)) for bar in formula.bars for each in bar.groupings]
-    return f"~ {' + '.join([*formula.fixed.labels, *bars])}"
+    bars = [replace(bar, label=None).text(_crossing(grouping)) for bar in formula.bars for grouping in bar.groupings]
+    return f"~ {' + '.join(['1', *formula.fixed.labels, *bars])}"
 
 
 def _crossing(variables: Sequence[Node]) -> str:
-    return ":".join(f"({each.text})" for each in variables)
+    return ":".join(f"({variable.text})" for variable in variables)
 
 
 class Formulas:
-    """The formula of each of `family.predicted`."""
+    """The model's own formula, `source`, and those of the `further` predictors."""
 
-    def __init__(self, source: str, columns: Sequence[str], family: ProcessFamily) -> None:
-        self.family, self.main = family, parse_formula(source, columns, labelled=True)
-        assert self.main.response is not None
-        sources = family.formulas | {name: f"~ ({bar})" for name, bar in family.rates.items()}
-        self.each = [self.main]
-        for name in family.predicted[1:]:
-            self.each.append(
-                formula := parse_formula(f"{self.main.response.text} {sources[name]}", columns, True, True)
-            )
+    def __init__(
+        self, source: str, columns: Sequence[str], further: Sequence[Further], needs_response: bool = True
+    ) -> None:
+        self.further = further
+        self.main = parse_formula(source, columns, needs_response=needs_response, labelled=True)
+        self.response = self.main.response.text if self.main.response else ""
+        self.formulas = [self.main]
+        for name, right, _ in further:
+            formula = parse_formula(f"{self.response} {right}", columns, needs_response=False, labelled=True)
             if formula.offsets:
                 raise formula.offsets[0].error(f"Only the model's own formula takes an offset, not that of {name}.")
             if not (formula.fixed.intercept or formula.fixed.terms or formula.bars):
                 raise FormulaError(f"The formula for {name} has no terms. To fix it, pass a number: {name}=0.1.")
+            self.formulas.append(formula)
 
     @property
     def union(self) -> str:
         """An ordinary formula with all their variables, so that they share one set of rows."""
-        bars = [bar for formula in self.each for bar in formula.bars]
-        lists = [*(formula.fixed for formula in self.each), *(bar.effects for bar in bars)]
-        terms = [f"({text})" for each in lists for text in each.variables]
-        terms += [f"(1 | {_crossing(each)})" for bar in bars for each in bar.groupings]
-        assert self.main.response is not None
-        return f"{self.main.response.text} ~ {' + '.join(['1', *terms, *(each.text for each in self.main.offsets)])}"
+        bars = [bar for formula in self.formulas for bar in formula.bars]
+        lists = [*(formula.fixed for formula in self.formulas), *(bar.effects for bar in bars)]
+        terms = [f"({text})" for terms in lists for text in terms.variables]
+        terms += [f"(1 | {_crossing(grouping)})" for bar in bars for grouping in bar.groupings]
+        terms += [offset.text for offset in self.main.offsets]
+        return f"{self.response} ~ {' + '.join(['1', *terms])}"
 
     def design(self, union: Design) -> Design:
         """From the design of `union`."""
         contrasts = requested_contrasts(union.options.contrasts, union.values, union.values)
-        layouts = [lay_out(formula.fixed, union.values, contrasts) for formula in self.each]
-        fixed = Stack.of(list(enumerate(layouts)), self.family)
+        layouts = [lay_out(formula.fixed, union.values, contrasts) for formula in self.formulas]
+        fixed = Stack.of(list(enumerate(layouts)), self.further)
         columns = fixed.build(union.values, union.n)
         return replace(union, formula=self.main, fixed=fixed, columns=columns, terms=self._terms(union))
 
     def _terms(self, union: Design) -> tuple[RandomTerm, ...]:
         """In the order of writing, so that those of rates come last."""
-        groupings = {each.variables: each for each in union.groupings.values()}
+        groupings = {grouping.variables: grouping for grouping in union.groupings.values()}
         terms: list[RandomTerm] = []
         for variables, members in self._blocks():
-            (owner, bar), grouping = members[0], groupings[variables]
+            owner, bar = members[0]
             times = bar_times(bar, union.values, union.options, Scope(union.table, union.options.functions))
             layouts = [(owner, bar_layout(bar, union.values, union.options)) for owner, bar in members]
-            stack = Stack.of(layouts, self.family)
+            stack = Stack.of(layouts, self.further)
             columns = stack.build(union.values, union.n)
-            rate = self.family.predicted[owner] in self.family.rates
+            rate = owner > 0 and self.further[owner - 1].is_rate
             for part in bar_parts(bar, stack.parts[0] if bar.split else stack):
-                terms.append(StackedTerm("", bar, grouping, stack, part, columns[part], rate, times=times))
+                terms.append(StackedTerm("", bar, groupings[variables], stack, part, columns[part], rate, times=times))
         return named_terms(terms)
 
     def _blocks(self) -> list[tuple[tuple[Node, ...], list[tuple[int, Bar]]]]:
-        """Each grouping's variables with the bars that share a covariance matrix, and their parameters."""
+        """Each grouping's variables with the bars that share a covariance matrix, and their predictors."""
         blocks: dict[Any, list[tuple[int, Bar]]] = {}
         labelled: dict[str, Bar] = {}
-        for owner, formula in enumerate(self.each):
+        for owner, formula in enumerate(self.formulas):
             for place, bar in enumerate(formula.bars):
-                if bar.label and (first := labelled.setdefault(bar.label, bar)).groupings != bar.groupings:
+                first = labelled.setdefault(bar.label, bar) if bar.label else bar
+                if first.groupings != bar.groupings:
                     raise FormulaError(
                         f"The label {bar.label} joins effects of {grouping_name(first.groupings[0])} and of "
                         f"{grouping_name(bar.groupings[0])}, which cannot correlate. Give each grouping its own label."
@@ -159,11 +157,3 @@ class Formulas:
                 for variables in bar.groupings:
                     blocks.setdefault((variables, bar.label or (owner, place)), []).append((owner, bar))
         return [(variables, members) for (variables, _), members in blocks.items()]
-
-
-def design_for(source: str, table: Table, options: Options, family: Any) -> Design:
-    """`build_design`, for any family that `stan_glmer` takes."""
-    if not isinstance(family, ProcessFamily):
-        return build_design(source, table, options)
-    formulas = Formulas(source, table.columns, family)
-    return formulas.design(build_design(formulas.union, table, options))

@@ -1,71 +1,20 @@
-"""Angular errors as a mixture of reports and guesses (Zhang and Luck 2008, Nature 453, 233-235)."""
+"""Differences between angles, and the spread of a von Mises distribution."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import i0e, i1e
 
-from lmerpy.arrays import Bools, Floats
-from lmerpy.bayes.process.family import ProcessFamily
+from lmerpy.arrays import Floats
 from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, flag
-
-_ROUNDED_PI = 3.1421  # pi as 3.142 or in single precision
 
 
 def wrapped(angles: Floats) -> Floats:
     """Into the range from -pi to pi."""
     return angles - 2 * np.pi * np.round(angles / (2 * np.pi))
-
-
-class von_mises_mixture(ProcessFamily):
-    """Angular errors in radians: with probability `guess` uniform, and otherwise von Mises around a bias `mu`.
-
-    The model's formula is for `mu`.
-
-    kappa: the concentration. A formula predicts its logarithm, and a number fixes it.
-    guess: the share of guesses. A formula predicts its logit, "~ beta(1 | id)" draws one for each observer from a
-        beta distribution, and a number fixes it; 0 leaves a plain von Mises distribution.
-
-    >>> from lmerpy import von_mises_mixture
-    >>> von_mises_mixture(kappa="~ cue + (cue | p | id)", guess=0)
-    von_mises_mixture(kappa='~ cue + (cue | p | id)', guess=0.0)
-    """
-
-    links: ClassVar[Mapping[str, str]] = {"mu": "identity", "kappa": "log", "guess": "logit"}
-    support = (
-        "an angle in radians, from -pi to pi. Convert degrees with np.radians(), and then wrap with "
-        "angle_difference(response, target)"
-    )
-    circular = True
-
-    def __init__(self, kappa: str | float = "~ 1", guess: str | float = "~ 1") -> None:
-        super().__init__(kappa=kappa, guess=guess)
-
-    def in_range(self, y: Floats) -> Bools:
-        return np.abs(y) <= _ROUNDED_PI
-
-    def log_density(self, y: Floats, mu: Floats, kappa: Floats, guess: Floats, xp: Any = np) -> Floats:
-        report = kappa * (np.cos(y - mu) - 1) + np.log((1 - guess) / i0e(kappa))
-        return np.logaddexp(report, np.log(guess)) - np.log(2 * np.pi)
-
-    def draw(self, mu: Floats, kappa: Floats, guess: Floats, rng: np.random.Generator) -> Floats:
-        return rng.vonmises(mu, np.where(rng.random(mu.shape) < guess, 0, kappa))  # uniform at kappa = 0
-
-    def mean(self, mu: Floats, kappa: Floats, guess: Floats) -> Floats:
-        """The mean direction."""
-        return wrapped(mu)
-
-    def typical(self, y: Floats) -> Mapping[str, float]:
-        direction = float(np.angle(np.exp(1j * y).mean()))
-        spread = 1.4826 * np.median(np.abs(wrapped(y - direction)))  # an SD that guesses hardly move
-        return {"mu": direction, "kappa": max(spread, 0.01) ** -2, "guess": 0.05}
-
-    def units(self, y: Floats) -> Floats:
-        """Half a radian puts the default prior of the bias within one turn, around which the likelihood repeats."""
-        return np.array([0.5, 1.0, 1.0])[: len(self.predicted)]
 
 
 def _numbers(name: str, given: Any) -> Floats:
@@ -95,7 +44,8 @@ def angle_difference(a: Any, b: Any = 0, degrees: bool = False) -> Any:
     """
     if isinstance(a, pd.Series) and isinstance(b, pd.Series) and not a.index.equals(b.index):
         raise ArgumentError("a and b have different indexes. Take both from one data frame.")
-    unit, angles = np.pi / 180 if flag("degrees", degrees) else 1, {"a": _numbers("a", a), "b": _numbers("b", b)}
+    unit = np.pi / 180 if flag("degrees", degrees) else 1
+    angles = {"a": _numbers("a", a), "b": _numbers("b", b)}
     for name, values in angles.items():
         if not degrees and np.any(np.abs(values) > 4 * np.pi):
             raise ArgumentError(
@@ -122,7 +72,8 @@ def _concentration(sd: Floats) -> Floats:
 
 
 def _converted(function: Callable[[Floats], Floats], name: str, given: Any) -> Any:
-    if np.any((values := _numbers(name, given)) < 0):
+    values = _numbers(name, given)
+    if np.any(values < 0):
         raise ArgumentError(f"{name} cannot be negative, as {np.nanmin(values):g} is. For a logarithm, pass its exp().")
     return _shaped_like(np.asarray(function(values)), given)
 

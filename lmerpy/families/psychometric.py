@@ -5,24 +5,23 @@ from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import xlogy
 
 from lmerpy.arrays import Floats
-from lmerpy.bayes.process.family import ProcessFamily
 from lmerpy.errors import ArgumentError, choose
-from lmerpy.numerics.families import Family, binomial
-from lmerpy.numerics.links import LINKS, Link
+from lmerpy.families.binomial import Trials
+from lmerpy.families.links import LINKS, Link
 
 SIGMOIDS = ("probit", "logit", "cloglog")
+_NO_LAPSES = 1e-6
 
 
-class psychometric(ProcessFamily):
+class psychometric(Trials):
     """Binary responses from observers who sometimes lapse: p = (1 - lapse) F(eta) + lapse / 2.
 
     The response is as for `binomial`: 0 or 1, two labels, or `cbind(successes, failures)`.
 
-    lapse: the share of trials answered at random. "~ beta(1 | id)" gives each observer a rate from
-        Beta(`lapse_a`, `lapse_b`); any other formula predicts its logit; a number fixes it.
+    lapse: the share of trials answered at random. A formula predicts its logit, and a number fixes it. In a
+        Bayesian fit, "~ beta(1 | id)" gives each observer a rate from Beta(`lapse_a`, `lapse_b`).
     guess: for a forced choice scored as correct or not, the chance of guessing right, such as 1 / 2 or 1 / 4.
         Then p = guess + (1 - guess) (1 - lapse) F(eta).
     link: F is the inverse of "probit", "logit" or "cloglog", which on a log stimulus is the Weibull function.
@@ -33,13 +32,13 @@ class psychometric(ProcessFamily):
     """
 
     links: ClassVar[Mapping[str, str]] = {"eta": "identity", "lapse": "logit"}
-    discrete = True
 
     def __init__(self, lapse: str | float = "~ 1", guess: float | None = None, link: str = "probit") -> None:
         super().__init__(lapse=lapse)
         if guess is not None and not (isinstance(guess, Real) and 0 <= guess < 1):
             raise ArgumentError(f"guess must be a number from 0 to below 1, such as 1 / alternatives, not {guess!r}.")
-        self.guess, self._sigmoid = None if guess is None else float(guess), choose("link", link, SIGMOIDS)
+        self.guess = None if guess is None else float(guess)
+        self._sigmoid = choose("link", link, SIGMOIDS)
 
     @property
     def arguments(self) -> Mapping[str, Any]:
@@ -50,10 +49,6 @@ class psychometric(ProcessFamily):
         return LINKS[self._sigmoid]
 
     @property
-    def response_family(self) -> Family:
-        return binomial()
-
-    @property
     def chances(self) -> tuple[float, float]:
         """Of a success: on an attentive trial where F is 0, and on a lapse."""
         return (0.0, 0.5) if self.guess is None else (self.guess, self.guess)
@@ -62,15 +57,18 @@ class psychometric(ProcessFamily):
         floor, chance = self.chances
         return (1 - lapse) * (floor + (1 - floor) * self.link.mean(eta)) + lapse * chance
 
-    def log_density(self, y: Floats, eta: Floats, lapse: Floats, xp: Any = np) -> Floats:
-        """For each trial, if y is the proportion of successes."""
+    def log_density(self, y: Any, eta: Any, lapse: Any, size: Any, xp: Any) -> Any:
         floor, chance = self.chances
-        rest = np.exp(-np.exp(eta)) if self._sigmoid == "cloglog" else self.link.mean(-eta)  # 1 - F would round to 0
-        failure = (1 - lapse) * (1 - floor) * rest + lapse * (1 - chance)
-        return xlogy(y, self.mean(eta, lapse)) + xlogy(1 - y, failure)
+        F = self.link.mean(eta)
+        if self.constants.get("lapse") == 0 and not floor:  # the logarithms then stay exact in F's tails
+            return self.log_probability(y, F, 1 - F, size, xp)
+        failure = (1 - lapse) * (1 - floor) * (1 - F) + lapse * (1 - chance)
+        return self.log_probability(y, self.mean(eta, lapse), failure, size, xp)
 
-    def draw(self, eta: Floats, lapse: Floats, rng: np.random.Generator) -> Floats:
-        return (rng.random(eta.shape) < self.mean(eta, lapse)).astype(np.float64)
+    def boundary_note(self, values: Mapping[str, Floats], y: Floats) -> str | None:
+        if "lapse" in self.constants or values["lapse"].max() > _NO_LAPSES:
+            return None
+        return "The data show no lapses, so the logit of their rate has no finite estimate. Use psychometric(lapse=0)."
 
     def typical(self, y: Floats) -> Mapping[str, float]:
         return {"eta": 0.0, "lapse": 0.05}

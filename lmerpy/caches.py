@@ -74,6 +74,11 @@ def cached(compiler: Callable[..., Any], function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
+def exact_kernel(function: Callable[..., Any]) -> Any:
+    """A cached Numba function that keeps the order of its arithmetic, and gives NaN where Python would raise."""
+    return cached(numba.njit(nogil=True, error_model="numpy"), function)
+
+
 def cached_callback(signature: Any, function: Callable[..., Any], options: dict[str, Any] | None = None) -> Any:
     """As `numba.cfunc(signature, cache=True, **options)(function)`."""
     callback = CFunc(function, (signature.args, signature.return_type), locals={}, options=options or {})
