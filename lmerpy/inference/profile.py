@@ -20,11 +20,12 @@ from lmerpy.errors import ConvergenceWarning, DataError, listing, probability, w
 from lmerpy.inference.batches import batch_sizes, spread
 from lmerpy.inference.parameters import chosen_parameters
 from lmerpy.inference.profile_targets import Target, targets_of
+from lmerpy.inference.vanishing_residual import minimise_on_surface
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
 from lmerpy.models.refits import by_maximum_likelihood
 from lmerpy.models.rivals import not_best_note
-from lmerpy.numerics.newton import Control, Evaluation, minimise
+from lmerpy.numerics.newton import Evaluation
 
 T = TypeVar("T")
 
@@ -150,7 +151,7 @@ def _run(fit: LikelihoodFit, jobs: Sequence[tuple[int, float]], gap: float) -> t
             break
         centres[active], weights[active] = np.transpose([searches[each].penalty() for each in active])
         start = np.array([searches[each].point for each in active])
-        optimum = minimise(penalised, surface.space, start, Control(1e-9, 60), fit.basis.covariances.restarts)
+        optimum = minimise_on_surface(fit, surface, penalised, start)
         if np.nanmin(optimum.last.value, initial=np.inf) < lowest - gap - _FALL:
             return searches, optimum.params[np.nanargmin(optimum.last.value)]
         for place, point, value, converged in zip(

@@ -7,6 +7,7 @@ import numpy as np
 
 from lmerpy.arrays import Floats
 from lmerpy.families.links import Link
+from lmerpy.inference.vanishing_residual import FLOOR, typical_if_vanishing
 from lmerpy.models.fit import LikelihoodFit, Surface
 from lmerpy.models.parameters import term_parameters
 from lmerpy.numerics.covariances import Block
@@ -50,6 +51,25 @@ class Linear(Target):
 class LogVariance(Linear):
     def reported(self, value: Floats) -> Floats:
         return np.exp(value / 2)
+
+
+class VanishingSigma(Target):
+    """sigma^2 as a share of the `typical` variance, on which scale the deviance has a slope at zero."""
+
+    def __init__(self, typical: float, surface: Surface, n: int) -> None:
+        self.bounds = (2 * FLOOR / typical, np.inf)  # a smaller share counts as none
+        self.typical = typical
+        self.scale = surface.scale
+        self.n = n
+
+    def measure(self, points: Floats) -> Measure:
+        share = np.exp(points[:, -1]) / self.typical
+        gradient = np.zeros_like(points)
+        gradient[:, -1] = share
+        return share, gradient, np.full(len(points), 2 * np.sqrt(2 / self.n))
+
+    def reported(self, value: Floats) -> Floats:
+        return self.scale * np.sqrt(self.typical * np.where(value <= self.bounds[0], 0, value))
 
 
 @dataclass
@@ -144,7 +164,10 @@ def targets_of(fit: LikelihoodFit, surface: Surface) -> list[Target]:
             lowest = block.structure.lowest_correlation
             targets.append(Correlation(entries, i, j, lowest, (first,) if term.bar.homogeneous else by_pair))
     units, count = np.eye(surface.space.size), basis.covariances.size
-    if surface.relative:
+    typical = typical_if_vanishing(fit, surface)
+    if typical is not None:
+        targets.append(VanishingSigma(typical, surface, basis.n))
+    elif surface.relative:
         targets.append(LogVariance(2 * np.log(surface.scale), units[-1], np.sqrt(2 / basis.n)))
     else:
         curvatures = np.diagonal(fit.solution.products[1][0])
