@@ -16,7 +16,6 @@ from lmerpy.bayes.diagnostics import findings
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.errors import ArgumentError, ConvergenceWarning, listing, warn
 from lmerpy.models.accessors import model_names
-from lmerpy.models.generalised import is_linear
 from lmerpy.models.generics import generic
 from lmerpy.models.predictions import generator
 
@@ -78,7 +77,7 @@ class BayesFactor:
 def _joint_density(fit: BayesFit, name: str, function: str) -> JointDensity:
     """That of a fit which has a marginal likelihood, and enough draws to estimate it."""
     check_posterior(fit, function)
-    if fit.specification.is_process or not is_linear(fit.family):
+    if fit.specification.is_process or not fit.family.is_linear:
         raise ArgumentError(f"{function}() needs a linear model, and {name} has the family {fit.family!r}. Use loo().")
     joint = JointDensity(replace(fit.specification, parameterization="marginal"))
     if joint.improper:
