@@ -23,7 +23,7 @@ CASES = [(getattr(xp, name), getattr(np, name), x) for names, x in NUMPYS.items(
 CASES += [
     (xp.expit, special.expit, 5 * REAL),
     (xp.normal_cdf, special.ndtr, REAL),
-    (xp.log_normal_cdf, special.log_ndtr, 4 * REAL),
+    (xp.log_normal_cdf, special.log_ndtr, 2 * REAL),
     (xp.log_gamma, special.gammaln, POSITIVE),
     (xp.log_i0e, lambda x: np.log(special.i0e(x)), POSITIVE),
     (lambda x: xp.log_rising(x, 3), lambda x: np.log1p(1 / x) + np.log1p(2 / x), POSITIVE),

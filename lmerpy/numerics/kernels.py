@@ -43,20 +43,6 @@ def sum_products(codes: Ints, left: Floats, right: Floats, weights: Floats | Non
 
 
 @kernel
-def logit_rows(y: Floats, eta: Floats, weights: Floats, odds: Floats, log_total: Floats, out: Floats) -> None:
-    """out (4, B, n): log-likelihood, score, information and its slope, from odds = exp(-|eta|) and log(1 + odds)."""
-    for b in range(len(eta)):
-        for row in range(len(weights)):
-            likelier = 1 / (1 + odds[b, row])
-            lean = np.copysign(likelier - 0.5, eta[b, row])
-            information = weights[row] * odds[b, row] * likelier**2
-            out[0, b, row] = weights[row] * ((y[b, row] - (eta[b, row] > 0)) * eta[b, row] - log_total[b, row])
-            out[1, b, row] = weights[row] * ((y[b, row] - 0.5) - lean)
-            out[2, b, row] = information
-            out[3, b, row] = -2 * lean * information
-
-
-@kernel
 def add_effects(codes: Ints, columns: Floats, effects: Floats, out: Floats) -> None:
     """out (B, n) += each row's columns (k, n) times the effects (B, k, G) of its group."""
     for b in range(out.shape[0]):

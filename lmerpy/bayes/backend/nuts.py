@@ -19,8 +19,8 @@ from lmerpy.arrays import Floats
 from lmerpy.bayes.backend.sampled import compiled
 from lmerpy.bayes.fit import Sampling
 from lmerpy.bayes.starts import Start
+from lmerpy.caches import cached_callback
 from lmerpy.errors import LmerpyError
-from lmerpy.numerics.caches import cached_callback
 
 _STATISTICS = {  # ArviZ's names for nutpie's
     "diverging": "diverging",
