@@ -7,6 +7,7 @@ import numpy as np
 
 from lmerpy import limits
 from lmerpy.arrays import Floats, Seed
+from lmerpy.bayes.bambi_terms import Translation, bambi_draws, key
 from lmerpy.bayes.density.joint import JointDensity
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.libraries import importing
@@ -67,16 +68,13 @@ def _thinned(fit: BayesFit, thin: int) -> BayesFit:
     return replace(fit, draws=fit.draws[kept.ravel()], sample_stats=statistics)
 
 
-def _key(name: str) -> str:
-    return name.replace("/", "\N{DIVISION SLASH}")  # a tree takes "/" for a path
-
-
 def _parameters(fit: NamedDraws) -> dict[str, np.ndarray]:
     """Each (chains, draws, ...)."""
-    parameters = {_key(name): fit.by_chain(values) for name, values in fit.population.items()}
+    parameters = {key(name): fit.by_chain(values) for name, values in fit.population.items()}
     if isinstance(fit, BayesFit):
         for term, effects in zip(fit.design.terms, fit.draws.effects, strict=True):
-            parameters[_key(f"b[{term.name}]")] = fit.by_chain(effects)
+            parameters[key(f"b[{term.name}]")] = fit.by_chain(effects)
+        parameters |= bambi_draws(fit)
     return parameters
 
 
@@ -88,7 +86,7 @@ def _groups(fit: NamedDraws) -> Groups:
     if isinstance(fit, BayesFit) and not fit.specification.is_process:
         without_data = replace(fit.specification, prior_only=True, parameterization="noncentered")
         log_prior = JointDensity(without_data).log_prior(fit.draws)
-        groups["log_prior"] = {_key(name): fit.by_chain(values) for name, values in log_prior.items()}
+        groups["log_prior"] = {key(name): fit.by_chain(values) for name, values in log_prior.items()}
     return groups
 
 
@@ -119,11 +117,14 @@ def _converted(fit: NamedDraws, groups: Groups) -> Any:
     dims = {}
     if isinstance(fit, BayesFit):
         for term in fit.design.terms:
-            effect = _key(f"{term.name}_effect")
-            level = _key(f"{term.name}_level")
-            dims[_key(f"b[{term.name}]")] = [effect, level]
+            effect = key(f"{term.name}_effect")
+            level = key(f"{term.name}_level")
+            dims[key(f"b[{term.name}]")] = [effect, level]
             coords[effect] = list(term.names)
             coords[level] = list(term.grouping.levels)
+        for variable in Translation(fit.specification).variables:
+            dims[variable.name] = list(variable.coords)
+            coords |= variable.coords
     datasets = {}
     for name, variables in groups.items():
         has_rows = name not in ("posterior", "prior", "log_prior", "sample_stats")  # a predictor may be named y too

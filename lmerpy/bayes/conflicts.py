@@ -62,7 +62,7 @@ def conflict_note(joint: JointDensity, mode: Mode) -> str | None:
     population = joint.population
     is_normal = [scalar.prior.distribution == "normal" for scalar in population.scalars]
     climber = Climber(joint, np.where(is_normal, _WEAK_NORMAL, _WEAK))
-    alone = max((climber.climb(start) for start in (joint.start, mode.centre)), key=lambda found: found.height)
+    alone = max((climber.climb(start) for start in (joint.start(), mode.centre)), key=lambda found: found.height)
     if not alone.is_peak or np.max(np.abs(mode.centre - alone.centre) / alone.sds) < _CONFLICT:
         return None
 
@@ -84,7 +84,7 @@ def conflict_note(joint: JointDensity, mode: Mode) -> str | None:
 def _remedy(joint: JointDensity, place: int) -> str:
     population = joint.population
     scalar = population.scalars[place]
-    if place < population.places.scales.start:
+    if not population.places.scales.start <= place < population.places.fractions.stop:
         return f"If the prior of {scalar.name!r}, {scalar.prior}, was not meant to be so strong, widen or move it."
     return (
         f"The prior on the covariance of the effects of {scalar.name.rpartition('|')[2]} is the cause. If it was not "

@@ -1,6 +1,6 @@
 """A cheap fit that tells the sampler where to look. It changes no posterior, only the time to explore it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from lmerpy.bayes.fit import Specification
 from lmerpy.errors import LmerpyError
 from lmerpy.families.classical import Classical
 from lmerpy.models.control import FitControl
+from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generalised import fit_generalised, on_link_scales
 from lmerpy.models.predictions import fitted_predictors
 
@@ -25,13 +26,18 @@ class Guess:
     auxiliary: float
     effects_sd: float  # of what a term adds to the linear predictor
     working: Working | None = None
+    rivals: tuple["Guess", ...] = ()  # from the likelihood's other optima
 
 
 def first_guess(specification: Specification) -> Guess:
     if specification.prior_only:
         return _from_priors(specification)
+    if specification.parameterization == "marginal":  # whose own density is as quick to climb as lmer's
+        return _from_least_squares(specification)
     try:
-        return _from_likelihood(specification)
+        fit = fit_generalised(specification.design, specification.family, nAGQ=0, control=LENIENT)
+        rivals = tuple(_from_fit(specification, rival) for rival in fit.rivals)
+        return replace(_from_fit(specification, fit), rivals=rivals)
     except LmerpyError:  # the likelihood has no maximum, as when all counts are zero
         return _from_least_squares(specification)
 
@@ -57,9 +63,8 @@ def _from_least_squares(specification: Specification) -> Guess:
     return Guess(beta, _errors(specification, response.weights / sd**2), auxiliary, sd / 2 / root_weights.mean())
 
 
-def _from_likelihood(specification: Specification) -> Guess:
+def _from_fit(specification: Specification, fit: LikelihoodFit) -> Guess:
     design, family, response = specification.design, specification.family, specification.response
-    fit = fit_generalised(design, family, nAGQ=0, control=LENIENT)
     scalars = np.minimum(fit.estimates.scalars[0], _LARGEST_SHAPE if family.discrete else np.inf)
     beta = np.zeros(len(design.columns))
     beta[fit.basis.kept] = fit.beta

@@ -157,7 +157,7 @@ class _Objective:
 @np.errstate(all="ignore")
 def find_modes(joint: JointDensity) -> Landscape:
     climber = Climber(joint)
-    first = climber.climb(joint.start)
+    first = climber.climb(joint.start())
     if not np.isfinite(first.height):
         raise DataError(
             "The posterior density is zero or undefined where sampling would start. Check that bounded priors "
@@ -187,8 +187,10 @@ def _are_distinct(one: Mode, other: Mode) -> bool:
 def _from_other_variances(joint: JointDensity, first: Mode) -> Iterator[tuple[Floats, Bools]]:
     """The likelihood fit's other optima, and each grouping's SDs made much smaller and much larger."""
     population = joint.population
-    for start in joint.rival_starts:
-        yield start, np.zeros(population.size, dtype=bool)
+    for rival in joint.guess.rivals:
+        yield joint.start(rival), np.zeros(population.size, dtype=bool)
+    if joint.specification.is_process:  # whose approximate density holds only near its own SDs
+        return
     groupings = np.array(population.roots.scale_groupings)
     choices = [groupings == name for name in dict.fromkeys(population.roots.scale_groupings)]
     if len(choices) > 1:

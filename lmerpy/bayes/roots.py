@@ -3,13 +3,13 @@
 Dirichlet shares are stick-breaking fractions. LKJ correlations come from the partial correlations
 2f - 1 of a C-vine, which are independent betas too (Lewandowski, Kurowicka and Joe 2009, J. Multivar.
 Anal. 100, 1989-2001). Every entry of a root L, where LL' is the covariance, is then a product of powers
-of these scalars. So one table of powers states any model's terms, and one compiled graph serves them all.
+of these scalars. So one table of powers states any model's terms, and one compiled function serves them all.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import helmert
@@ -20,8 +20,6 @@ from lmerpy.bayes.prior_choice import TermPrior
 from lmerpy.bayes.priors import Prior, gamma
 from lmerpy.design.design import Design, RandomTerm
 from lmerpy.errors import FormulaError, LimitError, listing
-
-_BASES = ("scale", "auxiliary", "fraction", "complement", "correlation")  # the last three: f, 1 - f and 2f - 1
 
 PLAIN, COMPLEMENT, CORRELATION = range(3)  # a scalar x enters a product as x, 1 - x or 2x - 1
 
@@ -82,7 +80,7 @@ def factors_of(design: Design) -> list[GroupedTerms]:
     rows: dict[str, dict[int, slice]] = {name: {} for name in design.groupings}
     for place, term in enumerate(design.terms):
         own = rows[term.grouping.name]
-        start = max((each.stop for each in own.values()), default=0)
+        start = max((taken.stop for taken in own.values()), default=0)
         own[place] = slice(start, start + len(term.columns))
     return [GroupedTerms(name, design.groupings[name].size, own) for name, own in rows.items()]
 
@@ -98,56 +96,49 @@ class Roots:
         self.scale_names: list[str] = []
         self.fraction_names: list[str] = []
         self.scale_groupings: list[str] = []
+        self.are_relative: list[bool] = []  # for each scale, whether it multiplies the auxiliary parameter
         self.terms = list(zip(design.terms, priors, strict=False))
         self.ends = np.cumsum([0, *(factor.width**2 for factor in self.factors)])
         entries: dict[int, Product] = {}
         for factor, start in zip(self.factors, self.ends, strict=False):
             for place, rows in factor.rows.items():
-                term, prior = design.terms[place], priors[place]
+                term, prior = self.terms[place]
                 sds = self._sds(term, prior)
-                self.scale_groupings += [factor.grouping] * (len(self.scale_priors) - len(self.scale_groupings))
+                added = len(self.scale_priors) - len(self.scale_groupings)
+                self.scale_groupings += [factor.grouping] * added
+                self.are_relative += [prior.decov is not None] * added
                 for (i, j), entry in self._correlation_root(term, prior.regularization).items():
                     entries[start + (rows.start + i) * factor.width + rows.start + j] = sds[i] * entry
 
-        sizes = (len(self.scale_priors), 1, *[len(self.fraction_priors)] * 3)
-        self.constants = np.zeros(self.ends[-1])
-        self.powers = {base: np.zeros((size, self.ends[-1])) for base, size in zip(_BASES, sizes, strict=True)}
-        for at, entry in entries.items():
-            self.constants[at] = entry.constant
-            for (base, place), power in entry.powers.items():
-                self.powers[base][place, at] = power
-
-    def __call__(self, scales: Any, fractions: Any, auxiliary: Any, xp: Any = np, data: Callable = np.asarray) -> Any:
-        """(..., entries) from (..., scales), (..., fractions) and (..., 1) or None, in NumPy or in PyTensor."""
-        logs = xp.log(scales) @ data(self.powers["scale"])
-        if auxiliary is not None:
-            logs += xp.log(auxiliary) * data(self.powers["auxiliary"][0])
-        if not self.fraction_priors:
-            return data(self.constants) * xp.exp(logs)
-        logs += xp.log(fractions) @ data(self.powers["fraction"])
-        logs += xp.log1p(-fractions) @ data(self.powers["complement"])
-        # A correlation has a sign, and so no logarithm; but no entry involves more than one.
-        degrees = self.powers["correlation"]
-        signed = (1 - 2 * ((1 - fractions) @ data(np.sign(degrees)))) ** data(np.maximum(degrees.sum(axis=0), 1))
-        return data(self.constants) * xp.exp(logs) * signed
+        self._entries = entries
 
     def table(self, first_scale: int, auxiliary: int | None) -> PowerTable:
         """For population parameters that hold the scales from `first_scale` on, and then the fractions."""
         first_fraction = first_scale + len(self.scale_priors)
-        layout = [("scale", first_scale, PLAIN), ("fraction", first_fraction, PLAIN)]
-        layout += [("complement", first_fraction, COMPLEMENT), ("correlation", first_fraction, CORRELATION)]
-        if auxiliary is not None:
-            layout.append(("auxiliary", auxiliary, PLAIN))
-        parts = []
-        for name, first, base in layout:
-            scalars, entries = np.nonzero(self.powers[name])
-            parts.append((entries, first + scalars, np.full(len(entries), base), self.powers[name][scalars, entries]))
-        return PowerTable(self.constants, *map(np.concatenate, zip(*parts, strict=True)))
+        layout = {
+            "scale": (first_scale, PLAIN),
+            "auxiliary": (auxiliary, PLAIN),
+            "fraction": (first_fraction, PLAIN),
+            "complement": (first_fraction, COMPLEMENT),
+            "correlation": (first_fraction, CORRELATION),
+        }
+        constants = np.zeros(self.ends[-1])
+        places = []
+        powers = []
+        for at, entry in self._entries.items():
+            constants[at] = entry.constant
+            for (name, place), power in entry.powers.items():
+                first, base = layout[name]
+                if power and first is not None:
+                    places.append((at, first + place, base))
+                    powers.append(power)
+        entries, scalars, bases = np.array(places, dtype=np.intp).reshape(-1, 3).T
+        return PowerTable(constants, entries, scalars, bases, np.array(powers, dtype=float))
 
     def by_factor(self, entries: Floats) -> list[Floats]:
         """(..., entries) to each factor's (..., width, width)."""
-        parts = np.split(entries, self.ends[1:-1], axis=-1)
-        return [part.reshape(*part.shape[:-1], f.width, f.width) for f, part in zip(self.factors, parts, strict=False)]
+        stretches = zip(self.factors, self.ends, self.ends[1:], strict=False)
+        return [entries[..., start:end].reshape(*entries.shape[:-1], f.width, f.width) for f, start, end in stretches]
 
     def of_terms(self, entries: Floats) -> tuple[Floats, ...]:
         """(S, entries) to each term's root (S, k, k), in the design's order."""
@@ -186,7 +177,10 @@ class Roots:
         """f, 1 - f and 2f - 1, for a new f ~ Beta(a, b)."""
         self.fraction_names.append(name)
         self.fraction_priors.append((a, b))
-        return [Product(1.0, {(base, len(self.fraction_priors) - 1): 1}) for base in _BASES[2:]]
+        return [
+            Product(1.0, {(base, len(self.fraction_priors) - 1): 1})
+            for base in ("fraction", "complement", "correlation")
+        ]
 
     def _sds(self, term: RandomTerm, prior: TermPrior) -> list[Product]:
         k = len(term.columns)

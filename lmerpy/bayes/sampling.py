@@ -1,6 +1,6 @@
 """From a specification to its draws: the joint density, its modes, the chains' starts, and NUTS."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,9 +25,7 @@ def sample(
 ) -> Sample:
     with announcing_compilation(sampling.progress):
         joint = JointDensity(specification)
-        searched = joint
-        if joint.default_parameterization != specification.parameterization:  # the others' densities peak in a funnel
-            searched = JointDensity(replace(specification, parameterization=joint.default_parameterization))
+        searched = joint.in_default_form()  # the others' densities peak in the neck of a funnel
         landscape = find_modes(searched)
         starts = plan_starts(joint, searched, landscape, sampling.chains, init)
 

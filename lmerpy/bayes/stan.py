@@ -1,4 +1,4 @@
-"""The way to a Bayesian fit: design, priors, Bambi model, sampling, fit."""
+"""The way to a Bayesian fit: design, priors, sampling, fit."""
 
 import math
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from lmerpy.bayes.guess import LENIENT
 from lmerpy.bayes.prior_choice import DEFAULT, Priors, choose_priors
 from lmerpy.bayes.process.priors import choose_process_priors
 from lmerpy.bayes.roots import check_size, check_times
-from lmerpy.bayes.sampling import Sample, sample
+from lmerpy.bayes.sampling import sample
 from lmerpy.bayes.starts import checked_init
 from lmerpy.design.build import build_design
 from lmerpy.design.design import OPTION_NAMES, Design, Options
@@ -126,14 +126,7 @@ def _fit(fit_class: type[SameFit], fitter: str, design: Design, arguments: dict[
     specification, sampling, rng = specified(design, arguments), sampling_for(arguments), generator(arguments["seed"])
     _check_memory(specification.design, sampling)
     init = checked_init(arguments["init"], sampling.chains)
-    if specification.parameterization == "marginal":
-        drawn = sample(specification, sampling, init, rng)
-    else:
-        if init is not None or sampling.thin > 1:
-            raise ArgumentError("init and thin need parameterization='marginal'.")
-        from lmerpy.bayes.backend import process, sampler
-
-        drawn = Sample(*sampler.sample(process.model_for(specification), sampling, rng), None, None)
+    drawn = sample(specification, sampling, init, rng)
     notes = tuple(note for note in (drawn.conflict_note, drawn.modes_note) if note)
     kept = _kept(arguments)
     fit = fit_class(specification.design, fitter, kept, specification, sampling, drawn.draws, drawn.statistics, notes)

@@ -156,6 +156,11 @@ def new_weights(design: Design, data: Any, weights: Any) -> Floats:
     return np.where(values > 0, values, np.nan)
 
 
+def new_codes(design: Design, data: Any, grouping: Grouping) -> Ints:
+    """Each new row's group. Those that the fit did not have follow the fitted ones."""
+    return _group_codes(grouping, _members(replay_scope(design, data), grouping), allow_new_levels=True)
+
+
 def _group_codes(grouping: Grouping, factors: list[Factor], allow_new_levels: bool) -> Ints:
     factors = [factor.on_levels(levels) for factor, levels in zip(factors, grouping.variable_levels, strict=True)]
     if allow_new_levels:

@@ -136,8 +136,11 @@ class Family:
         """What to tell the user if a parameter has run to a limit at which a simpler family serves."""
         return None
 
-    def cell_kernel(self, cells: np.ndarray, y: Floats, repeats: Floats) -> tuple[Any, list[np.ndarray]] | None:
-        """For the sampler: a faster log-likelihood of rows that share their parameters, and its further arguments."""
+    def cell_kernel(self, cells: np.ndarray, y: Floats, repeats: Floats) -> tuple[Any, tuple[Any, ...]] | None:
+        """For the sampler: a faster log-likelihood of rows that share their parameters, and its data.
+
+        They are the arguments of `bayes.density.native.Native`. The function takes the cells' parameters (links, C).
+        """
         return None
 
     # What lmerpy derives.

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
+from numba import carray
 
-from lmerpy.arrays import Bools, Floats, Ints
-from lmerpy.caches import exact_kernel
+from lmerpy.arrays import Bools, Floats
 from lmerpy.families.angles import wrapped
 from lmerpy.families.family import Family
 from lmerpy.tracing.special import bessel
@@ -69,25 +69,28 @@ class von_mises_mixture(Family):
             return None
         return "The data show no guesses, so the logit of their share has no finite estimate. Pass guess=0."
 
-    def cell_kernel(self, cells: np.ndarray, y: Floats, repeats: Floats) -> tuple[Any, list[np.ndarray]] | None:
+    def cell_kernel(self, cells: np.ndarray, y: Floats, repeats: Floats) -> tuple[Any, tuple[Any, ...]] | None:
         if type(self).log_density is not von_mises_mixture.log_density:
             return None
         ends = np.searchsorted(cells, np.arange(cells[-1] + 2))
-        return mixture, [np.array([np.cos(y), np.sin(y), repeats]), ends]
+        return mixture, (np.array([np.cos(y), np.sin(y), repeats]), ends)
 
 
-@exact_kernel
-def mixture(
-    mu: Floats, kappa: Floats, guess: Floats, rows: Floats, ends: Ints
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """The log-likelihood (1,) and its gradients in each cell's parameters, with one exponential for each row.
+def mixture(size: int, x_at: Any, gradient_at: Any, value_at: Any, table_at: Any) -> int:
+    """The log-likelihood and its gradient in the cells' parameters, with one exponential for each row.
 
     rows (3, n): the cosines, sines and repeats of the responses. Cell c has those from ends[c] to ends[c + 1].
     """
+    rows, ends = table_at[0]
+    parameters = carray(x_at, (3, size // 3))
+    mu = parameters[0]
+    kappa = parameters[1]
+    guess = parameters[2]
+    gradient = carray(gradient_at, (3, size // 3))
+    by_mu = gradient[0]
+    by_kappa = gradient[1]
+    by_guess = gradient[2]
     total = 0.0
-    by_mu = np.empty(len(mu))
-    by_kappa = np.empty(len(mu))
-    by_guess = np.empty(len(mu))
     for c in range(len(mu)):
         scaled_i0, mean_length = bessel(kappa[c])
         cos = math.cos(mu[c])
@@ -119,4 +122,5 @@ def mixture(
         by_mu[c] = kappa[c] * across
         by_kappa[c] = along - mean_length * reports
         by_guess[c] = inverses - reports / (1 - guess[c])
-    return np.full(1, total), by_mu, by_kappa, by_guess
+    value_at[0] = total
+    return 0

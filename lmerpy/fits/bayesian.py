@@ -19,6 +19,7 @@ from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.boundary import public
+from lmerpy.errors import FormulaError, LimitError
 from lmerpy.fits.common import CommonMethods
 from lmerpy.inference import marginal_means, psychometric
 from lmerpy.models import effects
@@ -119,15 +120,24 @@ class StanFit(BayesFit, CommonMethods, DrawMethods):
     @cached_property
     @public
     def bambi(self) -> Any:
-        """The fit's `bambi.Model`, built on first use."""
-        from lmerpy.bayes.backend.process import model_for  # slow to import
+        """The same model as a `bambi.Model`, whose methods take `idata`. It is built on first use."""
+        from lmerpy.bayes.backend.bambi_model import bambi_model  # slow to import
 
-        return model_for(self.specification).bambi
+        return bambi_model(self)
 
-    @property
+    @cached_property
+    @public
     def pymc(self) -> Any:
-        """The Bambi model's `pymc.Model`."""
-        return self.bambi.backend.model
+        """The same model as a `pymc.Model`, with the group effects and the observed response.
+
+        It is the Bambi model's, or where Bambi cannot state the model, one that is made of the same parts.
+        """
+        from lmerpy.bayes.backend.statement import pymc_model  # slow to import
+
+        try:
+            return self.bambi.backend.model
+        except (FormulaError, LimitError):
+            return pymc_model(self)
 
     @public
     def __repr__(self) -> str:

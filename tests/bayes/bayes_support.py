@@ -1,9 +1,11 @@
 """What the Bayesian tests share. Every tolerance is a number of Monte Carlo standard errors."""
 
 import warnings
+from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
+import pytest
 from support import SLOPES, reference
 
 import lmerpy as lp
@@ -32,7 +34,10 @@ def fit_of(name):
     """The model that rstanarm fitted under this name, with default settings."""
     case = CASES[name]
     fitter = lp.stan_glmer if "|" in case["formula"] else lp.stan_glm
-    return fitter(case["formula"], dataset(case["data"]), getattr(lp, case["family"])(link=case["link"]), seed=1)
+    family = getattr(lp, case["family"])(link=case["link"])
+    # The default exponential(1) halves a shape that the data put near 118.
+    with pytest.warns(lp.PriorWarning, match="'shape'") if name == "gamma" else nullcontext():
+        return fitter(case["formula"], dataset(case["data"]), family, seed=1)
 
 
 def quietly(function, *args, **kwargs):
@@ -74,3 +79,27 @@ def assert_same_distribution(draws, others):
 def assert_follows(draws, distribution):
     probs = [0.05, 0.25, 0.5, 0.75, 0.95]
     assert_quantiles(draws, probs, distribution.ppf(probs))
+
+
+def assert_gradient(density, point, rng):
+    """Along a random direction in each fifth of the coordinates."""
+    _, gradient = density(point)
+    for chosen in np.array_split(np.arange(len(point)), 5):
+        step = np.zeros(len(point))
+        step[chosen] = 1e-5 * rng.normal(size=len(chosen))
+        assert gradient @ step == pytest.approx((density(point + step)[0] - density(point - step)[0]) / 2, 1e-5, 1e-9)
+
+
+def pymc_log_density(model, values, jacobian=True):
+    """At the free variables' `values` on their own scales, without compiling."""
+    import pytensor
+    from pytensor.compile.mode import Mode
+
+    interpreted = Mode("py", None)
+    point = {}
+    for variable in model.free_RVs:
+        value = pytensor.tensor.constant(np.asarray(values[variable.name], dtype=float))
+        transform = model.rvs_to_transforms[variable]
+        point[model.rvs_to_values[variable]] = transform.forward(value, *variable.owner.inputs) if transform else value
+    numbers = pytensor.function([], list(point.values()), mode=interpreted)()
+    return pytensor.function(list(point), model.logp(jacobian=jacobian), mode=interpreted)(*numbers)

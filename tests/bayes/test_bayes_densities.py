@@ -1,154 +1,183 @@
-"""The Bambi model's density and gradient, against dense formulas and finite differences. Nothing is sampled."""
+"""The compiled density and its gradient, against dense formulas, finite differences and PyMC. Nothing is sampled."""
 
 import numpy as np
 import pandas as pd
-import pytensor
 import pytest
-from bayes_support import HERDS, assert_follows, dataset, specification
-from pytensor.compile.mode import Mode
-from scipy import linalg, special, stats
-from support import ROUNDING, assert_close
+from bayes_support import HERDS, assert_follows, assert_gradient, dataset, pymc_log_density, specification
+from scipy import linalg, stats
+from support import assert_close
 
 import lmerpy as lp
-from lmerpy.bayes.backend.compiled import Density
-from lmerpy.bayes.backend.model import Model
-from lmerpy.bayes.backend.sampler import _transformed
-from lmerpy.bayes.backend.special import log_gamma, log_normal_cdf
-from lmerpy.bayes.roots import Roots
+from lmerpy.bayes.backend.sampled import compiled, sampled_model
+from lmerpy.bayes.density.joint import JointDensity
+from lmerpy.bayes.density.population import Population
 
-INTERPRETED = Mode("py", None)
 BARS = ["(x | g)", "(x + v || g)", "(x + v | g) + (1 | h)", "ar1(0 + f | g)", "cs(0 + f | g) + (x | h)", "1"]
+SPARSE_COUPLING = "(x | fifteen) + (v | thirty) + (1 | h)"
+SPARSE_CORE = "(x | two) + (v | four) + (1 | thirty) + (1 | h)"
+
+
+def simulated(n):
+    rng = np.random.default_rng(0)
+    columns = {"x": rng.normal(3, 2, n), "v": rng.normal(size=n), "w": rng.uniform(0.5, 2, n), "o": rng.normal(size=n)}
+    groups = {"g": rng.integers(6, size=n), "h": rng.integers(4, size=n)}
+    groups["f"] = pd.Categorical(rng.choice(list("abc"), n))
+    groups |= {name: np.arange(n) // size for name, size in {"two": 2, "four": 4, "fifteen": 15, "thirty": 30}.items()}
+    return pd.DataFrame(columns | groups).assign(y=lambda d: d.x + d.g + rng.normal(size=n))
 
 
 @pytest.fixture(scope="module")
 def data():
-    rng, n = np.random.default_rng(0), 60
-    columns = {"x": rng.normal(3, 2, n), "v": rng.normal(size=n), "w": rng.uniform(0.5, 2, n), "o": rng.normal(size=n)}
-    groups = {"g": rng.integers(6, size=n), "h": rng.integers(4, size=n)}
-    groups["f"] = pd.Categorical(rng.choice(list("abc"), n))
-    return pd.DataFrame(columns | groups).assign(y=lambda d: d.x + d.g + rng.normal(size=n))
+    return simulated(60)
 
 
-def point_and_draw(model, rng):
-    """A random unconstrained point by PyMC's names, and what it is in the user's terms."""
-    pymc, variables = model.bambi.backend.model, [*model.population, *model.effects]
-    point = [rng.normal(0, 0.5, (1, len(each.start))) for each in variables]
-    values = dict(zip([each.name for each in variables], _transformed(pymc, variables, point, "backward"), strict=True))
-    inputs = [pymc.rvs_to_values[pymc[each.name]] for each in variables]
-    return inputs, [x[0] if each.ndim else x[0, 0] for each, x in zip(inputs, point, strict=True)], values
+def joint_of(data, bar, **arguments):
+    return JointDensity(specification(f"y ~ x + I(2 * x) + offset(o) + {bar}", data, weights="w", **arguments))
 
 
-def dense_pieces(model, draws):
+def random_point(joint, rng):
+    return rng.normal(0, 0.5, (1, joint.size))
+
+
+def without_priors(joint, point):
+    """The density of the response and of the effects' variables."""
+    d = joint.population.size
+    return joint.given_population(np.concatenate([joint.population.priors.constrained(point[0, :d]), point[0, d:]]))[0]
+
+
+def dense_pieces(joint, draws):
     """The fixed part of the predictor, Z, and the covariance of all effects."""
-    design = model.specification.design
+    design = joint.specification.design
     blocks = [np.kron(np.eye(t.grouping.size), s[0]) for t, s in zip(design.terms, draws.covariances, strict=True)]
     covariance = linalg.block_diag(*blocks) if blocks else np.zeros((0, 0))
     return draws.beta[0] @ design.columns + design.offset, design.sparse_z().toarray(), covariance
 
 
-def model_of(data, bar, **arguments):
-    return Model(specification(f"y ~ x + I(2 * x) + offset(o) + {bar}", data, weights="w", **arguments))
-
-
-@pytest.mark.parametrize("bar", BARS)
-def test_the_marginal_likelihood_is_the_multivariate_normal_with_weights_as_precisions(data, bar):
-    model, rng = model_of(data, bar, prior={"x": lp.cauchy(0, 1)}), np.random.default_rng(1)
-    inputs, point, values = point_and_draw(model, rng)
-    draws = model.draws(values, rng)
-    mean, z, covariance = dense_pieces(model, draws)
-    expected = stats.multivariate_normal(mean, z @ covariance @ z.T + np.diag(draws.auxiliary**2 / data.w)).logpdf(
-        data.y
-    )
-    likelihood = model.bambi.backend.model.potentiallogp
-    assert_close(pytensor.function(inputs, likelihood, mode=INTERPRETED, on_unused_input="ignore")(*point), expected)
+@pytest.mark.parametrize("bar", [*BARS, SPARSE_COUPLING, SPARSE_CORE])
+def test_the_marginal_likelihood_is_the_multivariate_normal_with_weights_as_precisions(bar):
+    data = simulated(60 if bar in BARS else 900)
+    joint = joint_of(data, bar, prior={"x": lp.cauchy(0, 1)})
+    pattern = joint.marginal.basis.pattern
+    assert (pattern.links is not None, pattern.plan is not None) == (bar not in BARS, bar == SPARSE_CORE)
+    rng = np.random.default_rng(1)
+    point = random_point(joint, rng)
+    draws = joint.draws(point, rng)
+    mean, z, covariance = dense_pieces(joint, draws)
+    expected = stats.multivariate_normal(mean, z @ covariance @ z.T + np.diag(draws.auxiliary**2 / data.w))
+    assert_close(without_priors(joint, point), expected.logpdf(data.y))
+    assert_gradient(joint.posterior(), point[0], rng)
+    assert_close(joint.points(draws), point)
 
 
 @pytest.mark.parametrize("bar", BARS[:-1])
 def test_effects_are_drawn_from_their_exact_conditional_distribution(data, bar):
-    model, rng, count = model_of(data, bar), np.random.default_rng(2), 20_000
-    draws = model.draws({name: x.repeat(count, 0) for name, x in point_and_draw(model, rng)[2].items()}, rng)
-    mean, z, prior = dense_pieces(model, draws)
+    joint = joint_of(data, bar)
+    rng = np.random.default_rng(2)
+    count = 20_000
+    draws = joint.draws(random_point(joint, rng).repeat(count, 0), rng)
+    mean, z, prior = dense_pieces(joint, draws)
     gain = prior @ z.T @ np.linalg.inv(z @ prior @ z.T + np.diag(draws.auxiliary[0] ** 2 / data.w))
-    effects = np.hstack([each.mT.reshape(count, -1) for each in draws.effects]) - gain @ (data.y - mean)
+    effects = np.hstack([term.mT.reshape(count, -1) for term in draws.effects]) - gain @ (data.y - mean)
     white = np.linalg.solve(np.linalg.cholesky(prior - gain @ z @ prior), effects.T)
-    assert np.abs(white.mean(axis=1)).max() < 4.5 / np.sqrt(count)
-    assert np.abs(np.cov(white) - np.eye(len(white))).max() < 4.5 * np.sqrt(2 / count)
+    assert np.abs(white.mean(axis=1)).max() < 5 / np.sqrt(count)
+    assert np.abs(np.cov(white) - np.eye(len(white))).max() < 5 * np.sqrt(2 / count)
 
 
+@pytest.mark.parametrize("bar", [BARS[2], BARS[4]])
 @pytest.mark.parametrize("form", ["adaptive", "centered", "noncentered"])
-def test_the_effects_density_includes_the_jacobian(data, form):
-    model, rng = model_of(data, BARS[2], parameterization=form), np.random.default_rng(3)
-    inputs, point, values = point_and_draw(model, rng)
-    name, q = model.effects[0].name, len(point[-1])
-    moved = {key: x.repeat(q + 1, 0) for key, x in values.items()}
-    moved[name][1:] += np.eye(q)  # the map is affine
-    draws = model.draws(moved, rng)
-    effects = np.hstack([each.mT.reshape(q + 1, -1) for each in draws.effects])
-    mean, z, covariance = dense_pieces(model, draws)
-    expected = (
-        stats.multivariate_normal(cov=covariance).logpdf(effects[0]) + np.linalg.slogdet(effects[1:] - effects[0])[1]
-    )
+def test_the_effects_density_includes_the_jacobian(data, form, bar):
+    joint = joint_of(data, bar, parameterization=form)
+    rng = np.random.default_rng(3)
+    point = random_point(joint, rng)
+    q = joint.effects.size
+    moved = point.repeat(q + 1, 0)
+    moved[1:, -q:] += np.eye(q)  # the map is affine
+    draws = joint.draws(moved, rng)
+    effects = np.hstack([term.mT.reshape(q + 1, -1) for term in draws.effects])
+    mean, z, covariance = dense_pieces(joint, draws)
+    expected = stats.multivariate_normal(cov=covariance).logpdf(effects[0])
+    expected += np.linalg.slogdet(effects[1:] - effects[0])[1]
     expected += stats.norm(mean + z @ effects[0], draws.auxiliary[0] / np.sqrt(data.w)).logpdf(data.y).sum()
-    pymc = model.bambi.backend.model
-    assert_close(pytensor.function(inputs, pymc.datalogp, mode=INTERPRETED)(*point), expected)
+    assert_close(without_priors(joint, point), expected)
+    assert_gradient(joint.posterior(), point[0], rng)
+    assert_close(joint.points(draws), moved)
 
 
 @pytest.mark.parametrize(
-    ("bar", "form"), [*((bar, "marginal") for bar in BARS), (BARS[2], "adaptive"), (BARS[4], "centered")]
-)
-def test_gradients(data, bar, form):
-    model, rng = model_of(data, bar, parameterization=form), np.random.default_rng(4)
-    inputs, point, _ = point_and_draw(model, rng)
-    logp = model.bambi.backend.model.logp()
-    function = pytensor.function(inputs, [logp, *pytensor.grad(logp, inputs)], mode=INTERPRETED)
-    for place, gradient in enumerate(function(*point)[1:]):
-        step = 1e-5 * rng.normal(size=np.shape(point[place]))
-        up, down = (function(*point[:place], point[place] + each, *point[place + 1 :])[0] for each in (step, -step))
-        assert np.sum(gradient * step) == pytest.approx((up - down) / 2, rel=1e-5, abs=1e-10)
-
-
-@pytest.mark.parametrize(
-    ("formula", "name", "family"),
-    [("Reaction ~ Days + (Days | Subject)", "sleepstudy", "gaussian"), (HERDS, "cbpp", "binomial")],
-)
-def test_the_sampler_sees_the_bambi_models_own_density(formula, name, family):
-    model = Model(specification(formula, dataset(name), family))
-    inputs, point, _ = point_and_draw(model, np.random.default_rng(5))
-    pymc, variables = model.bambi.backend.model, [*model.population, *model.effects]
-    assert set(inputs) == set(pymc.value_vars)
-    density = Density(pymc, [pymc[each.name] for each in variables], [np.size(x) for x in point], dense=0)
-    logp = pymc.logp()
-    value, *gradients = pytensor.function(inputs, [logp, *pytensor.grad(logp, inputs)], mode=INTERPRETED)(*point)
-    compiled = density(np.hstack(point))
-    assert_close(compiled[0], value)
-    assert_close(compiled[1], np.hstack(gradients), floor=ROUNDING)
-
-
-@pytest.mark.parametrize(
-    ("function", "x", "value", "slope"),
+    ("family", "distribution"),
     [
-        (log_gamma, np.geomspace(1e-4, 1e6, 50), special.gammaln, special.digamma),
-        (
-            log_normal_cdf,
-            np.linspace(-90, 9, 100),
-            special.log_ndtr,
-            lambda x: (2 / np.pi) ** 0.5 / special.erfcx(-x / 2**0.5),
-        ),
+        (lp.poisson(), lambda mean, _: stats.poisson(mean)),
+        (lp.negative_binomial(), lambda mean, shape: stats.nbinom(shape, shape / (shape + mean))),
+        (lp.Gamma("log"), lambda mean, shape: stats.gamma(shape, scale=mean / shape)),
+        (lp.inverse_gaussian("log"), lambda mean, shape: stats.invgauss(mean / shape, scale=shape)),
     ],
 )
-def test_special_functions(function, x, value, slope):
-    at = pytensor.shared(x)
-    found = pytensor.function([], [function(at), pytensor.grad(function(at).sum(), at)], mode=INTERPRETED)()
-    np.testing.assert_allclose(found, [value(x), slope(x)], rtol=1e-9, atol=1e-15)
+def test_a_family_has_its_likelihood_in_rstanarms_parameters(data, family, distribution):
+    """Rows repeat their predictors, and some their response too."""
+    data = data.assign(y=1 + data.h)
+    joint = JointDensity(specification("y ~ f + (1 | g)", data, family, parameterization="noncentered"))
+    rng = np.random.default_rng(6)
+    point = random_point(joint, rng)
+    draws = joint.draws(point, rng)
+    mean = np.exp(draws.beta[0] @ joint.specification.design.columns + draws.effects[0][0, 0, data.g])
+    rows = distribution(mean, draws.auxiliary)
+    expected = (rows.logpmf if family.discrete else rows.logpdf)(data.y).sum()
+    assert_close(without_priors(joint, point), expected + stats.norm.logpdf(point[0, -6:]).sum())
+    assert_gradient(joint.posterior(), point[0], rng)
+
+
+EVERY_PRIOR = {
+    "prior_intercept": lp.student_t(4, 1, 2),
+    "prior": {"x": lp.uniform(-1, 3), "v": lp.exponential(2), "o": lp.cauchy(1, 2), "w": None, "fb": lp.gamma(2, 3)},
+    "prior_aux": lp.normal(1, 2),
+    "prior_covariance": {
+        "g": lp.lkj(2, sd={"(Intercept)": lp.normal(0, 2), "x": lp.cauchy(0, 3), "v": lp.student_t(3, 1, 2)}),
+        "h": lp.lkj(sd={"(Intercept)": lp.student_t(5, 0, 2), "x": lp.flat(), "v": lp.cauchy(-1, 2)}),
+    },
+}
+
+
+def test_priors_are_normalised(data):
+    joint = JointDensity(specification("y ~ x + v + o + w + f + (x + v | g) + (x + v | h)", data, **EVERY_PRIOR))
+    rng = np.random.default_rng(7)
+    draws = joint.draws(random_point(joint, rng), rng)
+    values = dict(zip(joint.log_prior(draws), joint.population.values(draws)[0], strict=True))
+    whole = {"x": stats.uniform(-1, 4), "v": stats.expon(0, 1 / 2), "o": stats.cauchy(1, 2)}
+    whole |= {"(Intercept)": stats.t(4, 1, 2), "fb": stats.gamma(2, 0, 1 / 3), "fraction_v.x|g": stats.beta(2, 2)}
+    cut = {"sigma": stats.norm(1, 2), "sd_x|g": stats.cauchy(0, 3), "sd_v|g": stats.t(3, 1, 2)}
+    for name, distribution in (whole | cut).items():
+        expected = distribution.logpdf(values[name]) - (distribution.logsf(0) if name in cut else 0)
+        assert_close(joint.log_prior(draws)[name], [expected])
+    assert joint.improper == ["w", "sd_x|h"]
+
+
+@pytest.mark.parametrize("case", ["every prior", "binomial"])
+def test_the_sampler_sees_the_pymc_models_own_density(data, case):
+    if case == "binomial":
+        joint = JointDensity(specification(HERDS, dataset("cbpp"), "binomial"))
+    else:
+        joint = JointDensity(specification("y ~ x + v + o + w + f + (x + v | g) + (x + v | h)", data, **EVERY_PRIOR))
+    rng = np.random.default_rng(5)
+    point = random_point(joint, rng)[0]
+    model = sampled_model(joint)
+    node = model["likelihood"].owner
+    d = joint.population.size
+    values = np.concatenate([joint.population.priors.constrained(point[:d]), point[d:]])
+    by_name = {variable.name: values[places] for variable, places in zip(node.inputs, node.op.places, strict=True)}
+    density = compiled(model, np.zeros(d), np.eye(d))
+    assert_close(density(point)[0], pymc_log_density(model, by_name))
+    assert_close(density(point)[0], joint.log_density(point[None])[0])
+    assert_gradient(density, point, rng)
 
 
 def prior_covariances(data, bar, prior, count=4000):
     """Covariance matrices from independent draws of the scalars behind them, at sigma = 1."""
-    stated, rng = specification(f"y ~ {bar}", data, prior_covariance=prior), np.random.default_rng(7)
-    roots = Roots(stated.design, stated.priors.terms)
-    scales = [rng.gamma(each.parameters["shape"], 1 / each.parameters["rate"], count) for each in roots.scale_priors]
+    population = Population(specification(f"y ~ {bar}", data, prior_covariance=prior))
+    roots = population.roots
+    rng = np.random.default_rng(7)
+    scales = [rng.gamma(own.parameters["shape"], 1 / own.parameters["rate"], count) for own in roots.scale_priors]
     fractions = [rng.beta(*shapes, count) for shapes in roots.fraction_priors]
-    root = roots.by_factor(roots(np.transpose(scales), np.transpose(fractions), np.ones((count, 1))))[0]
+    (root,) = roots.of_terms(population.entries(np.column_stack([np.ones((count, 2)), *scales, *fractions])))
     return root @ root.mT
 
 

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from bayes_support import CASES, HERDS, assert_follows, assert_same_distribution, dataset, fit_of, quietly
+from numba.core import event
 from scipy import stats
 from support import SLOPES, assert_close
 
 import lmerpy as lp
-from lmerpy.bayes.backend import compiled
+from lmerpy.bayes.backend import nuts
 
 
 @pytest.mark.parametrize("form", ["adaptive", "centered", "noncentered"])
@@ -113,13 +114,86 @@ def test_a_seed_gives_the_same_draws_on_any_number_of_cores_and_leaves_no_trace(
     assert np.array_equal(np.random.get_state()[1], state)  # noqa: NPY002
 
 
-def test_compiled_code_serves_other_formulas_and_can_be_kept_on_disk():
-    for name in ("sleep", "crossed", "probit", "negative_binomial", "gamma"):
-        fit_of(name)
-    before = len(compiled._LOADED)
-    quietly(lp.stan_lmer, "distance ~ age * Sex + (age | Subject)", dataset("Orthodont"), seed=1)
-    assert len(compiled._LOADED) == before
-    assert not any(function._library.has_dynamic_globals for function in compiled._LOADED.values())
+def test_another_formula_prior_offset_or_number_of_rows_compiles_nothing(sleep):
+    fit_of("sleep")
+    fit_of("logit")
+    herds = dataset("cbpp")
+    short = {"iter": 40, "chains": 1, "seed": 1}
+    priors = {"prior_aux": lp.cauchy(1, 5), "prior": lp.uniform(-90, 90), "prior_covariance": lp.lkj()}
+    with event.install_recorder("numba:run_pass") as compiled:
+        quietly(lp.stan_lmer, "distance ~ age * Sex + (age | Subject)", dataset("Orthodont"), **short, **priors)
+        quietly(lp.stan_lmer, "diameter ~ (1 | plate) + (1 | sample)", dataset("Penicillin"), **short)
+        quietly(lp.stan_lmer, "strength ~ (1 | batch / cask)", dataset("Pastes"), **short)
+        quietly(lp.stan_glm, "Reaction ~ offset(Days)", sleep.head(7), **short)
+        quietly(lp.stan_lmer, SLOPES, sleep, prior_PD=True, **short)
+        quietly(lp.stan_glmer, "I(incidence > 1) ~ offset(size / 9) + (1 | herd)", herds.head(40), "binomial", **short)
+        quietly(lp.stan_glm, "cbind(incidence, size) ~ period", herds, lp.binomial("probit"), prior=None, **short)
+    assert {record.data["qualname"] for _, record in compiled.buffer} == set()
+
+
+def test_thin_keeps_one_draw_in_so_many(sleep, tmp_path):
+    thinned = lp.stan_lmer(SLOPES, sleep, iter=3000, warmup=1000, thin=2, seed=1)
+    assert thinned.to_frame().shape == fit_of("sleep").to_frame().shape
+    assert_close(thinned.by_chain(thinned.draws.beta)[:, :500], thinned.by_chain(fit_of("sleep").draws.beta)[:, ::2])
+    uneven = quietly(lp.stan_lmer, SLOPES, sleep, iter=100, thin=3, chains=2, init=[{"Days": 3}, {}], seed=1)
+    lp.save(uneven, tmp_path / "fit.lmerpy")
+    loaded = lp.load(tmp_path / "fit.lmerpy")
+    assert loaded.to_frame().shape[0] == 2 * 17
+    assert quietly(lp.update, loaded).to_frame().equals(uneven.to_frame())
+
+
+def test_control_is_another_way_to_give_two_arguments(sleep):
+    fit = quietly(lp.stan_lmer, SLOPES, sleep, iter=60, control={"adapt_delta": 0.7, "max_treedepth": 2})
+    assert (fit.sampling.adapt_delta, fit.sample_stats["tree_depth"].max()) == (0.7, 2)
+    assert quietly(lp.update, fit, control={"adapt_delta": 0.6}).sampling.adapt_delta == 0.6
+
+
+@pytest.mark.parametrize("form", ["marginal", "adaptive", "centered"])
+def test_chains_start_at_the_values_of_init(sleep, form, monkeypatch):
+    found = []
+
+    def record(model, starts, sampling, rng):
+        for start in starts:
+            point = start(0)
+            d = len(start.mode.centre)
+            found.append(start.joint.population.reported((start.mode.centre + start.mode.axes @ point[:d])[None]))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(nuts, "sample", record)
+    init = [{"(Intercept)": 100, "Days": -3, "sigma": 7, "sd_Days|Subject": 2}, {"sd_(Intercept)|Subject": 90}]
+    with pytest.raises(KeyboardInterrupt):
+        lp.stan_lmer(SLOPES, sleep, chains=2, init=init, parameterization=form)
+    for given, start in zip(init, found, strict=True):
+        assert_close([start[name][0] for name in given], list(given.values()))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"init": {"days": 1}}, "Did you mean 'Days'"),
+        ({"init": {"sigma": -1}}, "density is zero"),
+        ({"init": {"sd_Days|Subject": 0}}, "density is zero"),
+        ({"init": {"Days": 5}, "prior": lp.uniform(9, 12)}, "density is zero"),
+        ({"init": {"Days": "a"}}, "finite number"),
+        ({"init": [{}, {}]}, "2 sets of values for 4 chains"),
+        ({"init": 0}, "must be a dict"),
+        ({"thin": 500}, "under 10"),
+        ({"control": {"stepsize": 1}}, "no setting 'stepsize'"),
+        ({"control": {"adapt_delta": 0.9}, "adapt_delta": 0.8}, "Give it once"),
+    ],
+)
+def test_bad_settings_are_refused(sleep, arguments, message):
+    with pytest.raises(lp.ArgumentError, match=message):
+        lp.stan_lmer(SLOPES, sleep, **arguments)
+
+
+def test_the_samplers_own_error_is_passed_on(sleep, monkeypatch):
+    def fail(*args, **kwargs):
+        raise RuntimeError("no threads")
+
+    monkeypatch.setattr(nuts.nutpie, "sample", fail)
+    with pytest.raises(lp.LmerpyError, match=r"nutpie, stopped with an error: no threads$"):
+        lp.stan_lmer(SLOPES, sleep)
 
 
 def test_update_keeps_the_arguments(sleep):
@@ -143,7 +217,7 @@ except lp.ArgumentError:
     assert not {{"pymc", "bambi", "nutpie", "arviz", "matplotlib"}} & set(sys.modules)
     again = lp.stan_glmer({HERDS!r}, herds, "binomial", cores=4, seed=seed)
 crossed = lp.stan_lmer({CASES["crossed"]["formula"]!r}, lp.load_dataset("Penicillin"), iter=400, seed=seed)
-assert [each.cache_hits for each in sys.modules["lmerpy.bayes.backend.compiled"]._LOADED.values()] == [1]
+assert "bambi" not in sys.modules
 pickle.dump((predicted, again.to_frame(), crossed.to_frame(), len(saved.pymc.free_RVs)), open(sys.argv[1], "wb"))
 """
 
@@ -154,7 +228,9 @@ def test_an_unguarded_script_loads_a_fit_and_reproduces_it(tmp_path, seed_shift)
     script.write_text(SCRIPT)
     path.write_bytes(pickle.dumps(fit))
     command = [sys.executable, script, path, str(1 + seed_shift)]
-    subprocess.run(command, check=True, env=os.environ | {"PYTHONHASHSEED": "7"})
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONHASHSEED": "7"})
+    assert not done.returncode, done.stderr
+    assert "Compiling" not in done.stderr
     predicted, draws, crossed, variables = pickle.loads(path.read_bytes())
     assert predicted.equals(lp.posterior_predict(fit, dataset("cbpp").head(), seed=1))
     assert draws.equals(fit.to_frame())

@@ -10,28 +10,28 @@ from concurrent.futures import ThreadPoolExecutor
 
 import matplotlib as mpl
 import numpy as np
+import pytensor
 import pytest
 from bayes_support import CASES, dataset, fit_of
-from numba.core.bytecode import FunctionIdentity
 from scipy.special import logsumexp
 from support import SLOPES, assert_close
 
 import lmerpy as lp
-from lmerpy.bayes.backend import compiled, sampler
+from lmerpy.bayes.backend import nuts
 from lmerpy.bayes.libraries import arviz
 from lmerpy.bayes.psis import leave_one_out
 
 
 @pytest.mark.parametrize("name", ["sleep", "crossed"])
 def test_ctrl_c_stops_the_sampler_and_returns_nothing(name, monkeypatch):
-    case, start = CASES[name], sampler.nutpie.sample
+    case, start = CASES[name], nuts.nutpie.sample
 
     def interrupted(*args, **kwargs):
         running = start(*args, **kwargs)
         threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
         return running
 
-    monkeypatch.setattr(sampler.nutpie, "sample", interrupted)
+    monkeypatch.setattr(nuts.nutpie, "sample", interrupted)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):  # this warm-up would far outlast the timer
@@ -40,15 +40,14 @@ def test_ctrl_c_stops_the_sampler_and_returns_nothing(name, monkeypatch):
         signal.signal(signal.SIGINT, previous)
 
 
-def test_fits_in_threads_are_those_made_alone_and_leave_no_trace(monkeypatch):
+def test_fits_in_threads_are_those_made_alone_and_leave_no_trace():
     def state():
         seeds = random.getstate(), np.random.get_state()[1].tolist()  # noqa: NPY002
-        settings = str(compiled.pytensor.config), dict(dict.items(mpl.rcParams)), dict(os.environ)
-        return seeds, settings, FunctionIdentity._unique_ids, np.geterr()
+        settings = str(pytensor.config), dict(dict.items(mpl.rcParams)), dict(os.environ)
+        return seeds, settings, np.geterr()
 
     names = ["sleep", "logit", "sleep", "logit"]
     alone, before = [fit_of(name).to_frame() for name in names], state()
-    monkeypatch.setattr(compiled, "_LOADED", {})
     with ThreadPoolExecutor(4) as pool:
         together = list(pool.map(fit_of.__wrapped__, names))
     assert all(fit.to_frame().equals(expected) for fit, expected in zip(together, alone, strict=True))
@@ -80,40 +79,31 @@ def test_a_process_with_no_console_and_a_home_that_cannot_be_written(tmp_path):
 
 
 DENSITY = """
-import sys
-import numpy as np, pymc as pm
-from lmerpy.bayes.backend.compiled import Density
-if sys.argv[1] == "removed":
-    from pytensor.link.numba.cache import NUMBA_CACHE_PATH
-    NUMBA_CACHE_PATH.rename(NUMBA_CACHE_PATH.with_name("removed"))
-with pm.Model() as model:
-    x = pm.Normal("x", 1, 2)
-density = Density(model, [x], [1], 1)
-value, gradient = density(np.array([3.0]))
+import numpy as np
+from lmerpy import normal
+from lmerpy.bayes.density.prior import Scalar, ScalarPriors
+from lmerpy.bayes.libraries import announcing_compilation
+from lmerpy.bayes.roots import PowerTable
+none = np.zeros(0, dtype=int)
+with announcing_compilation(True):
+    density = ScalarPriors([Scalar("x", normal(1, 2))]).posterior(PowerTable(none / 1, none, none, none, none / 1), None)
+    value, gradient = density(np.array([3.0]))
 np.testing.assert_allclose([value, *gradient], [-0.5 - np.log(8 * np.pi) / 2, -0.5])
-print(density.function.cache_hits)
 """
 
 
-def test_damaged_caches_of_densities_cost_only_time(tmp_path):
-    """Both lmerpy's cache of whole densities and PyTensor's of their parts."""
-    folders = {"NUMBA_CACHE_DIR": str(tmp_path / "numba"), "PYTENSOR_FLAGS": f"base_compiledir={tmp_path / 'pytensor'}"}
+def test_compiling_is_announced_and_a_damaged_cache_costs_only_time(tmp_path):
+    def announcements():
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+        done = subprocess.run([sys.executable, "-c", DENSITY], capture_output=True, text=True, env=environment)
+        assert not done.returncode, done.stderr
+        return done.stderr.count("Compiling the sampler")
 
-    def was_loaded(pytensors_folder="kept"):
-        command = [sys.executable, "-c", DENSITY, pytensors_folder]
-        return subprocess.run(command, check=True, stdout=subprocess.PIPE, env=os.environ | folders).stdout == b"1\n"
-
-    def damage():
-        for path in tmp_path.rglob("*.nb[ci]"):
-            os.truncate(path, 40)
-
-    assert not was_loaded()
-    assert list((tmp_path / "pytensor").rglob("*.nbi"))
-    damage()
-    assert not was_loaded()
-    assert was_loaded()
-    damage()
-    assert not was_loaded("removed")
+    assert announcements() == 1
+    for path in tmp_path.rglob("*.nb[ci]"):
+        os.truncate(path, 40)
+    assert announcements() == 1
+    assert announcements() == 0
 
 
 @pytest.mark.parametrize("draws", [100, 4000])

@@ -2,16 +2,16 @@
 
 import numpy as np
 import pandas as pd
-import pytensor
 import pytest
-from bayes_support import assert_follows, specification
+from bayes_support import assert_follows, assert_gradient, specification
 from process_support import lognormal
 from scipy import special, stats
 from support import assert_close
-from test_bayes_densities import INTERPRETED, point_and_draw
+from test_bayes_densities import random_point, without_priors
 
 import lmerpy as lp
-from lmerpy.bayes.backend.process import ProcessModel
+from lmerpy.bayes.density.joint import JointDensity
+from lmerpy.bayes.density.native import Native
 from lmerpy.bayes.process.cells import Cells
 from lmerpy.bayes.process.rates import draw_logits
 
@@ -56,22 +56,22 @@ def test_the_mixtures_likelihood_from_vague_to_very_precise(data, most):
     ranges = {"mu": lambda u: u - 0.5, "kappa": lambda u: 10 ** (6 * u - 2), "guess": lambda u: most * u}
     cells, values = assert_likelihood(stated, ranges, expected)
     cell, y, _, repeats = cells.distinct_rows()
-    kernel, rows = stated.family.cell_kernel(cell, y, repeats)
-    total, *gradients = kernel(*values.values(), *rows)
-    assert_close(total[0], expected(**{name: each[cells.of_row] for name, each in values.items()}).sum(), 1e-12)
-    for name, gradient in zip(values, gradients, strict=True):
-        step = 1e-6 * values[name] * np.random.default_rng(2).normal(size=cells.count)
-        up, down = (kernel(*(values | {name: values[name] + each}).values(), *rows)[0][0] for each in (step, -step))
-        assert gradient @ step == pytest.approx((up - down) / 2, rel=1e-5)
+    kernel = Native(*stated.family.cell_kernel(cell, y, repeats))
+    point = np.concatenate(list(values.values()))
+    total, gradient = kernel(point)
+    assert_close(total, expected(**{name: own[cells.of_row] for name, own in values.items()}).sum(), 1e-12)
+    for parameter in np.eye(3).repeat(cells.count, axis=1):
+        step = 1e-6 * parameter * point * np.random.default_rng(2).normal(size=len(point))
+        assert gradient @ step == pytest.approx((kernel(point + step)[0] - kernel(point - step)[0]) / 2, rel=1e-5)
 
 
 def test_the_whole_posterior_density_is_the_one_written_out(data):
     """Labelled bars, a second grouping, an offset, centred intercepts and rates, all at once."""
     family = lp.von_mises_mixture(kappa="~ x + (1 | p | g) + (1 | h)", guess="~ beta(1 | h)")
     stated = specification("a ~ x + offset(w / 9) + (x | p | g)", data, family, parameterization="centered")
-    model, rng = ProcessModel(stated), np.random.default_rng(2)
-    inputs, point, values = point_and_draw(model, rng)
-    draws = model.draws(values, rng)
+    model, rng = JointDensity(stated), np.random.default_rng(2)
+    point = random_point(model, rng)
+    draws = model.draws(point, rng)
     beta, (joint, own, logits), (a, b) = draws.beta[0], (each[0] for each in draws.effects), draws.shapes[0]
     x, g, h = data.x.to_numpy(), data.g.to_numpy(), data.h.to_numpy()
     mu = beta[0] + joint[0, g] + (beta[1] + joint[1, g]) * x + data.w / 9
@@ -79,9 +79,26 @@ def test_the_whole_posterior_density_is_the_one_written_out(data):
     expected = np.log((1 - rates[h]) * stats.vonmises.pdf(data.a, kappa, mu) + rates[h] / (2 * np.pi)).sum()
     expected += stats.multivariate_normal(cov=draws.covariances[0][0]).logpdf(joint.T).sum()
     expected += stats.norm(0, draws.roots[1].item()).logpdf(own).sum() + stats.beta(a, b).logpdf(rates).sum()
-    moved = model.draws(values | {"z_rates": values["z_rates"] + 1}, rng).effects[2]
+    moved = model.draws(point + (np.arange(model.size) >= model.size - len(rates)), rng).effects[2]
     expected += np.log(rates * (1 - rates) * (moved - logits)).sum()  # the Jacobian
-    assert_close(pytensor.function(inputs, model.bambi.backend.model.datalogp, mode=INTERPRETED)(*point), expected)
+    assert_close(without_priors(model, point), expected)
+    assert_gradient(model.posterior(), point[0], rng)
+    assert_close(model.points(draws), point)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("cbind(k, 5 - k) ~ x + (x | g)", lp.psychometric("~ beta(1 | h)")),
+        ("a ~ x + (1 | g)", lp.von_mises_mixture(kappa=2, guess="~ x + (1 | h)")),
+        ("t ~ f + (1 | p | g)", lognormal(sigma="~ x + (1 | p | g)")),
+    ],
+)
+def test_gradients_in_the_adaptive_form(data, formula, family):
+    model, rng = JointDensity(specification(formula, data, family)), np.random.default_rng(3)
+    point = random_point(model, rng)
+    assert_gradient(model.posterior(), point[0], rng)
+    assert_close(model.points(model.draws(point, rng)), point)
 
 
 def test_logits_of_beta_variates():

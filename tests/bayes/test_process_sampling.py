@@ -91,7 +91,7 @@ def test_what_reads_a_bayesian_fit_reads_these(name, request):
         assert last in repr(shown)
     assert lp.pp_check(fit, nreps=5, redraw=True, seed=1).axes[0].get_xlabel() in fit.formula
     assert fit.idata.log_likelihood["y"].shape == (2, 300, fit.design.n)
-    assert fit.pymc is fit.bambi.backend.model
+    assert len(fit.pymc.observed_RVs) == 1
 
 
 def test_update_can_draw_from_the_prior(lapses):

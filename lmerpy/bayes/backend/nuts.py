@@ -5,6 +5,7 @@ their mode makes standard normal, on top of which the warm-up adapts each one's 
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import fields
 from functools import cache
 from typing import Any
@@ -41,22 +42,27 @@ def sample(
     traces: list[Any] = []
     running: list[Any] = []
     busy = 0  # cores
+
+    def finish() -> None:
+        while running:
+            traces.append(running[0].wait())
+            del running[0]
+
     try:
         for start in starts:
             cores = min(start.chains, sampling.cores)
             if busy + cores > sampling.cores:
-                traces += [sampler.wait() for sampler in running]
-                running.clear()
+                finish()
                 busy = 0
             has_bar = sampling.progress and not running  # two would overwrite each other
             running.append(_launch(model, start, sampling, cores, int(rng.integers(2**63)), has_bar))
             busy += cores
-        traces += [sampler.wait() for sampler in running]
+        finish()
     except RuntimeError as error:
         raise LmerpyError(f"The sampler, nutpie, stopped with an error: {error}") from error
     finally:
         for sampler in running:
-            if not sampler.is_finished:
+            with suppress(RuntimeError, ValueError):  # it may be the one that failed
                 sampler.cancel()
 
     points = []

@@ -1,53 +1,102 @@
 """The joint density of a model's parameters and its response, and the way between its coordinates and a fit's draws.
 
-A point holds the d population parameters on the unconstrained scale. Variables for the group effects follow, unless
-those are integrated out, or there are no data.
+A point holds the d population parameters on the unconstrained scale. Variables for the group effects and for any rates
+follow, unless those are integrated out, or there are no data.
 """
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from lmerpy.arrays import Floats
+from lmerpy.bayes.centring import Centring, Working
+from lmerpy.bayes.density.conditional import SampledEffects
 from lmerpy.bayes.density.marginal import Marginal
 from lmerpy.bayes.density.native import Native
 from lmerpy.bayes.density.population import Population
 from lmerpy.bayes.density.prior import Scalar, ScalarPriors
+from lmerpy.bayes.density.rates import Rates
+from lmerpy.bayes.density.rows import rows_for
 from lmerpy.bayes.fit import Draws, Specification
-from lmerpy.bayes.guess import Guess, _from_least_squares, first_guess
+from lmerpy.bayes.guess import Guess, first_guess
 from lmerpy.bayes.priors import flat
+from lmerpy.bayes.process.cells import Cells
+from lmerpy.bayes.process.mode import Mode, find_mode
 
 
 class JointDensity:
     def __init__(self, specification: Specification) -> None:
         self.specification = specification
         self.population = Population(specification)
-        self.columns = specification.centred_columns
-        self.marginal: Marginal | None = None
-        self.likelihood: Native | None = None
+        self.columns = specification.centred_columns[self.population.places.coefficients]
         self.size = self.population.size
-        if not specification.prior_only:
-            self.marginal = Marginal(specification.design, specification.response.y, specification.centred_columns)
+        self.marginal: Marginal | None = None
+        self.effects: SampledEffects | None = None
+        self.rates = Rates(self._cells, self._process_mode) if specification.family.rates else None
+        self.likelihood: Native | None = None  # of the population parameters, the roots' entries and the variables
+
+        form = specification.parameterization
+        if form == "marginal":
+            self.marginal = Marginal(specification.design, specification.response.y, self.columns)
             self.likelihood = self.marginal.likelihood
+        elif form == "centered" or not specification.prior_only:
+            self.effects = SampledEffects(self.population, self._centring(), form == "centered")
+            self.size += self.effects.size
+            rows = None
+            if not specification.prior_only:
+                rows = rows_for(self._cells, self.population.roots.factors, self.effects.first)
+                if self.rates:
+                    rows = self.rates.before(rows, self.population.places.shapes.start)
+                    self.size += self.rates.size
+            self.likelihood = self.effects.before(rows)
+
+    @cached_property
+    def _cells(self) -> Cells:
+        return Cells(self.specification)
+
+    @cached_property
+    def _process_mode(self) -> Mode:
+        return find_mode(self._cells)
 
     @cached_property
     def guess(self) -> Guess:
-        if self.marginal:  # its density is as quick to climb as lmer's
-            return _from_least_squares(self.specification)
-        return first_guess(self.specification)
+        if not self.specification.is_process:
+            return first_guess(self.specification)
+        mode = self._process_mode
+        p = len(self.columns)
+        count = len(self.specification.family.predicted) - len(self.specification.family.rates)
+        covariances = [np.diag(sds**2)[None] for sds in mode.sds[: len(self.population.roots.terms)]]
+        working = Working(mode.weights[:count].ravel(), mode.response[:count].ravel(), covariances)
+        return Guess(mode.beta[:p], mode.errors[:p], 1.0, 1.0, working)
 
-    @property
-    def start(self) -> Floats:
+    def _centring(self) -> Centring:
+        specification = self.specification
+        factors = self.population.roots.factors
+        if specification.parameterization != "adaptive" or not factors:
+            return Centring.of(specification.design, factors, self.columns, None)
+        if specification.is_process:
+            by_cell = self._cells.design(with_rates=False)
+            return Centring.of(by_cell, factors, by_cell.columns, self.guess.working)
+        return Centring.of(specification.design, factors, self.columns, self.guess.working)
+
+    def start(self, guess: Guess | None = None) -> Floats:
         """(d,): where to begin the search for a mode."""
-        return self.population.start(self.guess.beta, self.guess.auxiliary, self.guess.effects_sd)
+        population = self.population
+        if guess is None and self.specification.is_process:
+            return population.start_at_sds(self.guess.beta, self._process_mode.sds)
+        guess = guess or self.guess
+        return population.start(guess.beta, guess.auxiliary, guess.effects_sd)
 
-    @property
-    def rival_starts(self) -> list[Floats]:
-        return []
-
-    @property
-    def default_parameterization(self) -> str:
-        return self.specification.parameterization
+    def in_default_form(self) -> "JointDensity":
+        """The same model in the parameterisation whose density is nearest to the marginal one."""
+        specification = self.specification
+        default = "marginal" if specification.family.is_linear else "adaptive"
+        if specification.prior_only:
+            default = "noncentered"
+        if default == specification.parameterization:
+            return self
+        return JointDensity(replace(specification, parameterization=default))
 
     @property
     def improper(self) -> list[str]:
@@ -78,22 +127,34 @@ class JointDensity:
 
     def points(self, draws: Draws) -> Floats:
         """(S, size)."""
-        return self.population.priors.unconstrained(self.population.values(draws))
+        values = self.population.values(draws)
+        parts = [self.population.priors.unconstrained(values)]
+        if self.effects:
+            parts.append(self.effects.variables(values, draws))
+        if self.rates and not self.specification.prior_only:
+            parts.append(self.rates.variables(draws))
+        return np.hstack(parts)
 
     def draws(self, points: Floats, rng: np.random.Generator) -> Draws:
         """From points (S, size). Effects that they do not hold are drawn given the rest."""
         population = self.population
-        values = population.priors.constrained(points[:, : population.size])
+        d = population.size
+        values = population.priors.constrained(points[:, :d])
         entries = population.entries(values)
         roots = population.roots.of_terms(entries)
         auxiliary = None if population.unit is None else values[:, population.unit].copy()
-        terms = self.specification.design.terms
-        if self.marginal and terms:
+        if not roots:
+            effects = []
+        elif self.effects:
+            effects = self.effects.effects(values, entries, points[:, d : d + self.effects.size])
+        elif self.marginal:
             assert auxiliary is not None
             effects = self.marginal.draw_effects(values[:, population.places.coefficients], auxiliary, entries, rng)
         else:
-            effects = [
-                root @ rng.standard_normal((*root.shape[:2], term.grouping.size))
-                for term, root in zip(terms, roots, strict=True)
-            ]
-        return Draws(population.beta(values), auxiliary, roots, tuple(effects))
+            sizes = [term.grouping.size for term, _ in population.roots.terms]
+            effects = [root @ rng.standard_normal((*root.shape[:2], G)) for root, G in zip(roots, sizes, strict=True)]
+        draws = Draws(population.beta(values), auxiliary, roots, tuple(effects))
+        if not self.rates:
+            return draws
+        z = None if self.specification.prior_only else points[:, -self.rates.size :]
+        return self.rates.added_to(draws, values[:, population.places.shapes].copy(), z, rng)

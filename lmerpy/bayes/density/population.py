@@ -1,7 +1,8 @@
-"""A model's population parameters, each a scalar with a prior of its own: coefficients, sigma or its like, scales and
-fractions, in that order."""
+"""A model's population parameters, each a scalar with a prior of its own: the coefficients, sigma or its like, the
+scales and fractions behind the covariances, and the shapes of any rates, in that order."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from lmerpy.bayes.density.prior import Scalar, ScalarPriors
 from lmerpy.bayes.fit import Draws, Specification
 from lmerpy.bayes.priors import Prior
 from lmerpy.bayes.roots import Roots
+from lmerpy.design.predictors import is_rate
 from lmerpy.models.parameters import term_parameters
 
 _MARGIN = 1e-3  # of a bounded prior's range, by which a start stays inside it
@@ -21,14 +23,21 @@ class Places:
     further: slice
     scales: slice
     fractions: slice
+    shapes: slice
 
 
 class Population:
     def __init__(self, specification: Specification) -> None:
         design = specification.design
         priors = specification.priors
-        self.centres = priors.centres
-        self.roots = Roots(design, priors.terms)
+        self.roots = Roots(replace(design, terms=tuple(t for t in design.terms if not is_rate(t))), priors.terms)
+        # The intercept's prior is at the other columns' centres. It is the first column of its predictor.
+        p = len(priors.coefficients)
+        self._intercepts = [
+            (predictor.columns.start, predictor.columns, priors.centres[predictor.columns])
+            for predictor in design.predictors
+            if predictor.fixed.terms.intercept and predictor.columns.start < p
+        ]
         coefficients = [Scalar(choice.name, choice.used) for choice in priors.coefficients]
         further = [Scalar(priors.auxiliary.name, priors.auxiliary.used, True)] if priors.auxiliary else []
         scales = [
@@ -39,9 +48,10 @@ class Population:
             Scalar(name, Prior("beta", {"a": a, "b": b}))
             for name, (a, b) in zip(self.roots.fraction_names, self.roots.fraction_priors, strict=True)
         ]
-        ends = np.cumsum([0, len(coefficients), len(further), len(scales), len(fractions)]).tolist()
+        shapes = [Scalar(choice.name, choice.used, True) for term in priors.terms for choice in term.shapes]
+        ends = np.cumsum([0, *map(len, (coefficients, further, scales, fractions, shapes))]).tolist()
         self.places = Places(*map(slice, ends[:-1], ends[1:]))
-        self.scalars = [*coefficients, *further, *scales, *fractions]
+        self.scalars = [*coefficients, *further, *scales, *fractions, *shapes]
         self.size = len(self.scalars)
         self.priors = ScalarPriors(self.scalars)
         self.unit = self.places.further.start if further else None  # the place of what decov's scales multiply
@@ -50,7 +60,8 @@ class Population:
     def beta(self, values: Floats) -> Floats:
         """(S, p) on the user's scale, from values (S, d), whose intercept is that of the centred columns."""
         beta = values[:, self.places.coefficients].copy()
-        beta[:, :1] -= beta @ self.centres[:, None]
+        for intercept, columns, centres in self._intercepts:
+            beta[:, intercept] -= beta[:, columns] @ centres
         return beta
 
     @property
@@ -76,19 +87,30 @@ class Population:
 
     def values(self, draws: Draws) -> Floats:
         """(S, d)."""
-        beta = draws.beta.copy()
-        beta[:, :1] += beta @ self.centres[:, None]
+        beta = draws.beta[:, self.places.coefficients].copy()
+        for intercept, columns, centres in self._intercepts:
+            beta[:, intercept] += beta[:, columns] @ centres
         unit = np.ones(len(draws)) if draws.auxiliary is None else draws.auxiliary
         further = [] if draws.auxiliary is None else [draws.auxiliary]
-        return np.column_stack([beta, *further, self.roots.scalars(draws.roots, unit)])
+        shapes = [] if draws.shapes is None else [draws.shapes]
+        return np.column_stack([beta, *further, self.roots.scalars(draws.roots, unit), *shapes])
 
     def start(self, beta: Floats, auxiliary: float, effects_sd: float) -> Floats:
         """An unconstrained point (d,) with uncorrelated effects, each of which adds `effects_sd` to the predictor."""
-        values = np.empty(self.size)
+        scales = effects_sd / np.where(self.roots.are_relative, auxiliary, 1) / self.roots.column_sizes
+        return self._start(beta, auxiliary, scales)
+
+    def start_at_sds(self, beta: Floats, sds: Sequence[Floats]) -> Floats:
+        """The same, from each term's SDs (k,), for a model with no auxiliary parameter."""
+        # Each scale is a function of the SDs alone, whatever the structure makes of these correlations.
+        roots = [np.diag(own)[None] for own in sds]
+        return self._start(beta, 1.0, self.roots.scalars(roots, np.ones(1))[0, : len(self.roots.scale_priors)])
+
+    def _start(self, beta: Floats, auxiliary: float, scales: Floats) -> Floats:
+        values = np.zeros(self.size)
         values[self.places.coefficients] = beta
         values[self.places.further] = auxiliary
-        is_relative = self.roots.powers["scale"] @ self.roots.powers["auxiliary"][0] > 0
-        values[self.places.scales] = effects_sd / np.where(is_relative, auxiliary, 1) / self.roots.column_sizes
+        values[self.places.scales] = scales
         values[self.places.fractions] = [a / (a + b) for a, b in self.roots.fraction_priors]
         inside = [_inside(scalar, value) for scalar, value in zip(self.scalars, values, strict=True)]
         return self.priors.unconstrained(np.array(inside))

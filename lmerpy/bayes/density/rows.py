@@ -1,0 +1,177 @@
+"""The log-likelihood of any family given the group effects, from its traced density.
+
+The function takes the population parameters, the roots' entries, the effects b and the logits of any rates. Predictors
+are computed once for each of the C cells, and the density once for each of the n rows that differ.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import carray
+
+from lmerpy.arrays import Floats, Ints
+from lmerpy.bayes.auxiliary import auxiliary_of
+from lmerpy.bayes.density.native import NOTHING, Handle, Native, add, dot, evaluate
+from lmerpy.bayes.process.cells import Cells
+from lmerpy.bayes.roots import GroupedTerms
+from lmerpy.design.predictors import is_rate
+from lmerpy.families.density import Density
+from lmerpy.families.family import Family
+from lmerpy.tracing.calculus import derivatives
+from lmerpy.tracing.expressions import traced, variable
+from lmerpy.tracing.interpreter import run
+from lmerpy.tracing.program import Program
+
+
+class _Predictors(NamedTuple):
+    offset: Floats  # (C,), of the first predictor
+    X: Floats  # (p, C)
+    X_owners: Ints  # (p,): the predictor that each column feeds
+    Z: Floats  # (J, C): the values of each cell's J effects and rates
+    Z_places: Ints  # (J, C): and where they are in the function's argument
+    Z_owners: Ints  # (J,)
+    count: int
+
+
+class _Rows(NamedTuple):
+    predictors: _Predictors
+    cells: Ints  # (n,)
+    y: Floats  # (1, 1, n)
+    weights: Floats  # (2, 1, n)
+    power: float  # the auxiliary parameter is the family's scalar to this power; 0 if it has none
+    constant: float
+    code: Ints  # of the program
+    constants: Floats
+    registers: int
+    outputs: int
+    by_cells: Handle  # a family's own faster function of each cell's parameters, which the program then gives
+
+
+def rows_for(cells: Cells, factors: Sequence[GroupedTerms], first_effect: int) -> Native:
+    family = cells.specification.family
+    cell, y, sizes, repeats = cells.distinct_rows()
+    density = Density(family, sizes, repeats)
+    auxiliary = auxiliary_of(family)
+    own_kernel = family.cell_kernel(cell, y, repeats)
+    program = _parameters_program(family) if own_kernel else density.programs.score
+    table = _Rows(
+        predictors=_predictors(cells, factors, first_effect),
+        cells=cell,
+        y=np.asarray(y, dtype=float)[None, None],
+        weights=density.weights,
+        power=float(auxiliary.power) if auxiliary else 0.0,
+        constant=0.0 if own_kernel else float(density.constants(y[None]).sum()),
+        code=program.code,
+        constants=program.constants,
+        registers=program.registers,
+        outputs=program.outputs,
+        by_cells=Native(*own_kernel) if own_kernel else NOTHING,  # type: ignore[arg-type]
+    )
+    return Native(log_likelihood, table)
+
+
+def _predictors(cells: Cells, factors: Sequence[GroupedTerms], first_effect: int) -> _Predictors:
+    specification = cells.specification
+    design = specification.design
+    p = len(specification.priors.coefficients)
+    terms = [design.terms[place] for factor in factors for place in factor.rows]
+    terms += [term for term in design.terms if is_rate(term)]
+    values = []
+    places = []
+    owners = []
+    start = first_effect
+    for term in terms:
+        for column, owner in zip(term.columns, term.predictors, strict=True):
+            values.append(column[cells.first])
+            places.append(start + term.grouping.codes[cells.first])
+            owners.append(owner)
+            start += term.grouping.size
+    return _Predictors(
+        offset=np.zeros(cells.count) if design.offset is None else design.offset[cells.first],
+        X=specification.centred_columns[:p, cells.first],
+        X_owners=design.fixed.predictors[:p],
+        Z=np.array(values, dtype=float).reshape(-1, cells.count),
+        Z_places=np.array(places, dtype=np.intp).reshape(-1, cells.count),
+        Z_owners=np.array(owners, dtype=np.intp),
+        count=len(specification.family.predicted),
+    )
+
+
+def _parameters_program(family: Family) -> Program:
+    """From the K predictors: all the family's parameters, and then for each predictor the slopes of them all."""
+    etas = {name: variable(2, place) for place, name in enumerate(family.predicted)}
+    values = [
+        traced(family.link_of(name).mean(etas[name]) if name in etas else family.constants[name])  # type: ignore[arg-type]
+        for name in family.links
+    ]
+    return Program([*values, *(slope for eta in etas.values() for slope in derivatives(values, {eta: traced(1)}))])
+
+
+def log_likelihood(size: int, x_at: Any, gradient_at: Any, value_at: Any, table_at: Any) -> int:
+    table = table_at[0]
+    offset, X, X_owners, Z, Z_places, Z_owners, K = table.predictors
+    x = carray(x_at, size)
+    gradient = carray(gradient_at, size)
+    p, C = X.shape
+    n = len(table.cells)
+    start = np.intp(0)
+
+    eta = np.zeros(K * C)
+    add(1.0, offset, start, eta, start, C)
+    for j in range(p):
+        add(x[j], X[j], start, eta, X_owners[j] * C, C)
+    for j in range(len(Z)):
+        first = np.uintp(Z_owners[j] * C)
+        for c in range(np.uintp(C)):
+            eta[first + c] += Z[j, c] * x[np.uintp(Z_places[j, c])]
+
+    scalars = np.zeros((1, 1, 1))
+    if table.power:
+        scalars[0, 0, 0] = math.log(x[p]) / table.power
+    is_by_cell = table.by_cells.function != 0 or n == C
+    length = C if is_by_cell else n
+    inputs = eta if is_by_cell else np.empty(K * n)
+    if not is_by_cell:
+        for k in range(K):
+            for i in range(n):
+                inputs[k * n + i] = eta[k * C + table.cells[i]]
+    out = np.empty(table.outputs * length)
+    arrays = (table.y, table.weights, inputs.reshape(K, 1, length), scalars, scalars)
+    run(table.code, table.constants, table.registers, arrays, out.reshape(table.outputs, 1, length))
+
+    value = table.constant
+    by_eta = np.zeros(K * C)
+    if table.by_cells.function:
+        count = out.size // (K + 1)  # of all cells' parameters
+        by_parameters = np.zeros(count)
+        value += evaluate(table.by_cells, out[:count], by_parameters)
+        for k in range(K):
+            for at in range(0, count, C):
+                for c in range(C):
+                    slope = out[(k + 1) * count + at + c]
+                    by_eta[k * C + c] += by_parameters[at + c] * slope if slope else 0.0
+    else:
+        for i in range(n):
+            value += out[i]
+        if is_by_cell:
+            add(1.0, out, n, by_eta, start, K * n)
+        else:
+            for k in range(K):
+                for i in range(n):
+                    by_eta[k * C + table.cells[i]] += out[(k + 1) * n + i]
+        if table.power:
+            by_scalar = 0.0
+            for i in range(n):
+                by_scalar += out[(K + 1) * n + i]
+            gradient[p] += by_scalar / (table.power * x[p])
+
+    for j in range(p):
+        gradient[j] += dot(X[j], start, by_eta, X_owners[j] * C, C)
+    for j in range(len(Z)):
+        first = np.uintp(Z_owners[j] * C)
+        for c in range(np.uintp(C)):
+            gradient[np.uintp(Z_places[j, c])] += Z[j, c] * by_eta[first + c]
+    value_at[0] = value
+    return 0
