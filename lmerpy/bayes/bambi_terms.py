@@ -157,7 +157,7 @@ class Translation:
             has_margins = all(names - {name} in kept for name in names) or len(layout.terms.terms) == len(nodes) == 1
             has_one_kind = len({priors[start + place].used.distribution for place in own}) == 1
             if None in levels or not has_one_kind or (has_factor and not has_margins):
-                terms += [self._column(predictor, layout, place, start + place, nodes) for place in own]
+                terms += [self._column(predictor, layout, place, start + place, nodes) for place in own.tolist()]
                 continue
             kept.add(names)
             self.own_spelling |= names

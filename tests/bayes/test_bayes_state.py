@@ -85,8 +85,9 @@ from lmerpy.bayes.density.prior import Scalar, ScalarPriors
 from lmerpy.bayes.libraries import announcing_compilation
 from lmerpy.bayes.roots import PowerTable
 none = np.zeros(0, dtype=int)
+no_roots = PowerTable(np.zeros(0), none, none, none, np.zeros(0))
 with announcing_compilation(True):
-    density = ScalarPriors([Scalar("x", normal(1, 2))]).posterior(PowerTable(none / 1, none, none, none, none / 1), None)
+    density = ScalarPriors([Scalar("x", normal(1, 2))]).posterior(no_roots, None)
     value, gradient = density(np.array([3.0]))
 np.testing.assert_allclose([value, *gradient], [-0.5 - np.log(8 * np.pi) / 2, -0.5])
 """

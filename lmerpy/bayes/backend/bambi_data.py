@@ -16,7 +16,7 @@ from lmerpy.design.design import Grouping
 from lmerpy.design.replay import new_codes, replay_scope, replay_variable
 from lmerpy.design.values import Factor
 from lmerpy.formula.algebra import TermList
-from lmerpy.formula.nodes import Name
+from lmerpy.formula.nodes import Name, Node
 
 _NEW_GROUP = "\N{EMPTY SET}"
 
@@ -89,7 +89,7 @@ class BambiData:
         if design.offset is None:
             return None
         given = design.options.offset
-        nodes = list(design.formula.offsets)
+        nodes: list[Node] = list(design.formula.offsets)
         if given is not None:
             if not (isinstance(given, str) and given in design.table):
                 given = "offset" + "_" * sum(name.startswith("offset") for name in design.table.columns)
@@ -106,7 +106,7 @@ class BambiData:
         self._define(call, Offset(pd.Series(design.offset)), for_new_data)
         return call.text
 
-    def _fitted_offset(self, node: Any) -> Floats:
+    def _fitted_offset(self, node: Node) -> Floats:
         return replay_scope(self.design, self.design.table.frame).numeric(node)[self.design.positions]
 
 

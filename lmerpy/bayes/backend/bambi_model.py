@@ -164,7 +164,7 @@ def _check_columns(translation: Translation, predictor: int, matrices: Any) -> N
                 own = design.terms[place]
                 name = f"{term.name}|{translation.grouping_name(place)}"
                 expected[name] = np.vstack([own.columns[term.places], own.grouping.codes])
-    found = {}
+    found: dict[str, Any] = {}
     if matrices.common:
         found |= {name: term.data for name, term in matrices.common.terms.items() if term.kind != "offset"}
     if matrices.group:

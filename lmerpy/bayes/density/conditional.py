@@ -43,7 +43,7 @@ class SampledEffects:
             for batch in self._batches(len(b)):
                 _, transformed = transform.at_each(np.hstack([values[batch], entries[batch], b[batch]]))
                 b[batch] = transformed[:, self.first :]
-        found = {}
+        found: dict[int, Floats] = {}
         start = 0
         for factor in self.population.roots.factors:
             own = b[:, start : start + factor.width * factor.levels].reshape(len(b), factor.width, factor.levels)

@@ -42,8 +42,8 @@ class Rates:
         codes = np.concatenate(
             [at + grouping.codes[cells.first] for at, grouping in zip(starts, groupings, strict=True)]
         )
-        self.information = np.bincount(codes, mode.weights[first:].ravel(), self.size)
-        self.scores = np.bincount(codes, (mode.weights * mode.response)[first:].ravel(), self.size)
+        self.information = np.bincount(codes, mode.weights[first:].ravel(), self.size).astype(np.float64)
+        self.scores = np.bincount(codes, (mode.weights * mode.response)[first:].ravel(), self.size).astype(np.float64)
 
     def before(self, likelihood: Any, first_shape: int) -> Native:
         """The function that turns the last variables into logits, for `likelihood`."""

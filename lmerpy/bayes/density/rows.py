@@ -32,7 +32,7 @@ class _Predictors(NamedTuple):
     Z: Floats  # (J, C): the values of each cell's J effects and rates
     Z_places: Ints  # (J, C): and where they are in the function's argument
     Z_owners: Ints  # (J,)
-    count: int
+    K: int
 
 
 class _Rows(NamedTuple):
@@ -95,7 +95,7 @@ def _predictors(cells: Cells, factors: Sequence[GroupedTerms], first_effect: int
         Z=np.array(values, dtype=float).reshape(-1, cells.count),
         Z_places=np.array(places, dtype=np.intp).reshape(-1, cells.count),
         Z_owners=np.array(owners, dtype=np.intp),
-        count=len(specification.family.predicted),
+        K=len(specification.family.predicted),
     )
 
 
