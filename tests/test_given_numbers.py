@@ -20,9 +20,7 @@ def test_single_precision_contrasts_mean_what_they_print(tmp_path):
 
 def test_single_precision_parameters_mean_what_they_print():
     fit = lp.lmer("angle ~ temp + (1 | replicate)", CAKE)
-    beta, roots, (sigma,) = parameters_of(
-        fit, np.float32([0.1, 0.3]), {"replicate": np.float32(0.7)}, np.float32(0.1)
-    )
+    beta, roots, (sigma,) = parameters_of(fit, np.float32([0.1, 0.3]), {"replicate": np.float32(0.7)}, np.float32(0.1))
     assert beta.tolist() == [0.1, 0.3]
     assert_allclose([roots[0].item() ** 2, sigma], [0.49, 0.1], rtol=1e-14)
 
