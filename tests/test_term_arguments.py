@@ -78,9 +78,8 @@ def test_contest_matches_rhs_by_its_labels(baked):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda linear, binary: lp.anova(linear, test="LRT"), "drop1"),
-        (lambda linear, binary: lp.anova(linear, test="Chisq"), "drop1"),
-        (lambda linear, binary: lp.anova(binary, test="LRT"), "drop1"),
+        (lambda linear, binary: lp.anova(linear, test="LRT", ddf="KR"), "no denominator df"),
+        (lambda linear, binary: lp.anova(linear, test="Chisq"), "LRT"),
         (lambda linear, binary: lp.anova(binary, test="F"), "Wald Chisq"),
         (lambda linear, binary: lp.anova(linear, names=["one"]), "several fits"),
         (lambda linear, binary: lp.anova(linear, refit=True), "several fits"),

@@ -23,7 +23,7 @@ CASES = [(getattr(xp, name), getattr(np, name), x) for names, x in NUMPYS.items(
 CASES += [
     (xp.expit, special.expit, 5 * REAL),
     (xp.normal_cdf, special.ndtr, REAL),
-    (xp.log_normal_cdf, special.log_ndtr, 2 * REAL),
+    (xp.log_normal_cdf, special.log_ndtr, REAL),
     (xp.log_gamma, special.gammaln, POSITIVE),
     (xp.log_i0e, lambda x: np.log(special.i0e(x)), POSITIVE),
     (lambda x: xp.log_rising(x, 3), lambda x: np.log1p(1 / x) + np.log1p(2 / x), POSITIVE),
@@ -59,3 +59,16 @@ def test_comparisons_are_elementwise():
 def test_a_branch_on_an_expression_is_refused():
     with pytest.raises(TypeError, match="where"):
         bool(X > 0)
+
+
+def test_the_normal_tail_has_the_derivatives_of_its_continued_fraction():
+    """Differences are too noisy here. With t = -x, the slope is t + 1 / (t + 2 / (t + ...))."""
+    t = np.linspace(6, 38, 50)
+    excess = np.zeros_like(t)
+    for depth in range(60, 0, -1):
+        excess = depth / (t + excess)
+    orders = [traced(xp.log_normal_cdf(X))]
+    for _ in range(2):
+        orders += derivatives(orders[-1:], {X: traced(1)})
+    expected = [special.log_ndtr(-t), t + excess, -(t + excess) * excess]
+    np.testing.assert_allclose(Program(orders).elementwise(-t), expected, rtol=1e-9)

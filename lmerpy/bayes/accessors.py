@@ -10,9 +10,10 @@ from lmerpy.bayes.auxiliary import has_residual_sd
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.intervals import percentages, shortest_intervals, tails
 from lmerpy.bayes.named_draws import NamedDraws
+from lmerpy.design.predictor_choice import of_component
 from lmerpy.errors import ArgumentError, probability
 from lmerpy.models.accessors import fixef, model_matrix, sigma, vcov, weights
-from lmerpy.models.effects import RandomEffects, frames_by_grouping, ranef
+from lmerpy.models.effects import RandomEffects, effects_of_component, ranef
 from lmerpy.models.generics import generic, specialises
 from lmerpy.models.variances import VarCorr, VarianceComponents
 
@@ -22,13 +23,15 @@ def _sigmas(fit: BayesFit) -> Floats | None:
 
 
 @specialises(fixef)
-def fixef_of_posterior(fit: BayesFit) -> pd.Series:
-    return pd.Series(np.median(fit.draws.beta, axis=0), list(fit.design.fixed.names))
+def fixef_of_posterior(fit: BayesFit, *, component: str = "cond") -> pd.Series:
+    places, names = of_component(fit.design, component, fit.design.fixed.predictors, fit.design.fixed.names)
+    return pd.Series(np.median(fit.draws.beta[:, places], axis=0), names)
 
 
 @specialises(vcov)
-def vcov_of_posterior(fit: BayesFit) -> pd.DataFrame:
-    return pd.DataFrame(fit.draws.beta, columns=list(fit.design.fixed.names)).cov()
+def vcov_of_posterior(fit: BayesFit, *, component: str = "cond") -> pd.DataFrame:
+    places, names = of_component(fit.design, component, fit.design.fixed.predictors, fit.design.fixed.names)
+    return pd.DataFrame(fit.draws.beta[:, places], columns=names).cov()
 
 
 @specialises(sigma)
@@ -40,9 +43,9 @@ def sigma_of_posterior(fit: BayesFit) -> float:
 
 
 @specialises(ranef)
-def ranef_of_posterior(fit: BayesFit, condVar: bool = True) -> RandomEffects:
+def ranef_of_posterior(fit: BayesFit, condVar: bool = True, *, component: str = "cond") -> RandomEffects:
     medians = [np.median(effects, axis=0) for effects in fit.draws.effects]
-    return RandomEffects(frames_by_grouping(fit.design, medians), _PosteriorCovariances(fit))
+    return effects_of_component(fit.design, medians, _PosteriorCovariances(fit), component)
 
 
 class _PosteriorCovariances:
@@ -57,10 +60,11 @@ class _PosteriorCovariances:
 
 
 @specialises(VarCorr)
-def variances_of_posterior(fit: BayesFit) -> VarianceComponents:
+def variances_of_posterior(fit: BayesFit, *, component: str = "cond") -> VarianceComponents:
     sigmas = _sigmas(fit)
     residual = None if sigmas is None else float(sigmas.mean())
-    return VarianceComponents(fit.design.terms, [draws.mean(axis=0) for draws in fit.draws.covariances], residual)
+    covariances = [draws.mean(axis=0) for draws in fit.draws.covariances]
+    return VarianceComponents(fit.design, covariances, residual, component)
 
 
 @specialises(weights)

@@ -31,7 +31,7 @@ class Stack(Layout):
     """Layouts side by side."""
 
     parts: tuple[Layout, ...]
-    owners: Ints  # for each column, its predictor
+    fed: tuple[int, ...]  # for each part, its predictor
 
     @classmethod
     def of(cls, parts: Sequence[tuple[int, Layout]], further: Sequence[Further]) -> "Stack":
@@ -48,12 +48,12 @@ class Stack(Layout):
             tuple(coded for _, part in parts for coded in part.coded),
             tuple(names),
             tuple(part for _, part in parts),
-            np.array([owner for owner, part in parts for _ in part.names], dtype=np.intp),
+            tuple(owner for owner, _ in parts),
         )
 
     @property
     def predictors(self) -> Ints:
-        return self.owners
+        return np.repeat(self.fed, [len(part.names) for part in self.parts])
 
     @property
     def by_predictor(self) -> tuple[Layout, ...]:

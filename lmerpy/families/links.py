@@ -116,6 +116,9 @@ class Identity(TracedLink):
     def mean(self, eta: Floats) -> Floats:
         return eta
 
+    def slopes(self, eta: Floats) -> tuple[Floats, Floats]:
+        return np.ones(np.shape(eta)), np.zeros(np.shape(eta))  # so that linear models need no compiled interpreter
+
 
 @dataclass(frozen=True)
 class Power(TracedLink):

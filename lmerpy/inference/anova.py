@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from lmerpy.design.predictor_choice import chosen_predictors
 from lmerpy.errors import ArgumentError, choose, flag, probability
 from lmerpy.inference.coefficients import joint_table, named_columns
 from lmerpy.inference.degrees import ddf_name, requested_tests
+from lmerpy.inference.deletions import term_likelihood_ratios
 from lmerpy.inference.hypotheses import term_hypotheses
-from lmerpy.inference.likelihood_ratio import compare_models, smaller_model
+from lmerpy.inference.likelihood_ratio import compare_models, not_smaller, pair_heading, smaller_model
 from lmerpy.inference.stated_hypotheses import hypothesis_rows, null_values
 from lmerpy.inference.submodels import restriction_to, spans
 from lmerpy.models import checks
@@ -33,6 +35,7 @@ def anova(
     names: Sequence[str] | None = None,
     refit: bool | None = None,
     test: str | None = None,
+    component: str = "cond",
 ) -> Printed:
     """For one fit, a test of each fixed term. For several, likelihood-ratio tests, smallest model first.
 
@@ -41,7 +44,9 @@ def anova(
     ddf: "Satterthwaite" (the default), "Kenward-Roger", or "lme4" for sequential sums of squares without
         p-values. A generalised model gets Wald chi-square tests.
     names, refit: for several fits, the rows' labels, and whether REML fits are refitted by ML (by default they are).
-    test: R's name for the test, "F", "Chisq" or "LRT". The fits decide which is made, and another is refused.
+    test: "LRT" tests each term of one fit by its likelihood ratio. Otherwise the fits decide between "F" and
+        "Chisq", and the other is refused.
+    component: whose terms to test, as in `fixef`.
 
     >>> sleep = load_dataset("sleepstudy")
     >>> small = lmer("Reaction ~ Days + (1 | Subject)", sleep)
@@ -54,19 +59,22 @@ def anova(
     if test is not None:
         test = choose("test", test, ["Chisq", "LRT", "F"])
     if others:
-        if type is not None or ddf is not None:
-            raise ArgumentError("type and ddf apply to one fit. For an F test between two, use KRmodcomp().")
+        if type is not None or ddf is not None or component != "cond":
+            raise ArgumentError("type, ddf and component apply to one fit. For an F test between two, use KRmodcomp().")
         return _between_fits((fit, *others), names, refit, test)
     if names is not None or refit is not None:
         raise ArgumentError("names and refit apply to a comparison of several fits. Leave them out, or add a fit.")
-    if test == "LRT":
-        raise ArgumentError("anova() of one fit gives Wald tests. For likelihood-ratio tests of terms, use drop1().")
     kind = None if type is None else _type_number(type)
+    chosen_predictors(fit.design, component)
+    if test == "LRT":
+        if ddf is not None:
+            raise ArgumentError("A likelihood-ratio test has no denominator df. Leave out ddf, or test.")
+        return _likelihood_ratio_tests(fit, kind or 3, component)
     if ddf is not None and ddf_name(ddf) == "lme4":
         if kind not in (None, 1) or test is not None:
             raise ArgumentError("ddf='lme4' gives sequential sums of squares only. Leave out type and test, or ddf.")
         return _sums_of_squares(fit)
-    return _term_tests(fit, kind or (1 if fit.fitter == "lm" else 3), ddf, test)
+    return _term_tests(fit, kind or (1 if fit.fitter == "lm" else 3), ddf, test, component)
 
 
 def _type_number(type: int | str) -> int:
@@ -91,31 +99,45 @@ def _between_fits(
     return compare_models(fits, list(names), refit is None or flag("refit", refit))
 
 
-def _term_tests(fit: LikelihoodFit, kind: int, ddf: str | None, test: str | None) -> Printed:
+def _term_tests(fit: LikelihoodFit, kind: int, ddf: str | None, test: str | None, component: str) -> Printed:
     tests = requested_tests(fit, ddf)
     made = "Chisq" if tests.is_chi_square else "F"
     if test not in (None, made):
         raise ArgumentError(
             f"anova() of this fit gives Wald {made} tests, not test={test!r}. Leave out test, or for "
-            "likelihood-ratio tests of terms use drop1()."
+            "likelihood-ratio tests use test='LRT'."
         )
-    table = joint_table(fit, tests, term_hypotheses(fit, kind))
+    table = joint_table(fit, tests, term_hypotheses(fit, kind, component))
     heading = f"Type {_NUMERALS[kind - 1]} Analysis of Variance Table"
     if tests.is_chi_square:
         heading += " with Wald chi-square tests"
     elif tests.name != "asymptotic":
         heading += f" with {tests.name}'s method"
+    return Printed.of(table, heading, _notes(fit, kind))
+
+
+def _likelihood_ratio_tests(fit: LikelihoodFit, kind: int, component: str) -> Printed:
+    table, notes = term_likelihood_ratios(fit, kind, component)
+    heading = f"Type {_NUMERALS[kind - 1]} Analysis of Deviance Table with likelihood-ratio tests"
+    if fit.reml:
+        heading = f"refitting model(s) with ML (instead of REML)\n{heading}"
+    return Printed.of(table, heading, [*_notes(fit, kind), *notes])
+
+
+def _notes(fit: LikelihoodFit, kind: int) -> list[str]:
     notes = [note for note, _ in fit.diagnoses]
     aliasing = checks.aliasing_note(fit)
     if aliasing:
         notes.append(aliasing)
         if kind == 3:
             notes.append("With empty cells, type III hypotheses depend on which cells are empty.")
-    return Printed.of(table, heading, notes)
+    return notes
 
 
 def _sums_of_squares(fit: LikelihoodFit) -> Printed:
     """lme4's own table: generalised least squares, one term after another."""
+    if len(fit.design.predictors) > 1:
+        raise ArgumentError("ddf='lme4' is for models with one linear predictor. Leave it out for Wald tests.")
     whitener = np.linalg.inv(fit.basis.to_coefficients @ fit.solution.conditional_root[0])
     squares = (np.asarray(np.linalg.qr(whitener, mode="r")) @ fit.beta / fit.effects_unit) ** 2
     labels = fit.design.fixed.terms.labels
@@ -164,10 +186,10 @@ def contest(
 
 
 @generic
-def KRmodcomp(large: LikelihoodFit, small: LikelihoodFit | str) -> Printed:
+def KRmodcomp(large: LikelihoodFit, small: Any) -> Printed:
     """Kenward-Roger's F test between two models that differ in their fixed effects only.
 
-    small: a fit, or a change of formula such as ". ~ . - x".
+    small: a fit, a change of formula such as ". ~ . - x", or rows L as in `contest`, for the model with L beta = 0.
 
     The method is that of Kenward and Roger (1997, Biometrics 53, 983-997). The result is a frame.
 
@@ -175,19 +197,23 @@ def KRmodcomp(large: LikelihoodFit, small: LikelihoodFit | str) -> Printed:
     >>> KRmodcomp(fit, ". ~ . - Days").loc["Ftest", ["stat", "ddf"]].round(2).tolist()
     [45.85, 17.0]
     """
-    small = smaller_model(large, small)
+    given = small
+    small = smaller_model(large, given)
+    if small.npar >= large.npar:
+        raise not_smaller(large, small)
     for name in ("offset", "weights"):
         if not np.array_equal(getattr(large.design, name), getattr(small.design, name)):
             raise ArgumentError(f"The two models differ in their {name}. To test a stated value, use contest(rhs=).")
     inner = small.design.columns[small.basis.kept]
-    is_nested = small.basis.p < large.basis.p and spans(large.design.columns, inner)
-    if not is_nested or _random_part(small) != _random_part(large):
-        raise ArgumentError("small must have large's random effects and only some of its fixed ones. Use PBmodcomp().")
+    if not spans(large.design.columns, inner):
+        raise ArgumentError("small has fixed effects that large lacks. Models that are not nested compare by AIC.")
+    if _random_part(small) != _random_part(large):
+        raise ArgumentError("Kenward-Roger's test needs the same random effects in both models. Use PBmodcomp().")
     if large.fitter == "lmer" and not large.reml:
         large = large.fit_design(replace(large.design, response=large.y), REML=True)
     test = requested_tests(large, "Kenward-Roger").jointly(restriction_to(large, inner))
     table = {"stat": test.statistic, "ndf": test.rank, "ddf": test.df, "F.scaling": test.scaling, "p.value": test.p}
-    return Printed.of(pd.DataFrame(table, ["Ftest"]), f"large : {large.formula}\nsmall : {small.formula}")
+    return Printed.of(pd.DataFrame(table, ["Ftest"]), pair_heading(large, small, given))
 
 
 def _random_part(fit: LikelihoodFit) -> list[str]:

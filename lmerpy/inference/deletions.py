@@ -1,28 +1,40 @@
 """Tests by refitting without a term: `drop1`, `ranova` and the parametric bootstrap of `PBmodcomp`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import cache, partial, reduce
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lmerpy.arrays import Floats, Seed
+from lmerpy.design.design import Design
+from lmerpy.design.predictor_choice import chosen_predictors, term_labels
 from lmerpy.errors import ArgumentError, ConvergenceWarning, as_list, choose, flag, suggestion, warn, whole_number
-from lmerpy.formula.algebra import TermList
 from lmerpy.inference.batches import batch_sizes, replicate
 from lmerpy.inference.bootstrap import FAILED
 from lmerpy.inference.coefficients import joint_table
 from lmerpy.inference.degrees import requested_tests
+from lmerpy.inference.hypotheses import containing_terms, predictor_hypotheses
 from lmerpy.inference.likelihood_ratio import (
     BOUNDARY_NOTE,
     chi_square_tail,
     likelihood_ratio,
     no_worse_than,
+    not_smaller,
+    pair_heading,
     smaller_model,
     start_from_smaller,
 )
-from lmerpy.inference.submodels import outermost_terms, removal_hypothesis, without_fixed_term, without_random_terms
+from lmerpy.inference.submodels import (
+    outermost_terms,
+    removal_hypothesis,
+    under_hypothesis,
+    without_columns_of,
+    without_fixed_term,
+    without_random_terms,
+)
 from lmerpy.models.accessors import logLik
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
@@ -64,43 +76,53 @@ def _aliasing_notes(labels: Sequence[str], df: Floats) -> list[str]:
     ]
 
 
-def _places_in_scope(terms: TermList, scope: str | Sequence[str] | None) -> dict[str, int]:
-    labels = terms.labels
+def _places_in_scope(design: Design, scope: str | Sequence[str] | None, component: str) -> dict[str, tuple[int, int]]:
+    """For each term to drop, its place among the terms of its linear predictor, and that predictor."""
+    every = {}
+    outermost = {}
+    for predictor in chosen_predictors(design, component):
+        labels = term_labels(design, predictor, component)
+        every |= {label: (place, predictor) for place, label in enumerate(labels)}
+        outermost |= {labels[at]: (at, predictor) for at in outermost_terms(design.predictors[predictor].fixed.terms)}
     if scope is None:
-        return {labels[place]: place for place in outermost_terms(terms)}
-    places = {}
+        return outermost
     for label in as_list(scope):
-        if label not in labels:
-            raise ArgumentError(f"The model has no fixed term {label!r}. {suggestion(label, labels)}")
-        places[label] = labels.index(label)
-    return places
+        if label not in every:
+            raise ArgumentError(f"The model has no fixed term {label!r}. {suggestion(label, list(every))}")
+    return {label: every[label] for label in as_list(scope)}
 
 
 @generic
 def drop1(
-    fit: LikelihoodFit, scope: str | Sequence[str] | None = None, test: str = "Chisq", ddf: str | None = None
+    fit: LikelihoodFit,
+    scope: str | Sequence[str] | None = None,
+    test: str = "Chisq",
+    ddf: str | None = None,
+    *,
+    component: str = "cond",
 ) -> Printed:
     """Drop each fixed term that no interaction contains, or those in `scope`, keeping the same rows.
 
     test: "Chisq" for likelihood-ratio tests by ML, "none" for the AICs alone, or "F" for Wald tests.
     ddf: for test="F", "Satterthwaite" (the default) or "Kenward-Roger".
+    component: whose terms to drop, as in `fixef`.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> float(drop1(fit, test="Chisq").loc["Days", "LRT"].round(3))
     23.537
     """
     test = choose("test", test, ["Chisq", "LRT", "none", "F"])
-    places = _places_in_scope(fit.design.fixed.terms, scope)
+    places = _places_in_scope(fit.design, scope, component)
     heading = f"Single term deletions\n\nModel:\n{fit.formula}"
     if test == "F":
         tests = requested_tests(fit, ddf)
-        hypotheses = {label: removal_hypothesis(fit, place) for label, place in places.items()}
+        hypotheses = {label: removal_hypothesis(fit, *place) for label, place in places.items()}
         df = np.array([len(rows) for rows in hypotheses.values()])
         return Printed.of(joint_table(fit, tests, hypotheses), heading, _aliasing_notes(list(places), df))
     if ddf is not None:
         raise ArgumentError("ddf applies to F tests. Add test='F', or leave out ddf.")
     full = by_maximum_likelihood(fit)
-    fits = [full, *(full.fit_design(without_fixed_term(full, place)) for place in places.values())]
+    fits = [full, *(full.fit_design(without_fixed_term(full, *place)) for place in places.values())]
     fits, notes = _with_best_first(fits)
     labels = ["<none>", *places]
     npar = np.array([model.npar for model in fits])
@@ -111,6 +133,45 @@ def drop1(
         table |= {"LRT": statistic, "Pr(Chi)": chi_square_tail(statistic, df)}
     notes += _aliasing_notes(labels, df) + _refit_notes(labels, fits, statistic)
     return Printed.of(pd.DataFrame(table, labels), heading, notes)
+
+
+def term_likelihood_ratios(fit: LikelihoodFit, kind: int, component: str) -> tuple[pd.DataFrame, list[str]]:
+    """A likelihood-ratio test of each fixed term, and notes. The tests are those of afex's `mixed(method="LRT")`.
+
+    Type 3 compares the fit with the one under the term's type 3 hypothesis, so the contrasts do not matter. Types 1
+    and 2 first leave out the later terms, or those that contain the term.
+    """
+    full = by_maximum_likelihood(fit)
+    rows = {}
+    notes = []
+    for predictor in chosen_predictors(fit.design, component):
+        labels = term_labels(fit.design, predictor, component)
+        for label, pair in zip(labels, _nested_pairs(full, kind, predictor), strict=True):
+            fits, better = _with_best_first(list(pair))
+            npar = np.array([model.npar for model in fits])
+            df, statistic = _against_first(npar, np.array([model.estimates.criterion[0] for model in fits]))
+            rows[label] = (df[1], statistic[1], chi_square_tail(statistic, df)[1])
+            notes += better + _aliasing_notes([label], df[1:]) + _refit_notes([label, label], fits, statistic)
+    table = pd.DataFrame(list(rows.values()), list(rows), ["Df", "Chisq", "Pr(>Chisq)"], dtype=float)
+    return table.astype({"Df": int}), list(dict.fromkeys(notes))
+
+
+def _nested_pairs(full: LikelihoodFit, kind: int, predictor: int) -> Iterator[tuple[LikelihoodFit, LikelihoodFit]]:
+    """For each of a predictor's terms, the model that has it and the one that does not."""
+    if kind == 3:
+        for L in predictor_hypotheses(full, kind, predictor):
+            yield full, full.fit_design(under_hypothesis(full, L)) if len(L) else full
+        return
+    layout = full.design.predictors[predictor].fixed
+    count = len(layout.terms.terms)
+
+    @cache
+    def without(places: frozenset[int]) -> LikelihoodFit:
+        return full.fit_design(without_columns_of(full, places, predictor)) if places else full
+
+    for place, containing in enumerate(containing_terms(full.design, layout, by_factors_only=False)):
+        left_out = frozenset(containing if kind == 2 else range(place + 1, count))
+        yield without(left_out), without(left_out | {place})
 
 
 @generic
@@ -150,33 +211,30 @@ def _null_ratios(large: LikelihoodFit, simulator: Simulator, size: int, rng: np.
     inner = simulator.fit.estimate(responses)[0]
     missed = np.flatnonzero(outer.criterion > inner.criterion + SAME_HEIGHT)
     if len(missed) and large.design.terms:
-        again = large.estimate(responses[missed], start=start_from_smaller(large, simulator.fit.design, inner[missed]))[
-            0
-        ]
+        start = start_from_smaller(large, simulator.fit.design, inner[missed])
+        again = large.estimate(responses[missed], start=start)[0]
         outer.criterion[missed] = again.criterion
         outer.converged[missed] = again.converged
     return np.where(outer.converged & inner.converged, likelihood_ratio(inner.criterion, outer.criterion), np.nan)
 
 
-def _nested_pair(large: LikelihoodFit, small: LikelihoodFit | str) -> tuple[LikelihoodFit, LikelihoodFit]:
+def _nested_pair(large: LikelihoodFit, small: Any) -> tuple[LikelihoodFit, LikelihoodFit]:
     """Both models by maximum likelihood, checked to take the same simulated responses."""
     small = smaller_model(large, small)
     if small.npar >= large.npar:
-        raise ArgumentError(
-            f"The large model has {large.npar} parameters and the small one {small.npar}. Give the large one first."
-        )
+        raise not_smaller(large, small)
     small = by_maximum_likelihood(small)
     return no_worse_than(by_maximum_likelihood(large), small), small
 
 
 @generic
 def PBmodcomp(
-    large: LikelihoodFit, small: LikelihoodFit | str, nsim: int = 1000, seed: Seed = None, *, n_jobs: int | None = None
+    large: LikelihoodFit, small: Any, nsim: int = 1000, seed: Seed = None, *, n_jobs: int | None = None
 ) -> Printed:
     """A likelihood-ratio test against its distribution in `nsim` simulations from the small model.
 
     It holds in small samples and at boundaries (Halekoh and Højsgaard 2014, J. Stat. Softw. 59(9)).
-    small: a fit, or a change of formula such as ". ~ . - x".
+    small: a fit, a change of formula such as ". ~ . - x", or rows L as in `contest`, for the model with L beta = 0.
     seed, n_jobs: as in `bootMer`.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
@@ -184,7 +242,9 @@ def PBmodcomp(
     0.005
     """
     nsim = whole_number("nsim", nsim)
-    large, small = _nested_pair(large, small)
+    given = small
+    large, small = _nested_pair(large, given)
+    models = pair_heading(large, small, given)
     observed = likelihood_ratio(small.estimates.criterion, large.estimates.criterion)[0]
     if observed < 0:
         raise ArgumentError(
@@ -200,5 +260,4 @@ def PBmodcomp(
     extremes = int(np.sum(reference >= observed - SAME_HEIGHT))
     p_values = [float(chi_square_tail(np.array(observed), np.array(df))), (1 + extremes) / (1 + nsim - failed)]
     table = pd.DataFrame({"stat": observed, "df": [df, np.nan], "p.value": p_values}, ["LRT", "PBtest"])
-    heading = f"Bootstrap test; samples: {nsim - failed}; extremes: {extremes}"
-    return Printed.of(table, f"{heading}\nlarge : {large.formula}\nsmall : {small.formula}")
+    return Printed.of(table, f"Bootstrap test; samples: {nsim - failed}; extremes: {extremes}\n{models}")

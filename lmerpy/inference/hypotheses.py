@@ -13,6 +13,7 @@ from scipy import linalg
 from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.design.columns import Coded, Layout
 from lmerpy.design.design import Design
+from lmerpy.design.predictor_choice import chosen_predictors, term_labels
 from lmerpy.design.values import Factor, Matrix
 from lmerpy.inference.submodels import treatment_layout
 from lmerpy.models.fit import LikelihoodFit
@@ -21,27 +22,52 @@ from lmerpy.numerics.conditioning import triangular_factor
 _NEGLIGIBLE = 1e-7  # the share of a column below which another takes no part in it
 
 
-def term_hypotheses(fit: LikelihoodFit, kind: int) -> dict[str, Floats]:
+class _Part:
+    """The fixed effects of one linear predictor."""
+
+    def __init__(self, fit: LikelihoodFit, predictor: int) -> None:
+        self.fit = fit
+        own = fit.design.predictors[predictor]
+        self.layout = own.fixed
+        self.columns = fit.design.columns[own.columns]
+        self.coefficients = fit.basis.columns_of[predictor]  # among the fit's p
+        self.kept = fit.basis.kept[self.coefficients] - own.columns.start
+        self.aliases = fit.basis.aliases[self.coefficients, own.columns]
+        self.p = len(self.kept)
+
+
+def term_hypotheses(fit: LikelihoodFit, kind: int, component: str = "cond") -> dict[str, Floats]:
     """(rows, p) for each fixed term, for tests of type `kind`. A term that the others alias has no rows."""
-    labels = fit.design.fixed.terms.labels
-    if not labels or not fit.basis.p:
-        return {label: np.zeros((0, fit.basis.p)) for label in labels}
-    if kind == 1 or len(labels) == 1:
-        hypotheses = _type_1(fit)
+    hypotheses = {}
+    for predictor in chosen_predictors(fit.design, component):
+        labels = term_labels(fit.design, predictor, component)
+        hypotheses |= dict(zip(labels, predictor_hypotheses(fit, kind, predictor), strict=True))
+    return hypotheses
+
+
+def predictor_hypotheses(fit: LikelihoodFit, kind: int, predictor: int) -> list[Floats]:
+    """The same for the terms of one linear predictor, in their order."""
+    part = _Part(fit, predictor)
+    count = len(part.layout.terms.terms)
+    if not count or not part.p:
+        return [np.zeros((0, fit.basis.p))] * count
+    if kind == 1 or count == 1:
+        hypotheses = _type_1(part)
     elif kind == 2:
-        hypotheses = _type_2(fit)
+        hypotheses = _type_2(part)
     else:
-        hypotheses = _type_3(fit)
-    return dict(zip(labels, hypotheses, strict=True))
+        hypotheses = _type_3(part)
+    others = (part.coefficients.start, fit.basis.p - part.coefficients.stop)
+    return [np.pad(rows, ((0, 0), others)) for rows in hypotheses] if any(others) else hypotheses
 
 
-def containing_terms(design: Design, by_factors_only: bool) -> list[list[int]]:
+def containing_terms(design: Design, layout: Layout, by_factors_only: bool) -> list[list[int]]:
     """For each term, the places of the interactions that contain it.
 
     by_factors_only: SAS's rule, by which `a:x` contains the covariate `x` but not the factor `a`.
         As in lmerTest, a basis such as poly() counts as a factor.
     """
-    members = [{variable.text for variable in term} for term in design.fixed.terms.terms]
+    members = [{variable.text for variable in term} for term in layout.terms.terms]
 
     def contains(outer: set[str], inner: set[str]) -> bool:
         adds_factors = all(isinstance(design.values[name], Factor | Matrix) for name in outer - inner)
@@ -50,49 +76,52 @@ def containing_terms(design: Design, by_factors_only: bool) -> list[list[int]]:
     return [[place for place, other in enumerate(members) if contains(other, own)] for own in members]
 
 
-def _metric(fit: LikelihoodFit) -> Floats:
+def _metric(part: _Part) -> Floats:
     """Upper triangular R (p, p), such that R'R is the inner product in which one term is adjusted for others.
 
     lmerTest's is X'X. For all other models it is the inverse covariance of the coefficients, as in car.
     """
+    fit = part.fit
     if fit.fitter == "lmer" and fit.basis.root_weights is not None:
         return triangular_factor(fit.design.columns[fit.basis.kept])[1]
     to_conditioned = linalg.solve_triangular(fit.basis.to_coefficients, np.eye(fit.basis.p))
     if fit.fitter in ("lm", "lmer"):
         return to_conditioned
-    return _triangle(np.linalg.solve(fit.solution.coefficient_root[0], to_conditioned))
+    own = part.coefficients
+    marginal_root = _triangle(fit.solution.coefficient_root[0, own].T).T
+    return _triangle(np.linalg.solve(marginal_root, to_conditioned[own, own]))
 
 
 def _triangle(matrix: Floats) -> Floats:
     return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
-def _type_1(fit: LikelihoodFit) -> list[Floats]:
+def _type_1(part: _Part) -> list[Floats]:
     """What each term adds to the earlier ones."""
-    layout = fit.design.fixed
-    owner = layout.term_of_column[fit.basis.kept]
-    R = _metric(fit)
+    layout = part.layout
+    owner = layout.term_of_column[part.kept]
+    R = _metric(part)
     rows = R / R.diagonal()[:, None]
     return [rows[owner == place] for place in range(len(layout.terms.terms))]
 
 
-def _type_2(fit: LikelihoodFit) -> list[Floats]:
+def _type_2(part: _Part) -> list[Floats]:
     """What each term adds to all that do not contain it."""
-    basis = fit.basis
-    owner = fit.design.fixed.term_of_column
-    is_aliased = ~np.isin(np.arange(len(owner)), basis.kept)
-    R = _metric(fit)
+    fit = part.fit
+    owner = part.layout.term_of_column
+    is_aliased = ~np.isin(np.arange(len(owner)), part.kept)
+    R = _metric(part)
     hypotheses = []
-    for place, containing in enumerate(containing_terms(fit.design, by_factors_only=fit.fitter == "lmer")):
+    for place, containing in enumerate(containing_terms(fit.design, part.layout, fit.fitter == "lmer")):
         is_own = owner == place
         is_other = ~is_own & ~np.isin(owner, containing)
         if not containing and not is_aliased.any():
-            hypotheses.append(np.eye(basis.p)[is_own])
+            hypotheses.append(np.eye(part.p)[is_own])
             continue
         order = np.concatenate([np.flatnonzero(is_other), np.flatnonzero(is_own)])
         if is_aliased[order].any():  # a column that the fit dropped may now come before those that it repeats
-            order = order[triangular_factor(basis.weighted(fit.design.columns[order]))[0]]
-        Q, triangle = np.linalg.qr(R @ basis.aliases[:, order])
+            order = order[triangular_factor(fit.basis.weighted(part.columns[order]))[0]]
+        Q, triangle = np.linalg.qr(R @ part.aliases[:, order])
         added = is_own[order]
         rows = (Q[:, added] / triangle.diagonal()[added]).T @ R
         hypotheses.append(rows)
@@ -102,15 +131,15 @@ def _type_2(fit: LikelihoodFit) -> list[Floats]:
 class _Cells:
     """The model in treatment coding, and in an indicator for every level, which is SAS's overparameterised form."""
 
-    def __init__(self, fit: LikelihoodFit) -> None:
-        self.fit = fit
-        design = fit.design
-        self.layout = treatment_layout(design.fixed.terms, design.values)
+    def __init__(self, part: _Part) -> None:
+        self.part = part
+        design = part.fit.design
+        self.layout = treatment_layout(part.layout.terms, design.values)
         self.columns = self.layout.build(design.values, design.n)
-        self.is_as_fitted = np.array_equal(self.columns, design.columns)
-        self.kept: Ints = fit.basis.kept
+        self.is_as_fitted = np.array_equal(self.columns, part.columns)
+        self.kept: Ints = part.kept
         if self.is_as_fitted:
-            self.columns = design.columns
+            self.columns = part.columns
         else:
             self.kept = triangular_factor(self.columns)[0]
         self.owner = self.layout.term_of_column[self.kept]
@@ -129,12 +158,12 @@ class _Cells:
         """(kept, p): each treatment-coded coefficient as a function of the fitted ones."""
         if self.is_as_fitted:
             return np.eye(len(self.kept))
-        return self._coordinates(self.fit.design.columns[self.fit.basis.kept])
+        return self._coordinates(self.part.columns[self.part.kept])
 
     @cached_property
     def from_indicators(self) -> Floats:
         """(kept, all): the same as a function of the overparameterised model's."""
-        design = self.fit.design
+        design = self.part.fit.design
 
         def indicators(variable: Coded) -> Coded:
             value = design.values[variable.variable]
@@ -165,11 +194,11 @@ def _spreads(columns: Floats) -> Floats:
     return np.where(np.ptp(columns, axis=1) > 0, columns.std(axis=1), np.abs(columns[:, 0]))
 
 
-def _type_3(fit: LikelihoodFit) -> list[Floats]:
+def _type_3(part: _Part) -> list[Floats]:
     """The estimable functions of each term and those that contain it, orthogonal to those of the latter alone."""
-    cells = _Cells(fit)
+    cells = _Cells(part)
     hypotheses = []
-    for place, containing in enumerate(containing_terms(fit.design, by_factors_only=True)):
+    for place, containing in enumerate(containing_terms(part.fit.design, part.layout, by_factors_only=True)):
         is_unrelated = ~np.isin(cells.layout.term_of_column, [place, *containing])
         is_own = cells.owner == place
         is_above = np.isin(cells.owner, containing)

@@ -12,8 +12,8 @@ from lmerpy.design.replay import Matrices, new_matrices, new_weights
 from lmerpy.design.selection import selected_effects
 from lmerpy.errors import ArgumentError, choose, flag, probability
 from lmerpy.families.links import Power
+from lmerpy.inference.quantities import quantity_of
 from lmerpy.inference.uncertainty import PredictionRows
-from lmerpy.models import checks
 from lmerpy.models.estimability import estimable_rows
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
@@ -46,7 +46,9 @@ def predict(
 
     re_form: the random effects to include: None for all, "~0" for none, or terms such as "~(1 | g)".
     allow_new_levels: predict groups that were not fitted at the population level.
-    type: "link" or "response".
+    type: "link" for the model's own linear predictor, or "response" for the mean. With zero inflation, "conditional"
+        is the mean without the extra zeros, "zprob" their probability and "zlink" its logit. "disp" is the
+        dispersion. The name of any of the family's parameters gives that.
     offset, weights: for the new rows, if the model's were given as arrays.
     se_fit: return a frame with `fit` and lme4's standard error, `se.fit`.
     interval: return a frame with `fit`, `lwr` and `upr`. "confidence" covers the mean, given the effects
@@ -62,7 +64,7 @@ def predict(
           fit  se.fit
     0  253.66   12.25
     """
-    on_response_scale = choose("type", type, ["link", "response"]) == "response"
+    quantity = quantity_of(fit, type)
     selected = selected_effects(fit.design, re_form)
     kind = choose("interval", interval or "none", ["none", "confidence", "prediction"])
     is_observation = kind == "prediction"
@@ -77,26 +79,24 @@ def predict(
     if newdata is not None and has_fixed:
         rows = estimable_rows(fit, rows)
     predictors = linear_predictors(fit, rows, selected, has_fixed)
-    eta = predictors[0]
+    value = quantity.value(fit, predictors)
     if kind == "none" and not has_errors:
-        return pd.Series(rows.padded(fit.mean(predictors) if on_response_scale else eta), rows.index)
+        return pd.Series(rows.padded(value), rows.index)
 
-    checks.check_mean_has_one_predictor(fit, "predict() with se_fit or interval")
-    link = fit.family.link if on_response_scale and not isinstance(fit, LinearFit) else None
-    transform = np.asarray if link is None else link.mean
-    parts = PredictionRows(fit, rows, selected, has_fixed, is_observation)
-    estimation = parts.estimation_variance(fit.solution, fit.solution.coefficient_root[0] / fit.effects_unit)
-    columns = {"fit": transform(eta)}
+    link = quantity.link
+    eta, slopes = quantity.linearised(fit, predictors)
+    parts = PredictionRows(fit, rows, selected, has_fixed, is_observation, slopes)
+    estimation = parts.estimation_variance(fit.solution, parts.root(fit.solution) / fit.effects_unit)
+    columns = {"fit": value}
     if has_errors:
-        slope = 1 if link is None else np.abs(link.slopes(eta)[0])
-        columns["se.fit"] = fit.effects_unit * np.sqrt(estimation) * slope
+        columns["se.fit"] = fit.effects_unit * np.sqrt(estimation) * np.abs(link.slopes(eta)[0])
     if kind != "none":
         residual = _residual_variance(fit, rows, newdata, weights) if is_observation else 0.0
         margin = _margin(fit, parts, estimation, residual, probability("level", level))
         ends = np.array([eta - margin, eta + margin])
         if isinstance(link, Power):
             ends = np.where(ends * eta > 0, ends, _NEAR_ZERO * np.sign(eta))  # beyond 0 the mean is out of range
-        ends = transform(ends)
+        ends = link.mean(ends)
         columns["lwr"] = ends.min(axis=0)
         columns["upr"] = ends.max(axis=0)
     return pd.DataFrame({name: rows.padded(values) for name, values in columns.items()}, rows.index)

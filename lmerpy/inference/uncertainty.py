@@ -19,19 +19,33 @@ class PredictionRows:
     """Rows in the conditioned basis, with their random effects split into estimated and unknown ones."""
 
     def __init__(
-        self, fit: LikelihoodFit, rows: Matrices, selected: Mapping[int, Bools], fixed: bool, every_effect: bool
+        self,
+        fit: LikelihoodFit,
+        rows: Matrices,
+        selected: Mapping[int, Bools],
+        fixed: bool,
+        every_effect: bool,
+        slopes: Floats,
     ) -> None:
-        """Effects that are not `selected` count as unknown with `every_effect`, and else as absent."""
+        """Effects that are not `selected` count as unknown with `every_effect`, and else as absent.
+
+        slopes: (K + m, n), of what is predicted, in the linear predictors and then in any scalars.
+        """
         n = rows.columns.shape[1]
         self.basis = fit.basis
-        self.fixed = self.basis.to_coefficients.T @ rows.columns[self.basis.kept]
+        self.fixed = self.basis.to_coefficients.T @ (rows.columns[self.basis.kept] * slopes[self.basis.predictors])
         if not fixed:
             self.fixed[:] = 0
+        by_scalars = slopes[len(fit.design.predictors) :]
+        self.has_scalars = bool(by_scalars.any())
+        if self.has_scalars:
+            self.fixed = np.vstack([self.fixed, by_scalars])
         widths = self.basis.covariances.widths
         self.estimated = [np.zeros((k, n)) for k in widths]
         self.unknown = [np.zeros((k, n)) for k in widths]
         self.codes: list[Ints] = [np.zeros(n, dtype=np.intp) for _ in widths]
-        for place, columns in rows.effects.items():
+        for place, plain in rows.effects.items():
+            columns = plain * slopes[fit.design.terms[place].predictors]
             block = self.basis.covariances.blocks[place]
             whitening = self.basis.whitenings[place]
             grouping = fit.design.terms[place].grouping
@@ -43,6 +57,14 @@ class PredictionRows:
             self.unknown[block.factor][block.rows] = whitening.T @ np.where(is_unknown, columns, 0)
             self.codes[block.factor] = np.minimum(codes, grouping.size - 1)
 
+    def root(self, solution: Any) -> Floats:
+        """Of the covariance of the parameters that `fixed` multiplies."""
+        return solution.joint_root[0] if self.has_scalars else solution.coefficient_root[0]
+
+    def shrinkage(self, solution: Any) -> Floats:
+        """(those parameters, q): how the modes fall as each of them rises."""
+        return solution.absorbed[0][0] if self.has_scalars else solution.fixed_shrinkage[0]
+
     def estimation_variance(self, solution: Any, coefficient_root: Floats) -> Floats:
         """(n,), in the solution's units: from the coefficients and from the estimated effects."""
         slots = self.basis.pattern.slots
@@ -53,7 +75,7 @@ class PredictionRows:
         for factor in used:
             columns = self.estimated[factor]
             codes = self.codes[factor]
-            shrinkage = np.take(-solution.fixed_shrinkage[0], slots[factor], axis=1)
+            shrinkage = np.take(-self.shrinkage(solution), slots[factor], axis=1)
             kernels.add_effects(codes, columns, shrinkage, adjusted)
             blocks = cholesky.group_variances(factor)[0]
             variance += np.einsum("ijn,in,jn->n", blocks[..., codes], columns, columns)

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from lmerpy.design.predictor_choice import of_component
 from lmerpy.errors import ArgumentError, LmerpyWarning, callers_name_for, flag, warn
 from lmerpy.models import predictions
 from lmerpy.models.fit import Fit, LikelihoodFit
@@ -31,29 +32,38 @@ class LogLik(float):
 
 
 @generic
-def fixef(fit: LikelihoodFit, add_dropped: bool = False) -> pd.Series:
+def fixef(fit: LikelihoodFit, add_dropped: bool = False, *, component: str = "cond") -> pd.Series:
     """The fixed effects, as a Series by name.
 
     add_dropped: include, as NaN, the columns that were dropped as combinations of others.
+    component: "cond" for all but those of `ziformula` and `dispformula`, which are "zi" and "disp"; the name of a
+        family's parameter for those of its formula; or "all".
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> fixef(fit).round(2).to_dict()
     {'(Intercept)': 251.41, 'Days': 10.47}
     """
-    estimates = pd.Series(fit.beta.copy(), fit.names)
-    return estimates.reindex(list(fit.design.fixed.names)) if flag("add_dropped", add_dropped) else estimates
+    places, names = of_component(fit.design, component, fit.basis.predictors, fit.names)
+    estimates = pd.Series(fit.beta[places], names)
+    if flag("add_dropped", add_dropped):
+        fixed = fit.design.fixed
+        return estimates.reindex(of_component(fit.design, component, fixed.predictors, fixed.names).names)
+    return estimates
 
 
 @generic
-def vcov(fit: LikelihoodFit) -> pd.DataFrame:
+def vcov(fit: LikelihoodFit, *, component: str = "cond") -> pd.DataFrame:
     """The covariance matrix of the fixed effects, as a frame. Its diagonal holds their squared standard errors.
+
+    component: as in `fixef`.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> vcov(fit).round(1).to_numpy().tolist()
     [[46.6, -1.5], [-1.5, 2.4]]
     """
-    names = pd.Index(fit.names)
-    return pd.DataFrame(fit.beta_root @ fit.beta_root.T, names, names)
+    places, names = of_component(fit.design, component, fit.basis.predictors, fit.names)
+    root = fit.beta_root[places]
+    return pd.DataFrame(root @ root.T, names, names)
 
 
 @generic
@@ -101,7 +111,7 @@ def REMLcrit(fit: LikelihoodFit) -> float:
 
 @generic
 def deviance(fit: LikelihoodFit, REML: bool | None = None) -> float:
-    """As in R: -2 times the log-likelihood for `lmer`, else the sum of squared deviance residuals.
+    """As in R: the sum of squared deviance residuals for R's own families, else -2 times the log-likelihood.
 
     REML: as in `logLik`. Without it, a REML fit gives its REML criterion and a warning.
 
@@ -109,7 +119,7 @@ def deviance(fit: LikelihoodFit, REML: bool | None = None) -> float:
     >>> round(deviance(refitML(fit)), 1)
     1751.9
     """
-    if fit.fitter != "lmer":
+    if fit.fitter == "lm" or (not isinstance(fit, LinearFit) and fit.family.is_classical):
         return float(np.nansum(predictions.residuals(fit, "deviance") ** 2))
     if fit.reml and REML is None:
         warn("This is the REML criterion. For the deviance, use deviance(refitML(fit)).", LmerpyWarning)
@@ -230,8 +240,10 @@ def weights(fit: LikelihoodFit) -> pd.Series:
 
 
 @generic
-def model_matrix(fit: LikelihoodFit) -> pd.DataFrame:
+def model_matrix(fit: LikelihoodFit, *, component: str = "cond") -> pd.DataFrame:
     """The fixed effects' matrix X, as a frame with the rows' index and the coefficients' names.
+
+    component: as in `fixef`.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> model_matrix(fit).head(2)
@@ -239,4 +251,5 @@ def model_matrix(fit: LikelihoodFit) -> pd.DataFrame:
     0          1.0   0.0
     1          1.0   1.0
     """
-    return pd.DataFrame(fit.design.columns[fit.basis.kept].T, fit.design.index, fit.names)
+    places, names = of_component(fit.design, component, fit.basis.predictors, fit.names)
+    return pd.DataFrame(fit.design.columns[fit.basis.kept[places]].T, fit.design.index, names)

@@ -10,6 +10,7 @@ from lmerpy import views
 from lmerpy.arrays import Floats
 from lmerpy.boundary import public
 from lmerpy.design.design import Design
+from lmerpy.design.predictor_choice import chosen_predictors, of_component
 from lmerpy.errors import suggestion
 from lmerpy.models.accessors import fixef
 from lmerpy.models.fit import Fit, LikelihoodFit
@@ -59,9 +60,12 @@ class ByName(views.ShownAsHtml, Mapping[str, pd.DataFrame]):
 class RandomEffects(ByName):
     """The conditional modes, from `ranef`: a frame for each grouping, by its name."""
 
-    def __init__(self, frames: Mapping[str, pd.DataFrame], covariances: Callable[[str], Floats]) -> None:
+    def __init__(
+        self, frames: Mapping[str, pd.DataFrame], covariances: Callable[[str], Floats], shown: Mapping[str, list[int]]
+    ) -> None:
         super().__init__(frames)
         self._covariances = covariances
+        self._shown = shown  # the frames' columns, among those of the covariances
 
     @public
     def condVar(self, name: str) -> Floats:
@@ -72,7 +76,8 @@ class RandomEffects(ByName):
         [[146.0, -21.0], [-21.0, 5.0]]
         """
         self._check_name(name)
-        return self._covariances(name)
+        shown = self._shown[name]
+        return self._covariances(name)[:, shown][:, :, shown]
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each effect of each group: `grpvar`, `term`, `grp`, `condval` and `condsd`."""
@@ -102,17 +107,34 @@ def frames_by_grouping(design: Design, effects: list[Floats]) -> dict[str, pd.Da
     return frames
 
 
+def effects_of_component(
+    design: Design, effects: list[Floats], covariances: Callable[[str], Floats], component: str
+) -> RandomEffects:
+    """From each term's effects (k, G), and a function that gives the covariances (G, k, k) of all of a grouping's."""
+    chosen_predictors(design, component)
+    frames = {}
+    shown = {}
+    for name, frame in frames_by_grouping(design, effects).items():
+        predictors = np.concatenate([term.predictors for term in design.terms if term.grouping.name == name])
+        places, columns = of_component(design, component, predictors, list(frame.columns))
+        if places:
+            frames[name] = frame.iloc[:, places].set_axis(columns, axis=1)
+            shown[name] = places
+    return RandomEffects(frames, covariances, shown)
+
+
 @generic
-def ranef(fit: LikelihoodFit, condVar: bool = True) -> RandomEffects:
+def ranef(fit: LikelihoodFit, condVar: bool = True, *, component: str = "cond") -> RandomEffects:
     """The conditional modes: for each grouping, a frame indexed by level.
 
     Conditional variances are computed when `.to_frame()` or `.condVar(name)` asks, whatever `condVar` says.
+    `component` is as in `fixef`.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> ranef(fit)["Subject"].loc["308"].round(2).tolist()
     [2.26, 9.2]
     """
-    return RandomEffects(frames_by_grouping(fit.design, fit.effects), _ConditionalCovariances(fit))
+    return effects_of_component(fit.design, fit.effects, _ConditionalCovariances(fit), component)
 
 
 class _ConditionalCovariances:
@@ -129,22 +151,38 @@ class _ConditionalCovariances:
 
 
 @generic
-def coef(fit: Fit) -> Any:
+def coef(fit: Fit, *, component: str = "cond") -> Any:
     """Each group's coefficients, the fixed effects plus its own: for each grouping, a frame indexed by level.
 
     The effects of a factor under `||` are first put into the coding of the fixed effects.
     For `lm` and `glm` it is a Series, for `lmList` one frame, and for a summary its table of fixed effects.
+    `component` is as in `fixef`.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> coef(fit)["Subject"].loc["308"].round(1).tolist()
     [253.7, 19.7]
     """
-    fixed = fixef(fit)  # type: ignore[arg-type]
-    if not fit.design.terms:
-        return fixed.reindex(list(fit.design.fixed.names))
+    design = fit.design
+    fixed = fixef(fit, component="all")  # type: ignore[arg-type]
+    if not design.terms:
+        return _only(design, component, fixed.reindex(list(design.fixed.names)))
     modes = {}
-    for name, frame in ranef(fit).items():  # type: ignore[arg-type]
-        modes[name] = in_fixed_coding(fit.design, frame, name, fixed.index)
+    for name, frame in ranef(fit, component="all").items():  # type: ignore[arg-type]
+        modes[name] = in_fixed_coding(design, frame, name, fixed.index)
     only_random = {column: None for frame in modes.values() for column in frame.columns if column not in fixed}
     fixed = fixed.reindex([*only_random, *fixed.index], fill_value=0.0)
-    return ByName({name: frame.reindex(columns=fixed.index, fill_value=0.0) + fixed for name, frame in modes.items()})
+    frames = {}
+    for name in ranef(fit, component=component):  # type: ignore[arg-type]
+        totals = modes[name].reindex(columns=fixed.index, fill_value=0.0) + fixed
+        frames[name] = _only(design, component, totals.T).T
+    return ByName(frames)
+
+
+def _only(design: Design, component: str, table: Any) -> Any:
+    """The component's rows of a Series or frame that is indexed by the names of fixed or random effects."""
+    fed = dict(zip(design.fixed.names, design.fixed.predictors, strict=True))
+    for term in design.terms:
+        fed |= zip(term.names, term.predictors, strict=True)
+    predictors = np.array([fed[name] for name in table.index], dtype=np.intp)
+    places, names = of_component(design, component, predictors, list(table.index))
+    return table.iloc[places].set_axis(names)

@@ -102,6 +102,13 @@ class GeneralisedFit(LikelihoodFit):
             return self.saved.solution
         return self.search.solution if self.search else self._solution_at(self.estimates.params)
 
+    @cached_property
+    def joint_root(self) -> Floats:
+        """(p + m, p + m): R, where RR' is the covariance of `beta` and the scalars on the scales of their links."""
+        root = self.solution.joint_root[0].copy()
+        root[: self.basis.p] = self.basis.to_coefficients @ root[: self.basis.p]
+        return root
+
     def _solution_at(self, params: Floats) -> LaplaceSolution:
         y = self.y[None]
         return LaplaceSolution(self.problem, y, params, self.problem.first_guess(y))

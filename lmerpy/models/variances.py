@@ -8,7 +8,8 @@ import pandas as pd
 
 from lmerpy import text
 from lmerpy.arrays import Floats
-from lmerpy.design.design import RandomTerm
+from lmerpy.design.design import Design, RandomTerm
+from lmerpy.design.predictor_choice import chosen_predictors, terms_of_component
 from lmerpy.models.effects import ByName
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
@@ -18,13 +19,15 @@ from lmerpy.models.parameters import rho_of, sds_and_correlations, structure_of
 class VarianceComponents(ByName):
     """Each term's covariance matrix by name, and the residual SD `sigma` (None if there is none)."""
 
-    def __init__(self, terms: Sequence[RandomTerm], covariances: Sequence[Floats], sigma: float | None) -> None:
+    def __init__(self, design: Design, covariances: Sequence[Floats], sigma: float | None, component: str) -> None:
         frames = {}
-        for term, covariance in zip(terms, covariances, strict=True):
-            frames[term.name] = pd.DataFrame(covariance, term.names, term.names)
+        self._terms = {}
+        for name, (place, effects) in terms_of_component(design, component).items():
+            covariance = covariances[place][np.ix_(effects.places, effects.places)]
+            frames[name] = pd.DataFrame(covariance, effects.names, effects.names)
+            self._terms[name] = design.terms[place]
         super().__init__(frames)
-        self.sigma = sigma
-        self._terms = {term.name: term for term in terms}
+        self.sigma = sigma if 0 in chosen_predictors(design, component) else None
 
     def sd(self, name: str) -> pd.Series:
         """The standard deviations of the effects of the term `name`.
@@ -71,6 +74,8 @@ class VarianceComponents(ByName):
                 rows.append(("" if i else group, name, sds[i], _correlations_text(term, correlations, i, decimals)))
         if self.sigma is not None:
             rows.append(("Residual", "", self.sigma, ""))
+        if not rows:
+            return "(none)"
         groups, names, deviations, shown_correlations = zip(*rows, strict=True)
         columns = {"Groups": groups, "Name": names, "Variance": text.numbers(np.square(deviations), digits)}
         columns["Std.Dev."] = text.numbers(deviations, digits)
@@ -102,8 +107,10 @@ def _correlations_text(term: RandomTerm, correlations: Floats, row: int, decimal
 
 
 @generic
-def VarCorr(fit: LikelihoodFit) -> VarianceComponents:
+def VarCorr(fit: LikelihoodFit, *, component: str = "cond") -> VarianceComponents:
     """The covariance matrices of the random effects, and the residual SD.
+
+    component: as in `fixef`. "all" includes the correlations between components.
 
     >>> VarCorr(lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy")))
      Groups   Name        Std.Dev. Corr
@@ -112,4 +119,5 @@ def VarCorr(fit: LikelihoodFit) -> VarianceComponents:
      Residual             25.5918
     """
     covariances = [batch[0] for batch in fit.estimates.covariances]
-    return VarianceComponents(fit.design.terms, covariances, float(fit.estimates.sigma[0]) if fit.has_sigma else None)
+    sigma = float(fit.estimates.sigma[0]) if fit.has_sigma else None
+    return VarianceComponents(fit.design, covariances, sigma, component)

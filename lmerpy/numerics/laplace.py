@@ -191,17 +191,32 @@ class LaplaceSolution:
         """The same from the coefficients' block of the inverse Hessian over all parameters."""
         if not self.problem.points:
             return self.conditional_root * np.sqrt(self.pearson_share)[:, None, None]
+        return self._marginal_root(self.problem.beta)
+
+    @cached_property
+    def joint_root(self) -> Floats:
+        """(B, p + m, p + m): the same for the coefficients and the scalars together."""
+        if not self.problem.points:
+            return _inverse_root(self.absorbed[2]) * np.sqrt(self.pearson_share)[:, None, None]
+        return self._marginal_root(slice(self.problem.beta.start, None))
+
+    @cached_property
+    def _observed_information(self) -> tuple[Floats, Floats]:
+        """(B, P, P) each: in a chart of the parameters, and that chart's Jacobian."""
         chart = self.problem.space.chart(self.params, self.gradient)
-        own = self.problem.beta
         # Rounding in the gradient grows with the information, as with counts in the millions.
         information = np.abs(self.system.W[0]).sum(axis=1).max() * self.basis.units[0] ** 2
         step = float(np.clip(1e-9 * np.sqrt(information), 1e-6, 1e-3))
         members = np.arange(len(self.y))
-        hessian = np.nan_to_num(chart_hessian(self.gradient_at, chart, self.gradient, members, step)) / 2
+        hessian = chart_hessian(self.gradient_at, chart, self.gradient, members, step)
+        return np.nan_to_num(hessian) / 2, chart.jacobian
+
+    def _marginal_root(self, own: slice) -> Floats:
+        hessian, jacobian = self._observed_information
         others = np.delete(np.arange(hessian.shape[1]), own)
         curvatures, axes = np.linalg.eigh(hessian[:, others][:, :, others])
         shared = hessian[:, own, others] @ axes / np.sqrt(np.where(curvatures > _FLAT, curvatures, np.inf))[:, None]
-        return chart.jacobian[:, own, own] @ _inverse_root(hessian[:, own, own] - shared @ shared.mT)
+        return jacobian[:, own, own] @ _inverse_root(hessian[:, own, own] - shared @ shared.mT)
 
     @property
     def pearson_share(self) -> Floats:

@@ -9,9 +9,8 @@ from scipy.special import ndtri
 from lmerpy.arrays import Floats, Ints
 from lmerpy.design.replay import Matrices
 from lmerpy.design.selection import selected_effects
+from lmerpy.inference.quantities import quantity_of
 from lmerpy.inference.uncertainty import PredictionRows
-from lmerpy.models import checks
-from lmerpy.models.linear import LinearFit
 from lmerpy.models.predictions import linear_predictors
 
 
@@ -21,18 +20,16 @@ def confidence_band(fit: Any, rows: Matrices, averages: Any, means: Floats, star
     averages: sparse (rows, points), which makes the points from the rows' predictions.
     starts: the first point of each curve but the first.
     """
-    checks.check_mean_has_one_predictor(fit, "A confidence band")
     selected = selected_effects(fit.design, None)
-    is_linear = isinstance(fit, LinearFit)
-    slopes = 1.0 if is_linear else fit.family.link.slopes(linear_predictors(fit, rows, selected)[0])[0][:, None]
-    gradients = sparse.csc_array(averages[rows.complete] * slopes)
-    errors = _standard_errors(fit, PredictionRows(fit, rows, selected, True, False), gradients, starts)
+    quantity = quantity_of(fit, "response")
+    link = quantity.link
+    eta, slopes = quantity.linearised(fit, linear_predictors(fit, rows, selected))
+    gradients = sparse.csc_array(averages[rows.complete] * link.slopes(eta)[0][:, None])
+    errors = _standard_errors(fit, PredictionRows(fit, rows, selected, True, False, slopes), gradients, starts)
     margins = np.outer([-1, 1], ndtri((1 + level) / 2) * errors)
-    if is_linear:
-        return means + margins
     with np.errstate(all="ignore"):
-        eta = fit.family.link.link(means)
-        ends = fit.family.link.mean(eta + margins / fit.family.link.slopes(eta)[0])
+        centres = link.link(means)
+        ends = link.mean(centres + margins / link.slopes(centres)[0])
     return np.where((ends[0] <= means) & (means <= ends[1]), ends, np.nan)
 
 
@@ -46,10 +43,10 @@ def _standard_errors(fit: Any, parts: PredictionRows, gradients: Any, starts: In
         slots = np.vstack([of_term[:, codes] for of_term, codes in zip(pattern.slots, parts.codes, strict=True)])
         places = slots.ravel(), np.tile(np.arange(slots.shape[1]), len(slots))
         effects = sparse.csc_array((columns.ravel(), places), (pattern.q, slots.shape[1])) @ gradients
-        fixed = fixed - fit.solution.fixed_shrinkage[0] @ effects
+        fixed = fixed - parts.shrinkage(fit.solution) @ effects
         curves = np.split(np.arange(len(variance)), starts)
         variance = np.concatenate([_effects_variance(fit.solution.cholesky, effects[:, curve]) for curve in curves])
-    root = fit.solution.coefficient_root[0]
+    root = parts.root(fit.solution)
     return np.sqrt(fit.effects_unit**2 * variance + np.sum((root.T @ fixed) ** 2, axis=0))
 
 

@@ -31,9 +31,13 @@ def glance(fit: LikelihoodFit) -> pd.DataFrame:
     0   180   25.6  -871.8  1755.6  1774.8    1743.6          174
     """
     row = {"logLik": float(logLik(fit)), "AIC": AIC(fit), "BIC": BIC(fit)}
-    row |= {"REMLcrit": REMLcrit(fit)} if fit.reml else {"deviance": deviance(fit)}
+    is_further_family = isinstance(fit, GeneralisedFit) and not fit.family.is_classical
+    if fit.reml:
+        row["REMLcrit"] = REMLcrit(fit)
+    else:
+        row["deviance"] = deviance(fit)
     row["df.residual"] = df_residual(fit)
-    if fit.design.terms:
+    if fit.design.terms or is_further_family:
         return pd.DataFrame([{"nobs": fit.design.n, "sigma": sigma(fit)} | row])
     return pd.DataFrame(
         [(_null(fit) if isinstance(fit, GeneralisedFit) else explained(fit)) | row | {"nobs": fit.design.n}]

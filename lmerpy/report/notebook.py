@@ -124,7 +124,9 @@ def _variances(components: VarianceComponents) -> list[Block]:
 
 
 def _random_effects(fit: Any) -> list[Block]:
-    return [Heading("Random effects"), *_variances(VarCorr(fit)), summary.counts(fit)] if fit.design.terms else []
+    if not fit.design.terms:
+        return []
+    return [Heading("Random effects"), *_variances(VarCorr(fit, component="all")), summary.counts(fit)]
 
 
 def _criteria(fit: LikelihoodFit) -> list[Block]:
@@ -133,7 +135,11 @@ def _criteria(fit: LikelihoodFit) -> list[Block]:
 
 @shown_as_html(LikelihoodFit)
 def _fit(fit: LikelihoodFit) -> list[Block]:
-    fixed = [Heading("Fixed effects"), *_numbers(pd.DataFrame({"Estimate": fit.beta}, fit.names), 4)]
+    fixed = [
+        summary.scalars_line(fit),
+        Heading("Fixed effects"),
+        *_numbers(pd.DataFrame({"Estimate": fit.beta}, fit.names), 4),
+    ]
     return [*_titled(summary.heading(fit)), *_criteria(fit), *_random_effects(fit), *fixed, *summary.notes(fit)]
 
 
@@ -142,7 +148,9 @@ def _summary(result: summary.Summary) -> list[Block]:
     fit = result.fit
     title, quartiles = result.quartiles
     blocks = [*_titled(summary.heading(fit, result.ddf)), *_criteria(fit), Heading(title), _row(quartiles)]
-    blocks += [*_random_effects(fit), Heading("Fixed effects"), *_starred(result.coefficients, 4, result.aligned)]
+    blocks += [*_random_effects(fit), summary.scalars_line(fit)]
+    for heading, table in result.tables.items():
+        blocks += [Heading(heading), *_starred(table, 4, result.aligned)]
     if fit.fitter == "lm":
         blocks.append(summary.explained_lines(fit))
     elif result.correlation and len(fit.names) > 1:

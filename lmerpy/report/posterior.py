@@ -176,7 +176,8 @@ def describe(fit: BayesFit) -> str:
     parts += [f"Auxiliary parameter(s):\n{_rounded(auxiliary, digits)}"] * len(auxiliary[:1])
     if fit.design.terms:
         levels = ", ".join(f"{name} {count}" for name, count in ngrps(fit).items())
-        parts.append(f"Error terms:\n{VarCorr(fit).format(digits + 1)}\nNum. levels: {levels}")  # type: ignore[arg-type]
+        variances = VarCorr(fit, component="all")  # type: ignore[arg-type]
+        parts.append(f"Error terms:\n{variances.format(digits + 1)}\nNum. levels: {levels}")
     heading = _fields(model_fields(fit) | {"observations": fit.design.n})
     return "\n".join([fit.fitter, heading, "------", "\n\n".join(parts), *notes(fit)])
 

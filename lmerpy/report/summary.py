@@ -8,11 +8,14 @@ import pandas as pd
 from lmerpy import text, views
 from lmerpy.arrays import Floats
 from lmerpy.boundary import public
+from lmerpy.design.predictor_choice import SEPARATE, of_component
+from lmerpy.families.family import Family
 from lmerpy.inference.coefficients import coefficient_table
 from lmerpy.models import checks
 from lmerpy.models.accessors import AIC, BIC, df_residual, logLik, ngrps, sigma, vcov
 from lmerpy.models.effects import coef
 from lmerpy.models.fit import Fit, LikelihoodFit
+from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.generics import generic, specialises
 from lmerpy.models.parameters import sds_and_correlations
 from lmerpy.models.predictions import residuals
@@ -49,6 +52,11 @@ class Summary(views.ShownAsHtml):
         """Scaled Pearson residuals."""
         return residuals(self.fit, "pearson", scaled=True)
 
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The coefficients of each component, by their heading."""
+        return by_component(self.fit, self.coefficients)
+
     def to_frame(self) -> pd.DataFrame:
         return self.coefficients.copy()
 
@@ -60,8 +68,13 @@ class Summary(views.ShownAsHtml):
     @property
     def quartiles(self) -> tuple[str, dict[str, str]]:
         """A title, and the residuals' quartiles as text. As in R, those of `lm` are not scaled."""
-        title, unit = ("Residuals", self.sigma) if self.fit.fitter == "lm" else ("Scaled residuals", 1)
-        quartiles = np.nanquantile(self.residuals * unit, [0, 0.25, 0.5, 0.75, 1])
+        if self.fit.fitter == "lm" or not _has_pearson_residuals(self.fit):
+            title = "Residuals"
+            values = residuals(self.fit, "pearson" if self.fit.fitter == "lm" else "response")
+        else:
+            title = "Scaled residuals"
+            values = self.residuals
+        quartiles = np.nanquantile(values, [0, 0.25, 0.5, 0.75, 1])
         decimals = max(0, round(5 - np.log10(np.abs(quartiles).max() or 1)))  # R's zapsmall
         shown = text.numbers(np.round(quartiles, decimals), 4)
         return title, dict(zip(["Min", "1Q", "Median", "3Q", "Max"], shown, strict=True))
@@ -69,15 +82,43 @@ class Summary(views.ShownAsHtml):
     @public
     def __repr__(self) -> str:
         fit = self.fit
-        (title, quartiles) = self.quartiles
-        table = text.starred_table(self.coefficients, 4, self.aligned) if fit.names else "(none)"
+        title, quartiles = self.quartiles
         spread = f"{title}:\n{text.named_numbers(quartiles)}"
+        tables = []
+        for name, table in self.tables.items():
+            tables.append(f"{name}:\n{text.starred_table(table, 4, self.aligned) if len(table) else '(none)'}")
         if fit.fitter == "lm":
-            middle = [spread, f"Coefficients:\n{table}", explained_lines(fit)]
+            middle = [spread, *tables, explained_lines(fit)]
         else:
-            middle = [_criteria(fit, 1), spread, _random_effects(fit, variances=True), f"Fixed effects:\n{table}"]
-            middle += [_correlations(fit)] if self.correlation and len(fit.names) > 1 else []
+            middle = [_criteria(fit, 1), spread, _random_effects(fit, variances=True), scalars_line(fit), *tables]
+            if self.correlation and len(fit.names) > 1:
+                middle.append(_correlations(fit))
         return "\n\n".join(filter(None, [heading(fit, self.ddf), *middle, "\n".join(notes(fit))]))
+
+
+def _has_pearson_residuals(fit: LikelihoodFit) -> bool:
+    return not isinstance(fit, GeneralisedFit) or type(fit.family).variance is not Family.variance
+
+
+def by_component(fit: LikelihoodFit, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """A table with a row for each coefficient, split under the headings of a summary."""
+    present = [predictor.name for predictor in fit.design.predictors]
+    headings = {"cond": "Coefficients" if fit.fitter == "lm" else "Fixed effects"}
+    headings |= {name: heading for name, heading in SEPARATE.items() if name in present}
+    tables = {}
+    for component, heading in headings.items():
+        places, names = of_component(fit.design, component, fit.basis.predictors, fit.names)
+        tables[heading] = table.iloc[places].set_axis(names)
+    return tables
+
+
+def scalars_line(fit: LikelihoodFit) -> str:
+    """The family's own parameters, other than those that the title or the table of random effects shows."""
+    if not isinstance(fit, GeneralisedFit) or fit.family.is_classical:
+        return ""
+    shown = {name: value for name, value in fit.scalars.items() if name != "sigma" or not fit.design.terms}
+    values = ", ".join(f"{name} = {text.number(value, 4)}" for name, value in shown.items())
+    return f"Parameters of the {fit.family.name} family: {values}" if values else ""
 
 
 @generic
@@ -85,7 +126,7 @@ def summary(fit: LikelihoodFit, ddf: str = "Satterthwaite", correlation: bool | 
     """The fit in lme4's layout. `.coefficients` is the table of fixed effects.
 
     ddf: for a linear mixed model, "Satterthwaite" or "Kenward-Roger" df and p-values, or "lme4" for none.
-    correlation: print the correlations of the fixed effects; by default, for up to 12 of them.
+    correlation: print the correlations of the fixed effects; by default, for up to 12 in one formula.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> summary(fit).coefficients["t value"].round(2).tolist()
@@ -96,7 +137,9 @@ def summary(fit: LikelihoodFit, ddf: str = "Satterthwaite", correlation: bool | 
     Days            10.47        1.55     6.77
     """
     table, ddf = coefficient_table(fit, ddf)
-    return Summary(fit, table, ddf, len(fit.names) <= _MOST_CORRELATIONS if correlation is None else correlation)
+    if correlation is None:
+        correlation = len(fit.names) <= _MOST_CORRELATIONS and len(fit.design.predictors) == 1
+    return Summary(fit, table, ddf, correlation)
 
 
 @specialises(coef)
@@ -110,7 +153,7 @@ def describe(fit: LikelihoodFit) -> str:
         text.named_numbers(dict(zip(fit.names, text.numbers(fit.beta, 4), strict=True)), 2) if fit.names else "(none)"
     )
     parts = [heading(fit), _criteria(fit, 4) if fit.fitter != "lm" else "", _random_effects(fit, variances=False)]
-    parts += ["Fixed Effects:" if fit.design.terms else "Coefficients:", estimates, *notes(fit)]
+    parts += [scalars_line(fit), "Fixed Effects:" if fit.design.terms else "Coefficients:", estimates, *notes(fit)]
     return "\n".join(filter(None, parts))
 
 
@@ -126,9 +169,11 @@ def heading(fit: LikelihoodFit, ddf: str = "lme4") -> str:
         fit.title.replace("\n", tests + "\n", 1) if "\n" in fit.title else fit.title + tests,
         f"Formula: {fit.formula}",
     ]
-    lines += [f"   Data: {design.table.name}"] * bool(design.table.name)
+    if design.table.name:
+        lines.append(f"   Data: {design.table.name}")
     for label, given in (("Weights", options.weights), (" Offset", options.offset), (" Subset", options.subset)):
-        lines += [f"{label}: {given if isinstance(given, str) else '(array)'}"] * (given is not None)
+        if given is not None:
+            lines.append(f"{label}: {given if isinstance(given, str) else '(array)'}")
     return "\n".join(lines)
 
 
@@ -151,7 +196,9 @@ def counts(fit: Fit) -> str:
 
 
 def _random_effects(fit: LikelihoodFit, variances: bool) -> str:
-    return f"Random effects:\n{VarCorr(fit).format(4, variances)}\n{counts(fit)}" if fit.design.terms else ""
+    if not fit.design.terms:
+        return ""
+    return f"Random effects:\n{VarCorr(fit, component='all').format(4, variances)}\n{counts(fit)}"
 
 
 def correlations(fit: LikelihoodFit) -> Floats:

@@ -118,7 +118,8 @@ def tidy(
 ) -> pd.DataFrame:
     """A row for each parameter: `effect`, `group`, `term`, `estimate`, `std.error`, `statistic`, `df` and `p.value`.
 
-    effects: "fixed", "ran_pars" (SDs and correlations), "ran_vals" (as `ranef`) or "ran_coefs" (as `coef`).
+    effects: "fixed", "ran_pars" (SDs and correlations), "auxiliary" (the family's own parameters, such as a shape),
+        "ran_vals" (as `ranef`) or "ran_coefs" (as `coef`).
     conf_int: add `conf.low` and `conf.high`, at `conf_level`.
     conf_method: "Wald" (on the tests' df; none for "ran_pars"), "profile" or "boot". As in R, the default is
         "profile" for `glm` and "Wald" otherwise. `nsim`, `seed` and `n_jobs` go to `confint`.
@@ -139,9 +140,9 @@ def tidy(
     2  ran_pars  sd__(Intercept)      37.1
     3  ran_pars  sd__Observation      31.0
     """
-    wanted = chosen_effects(effects, ["fixed", "ran_pars", "ran_vals", "ran_coefs"])
+    wanted = chosen_effects(effects, ["fixed", "ran_pars", "auxiliary", "ran_vals", "ran_coefs"])
     is_mixed = bool(fit.design.terms)
-    if not is_mixed and "fixed" not in wanted:
+    if not is_mixed and "fixed" not in wanted and "auxiliary" not in wanted:
         raise ArgumentError(f"A fit by {fit.fitter}() has no random effects. Use effects='fixed'.")
     level = probability("conf_level", conf_level)
     conf_int = flag("conf_int", conf_int)
@@ -152,7 +153,10 @@ def tidy(
     parts = {}
     places = {}
     if "fixed" in wanted:
-        parts["fixed"] = table = coefficient_table(fit, ddf)[0].rename(columns=_FROM_SUMMARY).reset_index(names="term")
+        table = coefficient_table(fit, ddf)[0].rename(columns=_FROM_SUMMARY).reset_index(names="term")
+        if len(fit.design.predictors) > 1:
+            table["component"] = [fit.design.predictors[fed].name or "cond" for fed in fit.basis.predictors]
+        parts["fixed"] = table
         places["fixed"] = chosen_parameters(fit, "beta_")
         if conf_int:
             df = table["df"] if "df" in table else df_residual(fit) if fit.takes_t_tests else np.inf
@@ -161,18 +165,24 @@ def tidy(
         no_interval = [np.nan, np.nan] if conf_int else []
         rows = [(entry.group, entry.term, entry.values[0], *no_interval) for entry in varying]
         parts["ran_pars"] = pd.DataFrame(rows, columns=["group", "term", "estimate", *ENDS * conf_int])
-        spreads = [place for place, each in enumerate(fit.parameters) if each.kind in ("sd", "cor")]
+        spreads = [place for place, parameter in enumerate(fit.parameters) if parameter.kind in ("sd", "cor")]
         places["ran_pars"] = spreads + chosen_parameters(fit, ["sigma"] if fit.has_sigma else [])
+    if "auxiliary" in wanted:
+        names = [name for name in fit.scalars if name != "sigma" or "ran_pars" not in parts]
+        parts["auxiliary"] = pd.DataFrame({"term": names, "estimate": [fit.scalars[name] for name in names]})
+        if conf_int:
+            parts["auxiliary"][ENDS] = np.nan
+        places["auxiliary"] = chosen_parameters(fit, names)
     chosen = [place for of_effect in places.values() for place in of_effect]
     if conf_int and kind != "Wald" and chosen:
         ends = confint(fit, chosen, kind, level, nsim, seed=seed, n_jobs=n_jobs).set_axis(chosen)
         for name, own in places.items():
             parts[name][ENDS] = _on_scale(parts[name], ends.loc[own].to_numpy(), name)
     if "ran_vals" in wanted and is_mixed:
-        table = by_level(ranef(fit))
+        table = by_level(ranef(fit, component="all"))
         parts["ran_vals"] = _with_margins(table, ndtri((1 + level) / 2)) if conf_int else table
     if "ran_coefs" in wanted and is_mixed:
-        parts["ran_coefs"] = by_level(coef(fit))
+        parts["ran_coefs"] = by_level(coef(fit, component="all"))
     table = assembled(parts, exponentiate)
     return table if is_mixed else table.drop(columns="effect")
 
@@ -180,7 +190,7 @@ def tidy(
 def _on_scale(table: pd.DataFrame, ends: Floats, effect: str) -> Floats:
     """An SD's interval gives its variance's, but a correlation's does not give a covariance's."""
     kinds = table["term"].str[:3].to_numpy(str)[:, None]
-    return ends if effect == "fixed" else np.select([kinds == "var", kinds == "cov"], [ends**2, np.nan], ends)
+    return ends if effect != "ran_pars" else np.select([kinds == "var", kinds == "cov"], [ends**2, np.nan], ends)
 
 
 @specialises(tidy)

@@ -39,7 +39,7 @@ def _coefficients(
     fixed, parameters = design.fixed, [name for name in family.predicted if name not in family.rates]
     assert isinstance(fixed, Stack)
     layouts = dict(zip(parameters, fixed.parts, strict=False))
-    places = {name: np.flatnonzero(fixed.owners == owner) for owner, name in enumerate(parameters)}
+    places = {name: np.flatnonzero(fixed.predictors == owner) for owner, name in enumerate(parameters)}
     slopes = {name: [fixed.names[at] for at in own[layouts[name].terms.intercept :]] for name, own in places.items()}
     with_intercept = [name for name in parameters if layouts[name].terms.intercept]
     known = [each for name, own in slopes.items() if own for each in (name, *own)]

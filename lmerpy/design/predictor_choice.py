@@ -1,0 +1,62 @@
+"""What `component=` picks from a design with several linear predictors."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lmerpy.arrays import Ints
+from lmerpy.design.design import Design
+from lmerpy.errors import ArgumentError, choose
+
+# glmmTMB's components, which "cond" leaves out, with their headings in a summary.
+SEPARATE = {"zi": "Zero-inflation model", "disp": "Dispersion model"}
+
+
+class Chosen(NamedTuple):
+    """Some of a list of columns."""
+
+    places: list[int]
+    names: list[str]
+
+
+def chosen_predictors(design: Design, component: str) -> list[int]:
+    """For "cond", all but the zero part and the dispersion. For "all", all. Otherwise the one of that name."""
+    names = [predictor.name for predictor in design.predictors]
+    if isinstance(component, str) and component in SEPARATE and component not in names:
+        advice = " Its one dispersion is sigma(fit)." if component == "disp" else ""
+        raise ArgumentError(f"The model has no {component}formula, so it has no component {component!r}.{advice}")
+    component = choose("component", component, ["cond", *names[1:], "all"])
+    if component == "all":
+        return list(range(len(names)))
+    if component == "cond":
+        return [place for place, name in enumerate(names) if name not in SEPARATE]
+    return [names.index(component)]
+
+
+def of_component(design: Design, component: str, predictors: Ints, names: Sequence[str]) -> Chosen:
+    """Among columns that feed `predictors`. Those of a component that is asked for by name lose its prefix."""
+    wanted = chosen_predictors(design, component)
+    prefix = f"{design.predictors[wanted[0]].name}_" if wanted[0] > 0 else ""
+    places = [place for place, predictor in enumerate(predictors.tolist()) if predictor in wanted]
+    return Chosen(places, [names[place].removeprefix(prefix) for place in places])
+
+
+def terms_of_component(design: Design, component: str) -> dict[str, tuple[int, Chosen]]:
+    """The place and effects of each random term that feeds the component, by its name among those terms."""
+    chosen_predictors(design, component)
+    seen: Counter[str] = Counter()
+    found = {}
+    for place, term in enumerate(design.terms):
+        effects = of_component(design, component, term.predictors, term.names)
+        if effects.places:
+            group = term.grouping.name
+            found[f"{group}.{seen[group]}" if seen[group] else group] = (place, effects)
+            seen[group] += 1
+    return found
+
+
+def term_labels(design: Design, predictor: int, component: str) -> list[str]:
+    """One predictor's fixed terms, as a table of the component shows them."""
+    own = design.predictors[predictor]
+    is_prefixed = predictor > 0 and chosen_predictors(design, component)[0] == 0
+    return [f"{own.name}_{label}" if is_prefixed else label for label in own.fixed.terms.labels]

@@ -1,0 +1,90 @@
+"""What `predict(type=)` gives, as a function of the T inputs of a family: its K predictors and then its m scalars."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lmerpy.arrays import Floats
+from lmerpy.errors import ArgumentError, choose
+from lmerpy.families.family import Family
+from lmerpy.families.links import LINKS, Link
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generalised import GeneralisedFit
+
+_STEP = 1e-5  # of central differences, in the units of an input
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """It is `link.mean(eta)`, and its intervals are symmetric in eta.
+
+    Either eta is the input at `place`, or the quantity is a `function` of the family's parameters.
+    """
+
+    link: Link = LINKS["identity"]
+    place: int = 0
+    function: Callable[[Mapping[str, Floats]], Floats] | None = None
+
+    def value(self, fit: LikelihoodFit, predictors: Floats) -> Floats:
+        """(n,), from the predictors (K, n)."""
+        inputs = _inputs(fit, predictors)
+        if self.function is None:
+            return self.link.mean(inputs[self.place])
+        return self.function(fit.family.values(inputs))
+
+    def linearised(self, fit: LikelihoodFit, predictors: Floats) -> tuple[Floats, Floats]:
+        """eta (n,), and its slopes (T, n) in the inputs."""
+        inputs = _inputs(fit, predictors)
+        slopes = np.zeros((len(inputs), predictors.shape[1]))
+        function = self.function
+        if function is None:
+            slopes[self.place] = 1
+            return inputs[self.place], slopes
+
+        def eta_with(place: int, step: float) -> Floats:
+            moved = [*inputs[:place], inputs[place] + step, *inputs[place + 1 :]]
+            return self.link.link(function(fit.family.values(moved)))
+
+        units = np.append(fit.basis.units, np.ones(len(fit.scalars)))
+        for place, step in enumerate((_STEP * units).tolist()):
+            slopes[place] = (eta_with(place, step) - eta_with(place, -step)) / (2 * step)
+        return eta_with(0, 0.0), slopes
+
+
+def _inputs(fit: LikelihoodFit, predictors: Floats) -> Sequence[Floats]:
+    if not isinstance(fit, GeneralisedFit):
+        return list(predictors)
+    scalars = fit.problem.scalars(fit.estimates.params)[0]
+    return [*predictors, *(np.full(predictors.shape[1], scalar) for scalar in scalars)]
+
+
+def quantity_of(fit: LikelihoodFit, type: str) -> Quantity:
+    """`type` is one of glmmTMB's, or the name of one of the family's parameters."""
+    if not isinstance(fit, GeneralisedFit):
+        choose("type", type, ["link", "response", "conditional"])
+        return Quantity()
+    family = fit.family
+    estimated = [*family.predicted, *family.scalars]
+    kinds = ["link", "response", "conditional", "zprob", "zlink", "disp"]
+    kind = type if type in estimated else choose("type", type, list(dict.fromkeys([*kinds, *estimated])))
+    if kind == "link":
+        return Quantity()
+    if kind == "conditional" and "zi" in family.links:
+        return _mean(family, lambda values: family.mean(**{**values, "zi": np.zeros_like(values["zi"])}))
+    if kind in ("response", "conditional"):
+        return Quantity(family.link) if family.first_is_mean else _mean(family, lambda values: family.mean(**values))
+    name = {"zprob": "zi", "zlink": "zi"}.get(kind, kind)
+    if name == "disp" and name not in estimated and family.scalars:
+        name = family.scalars[0]
+    if name not in estimated:
+        raise ArgumentError(f"type={kind!r} needs a model with a {name}formula, and {family!r} has none.")
+    return Quantity(LINKS["identity"] if kind == "zlink" else family.link_of(name), estimated.index(name))
+
+
+def _mean(family: Family, function: Callable[[Mapping[str, Floats]], Floats]) -> Quantity:
+    """On a scale that keeps its intervals within the response's range."""
+    if family.has_trials:
+        return Quantity(LINKS["logit"], function=function)
+    can_be_negative = family.in_range(np.array([-1.0]))[0]
+    return Quantity(LINKS["identity" if can_be_negative else "log"], function=function)
