@@ -24,7 +24,7 @@ def seed_shift(pytestconfig):
         return generator(seed + shift if isinstance(seed, int) and seed >= 0 else seed)
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("stan", "metropolis", "predictions"):
+        for name in ("stan", "metropolis", "predictor"):
             patch.setattr(sys.modules[f"lmerpy.bayes.{name}"], "generator", shifted)
         yield shift
 

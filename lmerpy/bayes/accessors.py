@@ -19,6 +19,8 @@ from lmerpy.models.variances import VarCorr, VarianceComponents
 
 
 def _sigmas(fit: BayesFit) -> Floats | None:
+    if fit.specification.is_process:
+        return fit.scalars.get("sigma") if "sigma" in fit.family.single else None
     return fit.draws.auxiliary if has_residual_sd(fit.family) else None
 
 
@@ -36,10 +38,12 @@ def vcov_of_posterior(fit: BayesFit, *, component: str = "cond") -> pd.DataFrame
 
 @specialises(sigma)
 def sigma_of_posterior(fit: BayesFit) -> float:
+    sigmas = _sigmas(fit)
+    if sigmas is not None:
+        return float(np.median(sigmas))
     if fit.specification.is_process and not fit.specification.counts_successes:
         raise ArgumentError(f"{fit.family.name} has no single sigma. Use posterior_epred(fit, dpar=) for its spread.")
-    sigmas = _sigmas(fit)
-    return 1.0 if sigmas is None else float(np.median(sigmas))
+    return 1.0
 
 
 @specialises(ranef)

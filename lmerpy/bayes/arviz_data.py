@@ -8,11 +8,12 @@ import numpy as np
 from lmerpy import limits
 from lmerpy.arrays import Floats, Seed
 from lmerpy.bayes.bambi_terms import Translation, bambi_draws, key
-from lmerpy.bayes.density.joint import JointDensity
+from lmerpy.bayes.density.population import Population
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.libraries import importing
 from lmerpy.bayes.named_draws import NamedDraws
-from lmerpy.bayes.predictions import Predictor, pointwise
+from lmerpy.bayes.predictions import pointwise
+from lmerpy.bayes.predictor import PosteriorPredictor
 from lmerpy.bayes.stan import on_design
 from lmerpy.errors import LimitError, flag, whole_number
 from lmerpy.models.generics import generic
@@ -83,9 +84,7 @@ def _groups(fit: NamedDraws) -> Groups:
     groups = {"posterior": _parameters(fit), "sample_stats": dict(fit.sample_stats)}
     if isinstance(fit, BayesFit):
         groups["observed_data"] = {"y": _typed(fit, fit.observed)}
-    if isinstance(fit, BayesFit) and not fit.specification.is_process:
-        without_data = replace(fit.specification, prior_only=True, parameterization="noncentered")
-        log_prior = JointDensity(without_data).log_prior(fit.draws)
+        log_prior = Population(fit.specification).log_prior(fit.draws)
         groups["log_prior"] = {key(name): fit.by_chain(values) for name, values in log_prior.items()}
     return groups
 
@@ -97,7 +96,7 @@ def _groups_by_row(fit: BayesFit, rng: np.random.Generator) -> Groups:
 
 def _replications(fit: BayesFit, rng: np.random.Generator) -> np.ndarray:
     """(chains, draws, n)."""
-    predictor = Predictor(fit, seed=rng)
+    predictor = PosteriorPredictor(fit, seed=rng)
     parts = [predictor.responses(eta, fit.sizes[part]) for part, eta in predictor.chunks()]
     return _typed(fit, fit.by_chain(np.hstack(parts)))
 

@@ -1,7 +1,7 @@
 """Marginal likelihoods and Bayes factors (Kass and Raftery 1995, JASA 90, 773-795)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Decimal
 
 import numpy as np
@@ -77,9 +77,7 @@ class BayesFactor:
 def _joint_density(fit: BayesFit, name: str, function: str) -> JointDensity:
     """That of a fit which has a marginal likelihood, and enough draws to estimate it."""
     check_posterior(fit, function)
-    if fit.specification.is_process or not fit.family.is_linear:
-        raise ArgumentError(f"{function}() needs a linear model, and {name} has the family {fit.family!r}. Use loo().")
-    joint = JointDensity(replace(fit.specification, parameterization="marginal"))
+    joint = JointDensity(fit.specification).in_default_form()
     if joint.improper:
         raise ArgumentError(
             f"The prior of {listing(joint.improper)} in {name} is flat, so the model has no marginal likelihood. "

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 from lmerpy.arrays import Floats
+from lmerpy.bayes.auxiliary import scalar_from
 from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.bayes.prior_choice import Priors
 from lmerpy.design.design import Design, RandomTerm
@@ -88,9 +89,13 @@ class Draws:
         return len(self.beta)
 
     def __getitem__(self, chosen: Any) -> "Draws":
-        auxiliary, shapes = (None if each is None else each[chosen] for each in (self.auxiliary, self.shapes))
-        roots, effects = (tuple(each[chosen] for each in arrays) for arrays in (self.roots, self.effects))
-        return Draws(self.beta[chosen], auxiliary, roots, effects, shapes)
+        return Draws(
+            beta=self.beta[chosen],
+            auxiliary=None if self.auxiliary is None else self.auxiliary[chosen],
+            roots=tuple(root[chosen] for root in self.roots),
+            effects=tuple(effects[chosen] for effects in self.effects),
+            shapes=None if self.shapes is None else self.shapes[chosen],
+        )
 
     @property
     def covariances(self) -> list[Floats]:
@@ -130,6 +135,11 @@ class BayesFit(Fit, NamedDraws):
     def prior_weights(self) -> Floats:
         return self.specification.response.weights
 
+    @property
+    def trials(self) -> Floats | None:
+        """(n,), from cbind()."""
+        return self.specification.response.trials
+
     @cached_property
     def sizes(self) -> Floats:
         """(n,): the trials behind a binomial row, the precision of a continuous one, and 1 for a count."""
@@ -142,35 +152,67 @@ class BayesFit(Fit, NamedDraws):
         return np.round(y * self.sizes) if self.specification.counts_successes else y.copy()
 
     @cached_property
+    def scalars(self) -> dict[str, Floats]:
+        """The draws (S,) of the family's further parameters that are one number for all rows, on their own scales."""
+        family = self.family
+        if self.draws.auxiliary is not None:
+            return {family.scalars[0]: scalar_from(family, self.draws.auxiliary)}
+        varying = {owner for term in self.design.terms for owner in term.predictors}
+        found = {}
+        for place, (name, predictor) in enumerate(zip(family.predicted, self.design.predictors, strict=True)):
+            is_constant = predictor.fixed.terms.intercept and len(predictor.fixed.names) == 1 and place not in varying
+            if place > 0 and is_constant:
+                found[name] = family.link_of(name).mean(self.draws.beta[:, predictor.columns.start])
+        return found
+
+    @cached_property
     def parameters(self) -> dict[str, dict[str, Floats]]:
         """Views (S,) of the draws under rstanarm's names, in its order, by its kinds of parameter."""
-        draws, has_intercept = self.draws, int(self.design.fixed.terms.intercept)
-        coefficients = list(zip(self.design.fixed.names, draws.beta.T, strict=True))
-        varying: dict[str, Floats] = {}
-        covariances: dict[str, Floats] = {}
-        for term, effects, covariance in zip(self.design.terms, draws.effects, draws.covariances, strict=True):
-            group, names = self._group_label(term), term.names
-            for g, level in enumerate(label(each).replace(" ", "_") for each in term.grouping.levels):
-                for i, name in enumerate(names):
-                    key = f"b[{name} {group}:{level}]"
-                    varying[f"{key}.{g}" if key in varying else key] = effects[:, i, g]
-            for j, i in itertools.combinations_with_replacement(range(len(names)), 2):
-                if (i == j or term.bar.structure != "diag") and not is_rate(term):
-                    covariances[f"Sigma[{group}:{names[i]},{names[j]}]"] = covariance[:, i, j]
-        auxiliary = {}
-        if self.priors.auxiliary and draws.auxiliary is not None:
-            name = self.priors.auxiliary.name  # which a predictor may have too
-            auxiliary[f"{name}.aux" if name in self.design.fixed.names else name] = draws.auxiliary
-        if draws.shapes is not None:
-            shapes = [choice.name for term in self.priors.terms for choice in term.shapes]
-            auxiliary = dict(zip(shapes, draws.shapes.T, strict=True))
+        coefficients = list(zip(self.design.fixed.names, self.draws.beta.T, strict=True))
+        intercepts = 1 if self.design.fixed.terms.intercept else 0
         return {
-            "alpha": dict(coefficients[:has_intercept]),
-            "beta": dict(coefficients[has_intercept:]),
-            "varying": varying,
-            "aux": auxiliary,
-            "Sigma": covariances,
+            "alpha": dict(coefficients[:intercepts]),
+            "beta": dict(coefficients[intercepts:]),
+            "varying": self._group_effects(),
+            "aux": self._auxiliaries(),
+            "Sigma": self._covariance_entries(),
         }
+
+    def _group_effects(self) -> dict[str, Floats]:
+        found = {}
+        for term, effects in zip(self.design.terms, self.draws.effects, strict=True):
+            group = self._group_label(term)
+            for g, level in enumerate(term.grouping.levels):
+                spelt = label(level).replace(" ", "_")
+                for i, effect in enumerate(term.names):
+                    name = f"b[{effect} {group}:{spelt}]"
+                    if name in found:
+                        name = f"{name}.{g}"
+                    found[name] = effects[:, i, g]
+        return found
+
+    def _auxiliaries(self) -> dict[str, Floats]:
+        found = {}
+        if self.priors.auxiliary and self.draws.auxiliary is not None:
+            found[self.priors.auxiliary.name] = self.draws.auxiliary
+        else:
+            found |= {name: values for name, values in self.scalars.items() if name in self.family.single}
+        if self.draws.shapes is not None:
+            names = [choice.name for term in self.priors.terms for choice in term.shapes]
+            found |= dict(zip(names, self.draws.shapes.T, strict=True))
+        coefficients = self.design.fixed.names
+        return {f"{name}.aux" if name in coefficients else name: values for name, values in found.items()}
+
+    def _covariance_entries(self) -> dict[str, Floats]:
+        found = {}
+        for term, covariance in zip(self.design.terms, self.draws.covariances, strict=True):
+            if is_rate(term):
+                continue
+            group = self._group_label(term)
+            for j, i in itertools.combinations_with_replacement(range(len(term.names)), 2):
+                if i == j or term.bar.structure != "diag":
+                    found[f"Sigma[{group}:{term.names[i]},{term.names[j]}]"] = covariance[:, i, j]
+        return found
 
     @cached_property
     def derived(self) -> dict[str, dict[str, Floats]]:
@@ -182,25 +224,30 @@ class BayesFit(Fit, NamedDraws):
         for term, covariance in zip(self.design.terms, self.draws.covariances, strict=True):
             sds, correlations = sds_and_correlations(covariance)
             for name, (i, j) in term_parameters(term).items():
-                kind, values = (found["sd"], sds[:, i]) if i == j else (found["cor"], correlations[:, i, j])
-                kind[name.removesuffix(term.grouping.name) + term.name if name in kind else name] = values
-        return found | (self._by_parameter() if self.specification.is_process else {})
+                kind = found["sd" if i == j else "cor"]
+                if name in kind:
+                    name = name.removesuffix(term.grouping.name) + term.name
+                kind[name] = sds[:, i] if i == j else correlations[:, i, j]
+        if self.specification.is_process:
+            found |= self._by_parameter()
+        return found
 
     def _by_parameter(self) -> dict[str, dict[str, Floats]]:
+        fixed = self.design.fixed
         found: dict[str, dict[str, Floats]] = {name: {} for name in self.family.predicted}
-        for owner, name, values in zip(
-            self.design.fixed.predictors, self.design.fixed.names, self.draws.beta.T, strict=True
-        ):
+        for owner, name, values in zip(fixed.predictors, fixed.names, self.draws.beta.T, strict=True):
             found[self.family.predicted[owner]][name] = values
-        pairs = [pair for pair in zip(self.design.terms, self.draws.effects, strict=True) if is_rate(pair[0])]
-        for name, (term, effects) in zip(self.family.rates, pairs, strict=True):
-            rates, levels = expit(found[name][term.names[0]] + effects[:, 0].T), term.grouping.levels
-            found[name] = {
-                f"{name}[{term.grouping.name}:{label(each)}]": x for each, x in zip(levels, rates, strict=True)
-            }
+        places = [place for place, term in enumerate(self.design.terms) if is_rate(term)]
+        for name, place in zip(self.family.rates, places, strict=True):
+            term = self.design.terms[place]
+            intercept = found[name][term.names[0]]
+            rates = expit(intercept + self.draws.effects[place][:, 0].T)  # (G, S)
+            labels = [f"{name}[{term.grouping.name}:{label(level)}]" for level in term.grouping.levels]
+            found[name] = dict(zip(labels, rates, strict=True))
         return found
 
     def _group_label(self, term: RandomTerm) -> str:
         """The grouping's name, numbered only if two of its terms have the same effect."""
         others = [other for other in self.design.terms if other.grouping is term.grouping and other is not term]
-        return term.name if any(set(other.names) & set(term.names) for other in others) else term.grouping.name
+        is_ambiguous = any(set(other.names) & set(term.names) for other in others)
+        return term.name if is_ambiguous else term.grouping.name

@@ -17,6 +17,9 @@ from lmerpy.models.predictions import fitted_predictors
 
 LENIENT = FitControl(check_nobs_vs_nlev="ignore", check_nobs_vs_nRE="ignore")  # priors identify such models
 _LARGEST_SHAPE = 1e3  # of a negative binomial, whose estimate is infinite without overdispersion
+_EXACT_FIT = 1e-10  # a residual SD, as a share of the response's
+_LEAST_WEIGHT = 1e-10  # of a row, as a share of the largest
+_LEAST_SD = 0.2  # of the effects, as a share of a row's; a singular fit's is zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,46 +48,66 @@ def first_guess(specification: Specification) -> Guess:
 def _from_priors(specification: Specification) -> Guess:
     priors = specification.priors
     beta = np.array([choice.used.typical for choice in priors.coefficients])
-    auxiliary = abs(priors.auxiliary.used.typical) or 1.0 if priors.auxiliary else 1.0
+    auxiliary = 1.0
+    if priors.auxiliary and priors.auxiliary.used.typical:
+        auxiliary = abs(priors.auxiliary.used.typical)
     return Guess(beta, _errors(specification, np.zeros(specification.design.n)), auxiliary, auxiliary)
 
 
-def _from_least_squares(specification: Specification) -> Guess:
-    family, response, offset = specification.family, specification.response, specification.design.offset
-    assert isinstance(family, Classical)
-    target = family.link.link(family.near(response.y, response.weights)) - (0 if offset is None else offset)
-    root_weights = np.sqrt(response.weights)
-    columns, target = specification.centred_columns * root_weights, target * root_weights
+def least_squares(columns: Floats, target: Floats) -> Floats:
+    """The coefficients (p,) of columns (p, n), which may be aliased and in any units."""
     lengths = np.maximum(np.linalg.norm(columns, axis=1), np.finfo(float).tiny)
-    beta = np.linalg.lstsq(columns.T / lengths, target)[0] / lengths
+    return np.linalg.lstsq(columns.T / lengths, target)[0] / lengths
+
+
+def _from_least_squares(specification: Specification) -> Guess:
+    family = specification.family
+    response = specification.response
+    assert isinstance(family, Classical)
+    root_weights = np.sqrt(response.weights)
+    eta = family.link.link(family.near(response.y, response.weights))
+    target = (eta - _offset(specification)) * root_weights
+    columns = specification.centred_columns * root_weights
+    beta = least_squares(columns, target)
     sd = np.sqrt(np.mean((target - beta @ columns) ** 2))
-    sd = sd if sd > 1e-10 * target.std() else target.std() or 1.0
+    if not sd > _EXACT_FIT * target.std():
+        sd = target.std() or 1.0
     auxiliary = sd if has_residual_sd(family) else 1.0
     return Guess(beta, _errors(specification, response.weights / sd**2), auxiliary, sd / 2 / root_weights.mean())
 
 
 def _from_fit(specification: Specification, fit: LikelihoodFit) -> Guess:
-    design, family, response = specification.design, specification.family, specification.response
-    scalars = np.minimum(fit.estimates.scalars[0], _LARGEST_SHAPE if family.discrete else np.inf)
-    beta = np.zeros(len(design.columns))
-    beta[fit.basis.kept] = fit.beta
-    eta = fitted_predictors(fit)[0]
-    offset = 0 if design.offset is None else design.offset
+    design = specification.design
+    family = specification.family
     density = specification.density
-    at_mode = response.y[None], eta[None, None], on_link_scales(family, scalars)
+    scalars = fit.estimates.scalars[0]
+    if family.discrete:
+        scalars = np.minimum(scalars, _LARGEST_SHAPE)
+    eta = fitted_predictors(fit)[0]
+    at_mode = (specification.response.y[None], eta[None, None], on_link_scales(family, scalars))
     score = density.run(density.programs.score, *at_mode)[1, 0]
     expected = density.run(density.programs.expected, *at_mode)[0, 0]
     if not np.isfinite([expected, score]).all() or not expected.any():
         return _from_least_squares(specification)
-    weights = np.maximum(expected, 1e-10 * expected.max())
-    working = Working(weights, eta - offset + score / weights, fit.estimates.covariances)
-    # A singular fit's SDs are zero; those of a separated one can be anything.
-    least = 0.2 * min(weights.mean() ** -0.5, 1 if family.discrete else np.inf)
-    effects_sd = max(float(np.std(eta - offset - beta @ design.columns)), least)
+    weights = np.maximum(expected, _LEAST_WEIGHT * expected.max())
+    without_offset = eta - _offset(specification)
+    working = Working(weights, without_offset + score / weights, fit.estimates.covariances)
+
+    beta = np.zeros(len(design.columns))
+    beta[fit.basis.kept] = fit.beta
+    row_sd = weights.mean() ** -0.5  # on the link's scale
+    if family.discrete:
+        row_sd = min(row_sd, 1.0)  # that of a separated fit can be anything
+    effects_sd = max(float(np.std(without_offset - beta @ design.columns)), _LEAST_SD * row_sd)
     beta[:1] += beta @ specification.priors.centres
     described = auxiliary_of(family)
     auxiliary = float(scalars[0] ** described.power) if described else 1.0
     return Guess(beta, _errors(specification, weights), auxiliary, effects_sd, working)
+
+
+def _offset(specification: Specification) -> Floats | float:
+    offset = specification.design.offset
+    return 0.0 if offset is None else offset
 
 
 def _errors(specification: Specification, weights: Floats) -> Floats:

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from lmerpy.arrays import Floats, Ints
 from lmerpy.bayes.diagnostics import findings
 from lmerpy.bayes.fit import BayesFit
-from lmerpy.bayes.predictions import Predictor
+from lmerpy.bayes.predictor import PosteriorPredictor
 from lmerpy.bayes.psis import log_mean_exp
 from lmerpy.bayes.stan import on_design
 from lmerpy.design.design import Design, Grouping
@@ -44,7 +44,7 @@ def _densities(fit: BayesFit, refit: BayesFit, kept: Ints, rows: Ints, rng: np.r
     design = _as_new_rows(fit.design, refit.design, kept, rows)
     response = _take(fit.specification.response, rows)
     specification = replace(refit.specification, design=design, response=response)
-    predictor = Predictor(replace(refit, design=design, specification=specification), seed=rng)
+    predictor = PosteriorPredictor(replace(refit, design=design, specification=specification), seed=rng)
     log_liks = (predictor.log_likelihoods(part, eta, response) for part, eta in predictor.chunks())
     return np.concatenate([log_mean_exp(log_lik) for log_lik in log_liks])
 

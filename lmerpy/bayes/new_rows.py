@@ -17,7 +17,8 @@ from lmerpy.models.responses import Response, read_response
 
 
 def _response_value(fit: BayesFit, newdata: Any) -> Value:
-    design, fitted = fit.design, fit.design.response
+    design = fit.design
+    fitted = design.response
     assert design.formula.response is not None
     assert fitted is not None
     if isinstance(fitted, Factor) and len(fitted.levels) > 2:
@@ -30,27 +31,35 @@ def new_sizes(fit: BayesFit, newdata: Any, weights: Any) -> Floats:
     design = fit.design
     if not fit.specification.has_sizes:
         return new_weights(replace(design, options=Options()), newdata, None)
-    if fit.specification.response.trials is None or weights is not None:
+    if fit.trials is None or weights is not None:
         return new_weights(design, newdata, weights)
     return new_trials(design, newdata)
 
 
 def new_response(fit: BayesFit, newdata: Any, weights: Any, rows: Matrices) -> Response:
     """For the complete `rows`. It is NaN where the response is missing, or has no weight or no trials."""
-    design, table = fit.design, replay_scope(fit.design, newdata).table
-    if weights is not None and design.options.weights is None and fit.specification.response.trials is not None:
+    design = fit.design
+    table = replay_scope(design, newdata).table
+    if weights is not None and design.options.weights is None and fit.trials is not None:
         raise ArgumentError("The log-likelihood takes its trials from the columns of cbind(). Leave weights= out.")
-    value, given = _response_value(fit, newdata), new_weights(design, newdata, weights)
-    known, nothing = np.flatnonzero(~is_missing(value) & (given > 0)), np.zeros(0, dtype=np.intp)
+    value = _response_value(fit, newdata)
+    given = new_weights(design, newdata, weights)
+    known = np.flatnonzero(~is_missing(value) & (given > 0))
     if not len(known):
         raise DataError("The response is missing, or has no weight, in every row of newdata. Fill it in.")
-    changes: dict[str, Any] = {
-        "table": table,
-        "rows": Rows(known, nothing, nothing),
-        "columns": np.zeros((0, len(known))),
-    }
-    bare = replace(design, values={}, terms=(), response=value[known], weights=given[known], offset=None, **changes)
-    used, response = read_response(bare, fit.family)
+    nothing = np.zeros(0, dtype=np.intp)
+    only_response = replace(
+        design,
+        table=table,
+        rows=Rows(known, nothing, nothing),
+        values={},
+        response=value[known],
+        columns=np.zeros((0, len(known))),
+        terms=(),
+        weights=given[known],
+        offset=None,
+    )
+    used, response = read_response(only_response, fit.family)
 
     def padded(values: Floats) -> Floats:
         full = np.full(len(table), np.nan)

@@ -11,7 +11,8 @@ from lmerpy.bayes.accessors import posterior_interval
 from lmerpy.bayes.cross_validation import check_posterior
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.intervals import percentages, tails
-from lmerpy.bayes.predictions import Predictor, posterior_predict
+from lmerpy.bayes.predictions import posterior_predict
+from lmerpy.bayes.predictor import PosteriorPredictor
 from lmerpy.bayes.psis import largest_good_k, loo_weights
 from lmerpy.errors import ArgumentError, LmerpyWarning, counted, listing, probability, warn
 from lmerpy.models.generics import generic, specialises
@@ -30,9 +31,9 @@ def predictive_interval(
     may pass pi.
 
     >>> fit = stan_glm("Reaction ~ Days", load_dataset("sleepstudy"), seed=1)
-    >>> predictive_interval(fit, 0.5, {"Days": [3]}, seed=1).round(-2)
-         25%    75%
-    0  300.0  300.0
+    >>> predictive_interval(fit, 0.9, {"Days": [3]}, seed=1).round(-2)
+          5%    95%
+    0  200.0  400.0
     """
     probs = tails(probability("prob", prob))
     replicated = posterior_predict(fit, newdata, re_form, **options)
@@ -52,7 +53,7 @@ def is_circular(fit: BayesFit) -> bool:
     return getattr(fit.family, "circular", False)
 
 
-def loo_expectations(predictor: Predictor, function: Callable[[slice, Floats], Floats], what: str) -> Floats:
+def loo_expectations(predictor: PosteriorPredictor, function: Callable[[slice, Floats], Floats], what: str) -> Floats:
     """(n,): the mean of `function` of each chunk (S, rows), over the posterior without that row. `what` uses it."""
     fit = predictor.fit
     response = fit.specification.response
@@ -75,7 +76,7 @@ def loo_expectations(predictor: Predictor, function: Callable[[slice, Floats], F
 def loo_pit(fit: BayesFit, seed: Seed) -> Floats:
     """(n,): where each response falls in its leave-one-out predictive distribution. Ties are broken at random."""
     check_posterior(fit, "pp_check")
-    predictor = Predictor(fit, seed=seed)
+    predictor = PosteriorPredictor(fit, seed=seed)
     y = fit.observed
     shares_of_ties = predictor.rng.random(len(y))
 
@@ -103,7 +104,7 @@ def loo_R2(fit: BayesFit, *, seed: Seed = 0) -> pd.Series:
     y = fit.observed
     if np.ptp(y) == 0:
         raise ArgumentError("The response is the same in all rows, so it has no variance to explain. Use loo().")
-    predictor = Predictor(fit)
+    predictor = PosteriorPredictor(fit)
     units = fit.sizes if fit.specification.counts_successes else np.ones(len(y))  # as in rstanarm, successes count
     errors = y - units * loo_expectations(predictor, lambda _, eta: predictor.mean(eta), "loo_R2()")
     # Weights that count rows give each the share of that many. Trials and precisions belong to one row.

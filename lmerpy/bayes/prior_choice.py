@@ -15,6 +15,7 @@ from lmerpy.families.classical import Classical
 
 INTERCEPT = "(Intercept)"
 DEFAULT = "default"
+DEFAULT_SCALE = 2.5  # of a coefficient's prior, before autoscaling
 _PROBIT = 4 / np.sqrt(2 * np.pi)  # the ratio of the normal to the logistic density at zero
 
 
@@ -50,25 +51,31 @@ class Priors:
     @property
     def choices(self) -> list[Choice]:
         sds = [sd for term in self.terms for sd in (*term.sds, *term.shapes)]
-        return [*self.coefficients, *filter(None, [self.auxiliary]), *sds]
+        auxiliary = [self.auxiliary] if self.auxiliary else []
+        return [*self.coefficients, *auxiliary, *sds]
 
 
 def choose_priors(design: Design, y: Floats, family: Classical, given: Mapping[str, Any]) -> Priors:
     """`given` holds the arguments of `stan_glmer`."""
     auxiliary = auxiliary_of(family)
     unit = family.prior_unit(y)
-    scale = 2.5 * (_PROBIT if family.link.name == "probit" else 1)
-    has_intercept = int(design.fixed.terms.intercept)
-    names, columns = design.fixed.names[has_intercept:], design.columns[has_intercept:]
+    scale = DEFAULT_SCALE * _PROBIT if family.link.name == "probit" else DEFAULT_SCALE
+    has_intercept = design.fixed.terms.intercept
+    first_slope = 1 if has_intercept else 0
+    names = design.fixed.names[first_slope:]
+    columns = design.columns[first_slope:]
 
     slopes = by_name("prior", given["prior"], names, normal(0, scale, autoscale=True))
-    coefficients = list(map(in_units, names, slopes, [unit / spread(column) for column in columns]))
+    coefficients = [
+        in_units(name, prior, unit / spread(column)) for name, prior, column in zip(names, slopes, columns, strict=True)
+    ]
     centres = np.zeros(len(design.columns))
     if has_intercept:
         location = family.prior_location(y)
         intercept = single("prior_intercept", given["prior_intercept"], normal(location, scale, autoscale=True))
         coefficients.insert(0, in_units(INTERCEPT, intercept, unit))
-        centres[1:] = columns.mean(axis=1) * given["center_intercept"]
+        if given["center_intercept"]:
+            centres[1:] = columns.mean(axis=1)
     else:
         refuse_unused("prior_intercept", given, "The model has no intercept")
 
@@ -80,7 +87,8 @@ def choose_priors(design: Design, y: Floats, family: Classical, given: Mapping[s
         refuse_unused("prior_aux", given, f"The {family.name} family has no auxiliary parameter")
     if not design.terms:
         refuse_unused("prior_covariance", given, "The model has no group effects")
-    return Priors(tuple(coefficients), further, term_priors(design, given["prior_covariance"], unit, decov()), centres)
+    terms = term_priors(design, given["prior_covariance"], unit, decov())
+    return Priors(tuple(coefficients), further, terms, centres)
 
 
 def spread(column: Floats) -> float:
@@ -172,7 +180,7 @@ def _sd_priors(term: RandomTerm, prior: Lkj, sharing: Sequence[RandomTerm], unit
         pairs = [(effect, other.grouping.name) for other in sharing for effect in _effects_with_sds(other)]
         check_names("lkj(sd=)", prior.sd, [effect for effect, _ in pairs] + ["|".join(pair) for pair in pairs])
         given = [prior.sd.get(name, prior.sd.get(effect, DEFAULT)) for name, effect in zip(names, effects, strict=True)]
-        each = [single("lkj(sd=)", one, prior.otherwise) for one in given]
+        priors = [single("lkj(sd=)", chosen, prior.otherwise) for chosen in given]
     else:
-        each = (prior.sd or prior.otherwise).each(len(effects), f"lkj(sd=) for {term.text}")
-    return tuple(positive(in_units(f"sd_{name}", one, unit)) for name, one in zip(names, each, strict=True))
+        priors = (prior.sd or prior.otherwise).each(len(effects), f"lkj(sd=) for {term.text}")
+    return tuple(positive(in_units(f"sd_{name}", sd, unit)) for name, sd in zip(names, priors, strict=True))

@@ -22,6 +22,7 @@ from lmerpy.design.design import Design, RandomTerm
 from lmerpy.errors import FormulaError, LimitError, listing
 
 PLAIN, COMPLEMENT, CORRELATION = range(3)  # a scalar x enters a product as x, 1 - x or 2x - 1
+_STRUCTURES = ("us", "diag", "cs", "ar1")  # those that `Roots` has a prior for
 
 
 class PowerTable(NamedTuple):
@@ -89,6 +90,7 @@ class Roots:
     """The scalars behind a design's covariances, and the map from them to all factors' roots, end to end."""
 
     def __init__(self, design: Design, priors: Sequence[TermPrior]) -> None:
+        check_structures(design)
         self.factors = factors_of(design)
         self.scale_priors: list[Prior] = []
         self.column_sizes: list[float] = []  # for each scale, the root mean square of the columns that it scales
@@ -219,6 +221,7 @@ class Roots:
         if structure == "ar1":
             innovation = (fraction * rest * 4) ** 0.5
             return {(i, j): rho ** (i - j) * (innovation if j else 1) for i in range(k) for j in range(i + 1)}
+        assert structure == "cs"
         # Compound symmetry has one eigenvalue along the mean and another across it; f is the first's share.
         lengths = [(fraction * k) ** 0.5, *[(rest * (k / (k - 1))) ** 0.5] * (k - 1)]
         return {at: lengths[at[1]] * float(entry) for at, entry in np.ndenumerate(helmert(k, full=True).T)}
@@ -250,10 +253,10 @@ def _correlation_fractions(term: RandomTerm, root: Floats) -> list[Floats]:
     return [(1 + root[:, i, j] / np.linalg.norm(root[:, i, j:], axis=1)) / 2 for i in range(k) for j in range(i)]
 
 
-def check_times(design: Design) -> None:
+def check_structures(design: Design) -> None:
     """Refuse the terms whose roots are no products of powers, as that of ar1() is not across a gap."""
     for term in design.terms:
-        if term.bar.structure not in ("us", "diag", "cs", "ar1"):
+        if term.bar.structure not in _STRUCTURES:
             raise FormulaError(f"A Bayesian fit has no prior for {term.text}. Use lmer() or glmer().")
         if term.steps is not None:
             raise FormulaError(

@@ -14,7 +14,7 @@ from lmerpy.bayes.fit import BayesFit, Sampling, Specification
 from lmerpy.bayes.guess import LENIENT
 from lmerpy.bayes.prior_choice import DEFAULT, Priors, choose_priors
 from lmerpy.bayes.process.priors import choose_process_priors
-from lmerpy.bayes.roots import check_size, check_times
+from lmerpy.bayes.roots import check_size, check_structures
 from lmerpy.bayes.sampling import sample
 from lmerpy.bayes.starts import checked_init
 from lmerpy.design.build import build_design
@@ -79,7 +79,8 @@ SameFit = TypeVar("SameFit", bound=BayesFit)
 
 @specialises(update)
 def update_posterior(fit: SameFit, formula: str | None = None, data: Any = None, **changes: Any) -> SameFit:
-    design, changes = updated_design(fit, formula, data, changes, sampled_family(changes.get("family", fit.family)))
+    family = sampled_family(changes.get("family", fit.family))
+    design, changes = updated_design(fit, formula, data, changes, family)
     arguments = {**fit.arguments, **_with_control(changes)}
     fitter = fit.fitter
     if "family" in changes or bool(design.terms) != bool(fit.design.terms):
@@ -93,9 +94,10 @@ def on_design(fit: SameFit, design: Design, **changes: Any) -> SameFit:
 
 
 def with_defaults(fitter: str, family: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    for name in arguments.keys() - DEFAULTS.keys():
-        advice = "Use stan_glmer()." if name == "family" else suggestion(name, DEFAULTS)
-        raise ArgumentError(f"{fitter}() has no argument {name!r}. {advice}")
+    for name in arguments:
+        if name not in DEFAULTS:
+            advice = "Use stan_glmer()." if name == "family" else suggestion(name, DEFAULTS)
+            raise ArgumentError(f"{fitter}() has no argument {name!r}. {advice}")
     return {"family": family, **DEFAULTS, **arguments}
 
 
@@ -123,7 +125,9 @@ def _with_control(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _fit(fit_class: type[SameFit], fitter: str, design: Design, arguments: dict[str, Any]) -> SameFit:
-    specification, sampling, rng = specified(design, arguments), sampling_for(arguments), generator(arguments["seed"])
+    specification = specified(design, arguments)
+    sampling = sampling_for(arguments)
+    rng = generator(arguments["seed"])
     _check_memory(specification.design, sampling)
     init = checked_init(arguments["init"], sampling.chains)
     drawn = sample(specification, sampling, init, rng)
@@ -142,7 +146,9 @@ def _kept(arguments: Mapping[str, Any]) -> dict[str, Any]:
     }
     init = checked_init(arguments["init"], arguments["chains"])
     kept["init"] = init[0] if init and isinstance(kept["init"], Mapping) else init
-    return kept | {"seed": kept["seed"] if isinstance(kept["seed"], int | np.integer) else None}
+    if not isinstance(kept["seed"], int | np.integer):
+        kept["seed"] = None
+    return kept
 
 
 def specified(design: Design, arguments: Mapping[str, Any]) -> Specification:
@@ -153,7 +159,7 @@ def specified(design: Design, arguments: Mapping[str, Any]) -> Specification:
         checks.check_variation(design, response.y)
     checks.check_levels(design, LENIENT, family.has_sigma)
     check_size(design)
-    check_times(design)
+    check_structures(design)
     flag("center_intercept", arguments["center_intercept"])
     if isinstance(family, Classical) and family.is_classical:
         priors = choose_priors(design, response.y, family, arguments)
@@ -168,7 +174,8 @@ def specified(design: Design, arguments: Mapping[str, Any]) -> Specification:
 
 
 def _check_proper(priors: Priors) -> None:
-    if names := [choice.name for choice in priors.choices if choice.used.distribution == "flat"]:
+    names = [choice.name for choice in priors.choices if choice.used.distribution == "flat"]
+    if names:
         raise ArgumentError(f"prior_PD=True cannot draw from the flat prior of {listing(names)}. Give a proper prior.")
 
 
@@ -182,11 +189,14 @@ def _parameterization(given: str | None, family: Family, prior_only: bool) -> st
             f"Group effects integrate out exactly only in a linear model, not with {family!r}. "
             "Leave parameterization out."
         )
-    return "noncentered" if prior_only and chosen != "centered" else chosen  # with no data, the other three are one
+    if prior_only and chosen != "centered":
+        return "noncentered"  # with no data, the other three are one
+    return chosen
 
 
 def sampling_for(arguments: Mapping[str, Any]) -> Sampling:
-    chains, length = whole_number("chains", arguments["chains"]), whole_number("iter", arguments["iter"], 20)
+    chains = whole_number("chains", arguments["chains"])
+    length = whole_number("iter", arguments["iter"], 20)
     warmup = length // 2 if arguments["warmup"] is None else whole_number("warmup", arguments["warmup"], 10)
     if length - warmup < _FEWEST_DRAWS:
         raise ArgumentError(f"iter={length} includes warmup={warmup}, which leaves under 10 draws. Raise iter.")
@@ -203,7 +213,8 @@ def sampling_for(arguments: Mapping[str, Any]) -> Sampling:
 
 def _check_memory(design: Design, sampling: Sampling) -> None:
     count = len(design.columns) + 1 + sum(len(term.columns) * term.grouping.size for term in design.terms)
-    if (draws := sampling.chains * sampling.draws * sampling.thin) * count > limits.MATRIX_CELLS:
+    draws = sampling.chains * sampling.draws * sampling.thin
+    if draws * count > limits.MATRIX_CELLS:
         raise LimitError(
             f"{draws:,} draws of {count:,} parameters exceed {limits.MATRIX_CELLS:,} values. Lower iter or chains."
         )

@@ -21,7 +21,7 @@ from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.boundary import public
 from lmerpy.errors import FormulaError, LimitError
 from lmerpy.fits.common import CommonMethods
-from lmerpy.inference import marginal_means, psychometric
+from lmerpy.inference import marginal_means, posterior_explained, psychometric
 from lmerpy.models import effects
 from lmerpy.plots import draws as draw_plots
 from lmerpy.plots import effects as effect_plots
@@ -95,6 +95,10 @@ class StanFit(BayesFit, CommonMethods, DrawMethods):
     emtrends = marginal_means.emtrends
     pse = psychometric.pse
     jnd = psychometric.jnd
+
+    # Explained variance
+    r2 = posterior_explained.r2_of_posterior
+    icc = posterior_explained.icc_of_posterior
 
     # Compare
     loo = cross_validation.loo

@@ -4,6 +4,7 @@ Nakagawa and Schielzeth (2013, Methods Ecol. Evol. 4, 133-142); Johnson (2014, i
 random slopes; Nakagawa, Johnson and Schielzeth (2017, J. R. Soc. Interface 14, 20170213) for other families.
 """
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,24 +13,28 @@ import pandas as pd
 from scipy import linalg, special
 
 from lmerpy import text
+from lmerpy.arrays import Floats
+from lmerpy.bayes.fit import BayesFit
+from lmerpy.design.design import Design
 from lmerpy.errors import ArgumentError, ConvergenceWarning, flag, warn
 from lmerpy.families.classical import Classical
 from lmerpy.models import checks
 from lmerpy.models.effects import ByName
-from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.generics import generic
 
 
-def _group_variances(fit: LikelihoodFit) -> tuple[dict[str, float], float]:
-    """The variance that each grouping's effects add to a row, averaged over the rows.
+def group_variances(design: Design, roots: Sequence[Floats]) -> tuple[dict[str, Floats], Floats | float]:
+    """The variance (B,) that each grouping's effects add to a row, averaged over the rows, from roots (B, k, k).
 
     Groupings with a level for each row model overdispersion, so their total comes apart from the others.
     """
-    found = dict.fromkeys(fit.design.groupings, 0.0)
-    for term, root in zip(fit.design.terms, fit.estimates.roots, strict=True):
-        found[term.grouping.name] += float(np.sum((root[0].T @ term.columns) ** 2)) / fit.design.n
-    per_row = sum(found.pop(name) for name, each in fit.design.groupings.items() if each.size == fit.design.n)
+    found = {name: np.zeros(len(roots[0])) for name in design.groupings}
+    for term, root in zip(design.terms, roots, strict=True):
+        triangle = np.linalg.qr(term.columns.T, mode="r")
+        found[term.grouping.name] += np.sum((triangle @ root) ** 2, axis=(1, 2)) / design.n
+    per_row = sum(found.pop(name) for name, grouping in design.groupings.items() if grouping.size == design.n)
     return found, per_row
 
 
@@ -42,15 +47,23 @@ def _typical_mean(fit: GeneralisedFit) -> float:
     if not null.estimates.converged[0]:
         warn("The intercept-only model, which sets the residual variance, did not converge.", ConvergenceWarning)
     exposure = 0.0 if design.offset is None else special.logsumexp(design.offset) - np.log(design.n)
-    return float(np.exp(null.beta[0] + exposure + sum(_group_variances(null)[0].values()) / 2))
+    groups, _ = group_variances(design, null.estimates.roots)
+    return np.exp(null.beta[0] + exposure + sum(groups.values()) / 2).item()
 
 
 def _distribution_variance(fit: LikelihoodFit) -> float:
     """The variance of a row about its mean, on the link's scale."""
-    weights = fit.prior_weights
     if not isinstance(fit, GeneralisedFit):
-        return float(fit.estimates.sigma[0] ** 2 * np.mean(1 / weights))
+        return float(fit.estimates.sigma[0] ** 2 * np.mean(1 / fit.prior_weights))
     checks.check_mean_has_one_predictor(fit, "The partition of variance")
+    return float(link_scale_variance(fit, {**fit.scalars, **fit.held}, lambda: _typical_mean(fit)))
+
+
+def link_scale_variance(
+    fit: GeneralisedFit | BayesFit, others: Mapping[str, Any], typical_mean: Callable[[], Any]
+) -> Floats | float:
+    """The same, given the family's `others` parameters as numbers or draws. A log link may need the `typical_mean`."""
+    weights = fit.prior_weights
     family = fit.family
     link = family.link
     size = 1 / float(np.mean(1 / weights)) if family.weights_are == "precisions" else 1.0
@@ -61,24 +74,25 @@ def _distribution_variance(fit: LikelihoodFit) -> float:
     if latent is not None:
         return latent / size
 
-    def variance_at(mean: float) -> float:
-        values = {family.first: mean, **fit.scalars, **fit.held}
-        return float(family.variance(**family.with_size({name: np.array(x) for name, x in values.items()}, size)))
+    def variance_at(mean: Any) -> Floats:
+        values = {family.first: mean, **others}
+        return family.variance(**family.with_size({name: np.array(x) for name, x in values.items()}, size))
 
     if link.name == "log" and not family.has_trials:  # the lognormal approximation
-        is_proportional = np.isclose(variance_at(2.0), 4 * variance_at(1.0), 1e-12)  # to mean^2, so any mean serves
-        mean = 1.0 if is_proportional else _typical_mean(fit)
-        return float(np.log1p(variance_at(mean) / mean**2))
+        is_proportional = np.allclose(variance_at(2.0), 4 * variance_at(1.0), 1e-12)  # to mean^2, so any mean serves
+        mean = 1.0 if is_proportional else typical_mean()
+        return np.log1p(variance_at(mean) / mean**2)
     mean = float(np.average(fit.y, weights=weights))  # the delta method
-    return float(variance_at(mean) / link.slopes(link.link(np.array(mean)))[0] ** 2)
+    return variance_at(mean) / link.slopes(link.link(np.array(mean)))[0] ** 2
 
 
 def _partition(fit: LikelihoodFit) -> tuple[pd.Series, dict[str, float]]:
     """The fixed, random and residual variances, and the random one by grouping."""
-    groups, per_row = _group_variances(fit)
+    batches, per_row = group_variances(fit.design, fit.estimates.roots)
+    groups = {name: float(variances[0]) for name, variances in batches.items()}
     fixed = np.var(fit.beta @ fit.design.columns[fit.basis.kept], ddof=1)
-    parts = {"fixed": fixed, "random": sum(groups.values()), "residual": _distribution_variance(fit) + per_row}
-    return pd.Series(parts, dtype=float), groups
+    residual = _distribution_variance(fit) + np.asarray(per_row).item()
+    return pd.Series({"fixed": fixed, "random": sum(groups.values()), "residual": residual}, dtype=float), groups
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -139,7 +153,7 @@ def _ordinary_partition(fit: LikelihoodFit) -> pd.Series:
     return pd.Series(squares) / (design.n - 1)
 
 
-def _check_mixed(fit: LikelihoodFit, name: str) -> None:
+def check_mixed(fit: Fit, name: str) -> None:
     if not fit.design.terms:
         raise ArgumentError(f"{name}() needs random effects, and {fit.fitter}() has none. Add a term such as (1 | g).")
 
@@ -154,7 +168,7 @@ def icc(fit: LikelihoodFit, by_group: bool = False) -> Any:
       Adjusted ICC: 0.722
     Unadjusted ICC: 0.521
     """
-    _check_mixed(fit, "icc")
+    check_mixed(fit, "icc")
     by_group, (parts, groups) = flag("by_group", by_group), _partition(fit)
     shares = pd.Series(groups, name="ICC", dtype=float).rename_axis("Group") / (parts["random"] + parts["residual"])
     return shares if by_group else IntraclassCorrelation(shares.sum(), parts["random"] / parts.sum(), shares)
@@ -190,7 +204,7 @@ def rePCA(fit: LikelihoodFit) -> PrincipalComponents:
     >>> rePCA(fit)["Subject"].loc["Standard deviation"].round(3).tolist()
     [0.967, 0.231]
     """
-    _check_mixed(fit, "rePCA")
+    check_mixed(fit, "rePCA")
     importance, rotation = {}, {}
     for name in fit.design.groupings:
         own = [(t, r[0]) for t, r in zip(fit.design.terms, fit.estimates.roots, strict=True) if t.grouping.name == name]

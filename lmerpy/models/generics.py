@@ -18,7 +18,6 @@ _BAYESIAN = {
     "logLik": "log_lik",
     "AIC": "loo",
     "anova": "loo_compare",
-    "r2": "bayes_R2",
 }
 
 

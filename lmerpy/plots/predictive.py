@@ -9,8 +9,8 @@ import numpy as np
 
 from lmerpy.arrays import Floats, Ints, Seed, places_by_code
 from lmerpy.bayes.fit import BayesFit
-from lmerpy.bayes.predictions import Predictor
 from lmerpy.bayes.predictive_summaries import loo_pit
+from lmerpy.bayes.predictor import PosteriorPredictor
 from lmerpy.errors import ArgumentError, LimitError, choose, flag, whole_number
 from lmerpy.models.generics import generic
 from lmerpy.plots import replications
@@ -77,7 +77,9 @@ def pp_check(
 
     statistic = _statistic(fit, "mean" if stat is None else stat)
     usual = min(50 if kind.endswith("overlay") else 1000, len(fit.draws), max(_USUAL_VALUES // fit.design.n, 10))
-    predictor = Predictor(fit, draws=usual if nreps is None else whole_number("nreps", nreps), redraw=redraw, seed=seed)
+    predictor = PosteriorPredictor(
+        fit, draws=usual if nreps is None else whole_number("nreps", nreps), redraw=redraw, seed=seed
+    )
     replicated = np.hstack([predictor.responses(eta, fit.sizes[part]) for part, eta in predictor.chunks()])
     panels = _panels(ax, titles, sharex=kind != "intervals", sharey=kind != "stat")
     check = _Check(panels, fit.observed, replicated, groups, response_name(fit))

@@ -7,7 +7,7 @@ import pandas as pd
 
 from lmerpy.arrays import Bools, Floats
 from lmerpy.bayes.fit import BayesFit
-from lmerpy.bayes.predictions import Predictor
+from lmerpy.bayes.predictor import PosteriorPredictor
 from lmerpy.design.design import Design
 from lmerpy.design.replay import fitted_matrices
 from lmerpy.design.table import Table
@@ -187,17 +187,17 @@ def augment_posterior(
     **options: Any,
 ) -> pd.DataFrame:
     table = _rows(fit, data, newdata)
-    predictor = Predictor(fit, newdata, **options)
+    predictor = PosteriorPredictor(fit, newdata, **options)
     on_link_scale = choose("type_predict", type_predict, ["link", "response"]) == "link"
     has_ends = choose("interval", interval or "none", ["none", "confidence"]) != "none"
     tails = [(1 - probability("level", level)) / 2, (1 + level) / 2]
-    is_circular = predictor.is_process and fit.family.circular
+    is_circular = fit.family.circular
     estimate, error, lower, upper, mean = np.full((5, predictor.n), np.nan)
     for part, eta in predictor.chunks():
         draws = _side_by_side(predictor.mean(eta)) if is_circular else predictor.mean(eta)
         mean[part] = draws.mean(axis=0)
         if on_link_scale:
-            draws = eta[0] if predictor.is_process else eta
+            draws = eta[0]
         estimate[part] = draws.mean(axis=0)
         error[part] = draws.std(axis=0, ddof=1)
         if has_ends:

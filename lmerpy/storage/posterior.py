@@ -18,11 +18,12 @@ from lmerpy.storage.priors import decode_priors, decode_setting, encode_priors, 
 
 
 def encode_posterior(fit: BayesFit) -> Entry:
-    draws, sampling = fit.draws, fit.sampling
+    draws = fit.draws
+    sampling = fit.sampling
     return {
         "function": fit.fitter,
         "family": encode_family(fit.family),
-        "arguments": {name: encode_setting(each) for name, each in fit.arguments.items() if name != "family"},
+        "arguments": {name: encode_setting(value) for name, value in fit.arguments.items() if name != "family"},
         "used": {
             "chains": sampling.chains,
             "iter": sampling.warmup + sampling.draws * sampling.thin,
@@ -43,27 +44,37 @@ def encode_posterior(fit: BayesFit) -> Entry:
 
 
 def decode_posterior(document: Entry, design: Design, family: Any) -> BayesFit:
-    entry, used = document["model"], document["model"]["used"]
+    entry = document["model"]
+    used = entry["used"]
     design, response = read_response(design, family, is_vetted=True)
     check_design(document["design"], design)
-    defaults = {name: each for name, each in DEFAULTS.items() if name not in OPTION_NAMES}
-    arguments = {"family": family, **defaults, **{k: decode_setting(v) for k, v in entry["arguments"].items()}}
-    priors, sampling = decode_priors(entry["priors"], design), sampling_for(arguments | used)
+    defaults = {name: value for name, value in DEFAULTS.items() if name not in OPTION_NAMES}
+    given = {name: decode_setting(value) for name, value in entry["arguments"].items()}
+    arguments = {"family": family, **defaults, **given}
+    priors = decode_priors(entry["priors"], design)
+    sampling = sampling_for(arguments | used)
     specification = Specification(design, family, response, priors, used["parameterization"], bool(used["prior_PD"]))
-    count, shapes = sampling.chains * sampling.draws, sum(len(term.shapes) for term in priors.terms)
-    terms = [
-        (each, len(term.names), term.grouping.size) for each, term in zip(entry["terms"], design.terms, strict=True)
-    ]
-    draws = Draws(
-        shaped(entry["coefficients"], count, len(design.columns), what="the table of draws"),
-        None if entry["auxiliary"] is None else shaped(entry["auxiliary"], count, what="the vector of draws"),
-        tuple(shaped(each["root"], count, k, k, what="the array of covariances") for each, k, _ in terms),
-        tuple(shaped(each["effects"], count, k, size, what="the array of effects") for each, k, size in terms),
-        shaped(entry["shapes"], count, shapes, what="the table of shapes") if shapes else None,
-    )
+    draws = _draws(entry, specification, sampling.chains * sampling.draws)
     statistics = _statistics(entry, sampling.chains, sampling.draws)
     notes = tuple(map(str, entry.get("notes", ())))
     return BayesFit(design, str(entry["function"]), arguments, specification, sampling, draws, statistics, notes)
+
+
+def _draws(entry: Entry, specification: Specification, count: int) -> Draws:
+    design = specification.design
+    beta = shaped(entry["coefficients"], count, len(design.columns), what="the table of draws")
+    auxiliary = None
+    if specification.priors.auxiliary:
+        auxiliary = shaped(entry["auxiliary"], count, what="the vector of draws")
+    roots = []
+    effects = []
+    for saved, term in zip(entry["terms"], design.terms, strict=True):
+        k = len(term.names)
+        roots.append(shaped(saved["root"], count, k, k, what="the array of covariances"))
+        effects.append(shaped(saved["effects"], count, k, term.grouping.size, what="the array of effects"))
+    shape_count = sum(len(term.shapes) for term in specification.priors.terms)
+    shapes = shaped(entry["shapes"], count, shape_count, what="the table of shapes") if shape_count else None
+    return Draws(beta, auxiliary, tuple(roots), tuple(effects), shapes)
 
 
 def _statistics(entry: Entry, chains: int, draws: int) -> dict[str, np.ndarray]:
@@ -77,7 +88,8 @@ def encode_walk(walk: MetropolisDraws) -> Entry:
 
 
 def decode_walk(entry: Entry) -> MetropolisDraws:
-    names, warmup = tuple(map(str, entry["names"])), whole_number("warmup", entry["warmup"], 0)
+    names = tuple(map(str, entry["names"]))
+    warmup = whole_number("warmup", entry["warmup"], 0)
     chains, length, _ = np.shape(entry["path"])
     path = shaped(entry["path"], chains, length, len(names), what="the path")
     path.flags.writeable = False

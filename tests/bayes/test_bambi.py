@@ -46,6 +46,7 @@ MODELS = {
     "trials": ("cbind(k, 5 - k) ~ x + (x | g)", {"family": lp.binomial("cauchit")}),
     "offsets": ("k ~ x + offset(log(w)) + (1 | g)", {"family": lp.negative_binomial(), "offset": "v"}),
     "shape": ("y ~ x + (1 | h)", {"family": lp.Gamma("log"), "prior_aux": lp.student_t(3, 1, 5)}),
+    "t": ("y ~ x + (1 | g)", {"family": "t_family"}),
     "process": ("a ~ x + (1 | p | g)", {"family": lp.von_mises_mixture("~ f + log(w) + (v | p | g)", guess=0.1)}),
 }
 

@@ -11,6 +11,7 @@ import lmerpy as lp
 from lmerpy.bayes.backend.sampled import compiled, sampled_model
 from lmerpy.bayes.density.joint import JointDensity
 from lmerpy.bayes.density.population import Population
+from lmerpy.formula import bars
 
 BARS = ["(x | g)", "(x + v || g)", "(x + v | g) + (1 | h)", "ar1(0 + f | g)", "cs(0 + f | g) + (x | h)", "1"]
 SPARSE_COUPLING = "(x | fifteen) + (v | thirty) + (1 | h)"
@@ -141,13 +142,13 @@ def test_priors_are_normalised(data):
     joint = JointDensity(specification("y ~ x + v + o + w + f + (x + v | g) + (x + v | h)", data, **EVERY_PRIOR))
     rng = np.random.default_rng(7)
     draws = joint.draws(random_point(joint, rng), rng)
-    values = dict(zip(joint.log_prior(draws), joint.population.values(draws)[0], strict=True))
+    values = dict(zip(joint.population.log_prior(draws), joint.population.values(draws)[0], strict=True))
     whole = {"x": stats.uniform(-1, 4), "v": stats.expon(0, 1 / 2), "o": stats.cauchy(1, 2)}
     whole |= {"(Intercept)": stats.t(4, 1, 2), "fb": stats.gamma(2, 0, 1 / 3), "fraction_v.x|g": stats.beta(2, 2)}
     cut = {"sigma": stats.norm(1, 2), "sd_x|g": stats.cauchy(0, 3), "sd_v|g": stats.t(3, 1, 2)}
     for name, distribution in (whole | cut).items():
         expected = distribution.logpdf(values[name]) - (distribution.logsf(0) if name in cut else 0)
-        assert_close(joint.log_prior(draws)[name], [expected])
+        assert_close(joint.population.log_prior(draws)[name], [expected])
     assert joint.improper == ["w", "sd_x|h"]
 
 
@@ -199,3 +200,9 @@ def test_structured_terms_keep_their_structure(data, structure, lowest, power):
     rho = correlations[:, 0, 1]
     assert_follows(rho, stats.uniform(lowest, 1 - lowest))
     assert_close(correlations[:, 2], np.column_stack([rho**power, rho, np.ones_like(rho)]))
+
+
+def test_a_structure_that_has_no_prior_is_refused(data, monkeypatch):
+    monkeypatch.setitem(bars.STRUCTURES, "gau", "times")
+    with pytest.raises(lp.FormulaError, match=r"no prior for gau\(0 \+ f \| g\)"):
+        lp.stan_lmer("y ~ gau(0 + f | g)", data.astype({"f": pd.CategoricalDtype(ordered=True)}))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from bayes_support import ERRORS, HERDS, quietly
+from bayes_support import ERRORS, HERDS, mean_error, quietly
 from planted import planted
 from scipy import signal, special, stats
 
@@ -82,6 +82,37 @@ def test_correlated_slopes_have_the_priors_average_likelihood(data, parameteriza
     arguments = {"prior_aux": lp.uniform(0.5, 2), "parameterization": parameterization, **SLOPE, **PRIORS}
     result = quietly(lp.bridge_sampler, quietly(lp.stan_lmer, "y ~ x + (x | g)", data, **arguments))
     assert_within_error(result, np.log(likelihoods.mean()), likelihoods.std() / likelihoods.mean() / np.sqrt(count))
+
+
+@pytest.mark.parametrize("parameterization", ["adaptive", "noncentered"])
+def test_a_binomial_mixed_model_has_the_integral_by_quadrature(data, parameterization):
+    nodes, masses = special.roots_hermitenorm(60)
+    intercepts = np.linspace(-5, 6, 111)
+    eta = intercepts[:, None, None] + np.exp(LOG_SDS)[:, None] * nodes
+    log_masses = stats.norm(1, 2).logpdf(intercepts)[:, None] + np.log(0.1) + exponential_masses(LOG_SDS)
+    for _, k in data.groupby("g").k:
+        given_effect = k.sum() * special.log_expit(eta) + (5 - k).sum() * special.log_expit(-eta)
+        log_masses += special.logsumexp(given_effect, 2, masses / masses.sum()) + np.log(special.comb(5, k)).sum()
+    arguments = {"parameterization": parameterization, **PRIORS}
+    fit = quietly(lp.stan_glmer, "cbind(k, 5 - k) ~ 1 + (1 | g)", data, "binomial", **arguments)
+    assert_within_error(quietly(lp.bridge_sampler, fit), special.logsumexp(log_masses))
+
+
+def test_the_t_family_has_the_posterior_and_the_integral_of_a_grid(data):
+    y = data.y.to_numpy() ** 3
+    priors = {"mu": lp.normal(1, 2), "sigma": lp.normal(0, 1), "df": lp.normal(1, 0.8)}
+    fit = lp.stan_glm("y ~ 1", {"y": y}, "t_family", prior_intercept=priors, seed=1)
+    axes = [np.linspace(-2, 3, 70), np.linspace(-3.5, 2.5, 60), np.linspace(-2, 4, 50)]
+    mu, log_sigma, log_df = np.meshgrid(*axes, indexing="ij")
+    log_masses = stats.t(np.exp(log_df), mu, np.exp(log_sigma)).logpdf(y[:, None, None, None]).sum(axis=0)
+    log_masses += stats.norm(1, 2).logpdf(mu) + stats.norm.logpdf(log_sigma) + stats.norm(1, 0.8).logpdf(log_df)
+    log_masses += sum(np.log(axis[1] - axis[0]) for axis in axes)
+    assert_within_error(lp.bridge_sampler(fit), special.logsumexp(log_masses))
+    draws = fit.to_frame()
+    for name, values in {"(Intercept)": mu, "sigma": np.exp(log_sigma), "df": np.exp(log_df)}.items():
+        expected = np.sum(special.softmax(log_masses) * values)
+        assert abs(draws[name].mean() - expected) < ERRORS * mean_error(draws[name])
+    assert lp.sigma(fit) == draws["sigma"].median()
 
 
 @pytest.mark.parametrize(("size", "population"), [(3, 3), (60, 3)])

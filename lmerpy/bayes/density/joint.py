@@ -22,7 +22,7 @@ from lmerpy.bayes.fit import Draws, Specification
 from lmerpy.bayes.guess import Guess, first_guess
 from lmerpy.bayes.priors import flat
 from lmerpy.bayes.process.cells import Cells
-from lmerpy.bayes.process.mode import Mode, find_mode
+from lmerpy.bayes.process.mode import RoughFit, rough_fit
 
 
 class JointDensity:
@@ -33,7 +33,7 @@ class JointDensity:
         self.size = self.population.size
         self.marginal: Marginal | None = None
         self.effects: SampledEffects | None = None
-        self.rates = Rates(self._cells, self._process_mode) if specification.family.rates else None
+        self.rates = Rates(self._cells, self._rough_fit) if specification.family.rates else None
         self.likelihood: Native | None = None  # of the population parameters, the roots' entries and the variables
 
         form = specification.parameterization
@@ -56,19 +56,20 @@ class JointDensity:
         return Cells(self.specification)
 
     @cached_property
-    def _process_mode(self) -> Mode:
-        return find_mode(self._cells)
+    def _rough_fit(self) -> RoughFit:
+        return rough_fit(self._cells)
 
     @cached_property
     def guess(self) -> Guess:
         if not self.specification.is_process:
             return first_guess(self.specification)
-        mode = self._process_mode
+        rough = self._rough_fit
+        family = self.specification.family
         p = len(self.columns)
-        count = len(self.specification.family.predicted) - len(self.specification.family.rates)
-        covariances = [np.diag(sds**2)[None] for sds in mode.sds[: len(self.population.roots.terms)]]
-        working = Working(mode.weights[:count].ravel(), mode.response[:count].ravel(), covariances)
-        return Guess(mode.beta[:p], mode.errors[:p], 1.0, 1.0, working)
+        K = len(family.predicted) - len(family.rates)
+        covariances = [np.diag(sds**2)[None] for sds in rough.sds[: len(self.population.roots.terms)]]
+        working = Working(rough.weights[:K].ravel(), rough.response[:K].ravel(), covariances)
+        return Guess(rough.beta[:p], rough.errors[:p], 1.0, 1.0, working)
 
     def _centring(self) -> Centring:
         specification = self.specification
@@ -84,7 +85,7 @@ class JointDensity:
         """(d,): where to begin the search for a mode."""
         population = self.population
         if guess is None and self.specification.is_process:
-            return population.start_at_sds(self.guess.beta, self._process_mode.sds)
+            return population.start_at_sds(self.guess.beta, self._rough_fit.sds)
         guess = guess or self.guess
         return population.start(guess.beta, guess.auxiliary, guess.effects_sd)
 
@@ -119,11 +120,6 @@ class JointDensity:
         """(S,), at points (S, size), with the Jacobians and all constants; -inf where it is undefined."""
         values, _ = self.posterior().at_each(points)
         return np.where(np.isnan(values), -np.inf, values)
-
-    def log_prior(self, draws: Draws) -> dict[str, Floats]:
-        """Each population parameter's normalised log prior density (S,), on its own scale."""
-        densities = self.population.priors.log_densities(self.population.values(draws))
-        return {scalar.name: column for scalar, column in zip(self.population.scalars, densities.T, strict=True)}
 
     def points(self, draws: Draws) -> Floats:
         """(S, size)."""

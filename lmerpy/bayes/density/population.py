@@ -95,6 +95,11 @@ class Population:
         shapes = [] if draws.shapes is None else [draws.shapes]
         return np.column_stack([beta, *further, self.roots.scalars(draws.roots, unit), *shapes])
 
+    def log_prior(self, draws: Draws) -> dict[str, Floats]:
+        """Each parameter's normalised log prior density (S,), on its own scale."""
+        densities = self.priors.log_densities(self.values(draws))
+        return {scalar.name: column for scalar, column in zip(self.scalars, densities.T, strict=True)}
+
     def start(self, beta: Floats, auxiliary: float, effects_sd: float) -> Floats:
         """An unconstrained point (d,) with uncorrelated effects, each of which adds `effects_sd` to the predictor."""
         scales = effects_sd / np.where(self.roots.are_relative, auxiliary, 1) / self.roots.column_sizes

@@ -16,7 +16,7 @@ from lmerpy.arrays import Floats, Ints
 from lmerpy.bayes.density.native import Handle, Native, add, evaluate
 from lmerpy.bayes.fit import Draws
 from lmerpy.bayes.process.cells import Cells
-from lmerpy.bayes.process.mode import Mode
+from lmerpy.bayes.process.mode import RoughFit
 from lmerpy.bayes.process.rates import draw_logits
 from lmerpy.design.predictors import is_rate
 from lmerpy.numerics.kernels import kernel
@@ -32,7 +32,7 @@ class _Table(NamedTuple):
 
 
 class Rates:
-    def __init__(self, cells: Cells, mode: Mode) -> None:
+    def __init__(self, cells: Cells, mode: RoughFit) -> None:
         groupings = [term.grouping for term in cells.specification.design.terms if is_rate(term)]
         self.ends = np.cumsum([0, *(grouping.size for grouping in groupings)])
         self.size = int(self.ends[-1])

@@ -17,10 +17,13 @@ from lmerpy.design.predictors import is_rate
 
 class Cells:
     def __init__(self, specification: Specification) -> None:
-        self.specification, design = specification, specification.design
-        keys = [*design.columns, *(column for term in design.terms for column in term.columns)]
+        self.specification = specification
+        design = specification.design
+        keys = list(design.columns)
+        keys += [column for term in design.terms for column in term.columns]
         keys += [grouping.codes for grouping in design.groupings.values()]
-        table = pd.DataFrame(dict(enumerate([*keys, np.zeros(design.n) if design.offset is None else design.offset])))
+        keys.append(np.zeros(design.n) if design.offset is None else design.offset)
+        table = pd.DataFrame(dict(enumerate(keys)))
         # Sorted by the predictors, neighbours belong to different groups, and sums by group need not wait in turn.
         self.of_row = table.groupby(list(table), sort=True).ngroup().to_numpy(np.intp)  # (n,)
         self.first = np.unique(self.of_row, return_index=True)[1]  # (C,): a row of each cell
@@ -39,20 +42,27 @@ class Cells:
 
     def design(self, with_rates: bool) -> Design:
         """Parameter after parameter, with centred columns that are zero in the rows of other parameters."""
-        specification, family = self.specification, self.specification.family
-        design, m = specification.design, len(family.predicted) - (0 if with_rates else len(family.rates))
+        specification = self.specification
+        design = specification.design
+        K = len(specification.family.predicted)
+        if not with_rates:
+            K -= len(specification.family.rates)
 
-        def spread_out(columns: Floats, owner: np.ndarray) -> Floats:
-            is_own = owner[:, None, None] == np.arange(m)[:, None]
-            return (is_own * columns[:, None, self.first]).reshape(len(columns), m * self.count)
+        def spread_out(columns: Floats, owners: np.ndarray) -> Floats:
+            """(c, n) to (c, K C)."""
+            is_own = owners[:, None, None] == np.arange(K)[:, None]
+            return (is_own * columns[:, None, self.first]).reshape(len(columns), K * self.count)
 
-        groupings = {name: replace(g, codes=np.tile(g.codes[self.first], m)) for name, g in design.groupings.items()}
+        groupings = {
+            name: replace(grouping, codes=np.tile(grouping.codes[self.first], K))
+            for name, grouping in design.groupings.items()
+        }
         terms = tuple(
-            replace(t, grouping=groupings[t.grouping.name], columns=spread_out(t.columns, t.predictors))
-            for t in design.terms
-            if with_rates or not is_rate(t)
+            replace(term, grouping=groupings[term.grouping.name], columns=spread_out(term.columns, term.predictors))
+            for term in design.terms
+            if with_rates or not is_rate(term)
         )
-        p = int(np.sum(design.fixed.predictors < m))
+        p = int(np.sum(design.fixed.predictors < K))
         return replace(
             design,
             fixed=replace(design.fixed, names=design.fixed.names[:p]),

@@ -11,117 +11,141 @@ from scipy import sparse
 from scipy.sparse.linalg import cg
 
 from lmerpy.arrays import Floats
+from lmerpy.bayes.guess import least_squares
 from lmerpy.bayes.process.cells import Cells
 
 _NO_SCALARS = np.zeros((1, 0))
 _ROUNDS = 40
+_HALVINGS = 10  # of a step that does not climb
+_LEAST_GAIN = 0.02  # in the log density, for another round
 _LONGEST_STEP = 2.0  # in a predictor's units
 _SIMULATED_ROWS = 5_000  # in each round, and ten times as many at the mode
+_MOST_REPLICATES = 200
+_LEAST_INFORMATION = 1e-8  # of a cell, in a predictor's units
+_WIDE_PRIOR = 10.0  # in those units; stands in for a prior that has no scale
 # Lapses and guesses make a group's likelihood far flatter in its tails than at its peak. Effects that were centred
 # by the peak's curvature would seldom reach those tails.
 _TRUSTED_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class Mode:
+class RoughFit:
     beta: Floats  # (p,), for the centred columns
     errors: Floats  # (p,): the order of magnitude of their posterior SDs
     sds: list[Floats]  # for each term (k,)
-    weights: Floats  # (m, C): the information about each predictor, as far as it is trusted
-    response: Floats  # (m, C): the working response, less the offset
+    weights: Floats  # (K, C): the information about each predictor, as far as it is trusted
+    response: Floats  # (K, C): the working response, less the offset
 
 
-class _Problem:
+class _Scoring:
+    """The joint density of theta, which holds the coefficients and then the group effects, under normal priors."""
+
     def __init__(self, cells: Cells) -> None:
         specification = cells.specification
-        self.cells, self.family, self.design = cells, specification.family, cells.design(with_rates=True)
+        self.cells = cells
+        self.family = specification.family
+        self.design = design = cells.design(with_rates=True)
         self.y = specification.response.y
         self.density = specification.density
-        self.trust = float(not specification.prior_only)  # in the data
-        self.units, self.rng = self.density.units(self.y), np.random.default_rng(0)
-        self.matrix = sparse.hstack([sparse.csc_array(self.design.columns.T), self.design.sparse_z()], format="csr")
-        self.offset = 0.0 if self.design.offset is None else self.design.offset
+        self.data_weight = 0.0 if specification.prior_only else 1.0
+        self.units = self.density.units(self.y)
+        self.rng = np.random.default_rng(0)
+        self.XZ = sparse.hstack([sparse.csc_array(design.columns.T), design.sparse_z()], format="csr")
+        self.offset = 0.0 if design.offset is None else design.offset
 
-        def reach(columns: Floats, owner: np.ndarray) -> Floats:
-            """The coefficients that move their predictor by about one unit."""
-            sizes = np.sqrt(np.sum(columns**2, axis=1) / cells.count)
-            return self.units[owner] / np.where(sizes > 0, sizes, 1)
-
-        self.sds = [reach(term.columns, term.predictors) / 2 for term in self.design.terms]
-        scales = 10 * reach(self.design.columns, self.design.fixed.predictors)
-        self.centre = self._typical()
-        self.start = self.centre.copy()
+        self.sds = [self._reach(term.columns, term.predictors) / 2 for term in design.terms]
+        typical = self.density.typical(self.y).repeat(cells.count)
+        self.start = np.zeros(self.XZ.shape[1])
+        self.start[: len(design.columns)] = least_squares(design.columns, typical - self.offset)
+        self.centre = self.start.copy()
+        scales = _WIDE_PRIOR * self._reach(design.columns, design.fixed.predictors)
         for place, choice in enumerate(specification.priors.coefficients):
             self.centre[place] = choice.used.parameters.get("location", self.centre[place])
             scales[place] = choice.used.parameters.get("scale", scales[place])
-        spreads = [np.tile(sds, term.grouping.size) for sds, term in zip(self.sds, self.design.terms, strict=True)]
+        spreads = [np.tile(sds, term.grouping.size) for sds, term in zip(self.sds, design.terms, strict=True)]
         self.precision = np.concatenate([scales, *spreads]) ** -2
 
-    def _typical(self) -> Floats:
-        """The coefficients that come nearest to the family's typical values, and no group effects."""
-        columns, target = self.design.columns, self.density.typical(self.y).repeat(self.cells.count)
-        lengths = np.maximum(np.linalg.norm(columns, axis=1), np.finfo(float).tiny)
-        beta = np.linalg.lstsq(columns.T / lengths, target - self.offset)[0] / lengths
-        return np.pad(beta, (0, self.matrix.shape[1] - len(beta)))
+    def _reach(self, columns: Floats, owners: np.ndarray) -> Floats:
+        """The coefficients that move their predictor by about one unit."""
+        sizes = np.sqrt(np.sum(columns**2, axis=1) / self.cells.count)
+        return self.units[owners] / np.where(sizes > 0, sizes, 1)
 
     def predictors(self, theta: Floats) -> Floats:
-        """(m, n)."""
-        return (self.matrix @ theta + self.offset).reshape(-1, self.cells.count)[:, self.cells.of_row]
+        """(K, 1, n)."""
+        by_cell = (self.XZ @ theta + self.offset).reshape(-1, 1, self.cells.count)
+        return by_cell[..., self.cells.of_row]
 
     def height(self, theta: Floats) -> float:
-        likelihood = self.trust * self.density.varying(self.y[None], self.predictors(theta)[:, None], _NO_SCALARS).sum()
-        return likelihood - self.precision @ (theta - self.centre) ** 2 / 2
+        log_likelihood = self.density.varying(self.y[None], self.predictors(theta), _NO_SCALARS).sum()
+        return self.data_weight * log_likelihood - self.precision @ (theta - self.centre) ** 2 / 2
 
-    def working(self, theta: Floats, rows: int) -> tuple[Floats, Floats]:
-        """The score and the information, each (m C,)."""
-        etas = self.predictors(theta)[:, None]
+    def working(self, theta: Floats, simulated_rows: int) -> tuple[Floats, Floats]:
+        """The score and the information, each (K C,)."""
         density = self.density
+        eta = self.predictors(theta)
         sizes, repeats = density.weights[:, 0]
-        repeated = etas.repeat(np.clip(rows // len(self.y), 1, 200), axis=1)
-        whole_sizes = np.ceil(sizes) if self.family.has_trials else sizes
-        simulated = self.family.draw_with(self.family.values(repeated), whole_sizes, self.rng)
-        observed_scores = density.run(density.programs.score, self.y[None], etas, _NO_SCALARS)[1:, 0]
-        squares = np.mean(density.run(density.programs.score, simulated, etas, _NO_SCALARS)[1:] ** 2, axis=1) / repeats
-        score = [self.cells.sums(self.trust * _finite(each)) for each in observed_scores]
-        information = [self.cells.sums(self.trust * _finite(each)) for each in squares]
-        return np.ravel(score), np.ravel(np.array(information) + 1e-8 / self.units[:, None] ** 2)
+        if self.family.has_trials:
+            sizes = np.ceil(sizes)
+        replicates = np.clip(simulated_rows // len(self.y), 1, _MOST_REPLICATES)
+        simulated = self.family.draw_with(self.family.values(eta.repeat(replicates, axis=1)), sizes, self.rng)
+        scores = density.run(density.programs.score, self.y[None], eta, _NO_SCALARS)[1:, 0]
+        simulated_scores = density.run(density.programs.score, simulated, eta, _NO_SCALARS)[1:]
+        information = self._by_cell(np.mean(simulated_scores**2, axis=1) / repeats)
+        information += _LEAST_INFORMATION / self.units[:, None] ** 2
+        return self._by_cell(scores).ravel(), information.ravel()
 
-    def diagonal(self, weights: Floats) -> Floats:
-        return self.matrix.power(2).T @ weights + self.precision
+    def _by_cell(self, by_row: Floats) -> Floats:
+        """The sums (K, C) of the finite values among (K, n)."""
+        finite = np.where(np.isfinite(by_row), by_row, 0)
+        return self.data_weight * np.array([self.cells.sums(values) for values in finite])
 
     def step(self, theta: Floats) -> Floats:
         score, weights = self.working(theta, _SIMULATED_ROWS)
-        hessian = self.matrix.T @ sparse.diags_array(weights) @ self.matrix + sparse.diags_array(self.precision)
+        hessian = self.XZ.T @ sparse.diags_array(weights) @ self.XZ + sparse.diags_array(self.precision)
         scaling = sparse.diags_array(hessian.diagonal() ** -0.5)
-        gradient = self.matrix.T @ score - self.precision * (theta - self.centre)
+        gradient = self.XZ.T @ score - self.precision * (theta - self.centre)
         step = scaling @ cg(scaling @ hessian @ scaling, scaling @ gradient, maxiter=200)[0]
-        moved = np.sqrt(np.mean((self.matrix @ step).reshape(len(self.units), -1) ** 2, axis=1)) / self.units
-        return step / max(1, moved.max() / _LONGEST_STEP)
+        changes = (self.XZ @ step).reshape(len(self.units), -1)
+        lengths = np.sqrt(np.mean(changes**2, axis=1)) / self.units
+        return step / max(1, lengths.max() / _LONGEST_STEP)
+
+    def mode(self) -> Floats:
+        theta = self.start
+        height = self.height(theta)
+        for _ in range(_ROUNDS):
+            previous = height
+            step = self.step(theta)
+            for _ in range(_HALVINGS):
+                reached = self.height(theta + step)
+                if reached > height:
+                    theta = theta + step
+                    height = reached
+                    break
+                step /= 2
+            if not height - previous > _LEAST_GAIN:
+                break
+        return theta
 
 
-def _finite(values: Floats) -> Floats:
-    return np.where(np.isfinite(values), values, 0)
-
-
-def find_mode(cells: Cells) -> Mode:
-    problem = _Problem(cells)
-    theta, height = problem.start, problem.height(problem.start)
-    for _ in range(_ROUNDS):
-        step = problem.step(theta)
-        trials = ((theta + step / 2**halved, problem.height(theta + step / 2**halved)) for halved in range(10))
-        theta, higher = next((trial for trial in trials if trial[1] > height), (theta, height))
-        height, gain = higher, higher - height
-        if not gain > 0.02:
-            break
-    score, weights = problem.working(theta, 10 * _SIMULATED_ROWS)
-    p, variances = len(problem.design.columns), 1 / problem.diagonal(weights)
-    ends = np.cumsum([len(term.columns) * term.grouping.size for term in problem.design.terms])
-    squares = np.split((theta**2 + variances)[p:], ends[:-1])
-    sds = [
-        np.sqrt(each.reshape(-1, len(rough)).mean(axis=0)) for each, rough in zip(squares, problem.sds, strict=False)
-    ]
-    response = problem.matrix @ theta + score / weights
-    weights = _TRUSTED_SHARE * weights
-    return Mode(
-        theta[:p], np.sqrt(variances[:p]), sds, *(each.reshape(-1, cells.count) for each in (weights, response))
+def rough_fit(cells: Cells) -> RoughFit:
+    scoring = _Scoring(cells)
+    theta = scoring.mode()
+    score, weights = scoring.working(theta, 10 * _SIMULATED_ROWS)
+    variances = 1 / (scoring.XZ.power(2).T @ weights + scoring.precision)
+    squares = theta**2 + variances
+    p = len(scoring.design.columns)
+    sds = []
+    start = p
+    for term in scoring.design.terms:
+        k = len(term.columns)
+        stop = start + k * term.grouping.size
+        sds.append(np.sqrt(squares[start:stop].reshape(-1, k).mean(axis=0)))
+        start = stop
+    response = scoring.XZ @ theta + score / weights
+    return RoughFit(
+        beta=theta[:p],
+        errors=np.sqrt(variances[:p]),
+        sds=sds,
+        weights=_TRUSTED_SHARE * weights.reshape(-1, cells.count),
+        response=response.reshape(-1, cells.count),
     )

@@ -8,10 +8,10 @@ import numpy as np
 
 from lmerpy.arrays import Floats
 from lmerpy.bayes import prior_choice as choice
-from lmerpy.bayes.prior_choice import DEFAULT, Choice, Priors, TermPrior
+from lmerpy.bayes.prior_choice import DEFAULT, DEFAULT_SCALE, Choice, Priors, TermPrior
 from lmerpy.bayes.priors import exponential, gamma, lkj, normal
 from lmerpy.design.design import Design, RandomTerm
-from lmerpy.design.predictors import Stack, is_rate
+from lmerpy.design.predictors import is_rate
 from lmerpy.errors import ArgumentError
 from lmerpy.families.density import Density
 from lmerpy.families.family import Family
@@ -36,28 +36,35 @@ def choose_process_priors(design: Design, y: Floats, density: Density, given: Ma
 def _coefficients(
     design: Design, family: Family, typical: Floats, units: Floats, given: Mapping[str, Any]
 ) -> tuple[list[Choice], Floats]:
-    fixed, parameters = design.fixed, [name for name in family.predicted if name not in family.rates]
-    assert isinstance(fixed, Stack)
-    layouts = dict(zip(parameters, fixed.parts, strict=False))
-    places = {name: np.flatnonzero(fixed.predictors == owner) for owner, name in enumerate(parameters)}
-    slopes = {name: [fixed.names[at] for at in own[layouts[name].terms.intercept :]] for name, own in places.items()}
-    with_intercept = [name for name in parameters if layouts[name].terms.intercept]
-    known = [each for name, own in slopes.items() if own for each in (name, *own)]
-    for_slopes = _by_parameter("prior", given, parameters[0], known)
-    for_intercepts = _by_parameter("prior_intercept", given, parameters[0], with_intercept)
+    """The priors of all predictors' coefficients, and the centres (p,) at which the intercepts have theirs."""
+    parameters = [name for name in family.predicted if name not in family.rates]
+    predictors = dict(zip(parameters, design.predictors, strict=False))
+    with_intercept = [name for name, predictor in predictors.items() if predictor.fixed.terms.intercept]
+    slopes = {}  # each parameter's columns other than the intercept
+    for name, predictor in predictors.items():
+        start = predictor.columns.start + (1 if name in with_intercept else 0)
+        slopes[name] = slice(start, predictor.columns.stop)
+    labels = {name: design.fixed.names[columns] for name, columns in slopes.items()}
+    all_labels = [label for own in labels.values() for label in own]
+    known = [name for name in parameters if labels[name]] + all_labels
+    for_slopes = _by_parameter("prior", given, family.first, known)
+    for_intercepts = _by_parameter("prior_intercept", given, family.first, with_intercept)
 
-    choices, centres = [], np.zeros(len(design.columns))
-    for (name, own), location, unit in zip(places.items(), typical, units, strict=False):
+    choices = []
+    centres = np.zeros(len(design.columns))
+    for name, location, unit in zip(parameters, typical, units, strict=False):
+        columns = design.columns[slopes[name]]
         if name in with_intercept:
-            default = normal(location, 2.5, autoscale=True)
+            default = normal(location, DEFAULT_SCALE, autoscale=True)
             prior = choice.single(f"prior_intercept[{name!r}]", for_intercepts.get(name, DEFAULT), default)
-            choices.append(choice.in_units(fixed.names[own[0]], prior, unit))
-            own = own[1:]
-            centres[own] = design.columns[own].mean(axis=1) * given["center_intercept"]
-        is_coefficient = any(name in each for each in slopes.values())  # which then has the better claim to the name
-        shared = DEFAULT if is_coefficient and isinstance(given["prior"], Mapping) else for_slopes.get(name, DEFAULT)
-        priors = choice.by_name(f"prior[{name!r}]", shared, slopes[name], normal(0, 2.5, autoscale=True))
-        for label, prior, column in zip(slopes[name], priors, design.columns[own], strict=True):
+            choices.append(choice.in_units(design.fixed.names[predictors[name].columns.start], prior, unit))
+            if given["center_intercept"]:
+                centres[slopes[name]] = columns.mean(axis=1)
+        shared = for_slopes.get(name, DEFAULT)
+        if name in all_labels and isinstance(given["prior"], Mapping):
+            shared = DEFAULT  # a coefficient has the better claim to the name
+        priors = choice.by_name(f"prior[{name!r}]", shared, labels[name], normal(0, DEFAULT_SCALE, autoscale=True))
+        for label, prior, column in zip(labels[name], priors, columns, strict=True):
             prior = choice.single(f"prior[{label!r}]", for_slopes.get(label, DEFAULT), prior)
             choices.append(choice.in_units(label, prior, unit / choice.spread(column)))
     return choices, centres
@@ -75,15 +82,21 @@ def _by_parameter(argument: str, given: Mapping[str, Any], first: str, known: li
 
 def _in_units(prior: TermPrior, term: RandomTerm, units: Floats) -> TermPrior:
     own = units[term.predictors] / [choice.spread(column) for column in term.columns]
-    own = own if len(prior.sds) > 1 else own.mean(keepdims=True)
+    if len(prior.sds) <= 1:
+        own = own.mean(keepdims=True)
     sds = (choice.in_units(sd.name, sd.specified, unit) for sd, unit in zip(prior.sds, own, strict=False))
     return replace(prior, sds=tuple(sds))
 
 
 def _rates(family: Family, given: Mapping[str, Any]) -> list[TermPrior]:
-    names, chosen = [f"{name}_{shape}" for name in family.rates for shape in _SHAPES], given["prior_aux"]
+    names = [f"{name}_{shape}" for name in family.rates for shape in _SHAPES]
+    chosen = given["prior_aux"]
     if not names:
-        choice.refuse_unused("prior_aux", given, f"No parameter of {family!r} comes from a beta distribution")
+        reason = f"No parameter of {family!r} comes from a beta distribution"
+        if len(family.predicted) > 1:
+            example = f"prior_intercept={{{family.predicted[1]!r}: normal(0, 1)}}"
+            reason += f" (the others take a prior on their link's scale, as in {example})"
+        choice.refuse_unused("prior_aux", given, reason)
     if not isinstance(chosen, Mapping):
         chosen = dict.fromkeys(names, chosen)
     choice.check_names("prior_aux", chosen, names)

@@ -1,0 +1,164 @@
+"""The linear predictors of some rows under each draw, and what the family makes of them.
+
+They are computed a few rows at a time, so that sums over the rows, such as `loo`, never hold the whole.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from lmerpy import limits
+from lmerpy.arrays import Bools, Floats, Ints, Seed
+from lmerpy.bayes.auxiliary import scalar_from
+from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.process.rates import draw_logits
+from lmerpy.design.predictors import is_rate
+from lmerpy.design.selection import selected_effects
+from lmerpy.errors import ArgumentError, LimitError, flag, whole_number
+from lmerpy.models.predictions import generator, matrices_for
+from lmerpy.models.responses import Response
+from lmerpy.numerics.kernels import add_effects
+
+_NUMBERS_PER_CHUNK = 250_000  # so that a chunk and its temporaries stay in the processor's cache
+
+
+class _Contribution(NamedTuple):
+    """What one group term adds to one predictor."""
+
+    predictor: int
+    codes: Ints  # (n,)
+    columns: Floats  # (k, n)
+    effects: Floats  # (S, k, groups)
+
+
+class PosteriorPredictor:
+    """For the fitted rows or for new ones. `posterior_predict` explains the arguments."""
+
+    def __init__(
+        self,
+        fit: BayesFit,
+        newdata: Any = None,
+        re_form: object = None,
+        *,
+        draws: int | None = None,
+        redraw: bool = False,
+        allow_new_levels: bool = True,
+        offset: Any = None,
+        seed: Seed = None,
+        **unknown: Any,
+    ) -> None:
+        if unknown:
+            raise ArgumentError(
+                f"There is no option {min(unknown)!r} here. Use draws, redraw, allow_new_levels, offset or seed."
+            )
+        self.fit = fit
+        self.rng = generator(seed)
+        selected = selected_effects(fit.design, re_form)
+        self.redraw = flag("redraw", redraw)
+        self.rows = matrices_for(fit, newdata, selected, allow_new_levels, offset)
+        self.n = self.rows.columns.shape[1]
+        self.draws = fit.draws
+        if draws is not None:
+            if whole_number("draws", draws) > len(fit.draws):
+                raise ArgumentError(f"draws is {draws:,}, but the fit has only {len(fit.draws):,}. Ask for fewer.")
+            self.draws = fit.draws[np.sort(self.rng.choice(len(fit.draws), int(draws), replace=False))]
+        self.contributions: list[_Contribution] = []
+        for place, wanted in selected.items():
+            self.contributions += self._contributions(place, wanted)
+        self.scalars = np.zeros((len(self.draws), 0))  # (S, m), on the scales of their links
+        if self.draws.auxiliary is not None:
+            link = fit.family.link_of(fit.family.scalars[0])
+            self.scalars = link.link(scalar_from(fit.family, self.draws.auxiliary))[:, None]
+
+    def _contributions(self, place: int, wanted: Bools) -> Iterator[_Contribution]:
+        term = self.fit.design.terms[place]
+        codes = self.rows.codes[term.grouping.name]
+        effects = self.draws.effects[place]
+        if self.redraw:
+            effects = effects[..., :0]
+        new_groups = codes.max(initial=-1) + 1 - effects.shape[2]
+        if new_groups > 0:
+            effects = np.concatenate([effects, self._new_effects(place, new_groups)], axis=2)
+        for predictor in np.unique(term.predictors[wanted]):
+            chosen = wanted & (term.predictors == predictor)
+            own = slice(None) if chosen.all() else chosen  # a slice makes no copy
+            yield _Contribution(predictor, codes, self.rows.effects[place][own], np.ascontiguousarray(effects[:, own]))
+
+    def _new_effects(self, place: int, groups: int) -> Floats:
+        """(S, k, groups): each new group gets draws of its own."""
+        terms = self.fit.design.terms
+        root = self.draws.roots[place]
+        if not is_rate(terms[place]):
+            return root @ self.rng.standard_normal((*root.shape[:2], groups))
+        assert self.draws.shapes is not None
+        shapes = self.draws.shapes.reshape(len(root), -1, 2)[:, place - len(terms)]  # the terms of rates are last
+        a, b = shapes.T[:, :, None, None].repeat(groups, axis=3)
+        return draw_logits(a, b, self.rng) - np.log(a / b)
+
+    def chunks(self) -> Iterator[tuple[slice, Floats]]:
+        """Some of the n complete rows, and their K linear predictors (K, S, rows)."""
+        step = max(_NUMBERS_PER_CHUNK // len(self.draws), 1)
+        offset = np.broadcast_to(self.rows.offset, self.n)
+        predictors = self.fit.design.predictors
+        for start in range(0, self.n, step):
+            part = slice(start, start + step)
+            X = self.rows.columns[:, part]
+            eta = np.empty((len(predictors), len(self.draws), X.shape[1]))
+            for place, predictor in enumerate(predictors):
+                np.matmul(self.draws.beta[:, predictor.columns], X[predictor.columns], out=eta[place])
+            eta[0] += offset[part]
+            for place, codes, columns, effects in self.contributions:
+                add_effects(codes[part].copy(), np.array(columns[:, part], order="C"), effects, eta[place])
+            yield part, eta
+
+    def averaged(self) -> Floats:
+        """(1, S, 1): the mean of a lone linear predictor over the rows, without forming it."""
+        eta = self.draws.beta @ self.rows.columns.mean(axis=1) + np.mean(self.rows.offset)
+        for _, codes, columns, effects in self.contributions:
+            sums = np.array([np.bincount(codes, column, effects.shape[2]) for column in columns])
+            eta += np.tensordot(effects, sums) / self.n
+        return eta[None, :, None]
+
+    def values(self, eta: Floats) -> dict[str, Floats]:
+        """The family's parameters (S, rows), from a chunk."""
+        return self.fit.family.values([*eta, *self.scalars.T[..., None]])
+
+    def mean(self, eta: Floats) -> Floats:
+        """(S, rows)."""
+        return self.fit.family.mean(**self.values(eta))
+
+    def frame(self, function: Callable[[slice, Floats], Floats]) -> pd.DataFrame:
+        """`function` of each chunk, side by side, with NaN for the incomplete rows."""
+        index = self.rows.index
+        if len(self.draws) * len(index) > limits.MATRIX_CELLS:
+            raise LimitError(
+                f"{len(self.draws):,} draws of {len(index):,} rows exceed {limits.MATRIX_CELLS:,} values. "
+                "Pass draws=, or fewer rows as newdata."
+            )
+        out = np.full((len(index), len(self.draws)), np.nan)
+        places = np.arange(len(index))[self.rows.complete]
+        for part, eta in self.chunks():
+            out[places[part]] = function(part, eta).T
+        return pd.DataFrame(out.T, columns=index, copy=False)
+
+    def responses(self, eta: Floats, sizes: Floats) -> Floats:
+        """New responses (S, rows), given each row's trials or precision. NaN where that or the mean is undefined."""
+        family = self.fit.family
+        values = self.values(eta)
+        first = values[family.first]
+        is_valid = np.isfinite(first) & (sizes >= 0)
+        if family.is_classical and not family.in_range(np.array(-1.0)):
+            is_valid &= first >= 0
+        values[family.first] = np.where(is_valid, first, 0.5)
+        drawn = family.draw_with(values, np.where(sizes > 0, sizes, 1), self.rng)
+        if family.has_trials:
+            drawn = np.round(drawn * sizes)
+        return np.where(is_valid, drawn, np.nan)
+
+    def log_likelihoods(self, part: slice, eta: Floats, response: Response) -> Floats:
+        """(S, rows)."""
+        rows = response[part]
+        density = rows.density(self.fit.family)
+        return density.varying(rows.y[None], eta, self.scalars) + density.constants(rows.y[None])
