@@ -48,8 +48,6 @@ class LaplaceSolution:
         self.y = y
         self.params = params
         matrices = self.basis.covariances.matrices(params)
-        if problem.points > 1:
-            matrices = [np.maximum(matrices[0], quadrature.SMALLEST_VARIANCE)]
         self.conditional = problem.conditional(y, params)
         level = None if problem.points else problem.typical(y)[0][:, : problem.profiled]
         self.modes = modes = PIRLS(self.conditional, matrices, level, start, tolerance)
@@ -74,7 +72,7 @@ class LaplaceSolution:
         extra = self._quadrature
         C = self.cholesky.row_covariances()
         if extra:
-            C[-1] += extra.by_W
+            C += extra.by_W
         eta = conditional.predictors(self.modes.point.eta)
         out = density.run(density.programs.rest, self.y, eta, conditional.scalars, C)
         inputs = len(density.programs.inputs)
@@ -82,7 +80,8 @@ class LaplaceSolution:
         a = out[:inputs]
         W = [*local.W, *out[first_W:]]
         if extra:
-            a += extra.by_inputs - extra.by_g * np.array([W[packed(t, conditional.active - 1)] for t in range(inputs)])
+            a += extra.by_inputs
+            _less_W_times(a, W, extra.by_g)
         return RowTerms(a, out[inputs], [*local.g, *out[inputs + 1 : first_W]], W)
 
     @cached_property
@@ -97,17 +96,10 @@ class LaplaceSolution:
         is_mode = modes.converged if self.problem.density.expected else modes.converged & modes.is_concave
         return np.where(is_mode & np.isfinite(value), value, np.inf)
 
-    def _less_W_times(self, vectors: Floats, moved: Floats) -> Floats:
-        """`vectors` (T, B, n), which are overwritten, less W times a change (A, B, n) in the active predictors."""
-        for t, vector in enumerate(vectors):
-            for active, change in enumerate(moved):
-                vector -= self.rows.W[packed(t, active)] * change
-        return vectors
-
     @cached_property
     def g(self) -> Floats:
         """(T, B, n): the scores at the refined modes."""
-        return self._less_W_times(np.array(self.rows.g), self.modes.refined.eta - self.modes.point.eta)
+        return _less_W_times(np.array(self.rows.g), self.rows.W, self.modes.refined.eta - self.modes.point.eta)
 
     @cached_property
     def gradient(self) -> Floats:
@@ -118,8 +110,8 @@ class LaplaceSolution:
         implicit = outer_sums(basis.pattern, adjoint.alpha[:, None] - alpha, alpha)
         by_matrix = [trace + own for trace, own in zip(self.cholesky.determinant_gradients, implicit, strict=True)]
         if self._quadrature:
-            by_matrix[0] += self._quadrature.by_variance
-        by_inputs = self._less_W_times(self.rows.a - 2 * self.g, adjoint.eta)
+            by_matrix[0] += self._quadrature.by_covariance
+        by_inputs = _less_W_times(self.rows.a - 2 * self.g, self.rows.W, adjoint.eta)
         by_beta = basis.X_transposed(by_inputs[: len(basis.units)])
         by_scalars = by_inputs[len(basis.units) :].sum(axis=2).T
         return problem.joined(basis.covariances.chain(self.params, by_matrix), by_beta, by_scalars)
@@ -172,7 +164,8 @@ class LaplaceSolution:
         reach = np.zeros_like(self.modes.point.eta)
         reach[0] = 0.01 * self.basis.units[0]
         if self.problem.points > 1:
-            reach[0] += quadrature.outermost_node(self.problem.points) * np.sqrt(self.cholesky.row_variances())
+            outermost = quadrature.outermost_node(self.problem.points, self.basis.covariances.widths[0])
+            reach[0] += outermost * np.sqrt(self.cholesky.row_variances())
         below, above = (self.conditional.local(self.modes.point.eta + shift) for shift in (-reach, reach))
         return np.isnan(below.log_likelihood + above.log_likelihood)
 
@@ -211,6 +204,13 @@ class LaplaceSolution:
         hessian = chart_hessian(self.gradient_at, chart, self.gradient, members, step)
         return np.nan_to_num(hessian) / 2, chart.jacobian
 
+    @property
+    def parameter_root(self) -> Floats:
+        """(B, P, P): the same for all parameters. Those at a boundary, or with no information, count as known."""
+        hessian, jacobian = self._observed_information
+        curvatures, axes = np.linalg.eigh(hessian)
+        return jacobian @ axes / np.sqrt(np.where(curvatures > _FLAT, curvatures, np.inf))[:, None]
+
     def _marginal_root(self, own: slice) -> Floats:
         hessian, jacobian = self._observed_information
         others = np.delete(np.arange(hessian.shape[1]), own)
@@ -225,6 +225,14 @@ class LaplaceSolution:
         if self.basis.pattern.q or not (family.has_sigma and family.is_classical):
             return np.ones(len(self.y))
         return np.sum(self.modes.local.g[0] ** 2 / self.system.W[0], axis=1) / (self.basis.n - self.basis.p)
+
+
+def _less_W_times(vectors: Floats, W: list[Floats], moved: Floats) -> Floats:
+    """`vectors` (T, B, n), which are overwritten, less W times a change (A, B, n) in the active predictors."""
+    for t, vector in enumerate(vectors):
+        for active, change in enumerate(moved):
+            vector -= W[packed(t, active)] * change
+    return vectors
 
 
 def _inverse_root(information: Floats) -> Floats:
