@@ -40,6 +40,7 @@ class Further(NamedTuple):
     name: str
     formula: str  # one-sided
     is_rate: bool = False  # its one term stands for rates from a beta distribution
+    is_relative: bool = False  # its terms are coded as if beside an intercept, which it does not have
 
 
 class Predictor(NamedTuple):

@@ -91,6 +91,10 @@ def _crossing(variables: Sequence[Node]) -> str:
     return ":".join(f"({variable.text})" for variable in variables)
 
 
+def _without_intercept(layout: Layout) -> Layout:
+    return Layout(replace(layout.terms, intercept=False), layout.coded[1:], layout.names[1:])
+
+
 class Formulas:
     """The model's own formula, `source`, and those of the `further` predictors."""
 
@@ -101,12 +105,17 @@ class Formulas:
         self.main = parse_formula(source, columns, needs_response=needs_response, labelled=True)
         self.response = self.main.response.text if self.main.response else ""
         self.formulas = [self.main]
-        for name, right, _ in further:
+        for name, right, _, is_relative in further:
             formula = parse_formula(f"{self.response} {right}", columns, needs_response=False, labelled=True)
             if formula.offsets:
                 raise formula.offsets[0].error(f"Only the model's own formula takes an offset, not that of {name}.")
             if not (formula.fixed.intercept or formula.fixed.terms or formula.bars):
                 raise FormulaError(f"The formula for {name} has no terms. To fix it, pass a number: {name}=0.1.")
+            if is_relative and not formula.fixed.intercept:
+                raise FormulaError(
+                    f"The formula for {name} compares rows with those at which all its terms are zero, so it has no "
+                    "intercept to remove. Leave out the '0 +' or '- 1'."
+                )
             self.formulas.append(formula)
 
     @property
@@ -123,6 +132,9 @@ class Formulas:
         """From the design of `union`."""
         contrasts = requested_contrasts(union.options.contrasts, union.values, union.values)
         layouts = [lay_out(formula.fixed, union.values, contrasts) for formula in self.formulas]
+        for place, further in enumerate(self.further, 1):
+            if further.is_relative:
+                layouts[place] = _without_intercept(layouts[place])
         fixed = Stack.of(list(enumerate(layouts)), self.further)
         columns = fixed.build(union.values, union.n)
         return replace(union, formula=self.main, fixed=fixed, columns=columns, terms=self._terms(union))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
@@ -58,6 +59,10 @@ class Table:
     def series(self, name: str) -> pd.Series:
         """The column as it was given."""
         return self._snapshot.series(self._place(name))
+
+    def is_enum(self, name: str) -> bool:
+        """Whether the column is one of Polars' with declared levels."""
+        return not isinstance(self.frame, pd.DataFrame) and self.frame[:, self._place(name)].dtype == nw.Enum
 
     def read(self, name: str) -> np.ndarray | Factor:
         """The column as numbers or labels."""

@@ -1,7 +1,8 @@
 """A family's log density as a function of its predictors, with the derivatives that fitting needs.
 
 There are T = K + m inputs on the scales of their links: K linear predictors, and then m scalars. Symmetric matrices
-over them are packed by rows of the lower triangle, so that the block of the first inputs comes first.
+over them are packed by rows of the lower triangle, so that the block of the first inputs comes first. With thresholds,
+the two bounds of a row's category stand in place of the scalars.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,7 @@ from lmerpy.arrays import Floats
 from lmerpy.errors import ArgumentError, listing
 from lmerpy.families.family import Family
 from lmerpy.families.links import Link, TracedLink
+from lmerpy.families.thresholds import BOUNDS
 from lmerpy.tracing import xp
 from lmerpy.tracing.calculus import ZERO, derivatives, split, substituted
 from lmerpy.tracing.expressions import Expression, traced, variable
@@ -56,10 +58,11 @@ def _inputs(predictors: int, scalars: int) -> list[Expression]:
 
 def _trace(family: Family) -> Trace:
     predicted = family.predicted
-    inputs = _inputs(len(predicted), len(family.scalars))
+    scalars = BOUNDS if family.is_ordinal else family.scalars
+    inputs = _inputs(len(predicted), len(scalars))
     values = {}
     excluded = ZERO
-    for name, eta in zip([*predicted, *family.scalars], inputs, strict=True):
+    for name, eta in zip([*predicted, *scalars], inputs, strict=True):
         link: Any = family.link_of(name)
         if isinstance(link, TracedLink):
             values[name] = traced(link.mean(eta))  # type: ignore[arg-type]
@@ -67,7 +70,7 @@ def _trace(family: Family) -> Trace:
         else:
             values[name] = _OWN_LINK[0]
     log_likelihood = REPEATS * _log_density(family, values) + excluded
-    return Trace(log_likelihood, values[family.first], len(predicted), len(family.scalars))
+    return Trace(log_likelihood, values[family.first], len(predicted), len(scalars))
 
 
 class Programs:
@@ -186,7 +189,9 @@ class Density:
         extra = [] if leverage is None else [leverage]
         if self.programs.has_own_link:
             extra = [np.concatenate([_own_link(self.family.link_of(self.family.first), eta[0]), *extra])]
-        return program(y[None], self.weights, eta, scalars.T[..., None], *extra)
+        thresholds = self.family.thresholds
+        by_row = scalars.T[..., None] if thresholds is None else thresholds.around(y, scalars)
+        return program(y[None], self.weights, eta, by_row, *extra)
 
     def constants(self, y: Floats) -> Floats:
         """(B, n): the part that has no parameter in it."""

@@ -11,6 +11,7 @@ from lmerpy.arrays import Bools, Floats
 from lmerpy.errors import ArgumentError, choose, listing, suggestion
 from lmerpy.families.arguments import beta_bar, checked_argument
 from lmerpy.families.links import LINKS, Link
+from lmerpy.families.thresholds import Thresholds
 
 _RESERVED = ("y", "xp", "rng", "self")
 _PROBES = (0.25, 0.75, 4.0)
@@ -60,11 +61,14 @@ class Family:
 
     links: ClassVar[Mapping[str, str]] = {}  # each parameter's
     single: ClassVar[tuple[str, ...]] = ()  # parameters that are plain numbers, like sigma, unless given a formula
+    relative: ClassVar[tuple[str, ...]] = ()  # parameters whose formula has no intercept, which others would absorb
     support: ClassVar[str] = "a number"
     discrete: ClassVar[bool] = False
     circular: ClassVar[bool] = False
     weights_are: ClassVar[str] = "rows"  # or "trials" or "precisions", which the methods then take as `size`
     mean_name: ClassVar[str] = "response"  # in tables of means
+    is_ordinal: ClassVar[bool] = False
+    thresholds: Thresholds | None = None  # of an ordinal family that has read a response; its scalars are their gaps
 
     def __init__(self, link: str | Link | None = None, **formulas: str | float | None) -> None:
         self._check_definition()

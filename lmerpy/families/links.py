@@ -101,6 +101,14 @@ class Cloglog(TracedLink):
         return -np.expm1(-np.exp(np.minimum(eta, _LARGEST_LOG_RATE)))
 
 
+class Loglog(TracedLink):
+    def link(self, mu: Floats) -> Floats:
+        return -np.log(-np.log(mu))
+
+    def mean(self, eta: Floats) -> Floats:
+        return np.exp(-np.exp(np.minimum(-eta, _LARGEST_LOG_RATE)))
+
+
 class Log(TracedLink):
     def link(self, mu: Floats) -> Floats:
         return np.log(mu)
@@ -141,8 +149,8 @@ class Power(TracedLink):
         return xp.logical_and(eta < 0, y > 0) if self.exponent == 0.5 else False
 
 
+_OF_PROBABILITIES = (Logit(), Probit(), Cauchit(), Cloglog(), Loglog())
 LINKS: dict[str, Link] = {
-    link.name: link
-    for link in (Logit(), Probit(), Cauchit(), Cloglog(), Log(), Identity(), Power(0.5), Power(-1), Power(-2))
+    link.name: link for link in (*_OF_PROBABILITIES, Log(), Identity(), Power(0.5), Power(-1), Power(-2))
 }
-OF_PROBABILITIES = ("logit", "probit", "cloglog", "cauchit")
+OF_PROBABILITIES = tuple(link.name for link in _OF_PROBABILITIES)

@@ -85,7 +85,10 @@ def numeric_response(design: Design) -> Floats:
         return np.array(numbers(design.response))
     except NotNumericError:
         if isinstance(design.response, Factor):
-            raise DataError(f"The response must be numeric. {conversion_advice(name, design.response)}") from None
+            advice = conversion_advice(name, design.response)
+            if design.response.ordered:
+                advice += " If it is a rating or a grade, clmm() or clm() fits its ordered categories as they are."
+            raise DataError(f"The response must be numeric. {advice}") from None
         raise DataError(
             f"The response {name} has several columns. Use glmer() with the binomial family for counts of "
             "successes and failures, or refit_many() for many responses."

@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from lmerpy.arrays import Floats
 from lmerpy.design.design import Design
 from lmerpy.errors import ConvergenceWarning, DataError, LmerpyWarning, SeparationWarning, counted, listing
 from lmerpy.families.classical import Classical
+from lmerpy.families.thresholds import Thresholds
+from lmerpy.numerics.cutpoints import vast_errors
 from lmerpy.numerics.laplace import LaplaceSolution
 from lmerpy.numerics.separation import separating_directions
 
@@ -38,16 +41,10 @@ def no_estimate(solution: LaplaceSolution, design: Design) -> DataError:
 
 
 def _separation(solution: LaplaceSolution, design: Design, names: list[str]) -> str | None:
-    link = solution.problem.family.link
-    y = solution.y[0]
-    limits_of_eta = link.link(np.maximum(y, 0) if link.name == "log" else y)  # a Gaussian y can be negative
-    sides = np.where(np.isinf(limits_of_eta), np.sign(limits_of_eta), 0)
-    # The optimiser follows a separating direction until its rows have no information left.
-    if not names or np.all(np.abs(solution.modes.local.g[0, 0, sides != 0]) > _NO_SCORE):
-        return None
+    thresholds = solution.problem.family.thresholds
+    directions, rows = _separated_categories(solution, thresholds) if thresholds else _separated_rows(solution)
     basis = solution.basis
     first = basis.columns_of[0]
-    directions, rows = separating_directions(basis.X[first] / basis.units[0], sides)
     if not rows:
         return None
     columns = design.columns[basis.kept[first]]
@@ -55,12 +52,42 @@ def _separation(solution: LaplaceSolution, design: Design, names: list[str]) -> 
     involved = np.any(
         np.abs(directions @ basis.to_coefficients[first, first].T) * spreads > 1e-5 * basis.units[0], axis=0
     )
+    if thresholds and involved[1:].any():  # users see no intercept
+        involved[0] = False
     names = [name for name, is_involved in zip(names[first], involved, strict=True) if is_involved]
     return (
         f"Separation: {listing(names, 10)} can predict the response perfectly in {counted(rows, 'row')}, so no "
         "finite estimate exists and the standard errors and z tests there mean nothing. Merge levels, use a "
         "likelihood-ratio test, or use stan_glmer(), whose priors keep estimates finite."
     )
+
+
+def _separated_rows(solution: LaplaceSolution) -> tuple[Floats, int]:
+    """As `separating_directions` gives them, for the first predictor."""
+    basis = solution.basis
+    link = solution.problem.family.link
+    y = solution.y[0]
+    limits_of_eta = link.link(np.maximum(y, 0) if link.name == "log" else y)  # a Gaussian y can be negative
+    sides = np.where(np.isinf(limits_of_eta), np.sign(limits_of_eta), 0)
+    # The optimiser follows a separating direction until its rows have no information left.
+    if not basis.p or np.all(np.abs(solution.modes.local.g[0, 0, sides != 0]) > _NO_SCORE):
+        return np.zeros((0, 0)), 0
+    return separating_directions(basis.X[basis.columns_of[0]] / basis.units[0], sides)
+
+
+def _separated_categories(solution: LaplaceSolution, thresholds: Thresholds) -> tuple[Floats, int]:
+    """The same when a row gains from moving up from the threshold below it, or down from the one above."""
+    if not vast_errors(solution.absorbed[2])[0].any():
+        return np.zeros((0, 0)), 0
+    X = solution.basis.X[solution.basis.columns_of[0]]
+    codes = thresholds.codes(solution.y[0])
+    has_lower = codes > 0
+    has_upper = codes < len(thresholds.to_cuts)
+    cuts = np.concatenate([codes[has_lower] - 1, codes[has_upper]])
+    columns = np.vstack([np.hstack([X[:, has_lower], X[:, has_upper]]), -thresholds.to_cuts[cuts].T])
+    sides = np.repeat([1.0, -1.0], [has_lower.sum(), has_upper.sum()])
+    directions, count = separating_directions(columns, sides)
+    return directions[:, : len(X)], min(count, len(codes))
 
 
 def _separating_groups(solution: LaplaceSolution, design: Design) -> str | None:
@@ -73,7 +100,10 @@ def _separating_groups(solution: LaplaceSolution, design: Design) -> str | None:
         sd = basis.units[0] * np.sqrt(np.trace(block.structure.matrix(solution.params[:, block.params])[0]))
         # With one outcome in each group the SD is infinite, though the Laplace approximation stops short of that.
         codes = term.grouping.codes
-        is_split = family.has_trials and np.isin(np.bincount(codes, y) / np.bincount(codes), (0, 1)).all()
+        means = np.bincount(codes, y) / np.bincount(codes)
+        is_split = (
+            np.allclose(means[codes], y) if family.is_ordinal else family.has_trials and np.isin(means, (0, 1)).all()
+        )
         if not term.predictors.any() and sd > (_LARGE_SD if is_split else _VAST_SD):
             return (
                 f"Separation: the effects of {term.text} predict responses almost perfectly, with an SD of {sd:,.0f} "

@@ -68,6 +68,7 @@ class Saved:
     singular_terms: list[bool]
     diagnoses: list[tuple[str, type[LmerpyWarning]]]
     solution: Any = None  # only where the estimates do not determine it
+    joint_root: Floats | None = None  # only where it gives the errors of reported coefficients
 
 
 @dataclass(frozen=True, eq=False, repr=False)

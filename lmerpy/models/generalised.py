@@ -105,6 +105,8 @@ class GeneralisedFit(LikelihoodFit):
     @cached_property
     def joint_root(self) -> Floats:
         """(p + m, p + m): R, where RR' is the covariance of `beta` and the scalars on the scales of their links."""
+        if self.saved and self.saved.joint_root is not None:
+            return self.saved.joint_root
         root = self.solution.joint_root[0].copy()
         root[: self.basis.p] = self.basis.to_coefficients @ root[: self.basis.p]
         return root
@@ -220,9 +222,13 @@ def fit_generalised(
     problem = laplace_problem(design, family, nAGQ, response)
     y = response.y[None]
     params, modes = problem.start(y)
-    theta, beta = split_start(start, [design.fixed.names[place] for place in problem.basis.kept])
+    thresholds = response.thresholds
+    names = [design.fixed.names[place] for place in problem.basis.kept]
+    theta, beta = split_start(start, thresholds.among(names) if thresholds else names)
     if theta is not None:
         params[:, : problem.basis.covariances.size] = params_from_start(problem, theta)
+    if beta is not None and thresholds:
+        beta, params[0, problem.beta.stop :] = thresholds.from_reported(beta)
     if beta is not None and problem.points:  # with nAGQ=0 the coefficients are found with the modes
         params[:, problem.beta] = np.linalg.solve(problem.basis.to_coefficients, beta)
     search = LaplaceLandscape(problem, y, control).search(params, modes.linearisation)
@@ -242,6 +248,7 @@ def laplace_problem(
     design: Design, family: Family, nAGQ: int, response: Response, expected: bool | None = None
 ) -> LaplaceProblem:
     """`expected`: whether the determinant takes the expected information, if not as the model does by default."""
+    family = response.settled(family)
     points = _points(design, family, nAGQ)
     if expected is None:
         expected = takes_expected_information(design, family)

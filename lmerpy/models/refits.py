@@ -98,7 +98,7 @@ def has_new_response(fit: LikelihoodFit) -> bool:
 
 
 def _as_numbers(response: Value) -> Floats:
-    """(columns, n). A factor's two levels are 0 and 1."""
+    """(columns, n). A factor's levels count from 0."""
     if isinstance(response, Matrix):
         return response.columns
     if isinstance(response, Factor):
@@ -134,6 +134,8 @@ def _with_new_response(fit: LikelihoodFit, design: Design, has_new_data: bool) -
         raise ArgumentError(f"{problem} add {counted(lacking, 'row')} that the fit left out. {remedy}")
     if len(numbers) > 1:
         return replace(design, response=Matrix.numbered(numbers))
+    if isinstance(fit.response_value, Factor):
+        return replace(design, response=fit.response_value[np.searchsorted(fit.design.positions, design.positions)])
     labelled = fit.design.response if isinstance(fit.design.response, Factor) else design.response
     if isinstance(labelled, Factor) and len(labelled.levels) == 2 and np.isin(numbers, (0, 1)).all():
         return replace(design, response=replace(labelled, codes=numbers[0].astype(np.intp)))  # 1 keeps its label

@@ -11,9 +11,12 @@ from lmerpy.design.text_checks import check_labels
 from lmerpy.design.values import Factor, Matrix
 from lmerpy.errors import ArgumentError, DataError, listing
 from lmerpy.families.classical import is_whole
+from lmerpy.families.cumulative import cumulative
 from lmerpy.families.density import Density
 from lmerpy.families.family import Family
+from lmerpy.families.thresholds import Thresholds
 from lmerpy.models import checks
+from lmerpy.models.categories import check_formulas, read_categories, scores_among
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,10 +25,18 @@ class Response:
     weights: Floats  # (n,): the design's, times the trials of cbind()
     trials: Floats | None = None  # from cbind()
     success: str | None = None  # the label that counts as 1
+    thresholds: Thresholds | None = None  # of an ordinal response
 
     def __getitem__(self, rows: slice) -> "Response":
         trials = None if self.trials is None else self.trials[rows]
-        return Response(self.y[rows], self.weights[rows], trials, self.success)
+        return replace(self, y=self.y[rows], weights=self.weights[rows], trials=trials)
+
+    def settled(self, family: Family) -> Family:
+        """The family, with this response's categories if it has any."""
+        if self.thresholds is None:
+            return family
+        assert isinstance(family, cumulative)
+        return family.with_thresholds(self.thresholds)
 
     def sizes(self, family: Family) -> Floats:
         """(n,): each row's trials or precision."""
@@ -47,14 +58,16 @@ def for_family(options: Options, family: Family, is_bayesian: bool = False) -> O
             f"{name}='~ ({bar})'."
         )
     formulas = family.formulas | {name: f"~ ({bar})" for name, bar in family.rates.items()}
-    further = tuple(Further(name, formulas[name], name in family.rates) for name in family.predicted[1:])
+    further = tuple(
+        Further(name, formulas[name], name in family.rates, name in family.relative) for name in family.predicted[1:]
+    )
     return replace(options, further=further if further or (is_bayesian and not family.is_classical) else None)
 
 
 def read_response(design: Design, family: Family, is_vetted: bool = False) -> tuple[Design, Response]:
     """The response, checked against the family's range, and the design without rows of zero trials.
 
-    is_vetted: the model is fitted already, so its labels are not checked for plausibility again.
+    is_vetted: the model is fitted already, so it keeps its categories, and its labels are not checked again.
     """
     assert design.formula.response is not None
     name, value = design.formula.response.text, design.response
@@ -63,6 +76,8 @@ def read_response(design: Design, family: Family, is_vetted: bool = False) -> tu
         return _read_counts(design, name, value, weights)
     if family.has_trials and isinstance(value, Factor):
         return design, _read_labels(name, value, weights, is_vetted)
+    if isinstance(family, cumulative):
+        return design, _read_ordinal(design, name, family, weights, is_vetted)
     y = checks.numeric_response(design)
     _refuse(design, ~family.accepts(y, weights), f"{name} is outside the {family.name} family's range", family.support)
     return design, Response(y, weights)
@@ -72,6 +87,16 @@ def _refuse(design: Design, bad: np.ndarray, fault: str, support: str) -> None:
     in_table = np.zeros(len(design.table), dtype=bool)
     in_table[design.positions[bad]] = True
     refuse_rows(design.table, in_table, fault, f"It must be {support}.")
+
+
+def _read_ordinal(design: Design, name: str, family: cumulative, weights: Floats, is_vetted: bool) -> Response:
+    if not is_vetted or family.thresholds is None:
+        check_formulas(design)
+        y, thresholds = read_categories(design, family.threshold)
+        return Response(y, weights, thresholds=thresholds)
+    y = scores_among(design, family.thresholds)
+    _refuse(design, np.isnan(y), f"{name} has a new category", f"one of {listing(family.thresholds.labels, 12)}")
+    return Response(y, weights, thresholds=family.thresholds)
 
 
 def _read_counts(design: Design, name: str, value: Matrix, weights: Floats) -> tuple[Design, Response]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from lmerpy.arrays import Floats
 from lmerpy.families.classical import Classical
-from lmerpy.numerics.charts import Line, Space
+from lmerpy.numerics.charts import HalfLine, Line, Space
 from lmerpy.numerics.covariances import outer_sums, scoring_step
 from lmerpy.numerics.pirls import PIRLS, Conditional, Likelihood, Linearisation
 from lmerpy.numerics.z_matrix import packed
@@ -29,9 +29,12 @@ class LaplaceProblem:
         self.beta = slice(basis.covariances.size, basis.covariances.size + basis.p - self.profiled)
         self.resolutions = self._resolutions(y)
         regions = basis.covariances.regions(self.resolutions)
-        self.space = Space([*regions, Line(basis.p - self.profiled, _GROWTH), Line(len(self.family.scalars))])
-        inputs = len(basis.units) + len(self.family.scalars)
-        self.batch_size = basis.batch_size((22 + 8 * inputs**2 + 3 * basis.p + 12 * (points - 1)) * basis.n)
+        m = len(self.family.scalars)
+        scalars = Line(m) if self.family.thresholds is None else HalfLine(m, basis.n**-0.5)  # no gap is negative
+        self.space = Space([*regions, Line(basis.p - self.profiled, _GROWTH), scalars])
+        inputs = len(self.density.programs.inputs)
+        for_rows = (22 + 8 * inputs**2 + 3 * basis.p + 12 * (points - 1)) * basis.n
+        self.batch_size = basis.batch_size(for_rows + 4 * m * (basis.pattern.q + 2 * m))
 
     def _resolutions(self, y: Floats) -> list[float]:
         """For each factor, the SD that one group's data resolve."""
