@@ -72,3 +72,15 @@ def test_the_normal_tail_has_the_derivatives_of_its_continued_fraction():
         orders += derivatives(orders[-1:], {X: traced(1)})
     expected = [special.log_ndtr(-t), t + excess, -(t + excess) * excess]
     np.testing.assert_allclose(Program(orders).elementwise(-t), expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "log1p"])
+def test_elementary_functions_are_right_to_the_last_places_over_their_whole_range(name):
+    rng = np.random.default_rng(0)
+    sizes = np.concatenate(
+        [10 ** rng.uniform(-323, 308, 20_000), rng.uniform(0, 2, 20_000), rng.uniform(0, 760, 20_000)]
+    )
+    x = np.concatenate([sizes, -sizes, [0, 1, -1, np.inf, -np.inf, np.nan]])
+    found = Program([traced(getattr(xp, name)(X))]).elementwise(x)[0]
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(found, getattr(np, name)(x), rtol=9e-16, atol=1e-323)

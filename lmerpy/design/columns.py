@@ -21,6 +21,7 @@ from lmerpy.formula.algebra import Term, TermList
 from lmerpy.formula.nodes import Name
 
 _NO_COLUMNS = pd.DataFrame()  # the columns reach formulaic as its context
+_WIDE = 16  # columns, beyond which a frame is quicker than an array that has to be transposed
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,8 +111,12 @@ def _multiplied_out(terms: Sequence[Sequence[Sequence[Floats]]]) -> Floats:
         placeholders = {f"v{place}_{i}": dict(enumerate(columns)) for i, columns in enumerate(term)}
         context |= placeholders
         formula.append(formulaic_types.Term(map(formulaic_types.Factor, placeholders)))
-    spec = ModelSpec(SimpleFormula(formula), ensure_full_rank=False, na_action="ignore", output="numpy")
-    matrix = PandasMaterializer(_NO_COLUMNS, context).get_model_matrix(spec)
+    is_wide = len(terms[0][0]) > _WIDE
+    spec = ModelSpec(
+        SimpleFormula(formula), ensure_full_rank=False, na_action="ignore", output="pandas" if is_wide else "numpy"
+    )
+    rows = pd.DataFrame(index=pd.RangeIndex(len(terms[0][0][0]))) if is_wide else _NO_COLUMNS
+    matrix = PandasMaterializer(rows, context).get_model_matrix(spec)
     return np.ascontiguousarray(np.asarray(matrix).T)
 
 

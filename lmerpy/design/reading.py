@@ -86,7 +86,7 @@ def read_labels(given: Any) -> np.ndarray:
         given = np.array(list(given), dtype=object)
     if is_narrow(given.dtype):
         given = as_printed(given)
-    return _without_narrow(given.astype(object).ravel())
+    return _without_narrow(given.ravel()) if given.dtype == object else given.astype(object).ravel()
 
 
 def read_distinct(codes: Ints, distinct: np.ndarray, name: str) -> np.ndarray | Factor:

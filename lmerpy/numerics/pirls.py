@@ -15,6 +15,7 @@ from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.families.density import Density
 from lmerpy.numerics.charts import lower_triangle, packed_places
 from lmerpy.numerics.conditioning import Basis
+from lmerpy.numerics.kernels import kernel
 from lmerpy.numerics.solver import factorise
 from lmerpy.numerics.z_matrix import packed
 
@@ -34,6 +35,37 @@ def times_weights(W: Floats, vectors: Floats) -> Floats:
 def _row_sums(left: Floats, right: Floats) -> Floats:
     """(B,): the sum of products of two arrays (A, B, n)."""
     return np.vecdot(left, right).sum(axis=0)
+
+
+@kernel
+def _weighted_squares(W: Floats, eta: Floats, refined: Floats, units: Floats) -> tuple[Floats, Floats]:
+    """(B,) each, in the units of a deviance: of the step from `eta` to `refined`, and of `eta` itself."""
+    step = np.zeros(eta.shape[1])
+    extent = np.zeros(eta.shape[1])
+    for a in range(len(eta)):
+        for c in range(len(eta)):
+            place = max(a, c) * (max(a, c) + 1) // 2 + min(a, c)
+            for b in range(eta.shape[1]):
+                of_step = 0.0
+                of_eta = 0.0
+                for row in range(eta.shape[2]):
+                    weight = abs(W[place, b, row])
+                    change = refined[a, b, row] - eta[a, b, row]
+                    of_step += weight * abs(change * (refined[c, b, row] - eta[c, b, row]))
+                    of_eta += weight * (abs(eta[a, b, row]) + units[a]) * (abs(eta[c, b, row]) + units[c])
+                step[b] += of_step
+                extent[b] += of_eta
+    return step, extent
+
+
+@kernel
+def _has_misfit(g: Floats, W: Floats, weights: Floats) -> bool:
+    """Whether any row's score (B, n) is out of all proportion to its weight."""
+    misfits = 0
+    for b in range(g.shape[0]):
+        for row in range(g.shape[1]):
+            misfits += not g[b, row] ** 2 < _ASTRAY * weights[0, 0, row] * weights[1, 0, row] * (abs(W[b, row]) + 1)
+    return misfits > 0
 
 
 class Point(NamedTuple):
@@ -221,12 +253,8 @@ class PIRLS:
         for _ in range(_MOST_STEPS):
             self._move(previous)
             self._step()
-            change = self.refined.eta - self.point.eta
-            sizes = np.abs(self.system.W)
-            # In the units of a deviance. The second term is what rounding leaves.
-            left = _row_sums(np.abs(change), times_weights(sizes, np.abs(change)))
-            extent = np.abs(self.point.eta) + self.basis.units[: len(change), None, None]
-            enough = tolerance**2 * self.basis.n + 1e-26 * _row_sums(extent, times_weights(sizes, extent))
+            left, extent = _weighted_squares(self.system.W, self.point.eta, self.refined.eta, self.basis.units)
+            enough = tolerance**2 * self.basis.n + 1e-26 * extent  # the second term is what rounding leaves
             if ((left < enough) | self.failed).all():
                 break
             previous = self.point
@@ -249,8 +277,7 @@ class PIRLS:
     def _is_astray(self, local: Local) -> bool:
         if not self.conditional.density.family.is_classical:  # a misfit need not show in a score that is bounded
             return True
-        sizes, repeats = self.conditional.density.weights
-        return not (local.g[0] ** 2 < _ASTRAY * sizes * repeats * (np.abs(local.W[0]) + 1)).all()
+        return _has_misfit(local.g[0], local.W[0], self.conditional.density.weights)
 
     def _move(self, previous: Point | None) -> None:
         """Go to `refined`, or as far towards it as lowers the penalised deviance."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from lmerpy.arrays import Floats, Ints
 from lmerpy.caches import exact_kernel
-from lmerpy.tracing import special
+from lmerpy.tracing import elementary, special
 
 _STRETCH = 256  # rows
 
@@ -47,15 +47,6 @@ class Op(IntEnum):
     STIRLING = 27  # derivative b of log(gamma(a)) less Stirling's formula
     LOG_I0E = 28
     BESSEL_RATIO = 29  # I1 / I0
-
-
-@exact_kernel
-def _log(x: float, plus_one: bool) -> float:
-    """log(x), or log(1 + x) with the sum's rounding put right, which takes half the time of the C library's."""
-    if not plus_one:
-        return np.log(x)
-    total = 1 + x
-    return np.log(total) + ((x - (total - 1)) / total if abs(x) < 1 else 0.0)
 
 
 @exact_kernel
@@ -161,17 +152,14 @@ def run(code: Ints, constants: Floats, registers: int, inputs: tuple[Floats, ...
                 elif op == Op.LOGADDEXP:
                     for i in range(count):
                         r[to, i] = max(r[a, i], r[b, i]) + r[c, i]
-                elif op == Op.EXP or op == Op.LOG or op == Op.LOG1P:
-                    last_a = value = np.nan
-                    for i in range(count):
-                        if r[a, i] != last_a:  # neighbours often share a parameter
-                            last_a = r[a, i]
-                            value = math.exp(last_a) if op == Op.EXP else _log(last_a, op == Op.LOG1P)
-                        r[to, i] = value
+                elif op == Op.EXP:
+                    elementary.exp_of(r[a, :count], r[to])
+                elif op == Op.LOG or op == Op.LOG1P:
+                    elementary.log_of(r[a, :count], 1.0 if op == Op.LOG1P else 0.0, r[to])
                 else:
                     last_a = last_b = value = np.nan
                     for i in range(count):
-                        if not (r[a, i] == last_a and r[b, i] == last_b):
+                        if not (r[a, i] == last_a and r[b, i] == last_b):  # neighbours often share a parameter
                             last_a = r[a, i]
                             last_b = r[b, i]
                             value = _special(op, last_a, last_b)
