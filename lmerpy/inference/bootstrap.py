@@ -69,21 +69,28 @@ class Bootstrap:
         [[8.0, 13.0]]
         """
         tails = (1 + np.array([-1, 1]) * probability("level", level)) / 2
-        kind, original = interval_type("type", type), self.t0.to_numpy()
+        kind = interval_type("type", type)
+        original = self.t0.to_numpy()
         if kind == "norm":
             ends = 2 * original - self.t.mean().to_numpy() + ndtri(tails)[:, None] * self.t.std().to_numpy()
         else:
-            defined = (column[~np.isnan(column)] for column in self.t.to_numpy().T)
-            ends = np.transpose([np.quantile(x, tails, method="weibull") if len(x) else [np.nan] * 2 for x in defined])
-            ends = ends if kind == "perc" else 2 * original - ends[::-1]
+            ends = np.full((2, len(original)), np.nan)
+            for place, column in enumerate(self.t.to_numpy().T):
+                defined = column[~np.isnan(column)]
+                if len(defined):
+                    ends[:, place] = np.quantile(defined, tails, method="weibull")
+            if kind == "basic":
+                ends = 2 * original - ends[::-1]
         intervals = interval_frame(ends, self.t0.index, level)
-        for name in set(as_list(parm)).difference(intervals.index):
-            raise ArgumentError(f"The bootstrap has no statistic {name!r}. {suggestion(name, intervals.index)}")
+        for name in as_list(parm):
+            if name not in intervals.index:
+                raise ArgumentError(f"The bootstrap has no statistic {name!r}. {suggestion(name, intervals.index)}")
         return intervals if parm is None else intervals.loc[as_list(parm)]
 
     def __repr__(self) -> str:
         columns = {"original": self.t0, "bias": self.t.mean() - self.t0.to_numpy(), "std. error": self.t.std()}
-        table = text.grid(self.t0.index.tolist(), [(name, text.numbers(each, 5)) for name, each in columns.items()])
+        cells = [(name, text.numbers(column, 5)) for name, column in columns.items()]
+        table = text.grid(self.t0.index.tolist(), cells)
         counts = f"{len(self.t):,} replicates: {self.singular:,} singular (kept), {self.failed:,} failed"
         return f"PARAMETRIC BOOTSTRAP\n{counts}\n\n{table}"
 
@@ -106,7 +113,8 @@ def _as_series(value: Any) -> pd.Series:
 def _batch(
     simulator: Simulator, statistic: Statistic | None, width: int, size: int, rng: np.random.Generator
 ) -> tuple[Floats, Bools, Bools, Bools]:
-    fit, responses = simulator.fit, simulator.replicates(size, rng)
+    fit = simulator.fit
+    responses = simulator.replicates(size, rng)
     estimates, solution = fit.estimate(responses)
     values = np.full((size, width), np.nan)
     if statistic is None:

@@ -78,8 +78,8 @@ def _aliasing_notes(labels: Sequence[str], df: Floats) -> list[str]:
 
 def _places_in_scope(design: Design, scope: str | Sequence[str] | None, component: str) -> dict[str, tuple[int, int]]:
     """For each term to drop, its place among the terms of its linear predictor, and that predictor."""
-    every = {}
-    outermost = {}
+    every: dict[str, tuple[int, int]] = {}
+    outermost: dict[str, tuple[int, int]] = {}
     for predictor in chosen_predictors(design, component):
         labels = term_labels(design, predictor, component)
         every |= {label: (place, predictor) for place, label in enumerate(labels)}

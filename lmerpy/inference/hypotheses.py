@@ -38,7 +38,7 @@ class _Part:
 
 def term_hypotheses(fit: LikelihoodFit, kind: int, component: str = "cond") -> dict[str, Floats]:
     """(rows, p) for each fixed term, for tests of type `kind`. A term that the others alias has no rows."""
-    hypotheses = {}
+    hypotheses: dict[str, Floats] = {}
     for predictor in chosen_predictors(fit.design, component):
         labels = term_labels(fit.design, predictor, component)
         hypotheses |= dict(zip(labels, predictor_hypotheses(fit, kind, predictor), strict=True))

@@ -98,15 +98,18 @@ def influence(fit: LikelihoodFit, groups: str | None = None, *, n_jobs: int | No
     groupings = fit.design.groupings
     if groups is not None and not (isinstance(groups, str) and groups in groupings):
         raise ArgumentError(f"The model has no grouping {groups!r}. {suggestion(groups, groupings)}")
-    codes, levels = (
-        (groupings[groups].codes, groupings[groups].levels) if groups else (np.arange(fit.design.n), fit.design.index)
-    )
-    count, p = len(levels), fit.basis.p
-    names, arguments = fit.parameter_names, ((fit, codes, level) for level in range(count))
+    codes = groupings[groups].codes if groups else np.arange(fit.design.n)
+    levels = groupings[groups].levels if groups else fit.design.index
+    count = len(levels)
+    p = fit.basis.p
+    names = fit.parameter_names
+    arguments = ((fit, codes, level) for level in range(count))
     results = np.array(list(spread(_without, arguments, [1] * count, "influence", n_jobs)))
-    estimates, errors = pd.DataFrame(results[:, : len(names)], levels, names), results[:, len(names) :]
+    estimates = pd.DataFrame(results[:, : len(names)], levels, names)
+    errors = results[:, len(names) :]
     dfbeta = estimates.iloc[:, estimates.shape[1] - p :] - fit.beta
-    if (failed := estimates.isna().all(axis=1)).any():
+    failed = estimates.isna().all(axis=1)
+    if failed.any():
         warn(
             f"The same model cannot be fitted without {listing(levels[failed])}, so NaN stands there.",
             ConvergenceWarning,

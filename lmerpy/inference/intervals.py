@@ -44,10 +44,12 @@ def confint(
     sigma   22.9    28.9
     Days     7.4    13.6
     """
-    kind, level = choose("method", method, ["profile", "boot", "Wald"]), probability("level", level)
+    kind = choose("method", method, ["profile", "boot", "Wald"])
+    level = probability("level", level)
     if FUN is not None and kind != "boot":
         raise ArgumentError("FUN needs method='boot'.")
-    places, names = chosen_parameters(fit, parm if FUN is None else None), fit.parameter_names
+    places = chosen_parameters(fit, parm if FUN is None else None)
+    names = fit.parameter_names
     labels = np.array(old_names(fit) if flag("oldNames", oldNames) else names, dtype=object)[places].tolist()
     if kind == "boot":
         boot_type = interval_type("boot_type", boot_type)
@@ -58,7 +60,8 @@ def confint(
     if kind == "profile" and fit.fitter != "lm":
         return interval_frame(profile_intervals(fit, places, level, n_jobs), labels, level)
     # For least squares, the t and chi-square intervals are exact.
-    df, tails = fit.design.n - fit.basis.p if fit.fitter == "lm" else np.inf, (1 + np.array([[-level], [level]])) / 2
+    df = fit.design.n - fit.basis.p if fit.fitter == "lm" else np.inf
+    tails = (1 + np.array([[-level], [level]])) / 2
     ends = np.full((2, len(names)), np.nan)
     ends[:, len(names) - len(fit.names) :] = fit.beta + stdtrit(df, tails) * np.linalg.norm(fit.beta_root, axis=1)
     if fit.fitter == "lm" and kind == "profile":

@@ -47,7 +47,9 @@ def check_comparable(fits: Sequence[Any], names: Sequence[str]) -> None:
                 "likelihoods do not compare. Use two families of the same kind."
             )
         # Precisions belong to the model, but trials and counts of rows belong to the data.
-        pairs = [(fit.y, first.y), *[(fit.prior_weights, first.prior_weights)] * fit.is_discrete]
+        pairs = [(fit.y, first.y)]
+        if fit.is_discrete:
+            pairs.append((fit.prior_weights, first.prior_weights))
         if not all(np.allclose(np.sort(a), np.sort(b), rtol=1e-12, atol=0) for a, b in pairs):
             raise DataError(
                 f"{names[0]} and {name} have different responses, trials or rows, so their likelihoods do not compare. "
@@ -150,8 +152,10 @@ def compare_models(fits: Sequence[LikelihoodFit], names: Sequence[str], refit: b
     if any(fit.reml for fit in fits) and not all(fit.reml and _same_fixed_effects(fit, fits[0]) for fit in fits):
         raise ArgumentError("REML criteria compare only between REML fits with the same fixed effects. Use refit=True.")
     order = sorted(range(len(fits)), key=lambda place: fits[place].npar)
-    fits, names = [fits[place] for place in order], [names[place] for place in order]
-    notes = [BOUNDARY_NOTE] * (len({fit.basis.covariances.size for fit in fits}) > 1)
+    fits = [fits[place] for place in order]
+    names = [names[place] for place in order]
+    tests_variances = len({fit.basis.covariances.size for fit in fits}) > 1
+    notes = [BOUNDARY_NOTE] if tests_variances else []
     for place in range(1, len(fits)):
         best = no_worse_than(fits[place], fits[place - 1])
         if best is not fits[place]:
@@ -175,11 +179,13 @@ def compare_models(fits: Sequence[LikelihoodFit], names: Sequence[str], refit: b
         "Df": df,
         "Pr(>Chisq)": chi_square_tail(statistic, df),
     }
-    heading += [f"Data: {fits[0].design.table.name}"] * bool(fits[0].design.table.name)
+    if fits[0].design.table.name:
+        heading.append(f"Data: {fits[0].design.table.name}")
     heading += ["Models:", *(f"{name}: {fit.formula}" for name, fit in zip(names, fits, strict=True))]
-    notes += [
-        f"{name}: {note}" for name, fit in zip(names, fits, strict=True) if (note := checks.convergence_note(fit))
-    ]
+    for name, fit in zip(names, fits, strict=True):
+        note = checks.convergence_note(fit)
+        if note:
+            notes.append(f"{name}: {note}")
     return Printed.of(pd.DataFrame(table, pd.Index(names)), "\n".join(heading), notes)
 
 
@@ -193,8 +199,11 @@ def _same_fixed_effects(first: LikelihoodFit, second: LikelihoodFit) -> bool:
 
 def _compare_least_squares(fits: Sequence[LikelihoodFit], names: Sequence[str]) -> Printed:
     """Exact F tests, against the largest model's residual, in the order given."""
-    residual_df, rss = np.array([df_residual(fit) for fit in fits]), np.array([deviance(fit) for fit in fits])
-    df, explained, largest = -np.diff(residual_df, prepend=np.nan), -np.diff(rss, prepend=np.nan), residual_df.argmin()
+    residual_df = np.array([df_residual(fit) for fit in fits])
+    rss = np.array([deviance(fit) for fit in fits])
+    df = -np.diff(residual_df, prepend=np.nan)
+    explained = -np.diff(rss, prepend=np.nan)
+    largest = residual_df.argmin()
     statistic = np.where(df * explained > 0, explained / df / (rss[largest] / residual_df[largest]), np.nan)
     table = {"Res.Df": residual_df, "RSS": rss, "Df": df, "Sum of Sq": explained, "F": statistic}
     table["Pr(>F)"] = fdtrc(np.abs(df), residual_df[largest], statistic)

@@ -20,7 +20,8 @@ from lmerpy.models.stated import parameters_of
 
 def _responses(fit: LikelihoodFit, Y: Any) -> tuple[Floats, pd.Index]:
     """(responses, n) on the fit's rows, and their names."""
-    design, names = fit.design, getattr(Y, "columns", None)
+    design = fit.design
+    names = getattr(Y, "columns", None)
     if not isinstance(Y, np.ndarray | list | pd.DataFrame | pd.Series):
         table = Table(Y, is_kept=False)
         names = table.columns
@@ -32,7 +33,8 @@ def _responses(fit: LikelihoodFit, Y: Any) -> tuple[Floats, pd.Index]:
     names = pd.RangeIndex(len(values)) if names is None else pd.Index(names)
     values = values if fit.trials is None else values / fit.trials
     valid = np.isfinite(values) if isinstance(fit, LinearFit) else fit.family.accepts(values, fit.prior_weights)
-    if (bad := np.any(~(valid & np.isfinite(values)) & ~np.isnan(values), axis=1)).any():
+    bad = np.any(~(valid & np.isfinite(values)) & ~np.isnan(values), axis=1)
+    if bad.any():
         raise DataError(f"Y is infinite or outside the family's range in {listing(names[bad])}. Remove those columns.")
     return values, names
 
@@ -88,27 +90,31 @@ def refit_many(fit: LikelihoodFit, Y: Any, ddf: str = "Satterthwaite", *, n_jobs
     """
     if not fit.basis.p:
         raise ArgumentError("The model has no fixed effects to report. Add an intercept.")
-    (responses, names), tests = _responses(fit, Y), wald_tests(fit, ddf)
-    present, shape = ~np.isnan(responses), (len(responses), fit.basis.p)
+    responses, names = _responses(fit, Y)
+    tests = wald_tests(fit, ddf)
+    present = ~np.isnan(responses)
+    shape = (len(responses), fit.basis.p)
     patterns = pd.factorize(np.array([row.tobytes() for row in np.packbits(present, axis=1)], dtype=object))[0]
-    alike = places_by_code(patterns)
-    batches = [batch for each in alike for batch in np.split(each, np.cumsum(batch_sizes(fit, len(each)))[:-1])]
+    batches = []
+    for alike in places_by_code(patterns):  # responses that lack the same rows
+        batches += np.split(alike, np.cumsum(batch_sizes(fit, len(alike)))[:-1])
     headings = [*named_columns(fit, tests, tests.each(np.eye(fit.basis.p))), "sigma"]
     table = {name: np.full(shape, np.nan) for name in headings} | {"nobs": present.sum(axis=1, keepdims=True)}
     table |= {name: np.zeros(shape, dtype=bool) for name in ("singular", "separated", "converged")}
     arguments = ((fit, present[batch[0]], responses[batch], ddf) for batch in batches)
-    for batch, columns in zip(
-        batches, spread(_batch, arguments, [*map(len, batches)], "responses", n_jobs), strict=True
-    ):
+    results = spread(_batch, arguments, [len(batch) for batch in batches], "responses", n_jobs)
+    for batch, columns in zip(batches, results, strict=True):
         for name, values in columns.items():
             table[name][batch] = values
-    if not (converged := table["converged"][:, 0]).all():
+    converged = table["converged"][:, 0]
+    if not converged.all():
         warn(
             f"{np.sum(~converged):,} of {len(names):,} responses could not be fitted ({listing(names[~converged])}), "
             "being constant, too often missing or unconverged. Their rows hold NaN.",
             ConvergenceWarning,
         )
-    if (separated := table["separated"][:, 0]).any():
+    separated = table["separated"][:, 0]
+    if separated.any():
         warn(f"The z tests of {listing(names[separated])} mean nothing, because of separation.", SeparationWarning)
     labels = {"response": names.repeat(shape[1]), "term": np.tile(np.array(fit.names, dtype=object), shape[0])}
     return pd.DataFrame(labels | {name: np.broadcast_to(values, shape).ravel() for name, values in table.items()})

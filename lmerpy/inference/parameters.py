@@ -15,14 +15,16 @@ def chosen_parameters(fit: LikelihoodFit, parm: Any) -> list[int]:
     known = {name: [place] for place, name in enumerate(old_names(fit))}
     known |= {name: [place] for place, name in enumerate(names)}
     known |= {"theta_": list(range(variances)), "beta_": list(range(variances, len(names)))}
+    if parm is None:
+        return list(range(len(names)))
     places = []
-    for each in range(len(names)) if parm is None else [parm] if np.ndim(parm) == 0 else parm:
-        if isinstance(each, int | np.integer) and -len(names) <= each < len(names):
-            places.append(int(each) % len(names))
-        elif each in known:
-            places += known[each]
+    for given in [parm] if np.ndim(parm) == 0 else parm:
+        if isinstance(given, int | np.integer) and -len(names) <= given < len(names):
+            places.append(int(given) % len(names))
+        elif given in known:
+            places += known[given]
         else:
-            raise ArgumentError(f"The model has no parameter {each!r}. {suggestion(each, names)}")
+            raise ArgumentError(f"The model has no parameter {given!r}. {suggestion(given, names)}")
     return places
 
 

@@ -33,6 +33,12 @@ _STIFFNESS = 10  # of the penalty, over the profile's own curvature
 _MOST_ROUNDS = 40
 _FALL = 1e-3  # in deviance: more is no rounding
 _MOST_MOVES = 5
+_NO_RISE = 1e-3  # a zeta below which the profile counts as flat
+_PRECISION = 1e-3  # of an end, in standard errors or in zeta
+# An end is infinite once the search has gone so many standard errors, on a flat profile and on a rising one.
+_FAR_IF_FLAT = 8
+_FAR = 1e4
+_STEPS = 8  # of `profile`, to each side
 
 
 @dataclass
@@ -54,32 +60,41 @@ class _Search:
     value: float = field(init=False)
 
     def __post_init__(self) -> None:
-        self.sign, self.level = np.sign(self.goal), abs(self.goal)
+        self.sign = np.sign(self.goal)
+        self.level = abs(self.goal)
         self.bound = self.sign * self.target.bounds[int(self.goal > 0)]
         self._measure(self.point)
         self.origin = self.inside = self.value
-        self.first_error, self.slope, self.safe_point = self.error, 1 / self.error, self.point
+        self.first_error = self.error
+        self.slope = 1 / self.error
+        self.safe_point = self.point
         if self._at_bound():
             self.state = "bound"
 
     def _measure(self, point: Floats) -> None:
         measured, _, error = self.target.measure(point[None])
-        self.point, self.value, self.error = point, self.sign * self.target.plain(measured[0]), error[0]
+        self.point = point
+        self.value = self.sign * self.target.plain(measured[0])
+        self.error = error[0]
 
     def _at_bound(self) -> bool:
-        return bool(self.bound - self.value < 1e-3 * self.error)
+        return bool(self.bound - self.value < _PRECISION * self.error)
 
     def penalty(self) -> tuple[float, float]:
         """The centre and weight of the next penalty, on the scale that the target measures."""
         reach = max(4 * self.error, 2 * (self.inside - self.origin))
-        wanted = self.value + min((self.level - self.zeta) / self.slope, reach) if self.slope > 0 else np.inf
+        wanted = np.inf
+        if self.slope > 0:
+            wanted = self.value + min((self.level - self.zeta) / self.slope, reach)  # Newton's step
         if not self.inside < wanted < self.outside:
             wanted = (self.inside + self.outside) / 2 if np.isfinite(self.outside) else self.inside + reach
-        self.wanted = wanted = min(wanted, self.bound)
+        wanted = min(wanted, self.bound)
+        self.wanted = wanted
         self.weight = self.stiffness * np.clip(self.slope, 1 / self.error, 10 / self.error) ** 2
         centre, stretch = self.target.smoothed(self.sign * wanted)
         if wanted == self.bound:
-            ahead, self.pushes = self.error * 0.5 * 10**self.pushes, self.pushes + 1
+            ahead = self.error * 0.5 * 10**self.pushes
+            self.pushes = self.pushes + 1
         else:  # by as much as the deviance is expected to pull back
             zeta = np.clip(self.zeta + self.slope * (wanted - self.value), 0, self.level)
             ahead = zeta * max(self.slope, 0) / (stretch * self.weight)
@@ -90,29 +105,40 @@ class _Search:
         """`rise` is the penalised minimum over the fit's deviance."""
         if not converged:  # perhaps the step was too long: come half as far
             self._measure(self.safe_point)
-            self.zeta, self.slope = self.safe_zeta, 2 * (self.level - self.safe_zeta) / (self.wanted - self.value)
+            self.zeta = self.safe_zeta
+            self.slope = 2 * (self.level - self.safe_zeta) / (self.wanted - self.value)
             return
         self._measure(point)
         measured, stretch = self.target.smoothed(self.sign * self.value)
         pull = self.weight * self.sign * (self.centre - measured)
         self.zeta = np.sqrt(max(rise - pull**2 / self.weight, 1e-12))
         self.slope = pull * stretch / self.zeta
-        if self.zeta < 1e-3:  # a boundary holds the parameter, or its profile is flat
-            self.slope, self.stiffness = 1 / self.error, 4 * self.stiffness
+        if self.zeta < _NO_RISE:  # a boundary holds the parameter, or its profile is flat
+            self.slope = 1 / self.error
+            self.stiffness = 4 * self.stiffness
         bracket = self.outside - self.inside
         if self.zeta < self.level:
-            self.inside, self.safe_point, self.safe_zeta = max(self.inside, self.value), point, self.zeta
+            self.inside = max(self.inside, self.value)
+            self.safe_point = point
+            self.safe_zeta = self.zeta
         else:
             self.outside = min(self.outside, self.value)
         if self.outside - self.inside > bracket / 2:  # the penalty is too soft to land between the two
             self.stiffness *= 4
-        shortfall, far = self.level - self.zeta, 8 if self.zeta < 1e-3 else 1e4  # a flat profile stays flat
+        self._conclude()
+
+    def _conclude(self) -> None:
+        """End the search if the latest point settles it."""
+        shortfall = self.level - self.zeta
+        far = _FAR_IF_FLAT if self.zeta < _NO_RISE else _FAR
         if self.zeta < self.level and self._at_bound():
             self.state = "bound"
-        elif abs(shortfall) < min(1e-3, 1e-2 * self.slope * self.error) and not self._at_bound():
-            self.state, self.value = "found", min(self.value + shortfall / self.slope, self.bound)
-        elif self.outside - self.inside < 1e-3 * self.error:  # the profile jumps, from one basin to another
-            self.state, self.value = "found", self.outside
+        elif abs(shortfall) < _PRECISION * min(1, 10 * self.slope * self.error) and not self._at_bound():
+            self.state = "found"
+            self.value = min(self.value + shortfall / self.slope, self.bound)
+        elif self.outside - self.inside < _PRECISION * self.error:  # the profile jumps, from one basin to another
+            self.state = "found"
+            self.value = self.outside
         elif np.isinf(self.bound) and self.zeta < self.level and self.value - self.origin > far * self.first_error:
             self.state = "infinite"
 
@@ -125,7 +151,8 @@ class _Search:
 def _run(fit: LikelihoodFit, jobs: Sequence[tuple[int, float]], gap: float) -> tuple[list[_Search], Floats | None]:
     """Finish a search for each (parameter, zeta), unless one meets a point below the fit's deviance, which it gives."""
     surface = fit.surface()
-    targets, deviance = targets_of(fit, surface), surface.objective(len(jobs))
+    targets = targets_of(fit, surface)
+    deviance = surface.objective(len(jobs))
     lowest = deviance(surface.optimum, np.zeros(1, dtype=np.intp)).value[0]
     searches = [_Search(targets[place], goal, surface.optimum[0]) for place, goal in jobs]
     owners = np.array([place for place, _ in jobs])
@@ -134,7 +161,8 @@ def _run(fit: LikelihoodFit, jobs: Sequence[tuple[int, float]], gap: float) -> t
 
     def penalised(points: Floats, members: Ints) -> Evaluation:
         members = active[members]
-        values, gradients = np.empty(len(points)), np.empty_like(points)
+        values = np.empty(len(points))
+        gradients = np.empty_like(points)
         for place in set(owners[members].tolist()):
             own = owners[members] == place
             values[own], gradients[own], _ = targets[place].measure(points[own])
@@ -147,10 +175,12 @@ def _run(fit: LikelihoodFit, jobs: Sequence[tuple[int, float]], gap: float) -> t
         )
 
     for _ in range(_MOST_ROUNDS):
-        if not len(active := np.flatnonzero([each.state == "searching" for each in searches])):
+        active = np.flatnonzero([search.state == "searching" for search in searches])
+        if not len(active):
             break
-        centres[active], weights[active] = np.transpose([searches[each].penalty() for each in active])
-        start = np.array([searches[each].point for each in active])
+        for member in active:
+            centres[member], weights[member] = searches[member].penalty()
+        start = np.array([searches[member].point for member in active])
         optimum = minimise_on_surface(fit, surface, penalised, start)
         if np.nanmin(optimum.last.value, initial=np.inf) < lowest - gap - _FALL:
             return searches, optimum.params[np.nanargmin(optimum.last.value)]
@@ -172,28 +202,31 @@ def search_profiles(
     fit: LikelihoodFit, jobs: Sequence[tuple[int, float]], n_jobs: int | None, gap: float = 0.0
 ) -> list[_Search]:
     """Where each (parameter, zeta) is reached, for a fit by maximum likelihood that is `gap` above the best."""
-    surface, names = fit.surface(), fit.parameter_names
-    targets, done = targets_of(fit, surface), dict[tuple[int, float], _Search]()
+    surface = fit.surface()
+    names = fit.parameter_names
+    targets = targets_of(fit, surface)
+    done: dict[tuple[int, float], _Search] = {}
 
     def finish(wanted: list[tuple[int, float]]) -> None:
         sizes = batch_sizes(fit, len(wanted))
         batches = [wanted[end - size : end] for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
-        for batch, (searches, lower) in zip(
-            batches, spread(_run, [(fit, batch, gap) for batch in batches], sizes, "profile", n_jobs), strict=True
-        ):
+        results = spread(_run, [(fit, batch, gap) for batch in batches], sizes, "profile", n_jobs)
+        for batch, (searches, lower) in zip(batches, results, strict=True):
             done.update(zip(batch, searches, strict=True))
             if lower is not None:
                 raise _NotBestError(lower)
 
     # Where an SD can reach zero, its correlations can take any value, so SDs go first.
-    needs = {job: [(place, -abs(job[1])) for place in targets[job[0]].freed_by] for job in jobs}
-    finish(list(dict.fromkeys(each for job in jobs for each in needs[job] or [job])))
-    for job in jobs:
-        if any(done[each].state == "bound" for each in needs[job]):
-            done[job] = _Search(targets[job[0]], job[1], surface.optimum[0])
-            done[job].state = "bound"
+    needs = {(place, zeta): [(sd, -abs(zeta)) for sd in targets[place].freed_by] for place, zeta in jobs}
+    first = [needed for job in jobs for needed in needs[job] or [job]]
+    finish(list(dict.fromkeys(first)))
+    for place, zeta in jobs:
+        if any(done[lower_end].state == "bound" for lower_end in needs[place, zeta]):
+            done[place, zeta] = _Search(targets[place], zeta, surface.optimum[0])
+            done[place, zeta].state = "bound"
     finish([job for job in needs if job not in done])
-    if failed := sorted({names[job[0]] for job in jobs if done[job].state == "searching"}):
+    failed = sorted({names[place] for place, zeta in jobs if done[place, zeta].state == "searching"})
+    if failed:
         warn(
             f"The profile of {listing(failed)} could not be followed, so NaN stands there. Use method='boot'.",
             ConvergenceWarning,
@@ -268,19 +301,23 @@ def profile(fit: LikelihoodFit, which: Any = None, alphamax: float = 0.01, *, n_
     >>> points[".zeta"].round(2).agg(["min", "max"]).tolist()
     [-2.58, 2.58]
     """
-    places, widest = chosen_parameters(fit, which), float(ndtri(1 - probability("alphamax", alphamax) / 2))
-    jobs = [(place, widest * step / 8) for place in places for step in range(-8, 9) if step]
+    places = chosen_parameters(fit, which)
+    widest = float(ndtri(1 - probability("alphamax", alphamax) / 2))
+    jobs = [(place, widest * step / _STEPS) for place in places for step in range(-_STEPS, _STEPS + 1) if step]
     fit, searches = from_best_optimum(fit, lambda best: (best, search_profiles(best, jobs, n_jobs)))
-    names, surface = fit.parameter_names, fit.surface()
+    names = fit.parameter_names
+    surface = fit.surface()
     found = [(place, 0.0, surface.optimum[0]) for place in places]
     for (place, _), search in zip(jobs, searches, strict=True):
         if search.state in ("found", "bound") and search.zeta > 0:
             found.append((place, search.sign * search.zeta, search.point))
-    owners, zetas, points = map(np.array, zip(*sorted(found, key=lambda each: each[:2]), strict=True))
-    values = np.transpose([each.reported(each.plain(each.measure(points)[0])) for each in targets_of(fit, surface)])
-    head = pd.DataFrame(
-        {".par": np.array(names)[owners], ".focal": values[np.arange(len(owners)), owners], ".zeta": zetas}
-    )
-    # A bound is met repeatedly.
-    is_new = (np.diff(zetas, prepend=np.inf) ** 2 > 1e-4) | (np.diff(owners, prepend=-1) != 0)
-    return Profile(fit, places, head.join(pd.DataFrame(values, columns=names))[is_new].reset_index(drop=True))
+    found.sort(key=lambda row: row[:2])
+    owners, zetas, points = map(np.array, zip(*found, strict=True))
+    values = np.empty((len(found), len(names)))
+    for place, target in enumerate(targets_of(fit, surface)):
+        values[:, place] = target.reported(target.plain(target.measure(points)[0]))
+    focal = values[np.arange(len(owners)), owners]
+    head = pd.DataFrame({".par": np.array(names)[owners], ".focal": focal, ".zeta": zetas})
+    table = head.join(pd.DataFrame(values, columns=names))
+    is_new = (np.diff(zetas, prepend=np.inf) ** 2 > 1e-4) | (np.diff(owners, prepend=-1) != 0)  # a bound is met often
+    return Profile(fit, places, table[is_new].reset_index(drop=True))

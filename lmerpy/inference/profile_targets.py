@@ -14,6 +14,8 @@ from lmerpy.numerics.covariances import Block
 
 Measure = tuple[Floats, Floats, Floats]  # the value (B,), its gradient (B, P), and about one standard error (B,)
 
+_LONGEST_RELATIVE_ERROR = 1e3  # of a linear model's coefficient, in residual SDs
+
 
 class Target:
     bounds = (-np.inf, np.inf)
@@ -92,7 +94,9 @@ class _Entries:
     groups: int
 
     def entry(self, points: Floats, i: int, j: int) -> tuple[Floats, Floats]:
-        structure, own, gradient = self.block.structure, points[:, self.block.params], np.zeros_like(points)
+        structure = self.block.structure
+        own = points[:, self.block.params]
+        gradient = np.zeros_like(points)
         gradient[:, self.block.params] = structure.directions(own) @ self.whitening[j] @ self.whitening[i]
         return structure.matrix(own) @ self.whitening[j] @ self.whitening[i], gradient
 
@@ -105,17 +109,23 @@ class Deviation(Target):
     """sqrt(variance + floor^2): the SD, but smooth where it vanishes."""
 
     def __init__(self, entries: _Entries, place: int, surface: Surface) -> None:
-        self.entries, self.place, self.surface = entries, place, surface
+        self.entries = entries
+        self.place = place
+        self.surface = surface
         self.noise = np.sqrt(entries.noise(place, place) * self._unit(surface.optimum)[0])
         self.floor = 0.1 * self.noise / np.sqrt(2 * entries.groups)
         self.bounds = (0.0, np.inf)
 
     def _unit(self, points: Floats) -> Floats:
-        return self.surface.scale**2 * np.exp(points[:, -1] * self.surface.relative)
+        """(B,): what the relative variance is multiplied by."""
+        sigma_squared = np.exp(points[:, -1]) if self.surface.relative else np.ones(len(points))
+        return self.surface.scale**2 * sigma_squared
 
     def measure(self, points: Floats) -> Measure:
-        (variance, gradient), unit = self.entries.entry(points, self.place, self.place), self._unit(points)
-        gradient[:, -1] += variance * self.surface.relative
+        variance, gradient = self.entries.entry(points, self.place, self.place)
+        unit = self._unit(points)
+        if self.surface.relative:
+            gradient[:, -1] += variance
         value = np.sqrt(np.maximum(variance, 0) * unit + self.floor**2)
         return value, gradient * (unit / (2 * value))[:, None], (value + self.noise) / np.sqrt(2 * self.entries.groups)
 
@@ -135,10 +145,13 @@ class Correlation(Target):
         self.freed_by = freed_by
 
     def measure(self, points: Floats) -> Measure:
-        (a, by_a), (b, by_b), (c, by_c) = (self.entries.entry(points, *pair) for pair in self.pairs)
-        wide_a, wide_b, wide_c = (
-            each + self.entries.noise(*pair) for each, pair in zip((a, b, c), self.pairs, strict=True)
-        )
+        first, second, joint = self.pairs
+        a, by_a = self.entries.entry(points, *first)
+        b, by_b = self.entries.entry(points, *second)
+        c, by_c = self.entries.entry(points, *joint)
+        wide_a = a + self.entries.noise(*first)
+        wide_b = b + self.entries.noise(*second)
+        wide_c = c + self.entries.noise(*joint)
         error = (1 - wide_c**2 / (wide_a * wide_b)) / np.sqrt(self.entries.groups)
         structure = self.entries.block.structure
         if structure.has_rho and not structure.is_linear:  # it is a parameter itself
@@ -152,10 +165,12 @@ class Correlation(Target):
 
 def targets_of(fit: LikelihoodFit, surface: Surface) -> list[Target]:
     """In the order of `fit.parameters`."""
-    basis, targets = fit.basis, list[Target]()
+    basis = fit.basis
+    targets: list[Target] = []
     for term, block, whitening in zip(fit.design.terms, basis.covariances.blocks, basis.whitenings, strict=True):
         entries = _Entries(block, whitening, fit.problem.resolutions[block.factor], term.grouping.size)
-        first, width = len(targets), len(whitening)
+        first = len(targets)
+        width = len(whitening)
         for i, j in term_parameters(term).values():
             if i == j:
                 targets.append(Deviation(entries, i, surface))
@@ -163,7 +178,8 @@ def targets_of(fit: LikelihoodFit, surface: Surface) -> list[Target]:
             by_pair = (first + i, first + j) if term.bar.structure == "us" or width == 2 else ()
             lowest = block.structure.lowest_correlation
             targets.append(Correlation(entries, i, j, lowest, (first,) if term.bar.homogeneous else by_pair))
-    units, count = np.eye(surface.space.size), basis.covariances.size
+    units = np.eye(surface.space.size)
+    count = basis.covariances.size
     typical = typical_if_vanishing(fit, surface)
     if typical is not None:
         targets.append(VanishingSigma(typical, surface, basis.n))
@@ -178,7 +194,6 @@ def targets_of(fit: LikelihoodFit, surface: Surface) -> list[Target]:
     for row, error in zip(basis.to_coefficients, errors, strict=True):
         weights = surface.scale * row @ units[count : count + basis.p]
         # Under separation the error is vast, and says nothing of the finite end.
-        targets.append(
-            Linear(row @ surface.origin, weights, min(error, 1e3**surface.relative * np.linalg.norm(weights)))
-        )
+        longest = np.linalg.norm(weights) * (_LONGEST_RELATIVE_ERROR if surface.relative else 1)
+        targets.append(Linear(row @ surface.origin, weights, min(error, longest)))
     return targets
