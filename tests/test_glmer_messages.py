@@ -51,7 +51,6 @@ def test_a_response_out_of_range_names_its_rows(data, family, bad):
         ("y ~ (1 | g)", {"subset": "g == 1"}, "1 level|is constant"),
         ("y ~ (1 | g)", {"weights": "x"}, "weights is negative"),
         ("y ~ x", {}, r"use glm\(\)"),
-        ("y ~ (x | g)", {"nAGQ": 5}, "single scalar term"),
         ("y ~ (1 | g)", {"nAGQ": -1}, "whole number"),
         ("y ~ (1 | g)", {"family": "binomal"}, "'binomial'"),
         ("y ~ (1 | g)", {"start": [1, 2]}, "1 finite values"),

@@ -261,15 +261,33 @@ def _points(design: Design, family: Family, nAGQ: int) -> int:
     points = whole_number("nAGQ", nAGQ, 0)
     if not design.terms:
         return 0 if family.is_classical else 1
+    if points > 1:
+        _check_quadrature(design, points)
+    if points == 0 and not family.is_classical:
+        raise ArgumentError(f"nAGQ=0 is lme4's shortcut for its own families, and not for {family!r}. Use nAGQ=1.")
+    return points
+
+
+def _check_quadrature(design: Design, points: int) -> None:
+    width = sum(len(term.columns) for term in design.terms)
     if points > limits.QUADRATURE_POINTS:
         raise ArgumentError(
             f"nAGQ is {points}; the limit is {limits.QUADRATURE_POINTS}, and 25 is nearly always exact."
         )
-    if points > 1 and [len(term.columns) for term in design.terms] != [1]:
-        raise ArgumentError(f"nAGQ={points} needs a single scalar term such as (1 | g). Use nAGQ=1 for this model.")
-    if points == 0 and not family.is_classical:
-        raise ArgumentError(f"nAGQ=0 is lme4's shortcut for its own families, and not for {family!r}. Use nAGQ=1.")
-    return points
+    if len(design.groupings) > 1:
+        raise ArgumentError(
+            f"nAGQ={points} needs one grouping, and this model has {len(design.groupings)}. Use nAGQ=1 for it."
+        )
+    if width > limits.QUADRATURE_EFFECTS:
+        raise ArgumentError(
+            f"nAGQ={points} takes up to {limits.QUADRATURE_EFFECTS} effects for each group, and this model has "
+            f"{width}. Use nAGQ=1 for it."
+        )
+    if points**width > limits.QUADRATURE_NODES:
+        raise ArgumentError(
+            f"With {width} effects, nAGQ={points} makes {points**width:,} nodes; the limit is "
+            f"{limits.QUADRATURE_NODES:,}. Use nAGQ={int(limits.QUADRATURE_NODES ** (1 / width))} or less."
+        )
 
 
 def _units(design: Design, family: Family, response: Response) -> Floats:

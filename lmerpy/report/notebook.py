@@ -157,7 +157,7 @@ def _summary(result: summary.Summary) -> list[Block]:
         lower = pd.DataFrame(summary.correlations(fit), fit.names, fit.names).where(np.tri(len(fit.names), k=-1) > 0)
         cells = lower.iloc[1:, :-1].map(lambda r: "" if np.isnan(r) else f"{r:.3f}")
         blocks += [Heading("Correlation of fixed effects"), *_table(cells, lambda part: part.to_dict("list"))]
-    return [*blocks, *summary.notes(fit)]
+    return [*blocks, *result.notes]
 
 
 @shown_as_html(LmList)

@@ -1,6 +1,7 @@
 """`print(fit)` and `summary(fit)`, in lme4's layouts."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from lmerpy.models.effects import coef
 from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.generics import generic, specialises
+from lmerpy.models.laplace_error import quadrature_note, quadrature_shifts
 from lmerpy.models.parameters import sds_and_correlations
 from lmerpy.models.predictions import residuals
 from lmerpy.models.variances import VarCorr, VarianceComponents
@@ -57,6 +59,17 @@ class Summary(views.ShownAsHtml):
         """The coefficients of each component, by their heading."""
         return by_component(self.fit, self.coefficients)
 
+    @cached_property
+    @public
+    def quadrature_shifts(self) -> pd.Series | None:
+        """Roughly how far `nAGQ` would move each estimate, in its standard errors. None where it does not apply."""
+        return quadrature_shifts(self.fit)
+
+    @property
+    def notes(self) -> list[str]:
+        advice = quadrature_note(self.fit, self.quadrature_shifts)
+        return [*notes(self.fit), advice] if advice else notes(self.fit)
+
     def to_frame(self) -> pd.DataFrame:
         return self.coefficients.copy()
 
@@ -93,7 +106,7 @@ class Summary(views.ShownAsHtml):
             middle = [_criteria(fit, 1), spread, _random_effects(fit, variances=True), scalars_line(fit), *tables]
             if self.correlation and len(fit.names) > 1:
                 middle.append(_correlations(fit))
-        return "\n\n".join(filter(None, [heading(fit, self.ddf), *middle, "\n".join(notes(fit))]))
+        return "\n\n".join(filter(None, [heading(fit, self.ddf), *middle, "\n".join(self.notes)]))
 
 
 def _has_pearson_residuals(fit: LikelihoodFit) -> bool:
