@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -36,18 +37,19 @@ def parse_options() -> argparse.Namespace:
     add("--data", type=Path, metavar="DIR", help="schema.json and CSV files that replace the default data")
     add("--cores", type=int, default=2, help="chains that either package runs at once (default 2)")
     add("--repeats", type=int, default=3, help="seeds to try, unless a fit takes over a minute (default 3)")
+    add("--cold", action="store_true", help="also time lmerpy with no compiled code, as after installing")
     options = parser.parse_args()
     if unknown := set(options.models) - set(MODELS):
         parser.error(f"unknown model {', '.join(sorted(unknown))}; choose from {', '.join(MODELS)}")
     return options
 
 
-def run(command: list[str], job: Path, cores: int, seed: int) -> dict[str, Any]:
+def run(command: list[str], job: Path, cores: int, seed: int, **environment: str) -> dict[str, Any]:
     """One fit, as the first of a new process. Both packages' draws are scored by the same estimator."""
-    result, draws = job.with_name("result.json"), job.with_name("draws.csv")
-    done = subprocess.run(
-        [*command, *map(str, (job, result, draws, cores, seed))], cwd=CHECKOUT, capture_output=True, text=True
-    )
+    result = job.with_name("result.json")
+    draws = job.with_name("draws.csv")
+    arguments = [*command, *map(str, (job, result, draws, cores, seed))]
+    done = subprocess.run(arguments, cwd=CHECKOUT, env=os.environ | environment, capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
     table = pd.read_csv(draws)
@@ -75,8 +77,11 @@ def line(name: str, options: argparse.Namespace) -> dict[str, str]:
         job = write_job(MODELS[name], data, Path(folder))
         run(commands["lmerpy"], job, options.cores, 0)  # fills the disk caches
         results = {package: measure(command, job, options) for package, command in commands.items()}
+        cold = run(commands["lmerpy"], job, options.cores, 0, NUMBA_CACHE_DIR=folder) if options.cold else None
     cells = {"model": name, "data": origin, "lmerpy peak MB": f"{results['lmerpy']['peak_mb'] or np.nan:.0f}"}
     cells |= {package: f"ESS {each['ess']:.0f} in {each['seconds']:.3g} s" for package, each in results.items()}
+    if cold:
+        cells["lmerpy cold"] = f"{cold['cpu_seconds']:.3g} s of CPU"
     if len(results) == 2:
         ours, theirs = (each["means"] for each in results.values())
         gap = np.max(

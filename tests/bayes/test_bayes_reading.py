@@ -230,13 +230,14 @@ def test_other_refusals(fit, sleep):
             call()
 
 
-def test_the_manuals_examples_run(capsys):
+@pytest.mark.parametrize(("page", "expected"), [("bayes.md", "(Days | Subject)\n[2"), ("after-bayes.md", "over level")])
+def test_the_manuals_examples_run(capsys, page, expected):
     from matplotlib import pyplot
 
-    page, names = Path(__file__).parents[2] / "docs" / "bayes.md", {}
-    quietly(exec, "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)), names)
-    pyplot.close(names["figure"])
-    assert re.search(r"dSE\nfit .*\nintercepts ", capsys.readouterr().out)
+    text = (Path(__file__).parents[2] / "docs" / page).read_text("utf-8")
+    quietly(exec, "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+    pyplot.close("all")
+    assert expected in capsys.readouterr().out
 
 
 def test_binomial_r2_counts_successes():
