@@ -129,7 +129,10 @@ def test_summary_says_how_far_quadrature_would_move_the_estimates():
     assert "nAGQ=25" in repr(summary)
     assert "nAGQ=25" in summary._repr_html_()
     assert summary.quadrature_shifts["sd_(Intercept)|patientID"] < -0.25
-    assert "nAGQ=" not in repr(lp.summary(lp.update(fit, nAGQ=25)))
+    exact = lp.update(fit, nAGQ=25)
+    shifts = (exact.beta - fit.beta) / summary.coefficients["Std. Error"]
+    np.testing.assert_allclose(summary.quadrature_shifts[fit.names], shifts, atol=0.1)
+    assert "nAGQ=" not in repr(lp.summary(exact))
 
 
 @every_model

@@ -8,14 +8,16 @@ from lmerpy.arrays import Floats
 from lmerpy.models.estimates import Estimates
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
-from lmerpy.numerics.laplace import LaplaceSolution
+from lmerpy.numerics.laplace import LaplaceObjective
 from lmerpy.numerics.laplace_problem import LaplaceProblem
+from lmerpy.numerics.newton import Control, descend
 
 _NOTABLE_SHIFT = 0.25  # standard errors
 _STEP = 1e-4  # of central differences, in standard errors
+_ROUGH = Control(tolerance=0.02, maxiter=8)  # where the approximation is good, that is one evaluation
 # By the number of effects. Four points are the fewest whose error falls faster than the Laplace approximation's
 # (Jin and Andersson 2020, Biometrika 107, 737-744).
-_TRIAL_POINTS = {1: 9, 2: 5, 3: 4}
+_TRIAL_POINTS = {1: 15, 2: 7, 3: 4}
 _ADVISED_POINTS = {1: 25, 2: 15, 3: 9}
 
 
@@ -24,7 +26,7 @@ def _width(fit: LikelihoodFit) -> int:
 
 
 def quadrature_shifts(fit: LikelihoodFit) -> pd.Series | None:
-    """Each parameter's change, in its standard errors, after one Newton step on the likelihood by quadrature.
+    """Each parameter's change, in its standard errors, after a few Newton steps on a coarse grid.
 
     None unless the fit is an ordinary optimum of the Laplace approximation, to a model that quadrature can fit.
     """
@@ -36,22 +38,22 @@ def quadrature_shifts(fit: LikelihoodFit) -> pd.Series | None:
         return None
     laplace = fit.solution
     problem = LaplaceProblem(fit.problem.likelihood, _TRIAL_POINTS.get(_width(fit), 4), fit.y)
-    by_quadrature = LaplaceSolution(problem, laplace.y, laplace.params, laplace.modes.linearisation)
-    if not np.isfinite(by_quadrature.value[0]):
+    objective = LaplaceObjective(problem, laplace.y, laplace.modes.linearisation)
+    moved = descend(objective, problem.space, laplace.params, np.zeros(1, dtype=np.intp), _ROUGH)
+    if not np.isfinite(moved.last.value[0]):
         return None
+    changes = (_values(fit, moved.params) - _values(fit, laplace.params))[0]
 
-    # Along the columns of `root` the estimates are independent, with standard errors of 1.
-    root = laplace.parameter_root[0]
-    step = (laplace.gradient - by_quadrature.gradient)[0] @ root / 2
-    slopes = _values(fit, laplace.params + _STEP * root.T) - _values(fit, laplace.params - _STEP * root.T)
+    steps = _STEP * laplace.parameter_root[0].T  # along which the estimates are independent
+    slopes = (_values(fit, laplace.params + steps) - _values(fit, laplace.params - steps)) / (2 * _STEP)
     errors = np.linalg.norm(slopes, axis=0)
     is_at_bound = [parameter.kind == "cor" and fit.singular_terms[parameter.place] for parameter in fit.parameters]
     has_error = (errors > 0) & ~np.array(is_at_bound)
-    return pd.Series(step @ slopes / np.where(has_error, errors, np.nan), fit.parameter_names)
+    return pd.Series(changes / np.where(has_error, errors, np.nan), fit.parameter_names)
 
 
 def _values(fit: GeneralisedFit, params: Floats) -> Floats:
-    """(B, parameters). Scalars stay on the scales of their links, since a shift in errors is the same on any scale."""
+    """(B, parameters). Scalars stay on the scales of their links."""
     scalars = fit.problem.scalars(params)
     sigma = scalars[:, fit.family.scalars.index("sigma")] if fit.has_sigma else np.ones(len(params))
     beta = params[:, fit.problem.beta] @ fit.basis.to_coefficients.T
