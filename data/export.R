@@ -1,5 +1,5 @@
 # Writes the CSV files and catalogue.json of this folder. From the checkout: Rscript data/export.R
-# Needs lme4, nlme and jsonlite.
+# Needs lme4, nlme, ordinal and jsonlite.
 titles <- list(
   lme4 = c(
     sleepstudy = "Reaction times over days of restricted sleep",
@@ -19,6 +19,10 @@ titles <- list(
     Orthodont = "Growth of a skull distance in children",
     Machines = "Productivity of workers on three machines",
     Oats = "Split-plot trial of oat varieties and nitrogen"
+  ),
+  ordinal = c(
+    wine = "Nine judges' ratings of the bitterness of wine",
+    soup = "Consumers' sureness that a soup is not the reference"
   )
 )
 

@@ -30,6 +30,7 @@ from lmerpy.families.angles import angle_difference, kappa_to_sd, sd_to_kappa
 from lmerpy.families.binomial import binomial
 from lmerpy.families.continuous import Gamma, gaussian, inverse_gaussian
 from lmerpy.families.counts import negative_binomial, poisson
+from lmerpy.families.cumulative import cumulative
 from lmerpy.families.family import Family
 from lmerpy.families.family import Family as ProcessFamily
 from lmerpy.families.links import Link
@@ -40,8 +41,9 @@ from lmerpy.families.von_mises import von_mises_mixture
 from lmerpy.fits.bayesian import MetropolisFit, StanFit
 from lmerpy.fits.by_group import LmListFit
 from lmerpy.fits.fitters import glm, glmer, glmer_nb, lm, lmer, lmList
-from lmerpy.fits.likelihood import GlmerFit, LmerFit, MerFit
+from lmerpy.fits.likelihood import ClmmFit, GlmerFit, LmerFit, MerFit
 from lmerpy.fits.loading import load
+from lmerpy.fits.ordinal import clm, clmm
 from lmerpy.fits.samplers import metropolis, stan_glm, stan_glmer, stan_glmer_nb, stan_lmer
 from lmerpy.inference.anova import KRmodcomp, anova, contest
 from lmerpy.inference.bootstrap import bootMer
@@ -54,6 +56,7 @@ from lmerpy.inference.marginal_means import emmeans, emtrends
 from lmerpy.inference.power import power
 from lmerpy.inference.predict import predict
 from lmerpy.inference.profile import profile
+from lmerpy.inference.proportional_odds import nominal_test, scale_test
 from lmerpy.inference.psychometric import jnd, pse
 from lmerpy.inference.residual_checks import check_overdispersion, quantile_residuals
 from lmerpy.models.accessors import (
@@ -102,6 +105,7 @@ __all__ = [
     "AIC",
     "BIC",
     "ArgumentError",
+    "ClmmFit",
     "ConvergenceWarning",
     "DataError",
     "DataWarning",
@@ -139,11 +143,14 @@ __all__ = [
     "bridge_sampler",
     "cauchy",
     "check_overdispersion",
+    "clm",
+    "clmm",
     "coef",
     "compare",
     "confint",
     "contest",
     "cooks_distance",
+    "cumulative",
     "decov",
     "deviance",
     "df_residual",
@@ -199,6 +206,7 @@ __all__ = [
     "negative_binomial",
     "ngrps",
     "nobs",
+    "nominal_test",
     "normal",
     "pareto_k_table",
     "plot",
@@ -232,6 +240,7 @@ __all__ = [
     "refit_many",
     "residuals",
     "save",
+    "scale_test",
     "sd_to_kappa",
     "sigma",
     "simulate",

@@ -27,6 +27,8 @@ def has_residual_sd(family: Family) -> bool:
 def sampled_family(given: Any) -> Family:
     """From a family's name, its class or itself."""
     family = as_family(given)
+    if family.is_ordinal:
+        raise ArgumentError("Ordinal models cannot be sampled. Use clmm().")
     if not isinstance(family.link, TracedLink):
         raise ArgumentError(f"The link of {family!r} is defined outside lmerpy and cannot be sampled. Use glmer().")
     return family if auxiliary_of(family) else family.given(**dict.fromkeys(family.scalars, "~ 1"))

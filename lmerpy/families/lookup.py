@@ -6,6 +6,7 @@ from lmerpy.errors import ArgumentError, choose
 from lmerpy.families.binomial import binomial
 from lmerpy.families.continuous import Gamma, gaussian, inverse_gaussian
 from lmerpy.families.counts import negative_binomial, poisson
+from lmerpy.families.cumulative import cumulative
 from lmerpy.families.family import Family
 from lmerpy.families.psychometric import psychometric
 from lmerpy.families.student import t_family
@@ -21,6 +22,7 @@ FAMILIES: dict[str, type[Family]] = {
         inverse_gaussian,
         gaussian,
         t_family,
+        cumulative,
         psychometric,
         von_mises_mixture,
     )

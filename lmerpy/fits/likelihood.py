@@ -11,11 +11,13 @@ from lmerpy.fits.common import CommonMethods, converted
 from lmerpy.inference import anova as anova_module
 from lmerpy.inference import (
     bootstrap,
+    category_predictions,
     deletions,
     explained,
     intervals,
     many,
     marginal_means,
+    proportional_odds,
     psychometric,
     residual_checks,
 )
@@ -23,10 +25,11 @@ from lmerpy.inference import influence as influence_module
 from lmerpy.inference import power as power_module
 from lmerpy.inference import predict as predict_module
 from lmerpy.inference import profile as profile_module
-from lmerpy.models import accessors, components, effects, predictions, refits, variances
+from lmerpy.models import accessors, components, effects, ordinal, predictions, refits, variances
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.linear import LinearFit
+from lmerpy.models.ordinal import OrdinalFit
 from lmerpy.plots import effects as effect_plots
 from lmerpy.plots import residuals as residual_plots
 from lmerpy.plots import results as result_plots
@@ -161,7 +164,23 @@ class GlmerFit(MerFit, GeneralisedFit):
     """
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class ClmmFit(GlmerFit, OrdinalFit):
+    """A model for ordered categories: from `clmm` or `clm`, or from `glmer` or `glm` with the `cumulative` family.
+
+    >>> isinstance(clm("rating ~ temp", load_dataset("wine")), ClmmFit)
+    True
+    """
+
+    update = ordinal.update_ordinal
+    predict = category_predictions.predict_categories  # type: ignore[assignment]
+    nominal_test = proportional_odds.nominal_test
+    scale_test = proportional_odds.scale_test
+
+
 def with_methods(fit: LikelihoodFit) -> MerFit:
     if isinstance(fit, MerFit):
         return fit
+    if isinstance(fit, GeneralisedFit) and fit.family.is_ordinal:
+        return converted(fit, ClmmFit)
     return converted(fit, LmerFit if isinstance(fit, LinearFit) else GlmerFit)

@@ -169,7 +169,7 @@ def contest(
     """
     rows, labels = hypothesis_rows(fit, L)
     null = null_values(rhs, labels)
-    tests = requested_tests(fit, ddf)
+    tests = requested_tests(fit, ddf).of_reported()
     if flag("joint", joint):
         if level is not None:
             raise ArgumentError("A joint test has no interval. Leave out level, or use joint=False.")

@@ -22,11 +22,16 @@ def named_columns(fit: LikelihoodFit, tests: WaldTests, results: SingleTests) ->
     return columns | {f"{letter} value": results.statistic, f"Pr(>|{letter}|)": results.p}
 
 
+def coefficient_columns(fit: LikelihoodFit, tests: WaldTests) -> dict[str, Floats]:
+    """A test (B, c) of each coefficient that users see."""
+    return named_columns(fit, tests, tests.of_reported().each(np.eye(len(fit.reported_names))))
+
+
 def coefficient_table(fit: LikelihoodFit, ddf: str) -> tuple[pd.DataFrame, str]:
     """The table, and the name of the method that gave its degrees of freedom."""
     tests = wald_tests(fit, ddf)
-    columns = named_columns(fit, tests, tests.each(np.eye(fit.basis.p)))
-    return pd.DataFrame(np.vstack([*columns.values()]).T, fit.names, list(columns)), tests.name
+    columns = coefficient_columns(fit, tests)
+    return pd.DataFrame(np.vstack([*columns.values()]).T, fit.reported_names, list(columns)), tests.name
 
 
 def joint_table(

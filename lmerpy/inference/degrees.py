@@ -3,6 +3,7 @@
 Everything here serves a batch of B fits of one design. Hypotheses are rows (m, p) on the user's scale.
 """
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from lmerpy.arrays import Floats
 from lmerpy.errors import ArgumentError, choose
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.linear import LinearFit
+from lmerpy.models.ordinal import OrdinalFit
 from lmerpy.numerics.curvature import Curvature
 
 _CLEARLY_INDEPENDENT = 1e-6  # the share of each row's squared length that the earlier rows leave
@@ -78,6 +80,10 @@ class WaldTests:
     def is_chi_square(self) -> bool:
         return self.name == "asymptotic" and bool(np.isinf(self.fixed_df))
 
+    def of_reported(self) -> "WaldTests":
+        """For rows over the coefficients that users see."""
+        return self
+
     def wald(self, axes: Floats, gaps: Floats) -> Floats:
         """(B,): the Wald statistic of `gaps` (B, m, 1) along orthonormal `axes` (B, p, m) of the whitened space."""
         return np.sum(gaps**2, axis=(1, 2))
@@ -116,6 +122,27 @@ class WaldTests:
         statistic = scale * wald / rank
         p = np.where(np.isinf(df), special.chdtrc(rank, wald), special.fdtrc(rank, df, statistic))
         return JointTest(statistic, rank, df, p, scale)
+
+
+class OrdinalTests(WaldTests):
+    """The reported thresholds depend on the gaps as well as on the intercept."""
+
+    def __init__(self, fit: OrdinalFit, solution: Any) -> None:
+        super().__init__(solution or fit.solution)
+        self.fit = fit
+        self.solution = solution
+
+    def of_reported(self) -> WaldTests:
+        fit = self.fit
+        tests = copy.copy(self)
+        if self.solution is None:
+            tests.beta = fit.reported_beta[None]
+            tests.root = fit.reported_root[None]
+            return tests
+        of_beta, of_gaps = np.split(self.solution.joint_root, [fit.basis.p], axis=1)
+        tests.beta = fit.reported(self.beta, fit.problem.scalars(self.solution.params))
+        tests.root = fit.reported((fit.basis.to_coefficients @ of_beta).mT, of_gaps.mT).mT
+        return tests
 
 
 def _forms(rows: Floats, matrices: Floats) -> Floats:
@@ -200,6 +227,8 @@ def wald_tests(fit: LikelihoodFit, ddf: object = "Satterthwaite", solution: Any 
     ddf = ddf_name(ddf)
     if ddf == "Kenward-Roger" and fit.fitter != "lm":  # for lm, it is the exact test
         _check_kenward_roger(fit)
+    if isinstance(fit, OrdinalFit):
+        return OrdinalTests(fit, solution)
     if not fit.design.terms:
         return WaldTests(solution or fit.solution, fit.design.n - fit.basis.p if fit.takes_t_tests else np.inf)
     if ddf == "lme4" or not isinstance(fit, LinearFit):

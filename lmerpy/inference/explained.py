@@ -18,11 +18,13 @@ from lmerpy.bayes.fit import BayesFit
 from lmerpy.design.design import Design
 from lmerpy.errors import ArgumentError, ConvergenceWarning, flag, warn
 from lmerpy.families.classical import Classical
+from lmerpy.families.cumulative import cumulative
 from lmerpy.models import checks
 from lmerpy.models.effects import ByName
 from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.generics import generic
+from lmerpy.models.ordinal import OrdinalFit
 
 
 def group_variances(design: Design, roots: Sequence[Floats]) -> tuple[dict[str, Floats], Floats | float]:
@@ -55,8 +57,21 @@ def _distribution_variance(fit: LikelihoodFit) -> float:
     """The variance of a row about its mean, on the link's scale."""
     if not isinstance(fit, GeneralisedFit):
         return float(fit.estimates.sigma[0] ** 2 * np.mean(1 / fit.prior_weights))
+    if isinstance(fit, OrdinalFit):
+        return _latent_variance(fit.family)
     checks.check_mean_has_one_predictor(fit, "The partition of variance")
     return float(link_scale_variance(fit, {**fit.scalars, **fit.held}, lambda: _typical_mean(fit)))
+
+
+def _latent_variance(family: cumulative) -> float:
+    """As in McKelvey and Zavoina (1975, J. Math. Sociol. 4, 103-120)."""
+    variance = family.latent_variance()
+    if variance is None or family.formulas:
+        raise ArgumentError(
+            "With scale effects or the cauchit link, the latent variable has no one variance to partition. "
+            "Use VarCorr(), or compare models by AIC()."
+        )
+    return variance * family.constants["disp"] ** 2
 
 
 def link_scale_variance(

@@ -5,6 +5,7 @@ Brockhoff and Christensen (2017, J. Stat. Softw. 82(13)). The basis matters a li
 df for several rows depend on it.
 """
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -29,6 +30,8 @@ class _Part:
         self.fit = fit
         own = fit.design.predictors[predictor]
         self.layout = own.fixed
+        further = fit.design.options.further
+        self.is_relative = bool(further and predictor and further[predictor - 1].is_relative)
         self.columns = fit.design.columns[own.columns]
         self.coefficients = fit.basis.columns_of[predictor]  # among the fit's p
         self.kept = fit.basis.kept[self.coefficients] - own.columns.start
@@ -134,7 +137,8 @@ class _Cells:
     def __init__(self, part: _Part) -> None:
         self.part = part
         design = part.fit.design
-        self.layout = treatment_layout(part.layout.terms, design.values)
+        terms = replace(part.layout.terms, intercept=True) if part.is_relative else part.layout.terms
+        self.layout = treatment_layout(terms, design.values)
         self.columns = self.layout.build(design.values, design.n)
         self.is_as_fitted = np.array_equal(self.columns, part.columns)
         self.kept: Ints = part.kept

@@ -79,10 +79,10 @@ def _without(fit: LikelihoodFit, codes: Ints, level: int) -> Floats:
     design = replace(fit.design, response=fit.response_value).take(np.flatnonzero(codes != level))
     with suppress(DataError):  # too few groups or rows are left
         refitted = fit.fit_design(design, start=getME(fit, "theta") if design.terms else None)
-        if refitted.estimates.converged[0] and refitted.names == fit.names:
+        if refitted.estimates.converged[0] and refitted.reported_names == fit.reported_names:
             values = refitted.parameter_values(refitted.estimates)[0]
-            return np.concatenate([values, np.linalg.norm(refitted.beta_root, axis=1)])
-    return np.full(len(fit.parameter_names) + fit.basis.p, np.nan)
+            return np.concatenate([values, np.linalg.norm(refitted.reported_root, axis=1)])
+    return np.full(len(fit.parameter_names) + len(fit.reported_names), np.nan)
 
 
 @generic
@@ -101,19 +101,19 @@ def influence(fit: LikelihoodFit, groups: str | None = None, *, n_jobs: int | No
     codes = groupings[groups].codes if groups else np.arange(fit.design.n)
     levels = groupings[groups].levels if groups else fit.design.index
     count = len(levels)
-    p = fit.basis.p
+    p = len(fit.reported_names)
     names = fit.parameter_names
     arguments = ((fit, codes, level) for level in range(count))
     results = np.array(list(spread(_without, arguments, [1] * count, "influence", n_jobs)))
     estimates = pd.DataFrame(results[:, : len(names)], levels, names)
     errors = results[:, len(names) :]
-    dfbeta = estimates.iloc[:, estimates.shape[1] - p :] - fit.beta
+    dfbeta = estimates.iloc[:, estimates.shape[1] - p :] - fit.reported_beta
     failed = estimates.isna().all(axis=1)
     if failed.any():
         warn(
             f"The same model cannot be fitted without {listing(levels[failed])}, so NaN stands there.",
             ConvergenceWarning,
         )
-    distances = np.sum(np.linalg.solve(fit.beta_root, dfbeta.to_numpy().T) ** 2, axis=0) / p
+    distances = np.sum(np.linalg.solve(fit.reported_root, dfbeta.to_numpy().T) ** 2, axis=0) / p
     shrink = 1 - p / count if count > p else 1  # lme4's factor, where it is positive
     return Influence(estimates, dfbeta, dfbeta / errors, pd.Series(distances * shrink, levels))

@@ -63,7 +63,8 @@ def confint(
     df = fit.design.n - fit.basis.p if fit.fitter == "lm" else np.inf
     tails = (1 + np.array([[-level], [level]])) / 2
     ends = np.full((2, len(names)), np.nan)
-    ends[:, len(names) - len(fit.names) :] = fit.beta + stdtrit(df, tails) * np.linalg.norm(fit.beta_root, axis=1)
+    margins = stdtrit(df, tails) * np.linalg.norm(fit.reported_root, axis=1)
+    ends[:, len(names) - len(fit.reported_names) :] = fit.reported_beta + margins
     if fit.fitter == "lm" and kind == "profile":
         ends[:, :1] = fit.estimates.sigma * np.sqrt(df / chdtri(df, tails))
     return interval_frame(ends[:, places], labels, level)

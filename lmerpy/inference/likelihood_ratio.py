@@ -13,7 +13,7 @@ from lmerpy.design.evaluate import Scope
 from lmerpy.design.values import Factor, Matrix
 from lmerpy.errors import ArgumentError, DataError
 from lmerpy.formula.model import updated
-from lmerpy.inference.stated_hypotheses import hypothesis_rows
+from lmerpy.inference.stated_hypotheses import hypothesis_rows, on_columns
 from lmerpy.inference.submodels import spans, under_hypothesis
 from lmerpy.models import checks
 from lmerpy.models.accessors import deviance, df_residual, logLik
@@ -75,7 +75,7 @@ def smaller_model(large: LikelihoodFit, small: Any) -> LikelihoodFit:
     if isinstance(small, str):
         return large.fit_design(on_same_rows(large, updated(large.formula, small)))
     if not isinstance(small, Fit):
-        return large.fit_design(under_hypothesis(large, hypothesis_rows(large, small)[0]))
+        return large.fit_design(under_hypothesis(large, on_columns(large, hypothesis_rows(large, small)[0])))
     check_comparable([large, small], ["large", "small"])
     assert isinstance(small, LikelihoodFit)
     if not np.array_equal(large.y, small.y):

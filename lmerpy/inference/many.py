@@ -9,7 +9,7 @@ from lmerpy.arrays import Bools, Floats, places_by_code
 from lmerpy.design.table import Table
 from lmerpy.errors import ArgumentError, ConvergenceWarning, DataError, SeparationWarning, listing, warn
 from lmerpy.inference.batches import batch_sizes, spread
-from lmerpy.inference.coefficients import named_columns
+from lmerpy.inference.coefficients import coefficient_columns
 from lmerpy.inference.degrees import wald_tests
 from lmerpy.models import checks
 from lmerpy.models.fit import LikelihoodFit
@@ -59,7 +59,7 @@ def _batch(fit: LikelihoodFit, present: Bools, responses: Floats, ddf: str) -> d
         return {}
     estimates, solution = model.estimate(np.ascontiguousarray(responses[:, present]), similar=False)
     tests = wald_tests(model, ddf, solution)
-    columns = named_columns(model, tests, tests.each(np.eye(fit.basis.p))) | {"sigma": estimates.sigma[:, None]}
+    columns = coefficient_columns(model, tests) | {"sigma": estimates.sigma[:, None]}
     converged = (estimates.converged & (np.ptp(responses[:, present], axis=1) > 0))[:, None]
     singular = model.basis.covariances.any_singular(estimates.params)
     columns = {name: np.where(converged, values, np.nan) for name, values in columns.items()}
@@ -93,12 +93,12 @@ def refit_many(fit: LikelihoodFit, Y: Any, ddf: str = "Satterthwaite", *, n_jobs
     responses, names = _responses(fit, Y)
     tests = wald_tests(fit, ddf)
     present = ~np.isnan(responses)
-    shape = (len(responses), fit.basis.p)
+    shape = (len(responses), len(fit.reported_names))
     patterns = pd.factorize(np.array([row.tobytes() for row in np.packbits(present, axis=1)], dtype=object))[0]
     batches = []
     for alike in places_by_code(patterns):  # responses that lack the same rows
         batches += np.split(alike, np.cumsum(batch_sizes(fit, len(alike)))[:-1])
-    headings = [*named_columns(fit, tests, tests.each(np.eye(fit.basis.p))), "sigma"]
+    headings = [*coefficient_columns(fit, tests), "sigma"]
     table = {name: np.full(shape, np.nan) for name in headings} | {"nobs": present.sum(axis=1, keepdims=True)}
     table |= {name: np.zeros(shape, dtype=bool) for name in ("singular", "separated", "converged")}
     arguments = ((fit, present[batch[0]], responses[batch], ddf) for batch in batches)
@@ -116,5 +116,6 @@ def refit_many(fit: LikelihoodFit, Y: Any, ddf: str = "Satterthwaite", *, n_jobs
     separated = table["separated"][:, 0]
     if separated.any():
         warn(f"The z tests of {listing(names[separated])} mean nothing, because of separation.", SeparationWarning)
-    labels = {"response": names.repeat(shape[1]), "term": np.tile(np.array(fit.names, dtype=object), shape[0])}
+    terms = np.array(fit.reported_names, dtype=object)
+    labels = {"response": names.repeat(shape[1]), "term": np.tile(terms, shape[0])}
     return pd.DataFrame(labels | {name: np.broadcast_to(values, shape).ravel() for name, values in table.items()})

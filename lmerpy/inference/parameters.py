@@ -11,7 +11,7 @@ from lmerpy.models.fit import LikelihoodFit
 def chosen_parameters(fit: LikelihoodFit, parm: Any) -> list[int]:
     """Places among `fit.parameters`, from names, positions, "theta_" (the variances) or "beta_"."""
     names = fit.parameter_names
-    variances = len(names) - len(fit.names)
+    variances = len(names) - len(fit.reported_names)
     known = {name: [place] for place, name in enumerate(old_names(fit))}
     known |= {name: [place] for place, name in enumerate(names)}
     known |= {"theta_": list(range(variances)), "beta_": list(range(variances, len(names)))}

@@ -50,19 +50,21 @@ class _Study:
         tests = wald_tests(model, self.ddf, solution)
         p_values = np.column_stack([tests.jointly(rows).p for rows in self.hypotheses.values()])
         singular = model.basis.covariances.any_singular(estimates.params)
-        return np.where(estimates.converged[:, None], p_values, np.nan), singular, model.separated(solution)
+        return np.where(estimates.converged[:, None], p_values, np.nan), singular, model.slopes_separated(solution)
 
 
 def _hypotheses(model: LikelihoodFit, test: str | Sequence[str] | None) -> dict[str, Floats]:
     """By name, the rows (df, p) of the coefficients' combinations that each test sets to zero."""
     terms = {label: rows for label, rows in term_hypotheses(model, 3).items() if len(rows)}
-    known = {name: row[None] for name, row in zip(model.names, np.eye(model.basis.p), strict=True)} | terms
+    shown = set(model.reported_names)
+    known = {name: row[None] for name, row in zip(model.names, np.eye(model.basis.p), strict=True) if name in shown}
+    known |= terms
     if test is not None:
         wanted = as_list(test)
     elif terms:
         wanted = list(terms)
     else:
-        wanted = list(model.names)
+        wanted = list(known)
     if not wanted:
         raise ArgumentError("There is nothing to test. Give the model a fixed effect.")
     for name in wanted:

@@ -9,6 +9,7 @@ from lmerpy.arrays import Floats
 from lmerpy.families.links import Link
 from lmerpy.inference.vanishing_residual import FLOOR, typical_if_vanishing
 from lmerpy.models.fit import LikelihoodFit, Surface
+from lmerpy.models.ordinal import OrdinalFit
 from lmerpy.models.parameters import term_parameters
 from lmerpy.numerics.covariances import Block
 
@@ -180,6 +181,8 @@ def targets_of(fit: LikelihoodFit, surface: Surface) -> list[Target]:
             targets.append(Correlation(entries, i, j, lowest, (first,) if term.bar.homogeneous else by_pair))
     units = np.eye(surface.space.size)
     count = basis.covariances.size
+    if isinstance(fit, OrdinalFit):
+        return [*targets, *_thresholds_and_slopes(fit, units[count:])]
     typical = typical_if_vanishing(fit, surface)
     if typical is not None:
         targets.append(VanishingSigma(typical, surface, basis.n))
@@ -197,3 +200,11 @@ def targets_of(fit: LikelihoodFit, surface: Surface) -> list[Target]:
         longest = np.linalg.norm(weights) * (_LONGEST_RELATIVE_ERROR if surface.relative else 1)
         targets.append(Linear(row @ surface.origin, weights, min(error, longest)))
     return targets
+
+
+def _thresholds_and_slopes(fit: OrdinalFit, units: Floats) -> list[Target]:
+    """`units` (p + m, P) pick the conditioned coefficients and the gaps from a point."""
+    p = fit.basis.p
+    rows = fit.reported((fit.basis.to_coefficients @ units[:p]).T, units[p:].T).T
+    errors = np.minimum(np.linalg.norm(fit.reported_root, axis=1), np.linalg.norm(rows, axis=1))
+    return [Linear(0.0, row, error) for row, error in zip(rows, errors, strict=True)]

@@ -11,12 +11,13 @@ from lmerpy.arrays import Floats
 from lmerpy.errors import ArgumentError, listing, suggestion
 from lmerpy.models import checks
 from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.ordinal import OrdinalFit
 
 _ESTIMABLE = 1e-7  # the share of a row that may lie outside the span of X's rows
 
 
 def hypothesis_rows(fit: LikelihoodFit, L: Any) -> tuple[Floats, list[Any]]:
-    """Rows (m, p) and their labels, from numbers, or from weights by the coefficients' names."""
+    """Rows over the reported coefficients and their labels, from numbers or from weights by name."""
     rows = []
     labels = []
     for label, given in _labelled_rows(L, fit):
@@ -43,9 +44,22 @@ def null_values(rhs: Any, labels: list[Any]) -> Floats:
     return np.broadcast_to(null.astype(np.float64), len(labels))
 
 
+def on_columns(fit: LikelihoodFit, rows: Floats) -> Floats:
+    """(m, p): the same rows over the columns of X."""
+    if not isinstance(fit, OrdinalFit):
+        return rows
+    if rows[:, : len(fit.thresholds.names)].any():
+        raise ArgumentError("L cannot constrain the thresholds here. Use contest(), or compare kinds of threshold.")
+    return rows[:, fit.thresholds.size :]
+
+
+def _all_names(fit: LikelihoodFit) -> list[str]:
+    return fit.reported_columns(np.arange(len(fit.design.columns)))[1]
+
+
 def _malformed(fit: LikelihoodFit) -> ArgumentError:
     return ArgumentError(
-        f"L must have rows of {fit.basis.p} finite numbers, not all zero, one for each coefficient; "
+        f"L must have rows of {len(fit.reported_names)} finite numbers, not all zero, one for each coefficient; "
         "or give weights by name, as in {'b': 1, 'a': -1}."
     )
 
@@ -65,7 +79,7 @@ def _labelled_rows(L: Any, fit: LikelihoodFit) -> list[tuple[Any, Any]]:
     if isinstance(L, pd.DataFrame):
         if not _is_positional(L.columns):
             return list(L.fillna(0).iterrows())  # a frame made from dicts has gaps for the names that they omit
-        if len(L) > 1 and set(L.index) in (set(fit.names), set(fit.design.fixed.names)):
+        if len(L) > 1 and set(L.index) in (set(fit.reported_names), set(_all_names(fit))):
             raise ArgumentError("L has the coefficients' names on its rows. Put them on its columns, as in L.T.")
         return list(L.iterrows())
     if isinstance(L, Mapping) and all(_is_row(row) and not isinstance(row, str) for row in L.values()):
@@ -78,7 +92,7 @@ def _labelled_rows(L: Any, fit: LikelihoodFit) -> list[tuple[Any, Any]]:
 
 def _weights(fit: LikelihoodFit, given: Any) -> Floats:
     """One row, over the fitted coefficients or over all columns of X."""
-    names = fit.design.fixed.names
+    names = _all_names(fit)
     if isinstance(given, str):
         given = {given: 1}
     if isinstance(given, Mapping) or (isinstance(given, pd.Series) and not _is_positional(given.index)):
@@ -94,15 +108,22 @@ def _weights(fit: LikelihoodFit, given: Any) -> Floats:
         row = np.atleast_1d(np.asarray(given, dtype=np.float64))
     except (TypeError, ValueError):
         raise _malformed(fit) from None
-    if row.shape not in ((len(names),), (fit.basis.p,)) or not np.isfinite(row).all():
+    if row.shape not in ((len(names),), (len(fit.reported_names),)) or not np.isfinite(row).all():
         raise _malformed(fit)
     return row
 
 
 def _estimable(fit: LikelihoodFit, row: Floats) -> Floats:
     """(p,): the row over the fitted coefficients, if its weights on the aliased ones follow from those."""
-    if len(row) == fit.basis.p:
+    if len(row) == len(fit.reported_names):
         return row
+    if isinstance(fit, OrdinalFit):  # the thresholds' weights amount to one on the intercept
+        own, slopes = np.split(row, [len(fit.thresholds.names)])
+        return np.append(own, _on_kept_columns(fit, np.append(own @ fit.thresholds.to_reported[:, 0], slopes))[1:])
+    return _on_kept_columns(fit, row)
+
+
+def _on_kept_columns(fit: LikelihoodFit, row: Floats) -> Floats:
     kept = row[fit.basis.kept]
     aliases = fit.basis.aliases
     size = np.abs(kept).sum() + np.abs(kept) @ np.abs(aliases)

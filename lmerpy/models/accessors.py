@@ -43,11 +43,11 @@ def fixef(fit: LikelihoodFit, add_dropped: bool = False, *, component: str = "co
     >>> fixef(fit).round(2).to_dict()
     {'(Intercept)': 251.41, 'Days': 10.47}
     """
-    places, names = of_component(fit.design, component, fit.basis.predictors, fit.names)
-    estimates = pd.Series(fit.beta[places], names)
+    places, names = of_component(fit.design, component, *fit.reported_columns(fit.basis.kept))
+    estimates = pd.Series(fit.reported_beta[places], names)
     if flag("add_dropped", add_dropped):
-        fixed = fit.design.fixed
-        return estimates.reindex(of_component(fit.design, component, fixed.predictors, fixed.names).names)
+        every_column = fit.reported_columns(np.arange(len(fit.design.columns)))
+        return estimates.reindex(of_component(fit.design, component, *every_column).names)
     return estimates
 
 
@@ -61,8 +61,8 @@ def vcov(fit: LikelihoodFit, *, component: str = "cond") -> pd.DataFrame:
     >>> vcov(fit).round(1).to_numpy().tolist()
     [[46.6, -1.5], [-1.5, 2.4]]
     """
-    places, names = of_component(fit.design, component, fit.basis.predictors, fit.names)
-    root = fit.beta_root[places]
+    places, names = of_component(fit.design, component, *fit.reported_columns(fit.basis.kept))
+    root = fit.reported_root[places]
     return pd.DataFrame(root @ root.T, names, names)
 
 
@@ -193,7 +193,7 @@ def df_residual(fit: LikelihoodFit) -> int:
     >>> df_residual(fit)
     174
     """
-    return fit.design.n - (fit.npar if fit.design.terms else fit.basis.p)
+    return fit.design.n - (fit.npar if fit.design.terms else len(fit.reported_names))
 
 
 @generic

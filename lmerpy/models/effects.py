@@ -163,12 +163,14 @@ def coef(fit: Fit, *, component: str = "cond") -> Any:
     [253.7, 19.7]
     """
     design = fit.design
+    if not design.terms and isinstance(fit, LikelihoodFit):
+        return fixef(fit, add_dropped=True, component=component)
     fixed = fixef(fit, component="all")  # type: ignore[arg-type]
     if not design.terms:
-        return _only(design, component, fixed.reindex(list(design.fixed.names)))
+        return _only(design, component, fixed)
     modes = {}
     for name, frame in ranef(fit, component="all").items():  # type: ignore[arg-type]
-        modes[name] = in_fixed_coding(design, frame, name, fixed.index)
+        modes[name] = in_fixed_coding(design, frame, name, pd.Index([*fixed.index, "(Intercept)"]))
     only_random = {column: None for frame in modes.values() for column in frame.columns if column not in fixed}
     fixed = fixed.reindex([*only_random, *fixed.index], fill_value=0.0)
     frames = {}
@@ -183,6 +185,6 @@ def _only(design: Design, component: str, table: Any) -> Any:
     fed = dict(zip(design.fixed.names, design.fixed.predictors, strict=True))
     for term in design.terms:
         fed |= zip(term.names, term.predictors, strict=True)
-    predictors = np.array([fed[name] for name in table.index], dtype=np.intp)
+    predictors = np.array([fed.get(name, 0) for name in table.index], dtype=np.intp)  # thresholds are no columns
     places, names = of_component(design, component, predictors, list(table.index))
     return table.iloc[places].set_axis(names)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from lmerpy.arrays import Bools, Floats
+from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.design.design import Design
 from lmerpy.design.values import Value
 from lmerpy.errors import LmerpyWarning
@@ -111,6 +111,29 @@ class LikelihoodFit(Fit):
             return self.saved.beta_root
         return self.basis.to_coefficients @ self.solution.coefficient_root[0]
 
+    # The c coefficients that users see are `beta`, except where thresholds take the place of the intercept.
+
+    def reported_columns(self, places: Ints) -> tuple[Ints, list[str]]:
+        """Their predictors and names, if the design's columns at `places` are estimated."""
+        return self.design.fixed.predictors[places], [self.design.fixed.names[place] for place in places]
+
+    @property
+    def reported_names(self) -> list[str]:
+        return self.reported_columns(self.basis.kept)[1]
+
+    def reported(self, beta: Floats, scalars: Floats) -> Floats:
+        """(..., c): a linear function of `beta` (..., p) and the scalars (..., m)."""
+        return beta
+
+    @property
+    def reported_beta(self) -> Floats:
+        return self.reported(self.beta, self.estimates.scalars[0])
+
+    @property
+    def reported_root(self) -> Floats:
+        """(c, c), as `beta_root`."""
+        return self.beta_root
+
     @cached_property
     def singular_terms(self) -> list[bool]:
         if self.saved:
@@ -130,7 +153,7 @@ class LikelihoodFit(Fit):
 
     @cached_property
     def parameters(self) -> list[Parameter]:
-        return table_of_parameters(self.design, self.basis.kept, self.scalar_links)
+        return table_of_parameters(self.design, self.scalar_links, *self.reported_columns(self.basis.kept))
 
     @property
     def parameter_names(self) -> list[str]:
@@ -138,7 +161,8 @@ class LikelihoodFit(Fit):
 
     def parameter_values(self, estimates: Estimates) -> Floats:
         """(B, parameters), for estimates of this design."""
-        return parameter_values(self.design, self.parameters, estimates)
+        shown = replace(estimates, beta=self.reported(estimates.beta, estimates.scalars))
+        return parameter_values(self.design, self.parameters, shown)
 
     @property
     def scalars(self) -> dict[str, float]:
@@ -259,6 +283,10 @@ class LikelihoodFit(Fit):
     def separated(self, solution: Any) -> Bools:
         """(B,): which fits of a batch have coefficients with no finite estimate."""
         return np.zeros(len(solution.params), dtype=bool)
+
+    def slopes_separated(self, solution: Any) -> Bools:
+        """The same, as far as it affects the tests of terms."""
+        return self.separated(solution)
 
     @property
     def trials(self) -> Floats | None:

@@ -56,8 +56,8 @@ def term_parameters(term: RandomTerm) -> dict[str, tuple[int, int]]:
     return found
 
 
-def table_of_parameters(design: Design, kept: Ints, scalars: Mapping[str, Link]) -> list[Parameter]:
-    """The terms' SDs and correlations, the `scalars`, and the coefficients of the columns `kept`."""
+def table_of_parameters(design: Design, scalars: Mapping[str, Link], fed: Ints, names: list[str]) -> list[Parameter]:
+    """The terms' SDs and correlations, the `scalars`, and the coefficients, which have `names` and feed `fed`."""
     predictors = [predictor.name for predictor in design.predictors]
     identity = LINKS["identity"]
     table = []
@@ -69,9 +69,8 @@ def table_of_parameters(design: Design, kept: Ints, scalars: Mapping[str, Link])
             kind = "sd" if i == j else "cor"
             table.append(Parameter(unique, kind, predictors[term.predictors[i]], identity, place, (i, j)))
     table += [Parameter(name, "scalar", "", link, place) for place, (name, link) in enumerate(scalars.items())]
-    fed = design.fixed.predictors
-    for place, column in enumerate(kept):
-        table.append(Parameter(design.fixed.names[column], "coefficient", predictors[fed[column]], identity, place))
+    for place, name in enumerate(names):
+        table.append(Parameter(name, "coefficient", predictors[fed[place]], identity, place))
     return table
 
 

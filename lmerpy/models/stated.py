@@ -1,6 +1,7 @@
 """Models with stated parameters in place of estimated ones, to simulate from."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,16 @@ from lmerpy.design.design import Design, Options, RandomTerm
 from lmerpy.design.reading import read_matrix
 from lmerpy.design.table import Table
 from lmerpy.errors import ArgumentError, listing, suggestion
+from lmerpy.families.cumulative import cumulative
 from lmerpy.families.lookup import as_family
+from lmerpy.families.thresholds import Thresholds
 from lmerpy.formula.model import split_response
 from lmerpy.formula.nodes import Call
+from lmerpy.models.categories import check_formulas
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generalised import stated_generalised
 from lmerpy.models.linear import stated_linear
+from lmerpy.models.ordinal import OrdinalFit
 from lmerpy.models.parameters import structure_of
 from lmerpy.models.responses import for_family
 
@@ -37,8 +42,7 @@ def _finite(given: Any, what: str) -> Floats:
     return values
 
 
-def _coefficients(design: Design, given: Any, known: Floats) -> Floats:
-    names = list(design.fixed.names)
+def _coefficients(names: list[str], given: Any, known: Floats) -> Floats:
     beta = known.copy()
     if isinstance(given, Mapping | pd.Series):
         for name, value in given.items():
@@ -105,7 +109,33 @@ def parameters_of(fit: LikelihoodFit, fixef: Any = None, VarCorr: Any = None, si
     beta = np.zeros(len(fit.design.columns))
     beta[fit.basis.kept] = fit.beta
     roots = _roots(fit.design, VarCorr, fit.estimates.roots)
-    return _coefficients(fit.design, fixef, beta), roots, _scalars(sigma, fit.scalars)
+    scalars = _scalars(sigma, fit.scalars)
+    names = fit.reported_columns(np.arange(len(beta)))[1]
+    beta = _coefficients(names, fixef, fit.reported(beta, scalars))
+    if isinstance(fit, OrdinalFit):
+        beta, scalars = fit.thresholds.from_reported(beta)
+    return beta, roots, scalars
+
+
+def _stated_thresholds(family: cumulative, fixef: Any) -> Thresholds:
+    """Those that the names in `fixef` chain together, as "1|2" and "2|3" do."""
+    names = list(fixef.keys()) if isinstance(fixef, Mapping | pd.Series) else []
+    pairs = [name.split("|", 1) for name in names if isinstance(name, str) and "|" in name]
+    if family.threshold != "flexible" or not pairs or any(a[1] != b[0] for a, b in pairwise(pairs)):
+        raise ArgumentError(
+            "A planned ordinal design takes flexible thresholds, by name and in their order, as in "
+            "fixef={'1|2': -1, '2|3': 1, 'x': 0.5}. For other kinds, fit pilot data and use power(fit)."
+        )
+    labels = (pairs[0][0], *(above for _, above in pairs))
+    return Thresholds("flexible", labels, np.arange(1.0, len(labels) + 1))
+
+
+def _ordinal_model(design: Design, family: cumulative, fixef: Any, VarCorr: Any) -> LikelihoodFit:
+    check_formulas(design)
+    thresholds = _stated_thresholds(family, fixef)
+    names = thresholds.among(design.fixed.names)
+    beta, gaps = thresholds.from_reported(_coefficients(names, fixef, np.full(len(names), np.nan)))
+    return stated_generalised(design, family.with_thresholds(thresholds), 1, beta, _roots(design, VarCorr, None), gaps)
 
 
 def model_from(
@@ -117,10 +147,14 @@ def model_from(
     if isinstance(response, Call) and response.function == "cbind":
         raise response.error("A planned design has no counts yet. Write y ~ ..., and pass the trials as weights=.")
     design = build_design(right, Table(data), for_family(options, family), needs_response=False)
+    if isinstance(family, cumulative):
+        _scalars(sigma, {})
+        return _ordinal_model(design, family, fixef, VarCorr)
+    names = list(design.fixed.names)
     for name in family.scalars:
         if name != "sigma":
             raise ArgumentError(f"State the shape too, as in family={family.name}({name}=2).")
-    beta = _coefficients(design, fixef, np.full(len(design.columns), np.nan))
+    beta = _coefficients(names, fixef, np.full(len(names), np.nan))
     roots = _roots(design, VarCorr, None)
     scalars = _scalars(sigma, dict.fromkeys(family.scalars, np.nan))
     if family.is_linear:

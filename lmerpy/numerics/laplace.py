@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lmerpy.arrays import Bools, Floats, Ints
-from lmerpy.numerics import quadrature
+from lmerpy.numerics import cutpoints, quadrature
 from lmerpy.numerics.covariances import outer_sums
 from lmerpy.numerics.information import joint_information
 from lmerpy.numerics.laplace_problem import LaplaceProblem
@@ -113,16 +113,27 @@ class LaplaceSolution:
             by_matrix[0] += self._quadrature.by_covariance
         by_inputs = _less_W_times(self.rows.a - 2 * self.g, self.rows.W, adjoint.eta)
         by_beta = basis.X_transposed(by_inputs[: len(basis.units)])
-        by_scalars = by_inputs[len(basis.units) :].sum(axis=2).T
+        by_rows = by_inputs[len(basis.units) :]
+        thresholds = problem.family.thresholds
+        by_scalars = thresholds.sums(self._categories, by_rows)[..., 0] if thresholds else by_rows.sum(axis=2).T
         return problem.joined(basis.covariances.chain(self.params, by_matrix), by_beta, by_scalars)
+
+    @cached_property
+    def _categories(self) -> Ints:
+        assert self.problem.family.thresholds is not None
+        return self.problem.family.thresholds.codes(self.y)
 
     @cached_property
     def products(self) -> tuple[Floats, Floats]:
         """Z'WU and U'WU, where U is X and then a constant for each scalar. W is that of the determinant."""
         basis = self.basis
         columns = [basis.X[own] for own in basis.columns_of]
+        W = [*self.system.W, *self.rows.W[len(self.system.W) :]]
+        thresholds = self.problem.family.thresholds
+        if thresholds:
+            return cutpoints.with_gaps(self.system.products(columns, W), basis, thresholds, self._categories, W)
         columns += [np.ones((1, basis.n))] * len(self.problem.family.scalars)
-        return self.system.products(columns, [*self.system.W, *self.rows.W[len(self.system.W) :]])
+        return self.system.products(columns, W)
 
     @cached_property
     def absorbed(self) -> tuple[Floats, Floats, Floats]:
@@ -134,11 +145,14 @@ class LaplaceSolution:
         """The average information of the working linear model."""
         basis = self.basis
         _, alpha, gram = self.absorbed
-        if self.problem.family.scalars:  # they act as variances do, whose working residuals have twice their curvature
+        coefficients = basis.p
+        if self.problem.family.thresholds:  # their gaps act as coefficients do
+            coefficients = gram.shape[1]
+        elif self.problem.family.scalars:  # they act as variances do, whose working residuals have twice the curvature
             gram = gram.copy()
             gram[:, basis.p :, basis.p :] += self.products[1][:, basis.p :, basis.p :]
         directions = basis.covariances.along_directions(self.params, basis.pattern, self.modes.refined.alpha)
-        return joint_information(self.cholesky, directions, alpha, gram, basis.p, self.problem.profiled)
+        return joint_information(self.cholesky, directions, alpha, gram, coefficients, self.problem.profiled)
 
     def evaluation(self) -> Evaluation:
         return Evaluation(self.value, self.gradient, self.information)

@@ -22,6 +22,7 @@ from lmerpy.inference.predict import predict
 from lmerpy.models.accessors import deviance, df_residual, sigma
 from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generics import generic, specialises
+from lmerpy.models.linear import LinearFit
 from lmerpy.models.predictions import by_row, fitted, residuals
 from lmerpy.models.refits import has_new_response
 
@@ -55,16 +56,20 @@ def augment(
        Reaction  Days Subject  .fitted  .resid  .hat  .cooksd  .fixed     .mu
     0    249.56     0     308   253.66    -4.1  0.23      0.0  251.41  253.66
     """
+    if type_predict in ("prob", "cum.prob"):
+        raise ArgumentError(f"augment() has one column of predictions. Use predict(fit, type={type_predict!r}).")
     table = _rows(fit, data, newdata)
     predicted = predict(fit, newdata, type=type_predict, **options)
     columns = dict(predicted.rename(columns=_FROM_PREDICT).items()) if predicted.ndim > 1 else {".fitted": predicted}
     if newdata is None:
-        leverage = hatvalues(fit)
-        columns |= {".resid": residuals(fit, type_residuals), ".hat": leverage, ".cooksd": cooks_distance(fit)}
+        columns[".resid"] = residuals(fit, type_residuals)
+        has_leverage = len(fit.design.predictors) == 1 and (isinstance(fit, LinearFit) or fit.family.first_is_mean)
+        if has_leverage:
+            columns |= {".hat": hatvalues(fit), ".cooksd": cooks_distance(fit)}
         if fit.design.terms:
             columns |= {".fixed": predict(fit, re_form="~0", type=type_predict), ".mu": fitted(fit)}
-        else:
-            scaled = residuals(fit, "deviance") / np.sqrt(1 - leverage)
+        elif has_leverage:
+            scaled = residuals(fit, "deviance") / np.sqrt(1 - columns[".hat"])
             columns[".sigma"] = np.sqrt((deviance(fit) - scaled**2) / (df_residual(fit) - 1))  # without the row
             columns[".std.resid"] = scaled / sigma(fit)
     return _beside(table, columns)

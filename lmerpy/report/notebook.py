@@ -138,7 +138,7 @@ def _fit(fit: LikelihoodFit) -> list[Block]:
     fixed = [
         summary.scalars_line(fit),
         Heading("Fixed effects"),
-        *_numbers(pd.DataFrame({"Estimate": fit.beta}, fit.names), 4),
+        *_numbers(pd.DataFrame({"Estimate": fit.reported_beta}, fit.reported_names), 4),
     ]
     return [*_titled(summary.heading(fit)), *_criteria(fit), *_random_effects(fit), *fixed, *summary.notes(fit)]
 
@@ -153,8 +153,9 @@ def _summary(result: summary.Summary) -> list[Block]:
         blocks += [Heading(heading), *_starred(table, 4, result.aligned)]
     if fit.fitter == "lm":
         blocks.append(summary.explained_lines(fit))
-    elif result.correlation and len(fit.names) > 1:
-        lower = pd.DataFrame(summary.correlations(fit), fit.names, fit.names).where(np.tri(len(fit.names), k=-1) > 0)
+    elif result.correlation and len(result.coefficients) > 1:
+        names = fit.reported_names
+        lower = pd.DataFrame(summary.correlations(fit), names, names).where(np.tri(len(names), k=-1) > 0)
         cells = lower.iloc[1:, :-1].map(lambda r: "" if np.isnan(r) else f"{r:.3f}")
         blocks += [Heading("Correlation of fixed effects"), *_table(cells, lambda part: part.to_dict("list"))]
     return [*blocks, *result.notes]

@@ -19,6 +19,7 @@ from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.generics import generic, specialises
 from lmerpy.models.laplace_error import quadrature_note, quadrature_shifts
+from lmerpy.models.ordinal import OrdinalFit
 from lmerpy.models.parameters import sds_and_correlations
 from lmerpy.models.predictions import residuals
 from lmerpy.models.variances import VarCorr, VarianceComponents
@@ -104,7 +105,7 @@ class Summary(views.ShownAsHtml):
             middle = [spread, *tables, explained_lines(fit)]
         else:
             middle = [_criteria(fit, 1), spread, _random_effects(fit, variances=True), scalars_line(fit), *tables]
-            if self.correlation and len(fit.names) > 1:
+            if self.correlation and len(self.coefficients) > 1:
                 middle.append(_correlations(fit))
         return "\n\n".join(filter(None, [heading(fit, self.ddf), *middle, "\n".join(self.notes)]))
 
@@ -120,14 +121,18 @@ def by_component(fit: LikelihoodFit, table: pd.DataFrame) -> dict[str, pd.DataFr
     headings |= {name: heading for name, heading in SEPARATE.items() if name in present}
     tables = {}
     for component, heading in headings.items():
-        places, names = of_component(fit.design, component, fit.basis.predictors, fit.names)
+        places, names = of_component(fit.design, component, *fit.reported_columns(fit.basis.kept))
         tables[heading] = table.iloc[places].set_axis(names)
+    if isinstance(fit, OrdinalFit):  # that a threshold is zero is no hypothesis of interest
+        count = len(fit.thresholds.names)
+        tables["Fixed effects"] = tables["Fixed effects"].iloc[count:]
+        tables["Threshold coefficients"] = table.iloc[:count, :-1]
     return tables
 
 
 def scalars_line(fit: LikelihoodFit) -> str:
     """The family's own parameters, other than those that the title or the table of random effects shows."""
-    if not isinstance(fit, GeneralisedFit) or fit.family.is_classical:
+    if not isinstance(fit, GeneralisedFit) or fit.family.is_classical or fit.family.is_ordinal:
         return ""
     shown = {name: value for name, value in fit.scalars.items() if name != "sigma" or not fit.design.terms}
     values = ", ".join(f"{name} = {text.number(value, 4)}" for name, value in shown.items())
@@ -152,6 +157,7 @@ def summary(fit: LikelihoodFit, ddf: str = "Satterthwaite", correlation: bool | 
     table, ddf = coefficient_table(fit, ddf)
     if correlation is None:
         correlation = len(fit.names) <= _MOST_CORRELATIONS and len(fit.design.predictors) == 1
+        correlation &= not isinstance(fit, OrdinalFit)
     return Summary(fit, table, ddf, correlation)
 
 
@@ -162,9 +168,8 @@ def _coefficients(fit: Summary) -> pd.DataFrame:
 
 def describe(fit: LikelihoodFit) -> str:
     """What `print(fit)` shows."""
-    estimates = (
-        text.named_numbers(dict(zip(fit.names, text.numbers(fit.beta, 4), strict=True)), 2) if fit.names else "(none)"
-    )
+    named = dict(zip(fit.reported_names, text.numbers(fit.reported_beta, 4), strict=True)) if fit.names else {}
+    estimates = text.named_numbers(named, 2) if named else "(none)"
     parts = [heading(fit), _criteria(fit, 4) if fit.fitter != "lm" else "", _random_effects(fit, variances=False)]
     parts += [scalars_line(fit), "Fixed Effects:" if fit.design.terms else "Coefficients:", estimates, *notes(fit)]
     return "\n".join(filter(None, parts))
@@ -215,17 +220,18 @@ def _random_effects(fit: LikelihoodFit, variances: bool) -> str:
 
 
 def correlations(fit: LikelihoodFit) -> Floats:
-    return np.round(sds_and_correlations(fit.beta_root @ fit.beta_root.T)[1], 3) + 0.0
+    return np.round(sds_and_correlations(fit.reported_root @ fit.reported_root.T)[1], 3) + 0.0
 
 
 def _correlations(fit: LikelihoodFit) -> str:
-    count = len(fit.names)
+    names = fit.reported_names
+    count = len(names)
     values = correlations(fit)
     columns = [
         (name, [f"{values[i, j]:6.3f}" if i > j else "" for i in range(1, count)])
-        for j, name in enumerate(abbreviations(fit.names, 6)[:-1])
+        for j, name in enumerate(abbreviations(names, 6)[:-1])
     ]
-    table = text.grid(abbreviations(fit.names, 11)[1:], columns, left=[name for name, _ in columns])
+    table = text.grid(abbreviations(names, 11)[1:], columns, left=[name for name, _ in columns])
     return f"Correlation of Fixed Effects:\n{table}"
 
 

@@ -155,7 +155,9 @@ def tidy(
     if "fixed" in wanted:
         table = coefficient_table(fit, ddf)[0].rename(columns=_FROM_SUMMARY).reset_index(names="term")
         if len(fit.design.predictors) > 1:
-            table["component"] = [fit.design.predictors[fed].name or "cond" for fed in fit.basis.predictors]
+            table["component"] = [
+                fit.design.predictors[fed].name or "cond" for fed in fit.reported_columns(fit.basis.kept)[0]
+            ]
         parts["fixed"] = table
         places["fixed"] = chosen_parameters(fit, "beta_")
         if conf_int:
@@ -168,7 +170,8 @@ def tidy(
         spreads = [place for place, parameter in enumerate(fit.parameters) if parameter.kind in ("sd", "cor")]
         places["ran_pars"] = spreads + chosen_parameters(fit, ["sigma"] if fit.has_sigma else [])
     if "auxiliary" in wanted:
-        names = [name for name in fit.scalars if name != "sigma" or "ran_pars" not in parts]
+        names = [parameter.name for parameter in fit.parameters if parameter.kind == "scalar"]
+        names = [name for name in names if name != "sigma" or "ran_pars" not in parts]
         parts["auxiliary"] = pd.DataFrame({"term": names, "estimate": [fit.scalars[name] for name in names]})
         if conf_int:
             parts["auxiliary"][ENDS] = np.nan

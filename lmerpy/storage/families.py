@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from lmerpy import limits
 from lmerpy.arrays import Floats
 from lmerpy.errors import ArgumentError
+from lmerpy.families.cumulative import cumulative
 from lmerpy.families.density import Density
 from lmerpy.families.family import Family
 from lmerpy.families.links import LINKS
 from lmerpy.families.lookup import FAMILIES, as_family
+from lmerpy.families.thresholds import Thresholds
 from lmerpy.storage import version1_families
 from lmerpy.storage.archive import CodeNeededError, shaped
 from lmerpy.storage.columns import Entry
@@ -37,19 +40,21 @@ def encode_family(family: Family) -> Entry:
     elif LINKS.get(family.link.name) != family.link:
         own = "link"
     probes = {what: values.tolist() for what, values in _at_probes(family).items()} if own else {}
+    thresholds = family.thresholds
     return {
         "name": family.name,
         "link": family.link.name,
         "arguments": _arguments(family),
         "own": own,
         "probes": probes,
+        "categories": thresholds and {"labels": list(thresholds.labels), "scores": thresholds.scores},
     }
 
 
 def decode_family(entry: Entry, given: Any) -> Family:
     arguments = {name: decode_label(value) for name, value in (entry["arguments"] or {}).items()}
     if entry["own"] is None:
-        return FAMILIES[entry["name"]](**arguments)
+        return _with_categories(FAMILIES[entry["name"]](**arguments), entry)
     own = f"family {entry['name']!r}" if entry["own"] == "family" else f"link {entry['link']!r}"
     if given is None:
         example = "..." if entry["own"] == "family" else f"{entry['name']}(link=...)"
@@ -67,6 +72,16 @@ def decode_family(entry: Entry, given: Any) -> Family:
         formulas = f" with {arguments}" if arguments else ""
         raise CodeNeededError(f"family={family!r} differs from the fit's {own}{formulas}. Pass the one that it used.")
     return family
+
+
+def _with_categories(family: Family, entry: Entry) -> Family:
+    if not isinstance(family, cumulative):
+        return family
+    labels = tuple(map(str, entry["categories"]["labels"]))
+    scores = shaped(entry["categories"]["scores"], len(labels), what="the categories' scores")
+    if not (2 <= len(labels) == len(set(labels)) <= limits.CATEGORIES and np.all(np.diff(scores) > 0)):
+        raise ValueError("its categories are not those of a scale")
+    return family.with_thresholds(Thresholds(family.threshold, labels, scores))
 
 
 def _is_alike(family: Family, entry: Entry) -> bool:

@@ -56,6 +56,8 @@ def encode_likelihood(fit: LikelihoodFit) -> Entry:
     }
     if isinstance(fit, GeneralisedFit):
         entry |= {"family": encode_family(fit.family), "nAGQ": fit.nAGQ, "scalars": fit.scalars}
+        if fit.family.is_ordinal:
+            entry["joint_root"] = fit.joint_root
         entry["expected_information"] = fit.problem.density.expected
     return entry
 
@@ -149,6 +151,11 @@ def _restored(
         singular_terms=[bool(saved["singular"]) for saved in terms],
         diagnoses=[(str(note), _TOPICS.get(topic, errors.LmerpyWarning)) for note, topic in entry["diagnoses"]],
     )
+    if "joint_root" in entry:
+        size = p + len(entry["scalars"])
+        numbers = replace(
+            numbers, joint_root=shaped(entry["joint_root"], size, size, what="the thresholds' covariance")
+        )
     control = as_control(entry["control"])
     return kind(design, problem, y, estimates, control, bool(entry["REML"]), flat, *more, saved=numbers)
 

@@ -1,0 +1,120 @@
+"""Cumulative link models: generalised models that report thresholds in place of their intercept."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from lmerpy.arrays import Bools, Floats, Ints
+from lmerpy.design.design import Design
+from lmerpy.design.values import Factor, Value, as_factor
+from lmerpy.errors import ArgumentError
+from lmerpy.families.cumulative import cumulative
+from lmerpy.families.thresholds import Thresholds
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generalised import GeneralisedFit
+from lmerpy.models.generics import specialises
+from lmerpy.models.parameters import Parameter, table_of_parameters
+from lmerpy.models.refits import update
+from lmerpy.numerics.cutpoints import vast_errors
+from lmerpy.numerics.laplace import LaplaceSolution
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OrdinalFit(GeneralisedFit):
+    """From `clmm` or `clm`. `beta` starts with an intercept, which is minus the mean of the thresholds."""
+
+    @property
+    def family(self) -> cumulative:
+        family = self.problem.family
+        assert isinstance(family, cumulative)
+        return family
+
+    @property
+    def thresholds(self) -> Thresholds:
+        assert self.family.thresholds is not None
+        return self.family.thresholds
+
+    @property
+    def gaps(self) -> Floats:
+        return self.estimates.scalars[0]
+
+    @property
+    def fitter(self) -> str:
+        return "clmm" if self.design.terms else "clm"
+
+    @property
+    def title(self) -> str:
+        return super().title.replace("Generalized linear", "Cumulative link", 1)
+
+    @cached_property
+    def categories(self) -> pd.Index:
+        """As the data have them, from the lowest."""
+        value = self.design.response
+        if not isinstance(value, Factor):
+            return pd.Index(as_factor(self.thresholds.scores).levels)
+        levels = dict(zip(value.labels, value.levels.tolist(), strict=True))
+        return pd.Index([levels.get(label, label) for label in self.thresholds.labels])
+
+    # What users see.
+
+    def reported_columns(self, places: Ints) -> tuple[Ints, list[str]]:
+        predictors, names = super().reported_columns(places)
+        return np.pad(predictors, (self.thresholds.size, 0)), self.thresholds.among(names)
+
+    def reported(self, beta: Floats, scalars: Floats) -> Floats:
+        return self.thresholds.reported(beta, scalars)
+
+    @property
+    def reported_root(self) -> Floats:
+        return self.reported(self.joint_root[: self.basis.p].T, self.joint_root[self.basis.p :].T).T
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        return table_of_parameters(self.design, {}, *self.reported_columns(self.basis.kept))
+
+    # The response.
+
+    @property
+    def response_value(self) -> Value:
+        return self._labelled(self.y) if isinstance(self.design.response, Factor) else self.y
+
+    def _labelled(self, scores: Floats) -> Factor:
+        return Factor(self.thresholds.codes(scores), self.categories.to_numpy(object), ordered=True, origin="declared")
+
+    def fit_design(self, design: Design, **changes: Any) -> LikelihoodFit:
+        given = design.response
+        is_refit = design.columns is self.design.columns and isinstance(self.design.response, Factor)
+        if is_refit and isinstance(given, np.ndarray) and self.family.in_range(given).all():  # as `simulate` gives it
+            design = replace(design, response=self._labelled(given))
+        return super().fit_design(design, **changes)
+
+    def residuals_of(self, eta: Floats, kind: str | None) -> Floats:
+        if kind == "working":
+            raise ArgumentError("An ordinal model has no working residuals. Use quantile_residuals().")
+        if kind != "deviance":
+            return super().residuals_of(eta, kind)
+        log_likelihoods = self.problem.density.varying(self.y[None], eta[:, None], self.gaps[None])[0]
+        return np.copysign(np.sqrt(2 * np.abs(log_likelihoods)), self.y - self.mean(eta))
+
+    def separated(self, solution: LaplaceSolution) -> Bools:
+        return vast_errors(solution.absorbed[2]).any(axis=1) & np.isfinite(solution.value)
+
+    def slopes_separated(self, solution: LaplaceSolution) -> Bools:
+        """A sample with no row in an outer category has an infinite threshold, which leaves the slopes as they are."""
+        return vast_errors(solution.absorbed[2])[:, 1 : self.basis.p].any(axis=1) & np.isfinite(solution.value)
+
+
+SameFit = TypeVar("SameFit", bound=OrdinalFit)
+
+
+@specialises(update)
+def update_ordinal(fit: SameFit, formula: str | None = None, data: Any = None, **changes: Any) -> SameFit:
+    own = {name: changes.pop(name) for name in ("link", "threshold") if name in changes}
+    if own and "family" in changes:
+        raise ArgumentError(f"{' and '.join(own)} belong to the family. Pass them in cumulative(), or leave it out.")
+    if own:
+        changes["family"] = cumulative(**{**fit.family.arguments, **own})
+    return update.dispatch(LikelihoodFit)(fit, formula, data, **changes)  # type: ignore[attr-defined]
