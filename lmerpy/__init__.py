@@ -92,7 +92,7 @@ from lmerpy.plots.results import emmip
 from lmerpy.report import notebook, tidy_tables  # noqa: F401  (HTML, and the versions of tidy for tables)
 from lmerpy.report.augment import augment
 from lmerpy.report.glance import glance
-from lmerpy.report.model_table import model_table
+from lmerpy.report.model_table import apa_table, model_table
 from lmerpy.report.posterior import precis
 from lmerpy.report.priors import prior_summary
 from lmerpy.report.summary import summary
@@ -135,6 +135,7 @@ __all__ = [
     "VarCorr",
     "angle_difference",
     "anova",
+    "apa_table",
     "augment",
     "bayes_R2",
     "bayes_factor",

@@ -28,8 +28,9 @@ def parsed(fragment):
     """Well-formed, out of MathJax's reach, and with no element that a label could have made."""
     root = ElementTree.fromstring(fragment)
     assert {"tex2jax_ignore", "mathjax_ignore"} <= set(root.get("class").split())
-    assert {each.tag for each in root.iter()} <= {"div", "style", "p", "b", "table", "thead", "tbody", "tr", "th", "td"}
-    assert not root.findall(".//td/*")
+    tags = {"div", "style", "p", "b", "i", "table", "thead", "tbody", "tr", "th", "td"}
+    assert {each.tag for each in root.iter()} <= tags
+    assert {each.text for each in root.findall(".//td/*")} <= {"SD", "R", "Fixed effects", "Random effects"}
     return root
 
 
@@ -66,7 +67,7 @@ def test_options_of_the_table():
     table = lp.model_table(fits, labels={"period3": "Third"}, digits=2, **options)
     assert table.to_frame()["glmer"].tolist()[:4] == ["0.32", "[0.17, 0.61]", "0.37", "[0.20, 0.68]"]
     assert table.to_frame().index[0] == ("fixed", "Third", "estimate")
-    assert any(note.startswith("singular: boundary (singular) fit") for note in table.notes)
+    assert "singular: a parameter is estimated at its boundary (singular fit)." in table.notes
     for bad in ({"names": ["a"]}, {"terms": ["x"]}, {"labels": {"x": "y"}}, {"gof": ["x"]}, {"star": True}):
         with pytest.raises(lp.ArgumentError):
             lp.model_table(fits, **bad)
@@ -78,9 +79,11 @@ def test_a_small_coefficient_does_not_show_as_zero(sleep):
 
 
 def test_labels_stay_text_in_html(odd):
-    for result in (odd, lp.summary(odd), lp.model_table(odd, title="<u>")):
+    for result in (odd, lp.summary(odd), lp.model_table(odd, title="<u>", columns=["estimate", "df"])):
         assert {f"f{level}" for level in ODD} <= set(cells(result._repr_html_()))
     assert set(ODD) <= set(cells(lp.emmeans(odd, "f")._repr_html_()))
+    assert set(ODD) <= set(cells(lp.apa_table(lp.emmeans(odd, "f")).to_html()))
+    assert {"<b>{x}", "*y*"} <= set(cells(lp.apa_table(odd, odd, names=["<b>{x}", "*y*"]).to_html()))
     assert "<i>S&" in cells(lp.VarCorr(odd)._repr_html_())
     assert "<i>S&" in parsed(lp.ranef(odd)._repr_html_()).itertext()
 

@@ -1,118 +1,66 @@
-"""`model_table`: several models side by side, for a paper."""
+"""`model_table` and `apa_table`: fits, tests or contrasts as a table for a paper."""
 
 import inspect
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from lmerpy import text
-from lmerpy.bayes.fit import BayesFit
 from lmerpy.boundary import public
+from lmerpy.design.column_labels import Labeller
 from lmerpy.errors import ArgumentError, as_list, choose, flag, probability, suggestion, whole_number
-from lmerpy.inference.explained import icc, r2
-from lmerpy.models import checks
-from lmerpy.models.accessors import AIC, BIC, logLik, model_names, ngrps
-from lmerpy.models.fit import LikelihoodFit
-from lmerpy.report import markup, posterior
-from lmerpy.report.glance import glance
-from lmerpy.report.tidy import ENDS, tidy
+from lmerpy.inference.named_fits import is_model, named_fits, unpacked
+from lmerpy.models.fit import Fit
+from lmerpy.report.fits_table import FitsTable
+from lmerpy.report.paper_table import ModelTable
+from lmerpy.report.result_table import results_laid_out
+from lmerpy.report.table_measures import requested_measures
+from lmerpy.report.table_numbers import Numbers
+from lmerpy.report.table_rows import STATISTICS
+from lmerpy.report.tidy import tidy
 
-_STARS = "* p < 0.05, ** p < 0.01, *** p < 0.001."
-_BELOW = {"std.error": "Standard errors", "statistic": "Test statistics", "p.value": "P-values"}
-_MEASURES = ["nobs", "ngrps", "AIC", "BIC", "logLik", "r2", "icc", "looic"]
-_TIDY_OPTIONS = ("effects", "conf_method", "scales", "ddf", "nsim", "seed", "n_jobs")
-
-Key = tuple[str, str, str]  # the part of the table, the row's name, and its kind of statistic
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class ModelTable:
-    """From `model_table`. It prints as text, and as HTML in a notebook."""
-
-    _cells: pd.DataFrame
-    title: str | None
-    notes: tuple[str, ...]
-
-    def to_frame(self) -> pd.DataFrame:
-        """The cells as text, with a column for each model, indexed by `part`, `term` and `statistic`."""
-        return self._cells.copy()
-
-    @property
-    def _grid(self) -> markup.Grid:
-        cells = self._cells
-        labels = [term if statistic == "estimate" else "" for _, term, statistic in cells.index]
-        rows = [[label, *row] for label, row in zip(labels, cells.to_numpy().tolist(), strict=True)]
-        breaks = np.flatnonzero(~cells.index.get_level_values("part").duplicated())[1:].tolist()
-        return markup.Grid(["", *cells.columns], rows, ["left", *["center"] * cells.shape[1]], breaks)
-
-    def to_text(self) -> str:
-        """For a console or a plain file."""
-        return "\n".join(filter(None, [self.title, self._grid.text(), *self.notes]))
-
-    def to_markdown(self) -> str:
-        """A pipe table, as GitHub, Pandoc and Quarto read it."""
-        title = self.title and f"**{markup.markdown_text(self.title.strip())}**"
-        return "\n\n".join(filter(None, [title, self._grid.markdown(), *map(markup.markdown_text, self.notes)]))
-
-    def to_html(self) -> str:
-        """A fragment with its own style."""
-        return markup.page([markup.Heading(self.title or ""), self._grid, "\n".join(self.notes)])
-
-    def to_latex(self, label: str | None = None) -> str:
-        """A `table` environment, which needs the booktabs package. `label` is the key by which to refer to it."""
-        if label is not None and not (isinstance(label, str) and re.fullmatch(r"[\w:./-]+", label)):
-            raise ArgumentError(f"label must be a key of letters, digits and :_./-, such as 'tab:fits', not {label!r}.")
-        caption = [f"\\caption{{{markup.latex_text(self.title or '')}}}"] if self.title or label else []
-        caption += [f"\\label{{{label}}}"] if label else []  # only a caption gives a table its number
-        notes = [f"\\par{{\\footnotesize {markup.latex_text(note)}}}" for note in self.notes]
-        return "\n".join(["\\begin{table}", "\\centering", *caption, self._grid.latex(), *notes, "\\end{table}"])
-
-    __repr__ = to_text
-    _repr_html_ = to_html
-
-
-@dataclass(frozen=True)
-class _Style:
-    statistic: str | None
-    stars: bool
-    digits: int | None
-    measures: list[str]
-    exponentiated: list[str]  # the fits' names
-    options: dict[str, Any]  # for `tidy`
+_MEASURES = ("nobs", "ngrps", "AIC", "BIC", "logLik")
+_APA_MEASURES = ("nobs", "ngrps", "r2")
+_TIDY_OPTIONS = [name for name in inspect.signature(tidy).parameters if name not in ("fit", "conf_int")]
 
 
 @public
 def model_table(
     *fits: Any,
     names: Sequence[str] | None = None,
-    statistic: str | None = "std.error",
+    columns: str | Sequence[str] | None = None,
+    statistic: str | Sequence[str] | None = "std.error",
     stars: bool = False,
     digits: int | None = None,
     labels: Mapping[str, str] | None = None,
     terms: Sequence[str] | None = None,
-    gof: Sequence[str] = ("nobs", "ngrps", "AIC", "BIC", "logLik"),
+    gof: Sequence[Any] | Mapping[str, Any] = _MEASURES,
     title: str | None = None,
+    notes: str | Sequence[str] | None = None,
+    apa: bool = False,
     conf_level: float = 0.95,
     exponentiate: bool | Sequence[bool] = False,
+    component: str = "all",
     **options: Any,
 ) -> ModelTable:
-    """Models side by side: coefficients, SDs and correlations, measures of fit, and each fit's notes.
+    """A table for a paper: fits side by side, or a result such as that of `anova`, `emmeans`, `pairs` or `pool`.
 
-    The result has `to_text`, `to_markdown`, `to_html`, `to_latex` and `to_frame`.
+    The table has `to_text`, `to_markdown`, `to_html`, `to_latex`, `to_frame` and `save`.
 
-    fits: likelihood or Bayesian fits, or one list of them, or one dict by name.
-    names: the columns' headings; by default, your variables' names.
-    statistic: what stands below each coefficient: "std.error", "conf.int", "statistic", "p.value" or None.
+    fits: likelihood or Bayesian fits, or one list of them, or one dict by name. Or results that have the same rows.
+    names: the fits' headings; by default, your variables' names.
+    columns: statistics to set side by side: any of "estimate", "std.error", "conf.int", "statistic", "df" and
+        "p.value". A result also takes the names of its own columns.
+    statistic: without `columns`, which of those stand below each estimate: one, several or None.
     stars: mark p-values below 0.05, 0.01 and 0.001.
-    digits: decimals. By default 3, and more for a coefficient that would otherwise show as zero.
-    labels: other names for rows, such as {"Days": "Days awake"}.
-    terms: the coefficients to show, in order; by default all.
-    gof: any of "nobs", "ngrps", "AIC", "BIC", "logLik", "r2", "icc" and "looic", for the fits that have them.
+    digits: decimals. By default 3, or 2 with `apa`, and more for a coefficient that would otherwise show as zero.
+    labels: other names for rows, or for variables wherever they occur, such as {"Days": "Days awake"}.
+    terms: the coefficients or rows to show, in order; by default all.
+    gof: measures of fit: any of "nobs", "ngrps", "npar", "df.residual", "AIC", "AICc", "BIC", "logLik", "deviance",
+        "REMLcrit", "looic", "waic", "sigma", "rmse", "r2", "adj.r.squared" and "icc". A dict adds rows of your own,
+        each from a function of a fit or from a list of values.
+    notes: your own, in place of the table's; [] for none.
+    apa: APA style for numbers, labels and the note. `apa_table` also sets all statistics side by side.
     exponentiate: give coefficients as ratios, such as odds ratios: for all fits, or a list with a choice for each.
+    component: as in `fixef`.
     options: those of `tidy`, such as `conf_method`, `scales` or `ddf`.
 
     >>> sleep = load_dataset("sleepstudy")
@@ -120,51 +68,73 @@ def model_table(
     >>> model_table(line, mixed, digits=1).to_frame()["mixed"].tolist()[:4]
     ['251.4', '(9.7)', '10.5', '(0.8)']
     """
-    models = _named(fits, names)
-    unknown = sorted(options.keys() - {*_TIDY_OPTIONS})
-    if unknown:
-        known = [*_TIDY_OPTIONS, *inspect.signature(model_table).parameters]
-        raise ArgumentError(f"model_table() has no argument {unknown[0]!r}. {suggestion(unknown[0], known)}")
-    statistic = (
-        None if statistic is None else choose("statistic", str(statistic).replace("_", "."), [*_BELOW, "conf.int"])
-    )
-    style = _Style(
-        statistic,
-        flag("stars", stars),
-        None if digits is None else whole_number("digits", digits, 0),
-        [choose("gof", measure, _MEASURES) for measure in as_list(gof)],
-        _exponentiated(list(models), exponentiate),
-        options | {"conf_int": statistic == "conf.int", "conf_level": probability("conf_level", conf_level)},
-    )
-    spellings: dict[object, str] = {}
-    columns = {
-        name: _estimates(fit, style, name in style.exponentiated, spellings) | _measures(fit, style)
-        for name, fit in models.items()
-    }
-    keys = _ordered([key for column in columns.values() for key in column], terms, style)
-    known = [name for _, name, _ in keys]
-    labels = {} if labels is None else labels
-    if not isinstance(labels, Mapping):
-        raise ArgumentError("labels maps the names of rows to others, as in {'Days': 'Days awake'}.")
-    for name in labels.keys() - set(known):
-        raise ArgumentError(f"labels names {name!r}, which is no row of the table. {suggestion(name, known)}")
-    shown = [(part, str(labels.get(name, name)), "estimate" if part == "fit" else kind) for part, name, kind in keys]
-    cells = {name: [column.get(key, "") for key in keys] for name, column in columns.items()}
-    index = pd.MultiIndex.from_tuples(shown, names=["part", "term", "statistic"])
-    return ModelTable(pd.DataFrame(cells, index), None if title is None else str(title), _notes(models, style))
+    for name in options:
+        if name not in _TIDY_OPTIONS:
+            known = [*inspect.signature(model_table).parameters, *_TIDY_OPTIONS]
+            raise ArgumentError(f"model_table() has no argument {name!r}. {suggestion(name, known)}")
+    decimals = None if digits is None else whole_number("digits", digits, 0)
+    numbers = Numbers(flag("apa", apa), decimals, flag("stars", stars))
+    labeller = Labeller(labels, numbers.apa)
+    given = unpacked(fits)
+    if not given or any(isinstance(item, Fit) for item in given):
+        models = named_fits("model_table", fits, names)
+        beside, below = _statistics(columns, statistic)
+        options |= {"conf_int": "conf.int" in beside + below, "conf_level": probability("conf_level", conf_level)}
+        table = FitsTable(
+            models,
+            numbers,
+            labeller,
+            beside,
+            below,
+            terms,
+            component,
+            requested_measures(gof),
+            are_measures_required=gof is not _MEASURES and gof is not _APA_MEASURES,
+            exponentiated=_exponentiated(list(models), exponentiate),
+            options=options,
+        )
+        cells, grid = table.laid_out()
+        own_notes = list(table.notes())
+    else:
+        _refuse_for_results(
+            names=names, statistic=statistic, gof=gof, conf_level=conf_level, exponentiate=exponentiate,
+            component=component, **options,
+        )  # fmt: skip
+        cells, grid, own_notes = results_laid_out(given, columns, terms, numbers, labeller)
+    labeller.check_all_used()
+    shown_notes = own_notes if notes is None else [str(note) for note in as_list(notes)]
+    return ModelTable(cells, grid, None if title is None else str(title), tuple(shown_notes), numbers.apa)
 
 
-def _named(fits: tuple[Any, ...], names: Any) -> dict[str, Any]:
-    if len(fits) == 1 and isinstance(fits[0], dict):
-        fits, names = tuple(fits[0].values()), list(fits[0]) if names is None else names
-    elif len(fits) == 1 and isinstance(fits[0], list | tuple):
-        fits = tuple(fits[0])
-    if not fits or not all(isinstance(fit, LikelihoodFit | BayesFit) for fit in fits):
-        raise ArgumentError("model_table() takes one or more fits by lmer, glmer, lm, glm or a stan_ function.")
-    names = model_names(fits) if names is None else [str(name) for name in as_list(names)]
-    if not len(names) == len(set(names)) == len(fits):
-        raise ArgumentError(f"names must be {len(fits)} different names, one for each fit, not {names!r}.")
-    return dict(zip(names, fits, strict=True))
+@public
+def apa_table(*fits: Any, **options: Any) -> ModelTable:
+    """`model_table` in APA style, with b, SE, CI, t, df and p side by side. It takes the same arguments.
+
+    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
+    >>> apa_table(fit).to_frame().loc["fixed", "Days"].tolist()
+    ['10.47', '1.55', '[7.21, 13.73]', '6.77', '17', '< .001']
+    """
+    defaults: dict[str, Any] = {"apa": True}
+    if all(map(is_model, unpacked(fits))):
+        defaults["gof"] = _APA_MEASURES
+        if "statistic" not in options:
+            defaults["columns"] = STATISTICS
+    return model_table(*fits, **defaults | options)
+
+
+def _statistics(columns: Any, statistic: Any) -> tuple[list[str], list[str]]:
+    """Those that stand side by side, and those below the estimate."""
+
+    def chosen(argument: str, given: Any, known: Sequence[str]) -> list[str]:
+        return list(dict.fromkeys(choose(argument, str(name).replace("_", "."), known) for name in as_list(given)))
+
+    if columns is None:
+        return [], chosen("statistic", statistic, STATISTICS[1:])
+    if as_list(statistic) not in ([], ["std.error"]):
+        raise ArgumentError("Give columns (statistics side by side) or statistic (below the estimate), not both.")
+    if not as_list(columns):
+        raise ArgumentError(f"columns is empty. Choose from {', '.join(STATISTICS)}.")
+    return chosen("columns", columns, STATISTICS), []
 
 
 def _exponentiated(names: list[str], given: Any) -> list[str]:
@@ -174,128 +144,11 @@ def _exponentiated(names: list[str], given: Any) -> list[str]:
     return [name for name, choice in zip(names, choices, strict=True) if flag("exponentiate", choice)]
 
 
-def _ordered(keys: list[Key], terms: Any, style: _Style) -> list[Key]:
-    """Rows by part and first appearance, with the residual after all groups and each statistic below its estimate."""
-    keys = list(dict.fromkeys(keys))
-    fixed = list(dict.fromkeys(name for part, name, _ in keys if part == "fixed"))
-    for name in set(as_list(terms)).difference(fixed):
-        raise ArgumentError(f"terms names {name!r}, which is no coefficient. {suggestion(name, fixed)}")
-    places = {name: place for place, name in enumerate(fixed if terms is None else as_list(terms))}
-    first = {name: place for place, (_, name, _) in reversed(list(enumerate(keys)))}
-
-    def rank(key: Key) -> tuple[int, ...]:
-        part, name, kind = key
-        if part == "fit":
-            return 2, style.measures.index(kind), first[name]
-        if part == "fixed":
-            return 0, places[name], kind != "estimate"
-        return 1, name.endswith(" Residual"), first[name], kind != "estimate"
-
-    return sorted((key for key in keys if key[0] != "fixed" or key[1] in places), key=rank)
-
-
-def _decimal(value: float, decimals: int) -> str:
-    if not np.isfinite(value):
-        return text.number(value, 1)
-    return f"{value:.2e}" if abs(value) >= 1e9 or decimals > 8 else f"{round(value, decimals) + 0.0:.{decimals}f}"
-
-
-def _meaning(fit: Any, coefficient: str) -> object:
-    """The same for `a:b` and `b:a`. A colon within a level joins nothing."""
-    parts = coefficient.split(":")
-    return frozenset(parts) if all(part.startswith(tuple(fit.design.values)) for part in parts) else coefficient
-
-
-def _estimates(fit: Any, style: _Style, exponentiate: bool, spellings: dict[object, str]) -> dict[Key, str]:
-    """A coefficient is named as in the first fit that has it, which `spellings` remembers."""
-    options: dict[str, Any] = style.options | {"exponentiate": exponentiate}
-    if isinstance(fit, BayesFit):  # the others are for the likelihood fits beside it
-        options = {name: value for name, value in options.items() if name not in ("ddf", "nsim", "seed", "n_jobs")}
-    cells = {}
-    for row in tidy(fit, **options).to_dict("records"):
-        effect = row.get("effect", "fixed")
-        if effect in ("ran_vals", "ran_coefs"):
-            raise ArgumentError("model_table() shows no single groups. Use tidy(fit, effects='ran_vals').")
-        if effect == "fixed":
-            part = "fixed"
-            name = spellings.setdefault(_meaning(fit, row["term"]), row["term"])
-        else:
-            part = "random"
-            name = _variation_name(row)
-        error = row.get("std.error", np.nan)
-        size = error if error > 0 else abs(row["estimate"])
-        decimals = (
-            style.digits if style.digits is not None else 1 - int(np.floor(np.log10(size))) if 0 < size < 1e-3 else 3
-        )
-        marks = text.stars(row.get("p.value", np.nan)).strip(".") if style.stars else ""
-        cells[part, name, "estimate"] = _decimal(row["estimate"], decimals) + marks
-        below = _below(row, style.statistic, decimals)
-        if below:
-            cells[part, name, str(style.statistic)] = below
-    return cells
-
-
-def _variation_name(row: dict[str, Any]) -> str:
-    kind, is_pair, name = row["term"].partition("__")
-    if not is_pair:
-        return row["term"]
-    kind = "SD" if kind == "sd" else kind.capitalize()
-    return (
-        f"{kind} Residual" if (row["group"], name) == ("Residual", "Observation") else f"{kind} {name} | {row['group']}"
-    )
-
-
-def _below(row: dict[str, Any], statistic: str | None, decimals: int) -> str:
-    if statistic == "conf.int":
-        ends = [row.get(name, np.nan) for name in ENDS]
-        return "" if np.isnan(ends).all() else f"[{', '.join(_decimal(end, decimals) for end in ends)}]"
-    value = np.nan if statistic is None else row.get(statistic, np.nan)
-    if np.isnan(value):
-        return ""
-    if statistic == "p.value":
-        return "(<0.001)" if value < 0.001 else f"({value:.3f})"
-    return f"({_decimal(value, 2 if statistic == 'statistic' else decimals)})"
-
-
-def _measures(fit: Any, style: _Style) -> dict[Key, str]:
-    found: dict[str, dict[str, str]] = {"nobs": {"Observations": str(fit.design.n)}}
-    found["ngrps"] = {f"Groups: {name}": str(count) for name, count in ngrps(fit).items()}
-    if isinstance(fit, BayesFit) and "looic" in style.measures:
-        found["looic"] = {"LOOIC": _decimal(glance(fit, looic=True)["looic"].item(), 1)}  # type: ignore[call-arg, arg-type]
-    if isinstance(fit, LikelihoodFit):
-        values = {"AIC": AIC(fit), "BIC": BIC(fit), "logLik": logLik(fit)}
-        found |= {name: {name.replace("logLik", "Log-likelihood"): _decimal(x, 1)} for name, x in values.items()}
-        if "r2" in style.measures:
-            shares = r2(fit)
-            both = {"Marginal R2": shares.marginal, "Conditional R2": shares.conditional}
-            found["r2"] = {
-                k: _decimal(x, 3) for k, x in (both if fit.design.terms else {"R2": shares.marginal}).items()
-            }
-        if "icc" in style.measures and fit.design.terms:
-            found["icc"] = {"ICC": _decimal(icc(fit).adjusted, 3)}
-    return {("fit", name, kind): cell for kind in style.measures for name, cell in found.get(kind, {}).items()}
-
-
-def _notes(models: dict[str, Any], style: _Style) -> tuple[str, ...]:
-    level = f"{100 * style.options['conf_level']:g}%"
-    method = style.options.get("conf_method")
-    legend = [f"{_BELOW[style.statistic]} in parentheses."] if style.statistic in _BELOW else []
-    legend += [f"{level} {f'{method} ' if method else ''}intervals in brackets."] * (style.statistic == "conf.int")
-    whose = f" of {', '.join(style.exponentiated)}" if len(style.exponentiated) < len(models) else ""
-    legend += [f"Coefficients{whose} are exponentiated."] * bool(style.exponentiated) + [_STARS] * style.stars
-    notes = [" ".join(legend)]
-    restricted = [name for name, fit in models.items() if getattr(fit, "reml", False)]
-    if restricted and {"AIC", "BIC", "logLik"}.intersection(style.measures):
-        notes.append(
-            f"{', '.join(restricted)}: by REML, so likelihoods compare only with the same fixed effects by REML."
-        )
-    sampled = [name for name, fit in models.items() if isinstance(fit, BayesFit)]
-    if sampled:
-        notes.append(f"{', '.join(sampled)}: posterior medians, with scaled MADs as errors and posterior intervals.")
-    for name, fit in models.items():
-        response = fit.specification.response if isinstance(fit, BayesFit) else getattr(fit, "response", None)
-        if response and response.success not in (None, "TRUE"):
-            notes.append(f"{name}: success is {response.success!r}.")
-        own = posterior.notes(fit) if isinstance(fit, BayesFit) else [note for note, _ in checks.findings(fit)]
-        notes += [f"{name}: {note}" for note in own]
-    return tuple(filter(None, notes))
+def _refuse_for_results(**arguments: Any) -> None:
+    parameters = inspect.signature(model_table).parameters
+    for name, value in arguments.items():
+        if name not in parameters or as_list(value) != as_list(parameters[name].default):
+            raise ArgumentError(
+                f"{name} applies to a table of fits. This result is computed already, so pass such options to the "
+                "function that made it."
+            )
