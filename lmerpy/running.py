@@ -17,6 +17,8 @@ from functools import cache
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that it is found below)
 from threadpoolctl import ThreadpoolController
 
+from lmerpy import progress
+
 _WORTH_THREADS = 2000  # rows of a dense factorisation
 _DEFAULT_START_METHOD = multiprocessing.get_all_start_methods()[0]
 
@@ -82,7 +84,8 @@ def call() -> Iterator[None]:
             _callers.add(thread)
             if len(_callers) == 1:
                 _take_settings()
-        yield
+        with progress.shown():
+            yield
     finally:
         with _lock:
             _callers.discard(thread)

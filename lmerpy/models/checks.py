@@ -28,6 +28,7 @@ from lmerpy.errors import (
 from lmerpy.formula.algebra import term_text
 from lmerpy.models.confounding import terms_in_place_of_residual, terms_like_residual
 from lmerpy.models.control import FitControl
+from lmerpy.models.criterion_error import imprecision_note
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.parameters import structure_of
 from lmerpy.models.rivals import rival_note
@@ -103,7 +104,9 @@ def check_variation(design: Design, y: Floats) -> None:
         )
 
 
-def conditioned(design: Design, root_weights: Floats | None = None, units: Floats | None = None) -> Basis:
+def conditioned(
+    design: Design, root_weights: Floats | None = None, units: Floats | None = None, solver: str | None = None
+) -> Basis:
     """The design as the numerics take it. Without the `units` of its predictors, all columns feed one."""
     factors = list(design.groupings)
     structures = [structure_of(term) for term in design.terms]
@@ -121,8 +124,10 @@ def conditioned(design: Design, root_weights: Floats | None = None, units: Float
             TermColumns(factors.index(grouping.name), grouping.codes, grouping.size, term.columns, structure, fed)
         )
     if units is None:
-        return Basis(design.columns, np.zeros(len(design.columns), dtype=np.intp), terms, root_weights, np.ones(1))
-    return Basis(design.columns, design.fixed.predictors, terms, root_weights, units)
+        return Basis(
+            design.columns, np.zeros(len(design.columns), dtype=np.intp), terms, root_weights, np.ones(1), solver
+        )
+    return Basis(design.columns, design.fixed.predictors, terms, root_weights, units, solver)
 
 
 def aliasing_note(fit: LikelihoodFit) -> str | None:
@@ -235,6 +240,7 @@ def findings(fit: LikelihoodFit) -> list[tuple[str, type[LmerpyWarning]]]:
         (no_residual_note(fit), SingularFitWarning),
         (rival_note(fit), ConvergenceWarning),
         (spacing_note(fit), LmerpyWarning),
+        (imprecision_note(fit), LmerpyWarning),
     )
     return [(note, category) for note, category in (*fit.diagnoses, *notes) if note]
 

@@ -14,6 +14,7 @@ class FitControl(Control):
     check_nobs_vs_nlev: str = "stop"
     check_nobs_vs_nRE: str = "stop"
     check_conv_singular: str = "warning"
+    solver: str = "auto"
 
 
 @public
@@ -25,12 +26,14 @@ def lmerControl(**settings: Any) -> FitControl:
     check_nobs_vs_nlev, check_nobs_vs_nRE: "stop" or "ignore", when a term has as many levels, or as
         many effects, as there are rows.
     check_conv_singular: "warning" or "ignore", for a singular fit.
+    solver: "cholesky" is exact. "iterative" reaches far larger crossed designs, and estimates the
+        likelihood, with an error that the summary states. "auto" is exact wherever that is affordable.
 
     >>> control = lmerControl(check_conv_singular="ignore")  # this fit is singular, and now gives no warning
     >>> round(sigma(lmer("Yield ~ (1 | Batch)", load_dataset("Dyestuff2"), control=control)), 3)
     3.716
     """
-    known = [field.name for field in fields(FitControl)]
+    known = [field.name for field in fields(FitControl) if not field.kw_only]
     unknown = [name for name in settings if name not in known]
     if unknown:
         raise ArgumentError(
@@ -44,6 +47,7 @@ def lmerControl(**settings: Any) -> FitControl:
         choose("check_nobs_vs_nlev", given.check_nobs_vs_nlev, ["stop", "ignore"]),
         choose("check_nobs_vs_nRE", given.check_nobs_vs_nRE, ["stop", "ignore"]),
         choose("check_conv_singular", given.check_conv_singular, ["warning", "ignore"]),
+        choose("solver", given.solver, ["auto", "cholesky", "iterative"]),
     )
 
 

@@ -22,6 +22,7 @@ from lmerpy.families.links import Link
 from lmerpy.families.lookup import as_family
 from lmerpy.models import checks
 from lmerpy.models.control import FitControl, as_control
+from lmerpy.models.criterion_error import is_better_exact
 from lmerpy.models.diagnoses import diagnose, no_estimate
 from lmerpy.models.estimates import Estimates
 from lmerpy.models.fit import LikelihoodFit, Surface
@@ -219,7 +220,17 @@ def fit_generalised(
     design, response = read_response(design, family)
     checks.check_variation(design, response.y)
     checks.check_levels(design, control, family.has_sigma)
-    problem = laplace_problem(design, family, nAGQ, response)
+    problem = laplace_problem(design, family, nAGQ, response, solver=control.solver)
+    fit = _searched_fit(design, problem, response, nAGQ, control, start)
+    if is_better_exact(fit):
+        problem = laplace_problem(design, family, nAGQ, response, solver="cholesky")
+        return _searched_fit(design, problem, response, nAGQ, control, start)
+    return fit
+
+
+def _searched_fit(
+    design: Design, problem: LaplaceProblem, response: Response, nAGQ: int, control: FitControl, start: Any
+) -> GeneralisedFit:
     y = response.y[None]
     params, modes = problem.start(y)
     thresholds = response.thresholds
@@ -245,14 +256,14 @@ def takes_expected_information(design: Design, family: Family) -> bool:
 
 
 def laplace_problem(
-    design: Design, family: Family, nAGQ: int, response: Response, expected: bool | None = None
+    design: Design, family: Family, nAGQ: int, response: Response, expected: bool | None = None, solver: str = "auto"
 ) -> LaplaceProblem:
     """`expected`: whether the determinant takes the expected information, if not as the model does by default."""
     family = response.settled(family)
     points = _points(design, family, nAGQ)
     if expected is None:
         expected = takes_expected_information(design, family)
-    basis = checks.conditioned(design, units=_units(design, family, response))
+    basis = checks.conditioned(design, units=_units(design, family, response), solver=solver)
     density = response.density(family, basis.Z.predictors, expected and not family.has_canonical_link)
     return LaplaceProblem(Likelihood(basis, density, design.offset), points, response.y)
 
@@ -342,6 +353,7 @@ def _estimates(solution: LaplaceSolution, converged: Bools) -> Estimates:
     problem = solution.problem
     family = problem.family
     criterion = solution.value - 2 * problem.density.constants(solution.y).sum(axis=1)
+    criterion += solution.cholesky.determinant_correction
     beta = solution.coefficients @ problem.basis.to_coefficients.T
     roots = tuple(problem.basis.term_roots(solution.params))
     scalars = problem.scalars(solution.params).copy()

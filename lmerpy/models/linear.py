@@ -12,6 +12,7 @@ from lmerpy.errors import DataError, flag
 from lmerpy.families.links import LINKS, Link
 from lmerpy.models import checks
 from lmerpy.models.control import FitControl, as_control
+from lmerpy.models.criterion_error import is_better_exact
 from lmerpy.models.estimates import Estimates
 from lmerpy.models.fit import LikelihoodFit, Surface
 from lmerpy.models.theta import params_from_start
@@ -72,6 +73,8 @@ class LinearFit(LikelihoodFit):
 
     def fit_design(self, design: Design, **changes: Any) -> LikelihoodFit:
         problem = self.problem if design.columns is self.design.columns and design.terms == self.design.terms else None
+        if as_control(changes.get("control", self.control)).solver != self.control.solver:
+            problem = None
         return fit_linear(design, **(self.arguments | changes), problem=problem)
 
     def searched(self, responses: Floats, start: Floats | None) -> Search[LinearSolution]:
@@ -122,7 +125,7 @@ def fit_linear(
     y = checks.numeric_response(design)
     checks.check_variation(design, y)
     checks.check_levels(design, control, has_sigma=True)
-    problem = problem or linear_problem(design)
+    problem = problem or linear_problem(design, control.solver)
     responses = _reduced(design, problem, y[None])
     _check_residual(design, problem, responses)
     landscape = LinearLandscape(problem, responses, reml, control)
@@ -140,7 +143,10 @@ def fit_linear(
         )
     flat = problem.basis.covariances.flat(search.optimum, problem.resolutions)
     estimates = _estimates(search.solution, search.optimum.converged)
-    return LinearFit(design, problem, y, estimates, control, reml, flat, search=search)
+    fit = LinearFit(design, problem, y, estimates, control, reml, flat, search=search)
+    if is_better_exact(fit):
+        return fit_linear(design, reml, control, start, linear_problem(design, "cholesky"))
+    return fit
 
 
 def least_squares(design: Design) -> LinearFit:
@@ -153,15 +159,16 @@ def least_squares(design: Design) -> LinearFit:
 
 def stated_linear(design: Design, reml: bool, beta: Floats, roots: tuple[Floats, ...], scalars: Floats) -> LinearFit:
     """A model with given parameters, to simulate from. `beta` covers all of the design's columns."""
-    problem = linear_problem(design)
+    problem = linear_problem(design, "auto")
     params = problem.basis.params_from([root @ root.mT / scalars[0] ** 2 for root in roots])
     kept = (problem.basis.aliases @ beta)[None]
     estimates = Estimates(params, kept, roots, scalars, scalars[None], np.array([np.nan]), np.array([True]))
     return LinearFit(design, problem, beta @ design.columns, estimates, FitControl(), reml, (False,) * len(roots))
 
 
-def linear_problem(design: Design) -> LinearProblem:
-    return LinearProblem(checks.conditioned(design, None if design.weights is None else np.sqrt(design.weights)))
+def linear_problem(design: Design, solver: str | None = None) -> LinearProblem:
+    root_weights = None if design.weights is None else np.sqrt(design.weights)
+    return LinearProblem(checks.conditioned(design, root_weights, solver=solver))
 
 
 def _reduced(design: Design, problem: LinearProblem, responses: Floats) -> Responses:

@@ -80,11 +80,17 @@ class Basis:
     """A design in the conditioned basis. Rows are multiplied by any `root_weights`.
 
     Column j of `fixed` (p, n) feeds the linear predictor `predictors[j]`, in ascending order. The new columns have the
-    size of their predictor's entry in `units`.
+    size of their predictor's entry in `units`. `solver` is as in `Pattern`.
     """
 
     def __init__(
-        self, fixed: Floats, predictors: Ints, terms: Sequence[TermColumns], root_weights: Floats | None, units: Floats
+        self,
+        fixed: Floats,
+        predictors: Ints,
+        terms: Sequence[TermColumns],
+        root_weights: Floats | None,
+        units: Floats,
+        solver: str | None = None,
     ) -> None:
         self.n = fixed.shape[1]
         self.root_weights = root_weights
@@ -105,7 +111,7 @@ class Basis:
             term.factor: FactorColumns(term.codes, term.levels, stacked[term.factor], runs_of(fed[term.factor]))
             for term in terms
         }
-        self.Z = ZMatrix([factors[place] for place in range(len(factors))], self.n)
+        self.Z = ZMatrix([factors[place] for place in range(len(factors))], self.n, solver)
         self.pattern = self.Z.pattern
 
     def _condition_fixed(self, fixed: Floats, predictors: Ints) -> None:

@@ -17,11 +17,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lmerpy.arrays import Bools, Floats, Ints, inner
-from lmerpy.numerics.cholesky import Cholesky
 from lmerpy.numerics.conditioning import Basis
 from lmerpy.numerics.covariances import outer_sums
 from lmerpy.numerics.optima import Start
-from lmerpy.numerics.solver import factorise
+from lmerpy.numerics.solver import Solver, factorise
 
 _SHIFT = 0.25  # of a sum of squares; a rival of equal height needs about twice this
 _OUTWEIGHS = 2.0  # for the deviance to bend downwards, the strata that give way need about four times this
@@ -41,7 +40,7 @@ class WorkingModel:
 
     basis: Basis
     resolutions: list[float]  # for each factor, the SD that one group's data resolve
-    cholesky: Cholesky  # at the optimum
+    cholesky: Solver  # at the optimum
     gram: Floats  # (B, p + 1, p + 1): [X y]'[X y]
     by_effects: Floats  # (B, p + 1, q): Z'[X y]
     has_sigma: bool = True  # and covariances are relative to it

@@ -47,6 +47,12 @@ class SparseCoupling:
         K = self._repeated(len(inverse))
         KC = np.zeros_like(K)
         kernels.times_selected(pattern.visits, self.links.effects, K, pattern.m, pattern.upper, selected, KC)
+        return self.close(KC, inverse, selected)
+
+    def close(self, KC: Floats, inverse: Floats, selected: Floats) -> Floats:
+        """The same, given the entries (B, k, entries) of K C wherever K has one."""
+        pattern = self.pattern
+        K = self._repeated(len(inverse))
         covariances = np.zeros_like(K)
         KCKt = np.empty_like(inverse)
         kernels.close_groups(self.links.starts, K, KC, inverse, covariances, KCKt)

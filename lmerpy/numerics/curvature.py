@@ -12,7 +12,7 @@ import numpy as np
 from lmerpy.arrays import Floats
 from lmerpy.numerics.linear import LinearSolution
 from lmerpy.numerics.pattern import Piece
-from lmerpy.numerics.solver import factorise
+from lmerpy.numerics.solver import factorise, least_step
 
 _STEP = 1e-7
 _LONGEST_STEP = 1e-3
@@ -91,7 +91,7 @@ class Curvature:
         for piece in pieces:
             variances = np.einsum("bii->b", matrices[piece.factor])
             pivots = np.maximum(pivots, variances * self.basis.n / piece.groups)
-        return np.clip(_ROOT_EPSILON * np.sqrt(pivots), _STEP, _LONGEST_STEP)[:, None]
+        return np.clip(_ROOT_EPSILON * np.sqrt(pivots), max(_STEP, least_step(self.basis.Z)), _LONGEST_STEP)[:, None]
 
     def _traces_by_differences(self) -> Floats:
         """(B, P, P): the same, as the rate at which the gradient of log|V| falls."""

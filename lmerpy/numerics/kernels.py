@@ -22,6 +22,7 @@ Lists = tuple[Ints, Ints]  # as `pattern.Listing` holds them
 
 _WIDEST_BY_LOOPS = 5  # a wider matrix is multiplied faster by BLAS
 _CHUNK = 1024  # groups that `mix_in_place` holds in cache at once
+_LONG_ROW = 16  # entries for each one that is sought, from which bisection beats a walk
 _TILE = 32  # rows and columns that `mirror_upper` does
 
 
@@ -191,16 +192,20 @@ def mirror_upper(matrix: Floats) -> None:
 
 
 @kernel
+def _bisect(listed: Ints, low: int, count: int, wanted: int) -> int:
+    """Where `wanted` is among the `count` ascending numbers from `low` on."""
+    while count > 1:
+        half = count // 2
+        low += half * (listed[np.uintp(low + half)] <= wanted)
+        count -= half
+    return low
+
+
+@kernel
 def find_listed(starts: Ints, listed: Ints, rows: Ints, wanted: Ints, out: Ints) -> None:
-    """Where each of `wanted` is in its row's ascending stretch of `listed`, by bisection."""
+    """Where each of `wanted` is in its row's ascending stretch of `listed`."""
     for e in range(len(out)):
-        low = starts[rows[e]]
-        count = starts[rows[e] + 1] - starts[rows[e]]
-        while count > 1:
-            half = count // 2
-            low += half * (listed[low + half] <= wanted[e])
-            count -= half
-        out[e] = low
+        out[e] = _bisect(listed, starts[rows[e]], starts[rows[e] + 1] - starts[rows[e]], wanted[e])
 
 
 @kernel
@@ -240,6 +245,12 @@ def _locate(effects: Ints, first: int, end: int, m: int, upper: Lists | None, fo
         return effects[first] * m
     starts, listed = upper
     cursor = starts[effects[first]]
+    row_end = starts[effects[first] + 1]
+    if row_end - cursor > _LONG_ROW * (end - first):  # a hub's
+        for e in range(first, end):
+            cursor = _bisect(listed, cursor, row_end - cursor, effects[e])
+            found[e] = cursor
+        return 0
     e = first
     while e < end:  # walk along the row, and move on to the next effect at each match
         found[np.uintp(e)] = cursor

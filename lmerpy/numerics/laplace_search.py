@@ -12,6 +12,7 @@ from lmerpy.numerics.laplace_problem import LaplaceProblem
 from lmerpy.numerics.newton import Control, Optimum, minimise
 from lmerpy.numerics.optima import Search, Start, best_optima
 from lmerpy.numerics.pirls import Linearisation
+from lmerpy.numerics.solver import control_for
 from lmerpy.numerics.z_matrix import packed
 
 
@@ -21,7 +22,7 @@ class LaplaceLandscape:
     def __init__(self, problem: LaplaceProblem, y: Floats, control: Control) -> None:
         self.problem = problem
         self.y = y
-        self.control = control
+        self.control = control_for(problem.basis.Z, control)
         self.batch_size = problem.batch_size
         self.lowest = np.full(len(y), np.nan)
         active = problem.density.active

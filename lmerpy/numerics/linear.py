@@ -208,7 +208,8 @@ class LinearSolution:
         if basis.root_weights is not None:
             log_jacobian += np.log(basis.root_weights).sum()
         variance = self.rss * self.responses.scale**2 / self.dof
-        return self.log_determinant - 2 * log_jacobian + self.dof * (1 + np.log(2 * np.pi * variance))
+        log_determinant = self.log_determinant + self.cholesky.determinant_correction
+        return log_determinant - 2 * log_jacobian + self.dof * (1 + np.log(2 * np.pi * variance))
 
 
 def unprofiled(problem: LinearProblem, response: Responses, params: Floats) -> Evaluation:

@@ -11,6 +11,7 @@ from lmerpy.numerics.linear import LinearProblem, LinearSolution, Responses
 from lmerpy.numerics.newton import Control, Evaluation, Optimum, minimise
 from lmerpy.numerics.optima import Search, Start, best_optima
 from lmerpy.numerics.scan import can_scan, other_dips, scan
+from lmerpy.numerics.solver import control_for
 
 _MOST_SCORING_STEPS = 30
 
@@ -22,7 +23,7 @@ class LinearLandscape:
         self.problem = problem
         self.responses = responses
         self.reml = reml
-        self.control = control
+        self.control = control_for(problem.basis.Z, control)
         self.batch_size = problem.batch_size
 
     def solution(self, members: Ints, params: Floats) -> LinearSolution:

@@ -6,7 +6,7 @@ negative curvature, can lower the deviance by more than the tolerance.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,8 @@ from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.numerics.charts import Chart, Space
 
 PATIENCE = 20  # steps, after which the approximate information gives way to the Hessian
+NOISY_STEP = 1e-4  # for differences of a gradient that is an estimate
+_STEP = 1e-6  # and of an exact one
 
 # On the scale of the deviance.
 _TIE = 1e-6  # two optima this close are the same
@@ -45,10 +47,14 @@ Restarts = Callable[[Floats, Bools], Iterable[tuple[Bools, Floats]]]
 
 @dataclass(frozen=True)
 class Control:
-    """The optimiser stops when the deviance can fall by less than `tolerance`, or after `maxiter` steps."""
+    """The optimiser stops when the deviance can fall by less than `tolerance`, or after `maxiter` steps.
+
+    If the deviance and its gradient are estimates, a change of less than `noise` is read from the gradient alone.
+    """
 
     tolerance: float = 1e-8
     maxiter: int = 200
+    noise: float = field(default=0.0, kw_only=True, repr=False)
 
 
 class Optimum(NamedTuple):
@@ -105,7 +111,9 @@ def descend(objective: Objective, space: Space, start: Floats, members: Ints, co
         if count <= PATIENCE:
             hessian = chart.jacobian.mT @ (here.information + correction) @ chart.jacobian + chart.curvature
         else:
-            hessian = chart_hessian(gradient_at, chart, here.gradient, members[active])
+            hessian = chart_hessian(
+                gradient_at, chart, here.gradient, members[active], NOISY_STEP if control.noise else _STEP
+            )
         usable = np.isfinite(here.value + slopes.sum(axis=1))
         if not usable.all():  # such a start can only be given up
             slopes[~usable] = 0
@@ -133,8 +141,8 @@ def descend(objective: Objective, space: Space, start: Floats, members: Ints, co
         there = objective(trial, members[active])
         moved = trial - params
         by_gradients = np.vecdot(here.gradient + there.gradient, moved) / 2  # the trapezoid rule
-        change = np.where(gain < _SMALL_GAIN, by_gradients, there.value - here.value)
-        better = (change < 0) & (there.value < here.value + _ROUNDING_RISE)
+        change = np.where(gain < _SMALL_GAIN + control.noise, by_gradients, there.value - here.value)
+        better = (change < 0) & (there.value < here.value + _ROUNDING_RISE + control.noise)
         near = (gain < _NEAR_GAIN) & np.isfinite(there.value)
         correction = _secant_correction(correction, moved, here, there, near)
         radius = np.where(better, np.minimum(_RADIUS_FACTOR * radius, 1), longest / _RADIUS_FACTOR)
@@ -200,7 +208,7 @@ def _secant_correction(correction: Floats, moved: Floats, here: Evaluation, ther
     return np.where(near[:, None, None], correction + half_update + half_update.mT, 0)
 
 
-def chart_hessian(gradient_at: Gradient, chart: Chart, gradient: Floats, members: Ints, step: float = 1e-6) -> Floats:
+def chart_hessian(gradient_at: Gradient, chart: Chart, gradient: Floats, members: Ints, step: float = _STEP) -> Floats:
     """(B, P, P): the Hessian in the chart's coordinates, from differences of the exact gradient (B, P)."""
     count = gradient.shape[1]
     moved = [chart.move(np.tile(step * unit, (len(members), 1)), False) for unit in np.eye(count)]

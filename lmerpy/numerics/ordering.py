@@ -1,25 +1,28 @@
 """Plan the factorisation of a sparse symmetric matrix: an order of elimination, and supernodes.
 
-The order is by multiple minimum degree (Liu 1985, ACM TOMS 11, 141-153), from SuperLU. A supernode is a run of
-columns whose factor has nearly the same pattern, and so is one dense panel (Ashcraft and Grimes 1989, ACM TOMS 15,
-291-309). The last supernode, the top, holds whatever is cheaper to leave to LAPACK.
+The order is by multiple minimum degree (Liu 1985, ACM TOMS 11, 141-153), from SuperLU, or by the rows' degrees if a
+few hubs join everything. A supernode is a run of columns whose factor has nearly the same pattern, and so is one dense
+panel (Ashcraft and Grimes 1989, ACM TOMS 15, 291-309). The last supernode, the top, holds whatever is cheaper to leave
+to LAPACK.
 """
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from lmerpy import limits
-from lmerpy.arrays import Ints
+from lmerpy.arrays import Floats, Ints
 from lmerpy.numerics.kernels import find_listed, kernel
 
 # Rough nanoseconds, to factorise and invert.
 _COST_SCATTERED = 3.0  # for each entry that a supernode updates
 _COST_IN_PANEL = 0.12  # for each entry that a further column of it updates
-_COST_DENSE = 0.015  # for the cube of the top's size
+COST_DENSE = 0.015  # for the cube of the top's size
 _LEAST_SPARSE_SHARE = 1 / 7  # of the columns, below the top, for a sparse factor to be worth its bookkeeping
 
 _WIDEST = 32  # columns of a supernode below the top
@@ -31,6 +34,7 @@ _LEAST_ORDERED_SHARE = 1 / 5  # of the rows; the others go last, as they come
 _SAMPLED_ROWS = 9  # whose neighbourhoods are followed
 _GROWTH_FILLS_HALF = 5  # of a neighbourhood with each step, at which half of the factor fills in
 _GROWTH_FILLS_ALL = 16
+_FILLING_DEGREE = 32  # rows of a small world that have so many neighbours end up in the top
 _LOW_DEGREE = 64
 _LEAST_ELIMINATED_SHARE = 0.03  # of the rows, for another round of elimination to be worth it
 _LARGE_PART = 2000  # rows of a connected part
@@ -51,6 +55,7 @@ class Plan:
     order: Ints  # (m,): the matrix's rows, as they are eliminated
     ranks: Ints  # (m,): the inverse of `order`
     supernodes: Supernodes
+    time: float  # in nanoseconds, roughly
 
     @property
     def size(self) -> int:
@@ -74,14 +79,22 @@ def plan_for(graph: sparse.csr_array, splits: Sequence[int] = ()) -> Plan | None
 
     `splits` are the rows at which the second and later factors begin, each smaller than the one before.
     """
-    order = _order(graph, splits)
-    if order is None:
-        return None
     starts = graph.indptr.astype(np.intp)
     neighbours = graph.indices.astype(np.intp)
-    parents, counts = _elimination_tree(starts, neighbours, order, np.argsort(order))
-    top = _cheapest_top(counts)
-    if top < _LEAST_SPARSE_SHARE * len(order):
+    time = np.inf
+    most_entries = limits.FACTOR_ENTRIES
+    for candidate in _orders(graph, splits):
+        tree = _elimination_tree(starts, neighbours, candidate, np.argsort(candidate), most_entries)
+        if not len(tree[0]):
+            continue
+        most_entries = int(tree[1].sum())
+        times = _times_by_top(tree[1])
+        if times.min() < time:
+            order = candidate
+            parents, counts = tree
+            time = float(times.min())
+            top = int(np.argmin(times))
+    if np.isinf(time) or top < _LEAST_SPARSE_SHARE * len(order):
         return None
 
     places = _postorder(parents, top)
@@ -93,16 +106,32 @@ def plan_for(graph: sparse.csr_array, splits: Sequence[int] = ()) -> Plan | None
 
     supernodes = _lay_out_supernodes(parents, counts, top)
     _list_columns(starts, neighbours, order, ranks, parents, supernodes)
-    return Plan(order, ranks, supernodes)
+    return Plan(order, ranks, supernodes, time)
 
 
-def _cheapest_top(counts: Ints) -> int:
-    """The first column of the top, given each column's number of entries below the diagonal."""
+def least_top(links: sparse.csr_array, effects_met: Floats, rows: int) -> int:
+    """How many of the core's first `rows` effects will fill in, at a low guess, from the coupling's pattern alone.
+
+    Forming the core's graph can take longer than a whole iterative fit.
+    """
+    in_one_group = int(effects_met.max())
+    by_effect = links.T.tocsr()[:rows]
+    is_hub = by_effect @ effects_met > _HUB_DEGREE * rows**0.5
+    by_effect = by_effect[~is_hub]
+    by_group = by_effect.T.tocsr()
+    if not is_hub.all() and not _is_small_world(_GROWTH_FILLS_HALF, by_effect, by_group):
+        return in_one_group
+    degrees = by_effect @ (np.diff(by_group.indptr) - 1)
+    return max(in_one_group, int(is_hub.sum() + np.sum(degrees >= _FILLING_DEGREE)))
+
+
+def _times_by_top(counts: Ints) -> Floats:
+    """The time if the top began at each column, given each column's number of entries below the diagonal."""
     begins_supernode = np.append(True, np.diff(counts) != -1)
     column_costs = (_COST_SCATTERED * begins_supernode + _COST_IN_PANEL) * counts**2.0
     costs_below = np.cumsum(np.append(0, column_costs))[:-1]
     top_sizes = len(counts) - np.arange(len(counts))
-    return int(np.argmin(costs_below + _COST_DENSE * top_sizes**3.0))
+    return costs_below + COST_DENSE * top_sizes**3.0
 
 
 def _lay_out_supernodes(parents: Ints, counts: Ints, top: int) -> Supernodes:
@@ -119,7 +148,17 @@ def _lay_out_supernodes(parents: Ints, counts: Ints, top: int) -> Supernodes:
     )
 
 
-def _order(graph: sparse.csr_array, splits: Sequence[int]) -> Ints | None:
+def _orders(graph: sparse.csr_array, splits: Sequence[int]) -> Iterator[Ints]:
+    """Those worth comparing. Where hubs join everything, the order by degree leaves only them to fill in."""
+    order = _order_around_hubs(graph, splits)
+    if order is not None:
+        yield order
+    degrees = np.diff(graph.indptr)
+    if degrees.max() > _HUB_DEGREE * np.median(degrees):
+        yield np.argsort(degrees, kind="stable")
+
+
+def _order_around_hubs(graph: sparse.csr_array, splits: Sequence[int]) -> Ints | None:
     """Minimum degree, but for hubs, which would end up last anyway and slow the search.
 
     A small crossed factor, such as raters, can make a small world of an otherwise sparse graph. It then goes last too.
@@ -133,13 +172,13 @@ def _order(graph: sparse.csr_array, splits: Sequence[int]) -> Ints | None:
         if len(rows) < _LEAST_ORDERED_SHARE * size or left_last**2 > limits.FACTOR_ENTRIES:
             break
         subgraph = graph[rows][:, rows] if left_last else graph
-        if not _is_small_world(subgraph, _GROWTH_FILLS_HALF) and not _hides_vast_small_world(subgraph):
+        if not _is_small_world(_GROWTH_FILLS_HALF, subgraph) and not _hides_vast_small_world(subgraph):
             return _minimum_degree_first(subgraph, rows, size)
         candidates.append((subgraph, rows))
     for subgraph, rows in candidates:
         # Filling half of the factor is still a gain, unless that half is beyond the limit.
         half_fits = (len(rows) / 2) ** 2 <= limits.FACTOR_ENTRIES
-        if half_fits and not _is_small_world(subgraph, _GROWTH_FILLS_ALL):
+        if half_fits and not _is_small_world(_GROWTH_FILLS_ALL, subgraph):
             return _minimum_degree_first(subgraph, rows, size)
     return None
 
@@ -149,13 +188,14 @@ def _minimum_degree_first(graph: sparse.csr_array, rows: Ints, size: int) -> Int
     return np.concatenate([rows[_minimum_degree(graph)], np.delete(np.arange(size), rows)])
 
 
-def _is_small_world(graph: sparse.csr_array, growth: int) -> bool:
+def _is_small_world(growth: int, *factors: sparse.csr_array) -> bool:
     """Whether a typical row's neighbourhood multiplies by `growth` with each step, until it holds half of the rows.
 
-    No order keeps such a factor sparse, and the search for one takes minutes.
+    The graph is the product of `factors`. No order keeps its factor sparse, and the search for one takes minutes.
     """
-    size = graph.shape[0]
-    neighbourhoods = graph[np.linspace(0, size - 1, _SAMPLED_ROWS).astype(np.intp)]
+    size = factors[0].shape[0]
+    sampled = np.linspace(0, size - 1, _SAMPLED_ROWS).astype(np.intp)
+    neighbourhoods = reduce(operator.matmul, factors[1:], factors[0][sampled])
     previous = 1.0
     while True:
         reached = float(np.median(np.diff(neighbourhoods.indptr)))
@@ -164,7 +204,7 @@ def _is_small_world(graph: sparse.csr_array, growth: int) -> bool:
         if reached < growth * previous:
             return False
         previous = reached
-        neighbourhoods = neighbourhoods @ graph
+        neighbourhoods = reduce(operator.matmul, factors, neighbourhoods)
 
 
 def _hides_vast_small_world(graph: sparse.csr_array) -> bool:
@@ -195,7 +235,7 @@ def _small_world_entries(graph: sparse.csr_array) -> float:
     squares = []
     for label in np.flatnonzero(np.bincount(labels) > _LARGE_PART):
         part = np.flatnonzero(labels == label)
-        if _is_small_world(graph[part][:, part], _GROWTH_FILLS_ALL):
+        if _is_small_world(_GROWTH_FILLS_ALL, graph[part][:, part]):
             squares.append(len(part) ** 2)
     return (sum(squares) + max(squares, default=0)) / 2
 
@@ -224,8 +264,9 @@ def _minimum_degree(graph: sparse.csr_array) -> Ints:
 
 
 @kernel
-def _elimination_tree(starts: Ints, neighbours: Ints, order: Ints, ranks: Ints) -> tuple[Ints, Ints]:
-    """Each column's parent, or -1, and the number of its entries below the diagonal of the factor."""
+def _elimination_tree(starts: Ints, neighbours: Ints, order: Ints, ranks: Ints, most: int) -> tuple[Ints, Ints]:
+    """Each column's parent, or -1, and its number of entries below the factor's diagonal. Empty if they pass `most`."""
+    entries = 0
     parents = np.empty_like(order)
     counts = np.empty_like(order)
     last_row = np.empty_like(order)  # in which each column was met
@@ -240,7 +281,10 @@ def _elimination_tree(starts: Ints, neighbours: Ints, order: Ints, ranks: Ints) 
                     parents[column] = row
                 last_row[column] = row
                 counts[column] += 1
+                entries += 1
                 column = parents[column]
+        if entries > most:
+            return parents[:0], counts[:0]
     return parents, counts
 
 

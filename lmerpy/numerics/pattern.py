@@ -17,11 +17,10 @@ from lmerpy import limits
 from lmerpy.arrays import Floats, Ints
 from lmerpy.errors import LimitError
 from lmerpy.numerics import kernels
-from lmerpy.numerics.ordering import Plan, plan_for
+from lmerpy.numerics.costs import Cost, Costs
+from lmerpy.numerics.ordering import Plan, least_top, plan_for
 
-_DENSE_SHARE = 0.05  # of a full update of the core, from which BLAS beats scattered arithmetic
-_CHEAP_CUBE = 3e6  # a dense core whose m^3 is below this takes no time worth saving
-_CUBE_PER_UPDATE = 1000  # so much of m^3 costs about as much as one scattered update of the core
+_SLOW = 1e8  # nanoseconds for a factorisation, from which a fit shows its progress
 _CACHED_ENTRIES = 2_000_000  # a larger core does not stay in the processor's cache
 
 
@@ -76,8 +75,13 @@ class Blocks(NamedTuple):
 class Pattern:
     """The order of the q effects, as `pieces`, and the layout of the `size` stored entries of Z'Z."""
 
-    def __init__(self, sizes: Sequence[int], widths: Sequence[int], cells: Mapping[tuple[int, int], Ints]) -> None:
-        """Each factor's levels and effects, and for each pair of factors the levels (2, E) that share rows."""
+    def __init__(
+        self, sizes: Sequence[int], widths: Sequence[int], cells: Mapping[tuple[int, int], Ints], solver: str | None
+    ) -> None:
+        """Each factor's levels and effects, and for each pair of factors the levels (2, E) that share rows.
+
+        `solver` is "auto", "cholesky" or "iterative". It is None for a caller that offers only the exact factor.
+        """
         counts = [size * width for size, width in zip(sizes, widths, strict=True)]
         self.q = 0
         self.pieces = []
@@ -94,51 +98,87 @@ class Pattern:
         self.links: Listing | None = None  # of the layer's groups; None if each is joined to the whole core
         self.upper: Listing | None = None  # of the core's upper triangle; None if it is dense
         self.plan: Plan | None = None  # of a sparse core's factorisation
+        self.is_iterative = False
+        self.is_slow = False
+        self.has_exact_option = True  # whether the exact factor would fit in memory, whatever time it takes
         if self.core:
-            self._choose_storage(cells)
+            self._choose_storage(cells, solver)
         self.core_size = len(self.upper.effects) if self.upper else self.m**2
         self.coupling_offset = self.core_size + self.layer.width * self.layer.end
         self.entries = len(self.links.effects) if self.links else self.layer.groups * self.m
         self.size = self.coupling_offset + self.layer.width * self.entries
         self.numbers = self.size + (self.plan.size if self.plan else 0)  # with a sparse core's factor
-        if self.numbers > limits.FACTOR_ENTRIES:
-            raise LimitError(
-                f"The factorisation of {self.q:,} random effects needs {self.numbers:,} numbers; the limit is "
-                f"{limits.FACTOR_ENTRIES:,}. Give the crossed factors fewer slopes, or fit a subset of their levels."
-            )
+        self._check_size(self.numbers, solver)
 
-    def _choose_storage(self, cells: Mapping[tuple[int, int], Ints]) -> None:
-        """Set `links` if the coupling is better kept sparse, and `plan` and `upper` if the core is too."""
+    def _check_size(self, numbers: float, solver: str | None) -> None:
+        if numbers <= limits.FACTOR_ENTRIES:
+            return
+        remedies = []
+        if self.core and solver == "cholesky":
+            remedies.append('use lmerControl(solver="auto"), which needs no factor')
+        if any(piece.width > 1 for piece in self.pieces):
+            remedies.append("give the groups fewer slopes")
+        remedies.append("fit a subset of the groups")
+        what = "The iterative solver for" if self.is_iterative else "The factorisation of"
+        raise LimitError(
+            f"{what} {self.q:,} random effects needs {numbers:,.0f} numbers or more; the limit is "
+            f"{limits.FACTOR_ENTRIES:,}. You can {', or '.join(remedies)}."
+        )
+
+    def _choose_storage(self, cells: Mapping[tuple[int, int], Ints], solver: str | None) -> None:
+        """Choose the solver. Set `links` if the coupling is better kept sparse, and `upper` if the core is too."""
         layer = self.layer
-        m = float(self.m)
         joined = dict(cells)
         for (first, second), levels in cells.items():
             joined[second, first] = levels[::-1]
-
-        # Eliminating a group updates the core at every pair of the effects that the group meets.
         effects_met = np.zeros(layer.groups)
         for piece in self.core:
             groups = joined[layer.factor, piece.factor][0]
             effects_met += piece.width * np.bincount(groups, minlength=layer.groups)
-        updates = float(np.sum(effects_met**2))
-        if updates >= _DENSE_SHARE * layer.groups * m**2:
-            return
-        links = self._incidence(layer, joined)
-        self.links = Listing.of(links)
+        costs = Costs(layer.width, self.m, effects_met, may_iterate=solver == "auto")
+        self.is_iterative = solver == "iterative"
+        self._check_size(costs.entries, "auto")  # which either solver holds
 
-        dense_core_is_cheap = m**3 <= _CHEAP_CUBE + _CUBE_PER_UPDATE * updates
-        graph_is_too_large = updates >= limits.FACTOR_ENTRIES / 2
-        if dense_core_is_cheap or graph_is_too_large:
-            return
+        if not self.is_iterative:
+            exact = self._plan_factor(joined, effects_met, costs)
+            self.is_iterative = solver == "auto" and not costs.affords(exact)
+            self.has_exact_option = exact.numbers <= costs.most_numbers
+            self.is_slow = exact.time > _SLOW
+            if not self.is_iterative:
+                self._check_size(exact.numbers, solver)
+                return
+        self.is_slow = costs.iteration > _SLOW
+        self.plan = None
+        self.links = self.links or Listing.of(self._incidence(layer, joined))
+        self.upper = Listing.of(sparse.triu(self._sharing_rows(joined), format="csr"))
+
+    def _plan_factor(self, joined: Mapping[tuple[int, int], Ints], effects_met: Floats, costs: Costs) -> Cost:
+        """Lay out the exact factor. If it is clearly not affordable, stop early and give a cost that it would pass."""
+        if costs.coupling_is_dense:
+            return costs.dense
+        links = self._incidence(self.layer, joined)
+        self.links = Listing.of(links)
+        if costs.dense_core_is_cheap or costs.graph_is_too_large:
+            return costs.dense
+        if not costs.affords(costs.dense):
+            least = costs.with_dense_top(least_top(links, effects_met, self.core_rows(self.core[0]).stop))
+            if not costs.affords(least):
+                return least
         # Two effects of the core are joined if they share rows, or if both meet one group of the layer.
-        share_rows = []
+        graph = (links.T.tocsr() @ links + self._sharing_rows(joined)).tocsr()
+        self.plan = plan_for(graph, [piece.start - self.core_start for piece in self.core[1:]])
+        if not self.plan:
+            return costs.dense
+        self.upper = Listing.of(sparse.triu(graph, format="csr"))
+        return Cost(costs.elimination + self.plan.time, self.plan.size)
+
+    def _sharing_rows(self, joined: Mapping[tuple[int, int], Ints]) -> sparse.csr_array:
+        """(m, m): the pairs of the core's effects that share rows."""
+        parts = []
         for piece in self.core:
             group_of_effect = np.tile(np.arange(piece.groups), piece.width)
-            share_rows.append(self._incidence(piece, joined)[group_of_effect])
-        graph = (links.T.tocsr() @ links + sparse.vstack(share_rows, format="csr")).tocsr()
-        self.plan = plan_for(graph, [piece.start - self.core_start for piece in self.core[1:]])
-        if self.plan:
-            self.upper = Listing.of(sparse.triu(graph, format="csr"))
+            parts.append(self._incidence(piece, joined)[group_of_effect])
+        return sparse.vstack(parts, format="csr")
 
     def _incidence(self, piece: Piece, joined: Mapping[tuple[int, int], Ints]) -> sparse.csr_array:
         """(G, m): the core's effects with which each of the piece's groups shares rows."""
@@ -151,8 +191,12 @@ class Pattern:
                 own_levels, other_levels = joined[piece.factor, other.factor]
             groups.append(np.tile(own_levels, other.width))
             effects.append((self.slots[other.factor][:, other_levels] - self.core_start).ravel())
-        where = np.concatenate(groups), np.concatenate(effects)
+        where = np.concatenate(groups, dtype=np.int32), np.concatenate(effects, dtype=np.int32)
         return sparse.csr_array((np.ones(len(where[0]), dtype=bool), where), (piece.groups, self.m))
+
+    def core_rows(self, piece: Piece) -> slice:
+        """The places of a piece's effects among the core's."""
+        return slice(piece.start - self.core_start, piece.end - self.core_start)
 
     def core_of(self, values: Floats) -> Floats:
         """The view (B, m, m) of a dense core."""

@@ -309,7 +309,7 @@ class PIRLS:
             return
         slope = _row_sums(local.g, self.refined.eta - point.eta)
         slope -= np.vecdot(point.alpha, self.refined.effects - point.effects)
-        self.is_concave = (slope > -1e-9) & ~np.isnan(self.system.cholesky.log_determinant)
+        self.is_concave = (slope > -1e-9) & self.system.cholesky.is_definite
         if not self.is_concave.all():
             positive = self.conditional.positive_weights(point.eta, local.W)
             self._solve(np.where(self.is_concave[:, None], local.W, positive))

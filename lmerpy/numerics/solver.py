@@ -5,11 +5,17 @@ C = (Sigma^-1 + Z'Z)^-1 that of b given the response. Any weights are taken to b
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol
 
-from lmerpy.arrays import Floats
+from lmerpy import progress
+from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.numerics.cholesky import Cholesky
+from lmerpy.numerics.iterative import Iterative
+from lmerpy.numerics.newton import NOISY_STEP, Control
 from lmerpy.numerics.z_matrix import ZMatrix
+
+_PROBING_NOISE = 1.0  # in deviance: over a step that gains more, the probes' error changes by far less than the gain
 
 
 class Solver(Protocol):
@@ -21,7 +27,19 @@ class Solver(Protocol):
 
     @property
     def log_determinant(self) -> Floats:
-        """(B,): log|V|."""
+        """(B,): log|V|, or an estimate of it that is smooth in Sigma."""
+
+    @property
+    def determinant_correction(self) -> Floats:
+        """(B,): what more work adds to an estimated `log_determinant`, for the criterion that is reported."""
+
+    @property
+    def determinant_samples(self) -> Floats:
+        """(N,): but for a constant, each probe's estimate of the first member's corrected log|V|. Empty if exact."""
+
+    @property
+    def is_definite(self) -> Bools:
+        """(B,): whether the matrix is positive definite, which negative weights can prevent."""
 
     @property
     def determinant_gradients(self) -> list[Floats]:
@@ -36,6 +54,9 @@ class Solver(Protocol):
     def group_variances(self, factor: int) -> Floats:
         """(B, k, k, G): the diagonal blocks of C, one for each group of a grouping factor."""
 
+    def covariances(self, first: Ints, second: Ints) -> Floats:
+        """(N,): the first member's entries of C between effects (N,) of one grouping factor and those of another."""
+
     def row_variances(self) -> Floats:
         """(B, n): the diagonal of Z C Z'."""
 
@@ -43,6 +64,20 @@ class Solver(Protocol):
         """The same for each pair of linear predictors, as `ZMatrix.quadratic_forms` packs them."""
 
 
-def factorise(Z: ZMatrix, ZtZ: Floats, covariances: Sequence[Floats]) -> Cholesky:
+def factorise(Z: ZMatrix, ZtZ: Floats, covariances: Sequence[Floats]) -> Solver:
     """`ZtZ` is from `Z.crossproduct`, and `covariances` has one matrix (B, k, k) for each grouping factor."""
+    if Z.pattern.is_slow:
+        progress.advance()
+    if Z.pattern.is_iterative:
+        return Iterative(Z, ZtZ, covariances)
     return Cholesky(Z, ZtZ, covariances)
+
+
+def control_for(Z: ZMatrix, control: Control) -> Control:
+    """The optimiser's settings, for a deviance that comes from `factorise`."""
+    return replace(control, noise=_PROBING_NOISE) if Z.pattern.is_iterative else control
+
+
+def least_step(Z: ZMatrix) -> float:
+    """For differences of what `factorise` gives."""
+    return NOISY_STEP if Z.pattern.is_iterative else 0.0

@@ -7,6 +7,7 @@ the predictors, such as a row's weights, are packed by rows of the lower triangl
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from lmerpy.arrays import Floats, Ints
 from lmerpy.numerics import kernels
 from lmerpy.numerics.dense import mirror
+from lmerpy.numerics.layout import Layout
 from lmerpy.numerics.pattern import Pattern
 
 
@@ -74,7 +76,8 @@ def _sums(codes: Ints, count: int, columns: Floats, vectors: Floats, weights: Fl
 
 
 class ZMatrix:
-    def __init__(self, factors: Sequence[FactorColumns], n: int) -> None:
+    def __init__(self, factors: Sequence[FactorColumns], n: int, solver: str | None = None) -> None:
+        """`solver` is as in `Pattern`."""
         self.factors = factors
         self.n = n
         # The first A predictors include all that have effects.
@@ -84,11 +87,15 @@ class ZMatrix:
             pairs[f, h] = _combinations(factors[f], factors[h])
         sizes = [factor.levels for factor in factors]
         widths = [len(factor.columns) for factor in factors]
-        self.pattern = Pattern(sizes, widths, {pair: levels for pair, (_, levels) in pairs.items()})
+        self.pattern = Pattern(sizes, widths, {pair: levels for pair, (_, levels) in pairs.items()}, solver)
         own = {(f, f): (factor.codes, np.tile(np.arange(factor.levels), (2, 1))) for f, factor in enumerate(factors)}
         self.cells = [
             _Cells(*pair, codes, self.pattern.places(*pair, levels)) for pair, (codes, levels) in (own | pairs).items()
         ]
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.pattern)
 
     def crossproduct(self, weights: Floats | None = None) -> Floats:
         """Z'WZ in the pattern's layout, (B, stored), for packed weights (A (A + 1) / 2, B, n)."""

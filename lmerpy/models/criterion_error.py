@@ -1,0 +1,48 @@
+"""The Monte Carlo error of the criterion of a fit by the iterative solver, and what the user is told of it."""
+
+import numpy as np
+
+from lmerpy.arrays import Floats
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.numerics.probing import error_of_difference
+
+_TOLERABLE = 0.1  # a standard error of a deviance
+
+
+def _samples(fit: LikelihoodFit) -> Floats:
+    return fit.solution.cholesky.determinant_samples if fit.basis.pattern.is_iterative else np.zeros(0)
+
+
+def criterion_error(fit: LikelihoodFit) -> float:
+    """The standard error of -2 log-likelihood. It is 0 for the exact solver."""
+    return error_of_difference(_samples(fit), np.zeros(0))
+
+
+def ratio_error(small: LikelihoodFit, large: LikelihoodFit) -> float:
+    """The same for the difference of two models' criteria. They share probes, so much of their error cancels."""
+    return error_of_difference(_samples(small), _samples(large))
+
+
+def is_better_exact(fit: LikelihoodFit) -> bool:
+    """Whether the iterative solver was chosen only for speed, and these data do not suit it."""
+    return fit.control.solver == "auto" and fit.basis.pattern.has_exact_option and criterion_error(fit) > _TOLERABLE
+
+
+def estimate_note(fit: LikelihoodFit) -> str | None:
+    if not fit.basis.pattern.is_iterative:
+        return None
+    what = "REML criterion" if fit.reml else "deviance"
+    return (
+        f"The iterative solver was used, so the {what} is an estimate, with a standard error of "
+        f"{criterion_error(fit):.2g} ({len(_samples(fit))} probes)."
+    )
+
+
+def imprecision_note(fit: LikelihoodFit) -> str | None:
+    if fit.control.solver != "auto" or not criterion_error(fit) > _TOLERABLE:
+        return None
+    return (
+        "The exact solver would need too much memory here, and the iterative one leaves the deviance with a standard "
+        f"error of {criterion_error(fit):.2g}, because the groups are only weakly crossed. anova() shows what that "
+        'means for a test. If you have the memory, use lmerControl(solver="cholesky").'
+    )

@@ -1,0 +1,97 @@
+"""The core's matrix, never formed, in coordinates where it is close to the identity.
+
+Eliminating the layer leaves M = I + Lambda'(A - K'D K)Lambda, with A the core's part of Z'Z, K the coupling and D the
+layer's conditional covariances. A sparse change of coordinates T makes T'MT = I - E. In E each group's own block is
+zero. So, nearly, are the blocks that join a group to one in which it is nested, such as a film to its director.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from lmerpy.arrays import Floats
+from lmerpy.numerics.krylov import conjugate_gradients
+from lmerpy.numerics.layout import Layout
+from lmerpy.numerics.sampled import gram_at, with_values
+from lmerpy.numerics.threads import by_panels
+
+_RESIDUAL = 1e-12  # of a solve, relative to its right-hand side
+
+
+def block_diagonal(blocks: Floats) -> sparse.csr_array:
+    """One factor's blocks (k, k, G) as a matrix, in which effect i of group g is at i G + g."""
+    width, _, groups = blocks.shape
+    slots = np.arange(width * groups, dtype=np.int32).reshape(width, groups)
+    starts = np.arange(0, blocks.size + 1, width, dtype=np.int32)
+    return sparse.csr_array((blocks.transpose(0, 2, 1).ravel(), np.tile(slots.T.ravel(), width), starts))
+
+
+def inverse_roots(blocks: Floats) -> tuple[Floats, float]:
+    """Triangles T (k, k, G) with T' blocks T = I, and the sum of log|blocks|. NaN unless all are positive definite."""
+    blocks = blocks.copy()
+    roots = np.zeros_like(blocks)
+    log_determinant = 0.0
+    for j in range(len(blocks)):
+        log_determinant += np.log(blocks[j, j]).sum()
+        pivot = np.sqrt(blocks[j, j])
+        row = blocks[j, j + 1 :] / pivot
+        roots[j, j] = 1
+        roots[:, j] /= pivot
+        roots[:, j + 1 :] -= roots[:, j, None] * row
+        blocks[j + 1 :, j + 1 :] -= row[:, None] * row
+    return roots, log_determinant
+
+
+class Preconditioned:
+    """T'MT = R - K'K for one value of the covariances, where R and K are sparse and have taken up T."""
+
+    def __init__(self, layout: Layout, R: sparse.csr_array, K: sparse.csr_array) -> None:
+        """M = R - K'K."""
+        pattern = layout.pattern
+        self.layout = layout
+        self.m = pattern.m
+        self.R = R
+        self.K = K
+        self.T = sparse.eye_array(self.m, format="csr")
+        self.log_scale = 0.0  # log|M| less log|T'MT|
+        for piece, where in layout.kinship:
+            known = with_values(where, self.at(where))
+            roots, log_determinant = inverse_roots(layout.own_blocks(piece, known))
+            self.log_scale += log_determinant
+            rows = pattern.core_rows(piece)
+            self._change(rows, block_diagonal(roots), known[rows])
+
+    def _change(self, rows: slice, root: sparse.csr_array, known: sparse.csr_array) -> None:
+        """Scale one factor's `rows` by `root`, and regress them out of the groups in which theirs are nested."""
+        is_own = (known.indices >= rows.start) & (known.indices < rows.stop)
+        regression = root @ (root.T.tocsr() @ with_values(known, np.where(is_own, 0.0, known.data)))
+        identity = sparse.eye_array(self.m, format="csr")
+        changed = root @ identity[rows] - regression
+        step = sparse.vstack([identity[: rows.start], changed, identity[rows.stop :]], format="csr")
+        self.R = step.T.tocsr() @ self.R @ step
+        self.K = self.K @ step
+        self.T = self.T @ step
+
+    def at(self, where: sparse.csr_array) -> Floats:
+        """The entries that `where` lists."""
+        rows = np.repeat(np.arange(self.m), np.diff(where.indptr))
+        self.R.sort_indices()
+        return self.R[rows, where.indices] - gram_at(self.K, where)
+
+    def times(self, vectors: Floats) -> Floats:
+        """(m, c)."""
+        product = self.R @ vectors
+        product -= self.K.T @ (self.K @ vectors)
+        return product
+
+    def E_times(self, vectors: Floats) -> Floats:
+        return vectors - self.times(vectors)
+
+    def solve(self, right: Floats) -> Floats:
+        """M^-1 right, (m, c)."""
+
+        def solve_panel(panel: Floats) -> Floats:
+            scaled = self.T.T @ panel
+            enough = _RESIDUAL**2 * np.einsum("mc,mc->c", scaled, scaled)
+            return self.T @ conjugate_gradients(self.times, scaled, enough).solutions
+
+        return by_panels(solve_panel, right)

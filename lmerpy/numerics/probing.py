@@ -1,0 +1,201 @@
+"""The log-determinant and the inverse of a preconditioned core M = I - E, from random probes z of +1 and -1.
+
+The mean of z'f(M)z is the trace of f(M) (Hutchinson 1989; for mixed models, Kuendig and Sigrist 2025, arXiv
+2505.09552). Two devices take out most of the noise. The term of first order in E is known, and is not estimated. And
+the few directions in which M is far from I, such as "all films up, all users down", are eliminated exactly.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse
+
+from lmerpy.arrays import Floats
+from lmerpy.numerics.krylov import Krylov, conjugate_gradients
+from lmerpy.numerics.pattern import Pattern
+from lmerpy.numerics.preconditioning import Preconditioned
+from lmerpy.numerics.sampled import Symmetric, with_values
+from lmerpy.numerics.threads import PANEL, by_panels, in_parallel
+
+_PANELS = 2  # of probes, while the optimum is sought
+_MOST_PANELS = 128  # for the criterion that is reported
+_PANELS_IF_HOPELESS = 16  # where even the most would not reach the target
+_TARGET_ERROR = 0.06  # of that criterion
+_QUADRATURE_ERROR = 1e-4  # which no number of probes removes
+
+# Squared residuals of a probe's solve. The quadrature's error is about that square, and the inverse's its root.
+_ENOUGH_FOR_INVERSE = 1e-8
+_ENOUGH_FOR_DETERMINANT = 1e-5
+
+_POWER_STEPS = 3  # towards the directions that are eliminated
+_SMALL_FACTOR = 64  # effects, all of whose directions are
+_FAR_FROM_ONE = 0.3  # an eigenvalue of M that is worth eliminating
+_MOST_DIRECTIONS = 1024
+_DENSE_WORK = 2e9  # m times the square of the number of directions
+
+_PROBES, _DIRECTIONS = range(2)  # streams of random signs
+
+
+def signs(pattern: Pattern, stream: int, panel: int) -> Floats:
+    """(m, PANEL). A factor's signs depend only on its number of levels, so that models of the same data share them."""
+    parts = []
+    for piece in pattern.core:
+        twins = sum(other.groups == piece.groups and other.factor < piece.factor for other in pattern.pieces)
+        for column in range(piece.width):
+            rng = np.random.default_rng([piece.groups, twins, column, stream, panel])
+            parts.append(rng.integers(2, size=(piece.groups, PANEL), dtype=np.int8))
+    return 2.0 * np.vstack(parts) - 1
+
+
+def standard_error(samples: Floats) -> float:
+    """Of the mean of the probes' estimates (N,)."""
+    return float(np.hypot(np.std(samples, ddof=1) / np.sqrt(len(samples)), _QUADRATURE_ERROR))
+
+
+def error_of_difference(first: Floats, second: Floats) -> float:
+    """The standard error of the difference of two means over the same probes, of which one may have used more."""
+    fewer, more = sorted([first, second], key=len)
+    if not len(fewer):
+        return standard_error(more) if len(more) else 0.0
+    shared = len(fewer)
+    weight = shared / len(more)
+    from_shared = np.var(fewer - weight * more[:shared], ddof=1) / shared
+    from_others = np.var(more, ddof=1) * (1 - weight) / len(more)
+    return float(np.sqrt(from_shared + from_others + _QUADRATURE_ERROR**2))
+
+
+class Deflated:
+    """M with r orthonormal directions U eliminated: S = M - MU H^-1 U'M + UU', where H = U'MU.
+
+    Whatever U is, |M| = |H| |S|, and M^-1 = U H^-1 U' + Pi S^-1 Pi', with the projection Pi = I - U H^-1 U'M.
+    """
+
+    def __init__(self, system: Preconditioned, directions: int) -> None:
+        pattern = system.layout.pattern
+        self.pattern = pattern
+        self.system = system
+        start = np.hstack([signs(pattern, _DIRECTIONS, panel) for panel in range(-(-directions // PANEL))])
+        powered = by_panels(self._powered, start[:, :directions])
+        self.U = np.ascontiguousarray(linalg.qr(powered, mode="economic", check_finite=False)[0])
+        self.MU = by_panels(system.times, self.U)
+        self.eigenvalues, axes = np.linalg.eigh(np.nan_to_num(self.U.T @ self.MU))
+        self.U = self.U @ axes  # which makes H diagonal
+        self.MU = self.MU @ axes
+        self.Y = self.MU / self.eigenvalues
+        self._left = np.hstack([self.U, -self.Y])
+        self._right = np.hstack([self.U, self.MU])
+        trace_beyond_identity = directions - np.vdot(self.Y, self.MU)  # of S, since M has a unit diagonal
+        self._known = system.log_scale + np.log(self.eigenvalues).sum() + trace_beyond_identity
+
+    def _powered(self, vectors: Floats) -> Floats:
+        for _ in range(_POWER_STEPS):
+            vectors = self.system.E_times(vectors)
+        return vectors
+
+    def times(self, vectors: Floats) -> Floats:
+        product = self.system.times(vectors)
+        product += self._left @ (self._right.T @ vectors)
+        return product
+
+    def projected(self, vectors: Floats) -> Floats:
+        return vectors - self.U @ (self.Y.T @ vectors)
+
+    def solved(self, panel: int, enough: float) -> Krylov:
+        return conjugate_gradients(self.times, signs(self.pattern, _PROBES, panel), np.full(PANEL, enough))
+
+    def estimates(self, solved: Krylov) -> Floats:
+        """(PANEL,): each probe's estimate of the core's log-determinant."""
+        return self._known + solved.log_remainders()
+
+    def samples(self, panels: range) -> Floats:
+        """The estimates of all probes in those panels."""
+        return np.hstack(in_parallel(lambda panel: self.estimates(self.solved(panel, _ENOUGH_FOR_DETERMINANT)), panels))
+
+
+class _Panel(NamedTuple):
+    """What one panel of probes z gives, with x = S^-1 z."""
+
+    estimates: Floats
+    z: Floats  # Pi z
+    x: Floats  # Pi x
+    Ez: Floats  # and E times them
+    Ex: Floats
+
+
+class Probed(NamedTuple):
+    samples: Floats  # (N,): each probe's estimate of the core's log-determinant
+    inverse: Symmetric  # an estimate of the inverse of the preconditioned matrix
+    eigenvalues: Floats  # of that matrix, along the directions that were eliminated
+
+
+def probed(system: Preconditioned) -> Probed:
+    """With fixed probes and a fixed number of directions, so that the estimates are smooth in the covariances."""
+    pattern = system.layout.pattern
+    deflated = Deflated(system, _first_directions(pattern))
+
+    def run(panel: int) -> _Panel:
+        solved = deflated.solved(panel, _ENOUGH_FOR_INVERSE)
+        z = deflated.projected(signs(pattern, _PROBES, panel))
+        x = deflated.projected(solved.solutions)
+        return _Panel(deflated.estimates(solved), z, x, system.E_times(z), system.E_times(x))
+
+    panels = in_parallel(run, range(_PANELS))
+    samples = np.hstack([panel.estimates for panel in panels])
+    return Probed(samples, _inverse(deflated, panels), deflated.eigenvalues)
+
+
+def _first_directions(pattern: Pattern) -> int:
+    """Each effect of a small factor is tied to a sum of many others, which makes two more directions."""
+    sizes = [piece.end - piece.start for piece in pattern.core]
+    return min(PANEL + 2 * sum(size for size in sizes if size <= _SMALL_FACTOR), pattern.m)
+
+
+def _inverse(deflated: Deflated, panels: list[_Panel]) -> Symmetric:
+    """M^-1 = U H^-1 U' + Pi Pi' + Pi (S^-1 - I) Pi', where only the last term needs the probes.
+
+    The entries within a group, and between nested groups, come from M^-1 = I + E + E M^-1 E, which is less noisy still.
+    """
+    U = deflated.U
+    Y = deflated.Y
+    m = len(U)
+    count = PANEL * len(panels)
+    nothing = sparse.csr_array((m, m))
+    identity = sparse.eye_array(m, format="csr")
+
+    beyond_identity = U / deflated.eigenvalues + U @ (Y.T @ Y) - 2 * Y
+    left = np.hstack([beyond_identity / 2, *((panel.x - panel.z) / (2 * count) for panel in panels)])
+    right = np.hstack([U, *(panel.z for panel in panels)])
+
+    EU = U - deflated.MU
+    E_left = np.hstack([EU / (2 * deflated.eigenvalues), *(panel.Ex / (2 * count) for panel in panels)])
+    E_right = np.hstack([EU, *(panel.Ez for panel in panels)])
+
+    # `near` lists a pair of nested groups once, and has a half for the entries that it lists twice.
+    near = deflated.system.layout.near
+    corrections = Symmetric(nothing, nothing, E_left, E_right).at(near) - deflated.system.at(near)
+    corrections -= Symmetric(nothing, nothing, left, right).at(near)
+    return Symmetric(identity + with_values(near, near.data * corrections), identity, left, right)
+
+
+def settled_samples(system: Preconditioned, first: Probed) -> Floats:
+    """Estimates of the log-determinant (N,) from more directions and more probes, until their mean is precise."""
+    samples = first.samples
+    if not standard_error(samples) > _TARGET_ERROR:
+        return samples
+    most_directions = min(system.m, _MOST_DIRECTIONS, int(np.sqrt(_DENSE_WORK / system.m)))
+    directions = len(first.eigenvalues)
+    deflated = Deflated(system, directions)
+    while directions < most_directions and np.median(np.abs(deflated.eigenvalues - 1)) > _FAR_FROM_ONE:
+        directions = min(4 * directions, most_directions)
+        deflated = Deflated(system, directions)
+        samples = deflated.samples(range(_PANELS))
+        if standard_error(samples) <= _TARGET_ERROR:
+            break
+
+    while standard_error(samples) > _TARGET_ERROR:
+        panels = len(samples) // PANEL
+        needed = panels * (standard_error(samples) / _TARGET_ERROR) ** 2
+        if panels >= (_MOST_PANELS if needed < 4 * _MOST_PANELS else _PANELS_IF_HOPELESS):
+            break
+        samples = np.append(samples, deflated.samples(range(panels, 2 * panels)))
+    return samples
