@@ -104,8 +104,12 @@ def test_balanced_nesting_has_exact_degrees_of_freedom_whatever_the_variances(sd
 def test_vast_crossed_factors_are_refused_before_they_are_ordered(levels, rows, regions, monkeypatch):
     monkeypatch.setattr(ordering, "_minimum_degree", lambda graph: pytest.fail("ordered"))
     first, second = np.random.default_rng(0).integers(levels, size=(2, rows)) + np.arange(rows) % regions * levels
-    with pytest.raises(lp.LimitError, match="The factorisation of"):
-        lp.lmer("y ~ (1 | first) + (1 | second)", {"first": first, "second": second, "y": np.sin(first + second)})
+    data = {"first": first, "second": second, "y": np.sin(first + second)}
+    with pytest.raises(
+        lp.LimitError,
+        match='The factorisation of .* You can use lmerControl.solver="auto"., .* factor, or fit',
+    ):
+        lp.lmer("y ~ (1 | first) + (1 | second)", data, control={"solver": "cholesky"})
 
 
 def test_a_vast_lattice_stays_sparse():
