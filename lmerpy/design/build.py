@@ -11,6 +11,7 @@ from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.design.bars import random_terms
 from lmerpy.design.columns import Layout, check_cells, lay_out
 from lmerpy.design.contrasts import ALL_FACTORS, as_mapping, requested_contrasts, variable_named
+from lmerpy.design.curve_formulas import CurveFormulas
 from lmerpy.design.design import Design, Options
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.predictors import Formulas
@@ -40,15 +41,22 @@ def build_design(
     A transformation that is in `table.learnt` takes its centre, knots or the like from there.
     Contrasts that were meant for the `inherited` design lapse when their factor leaves the formula.
     """
-    if options.further is None:
+    formulas = _several_formulas(source, table, options, needs_response)
+    if formulas is None:
         return _of_one_formula(source, table, options, needs_response, inherited)
-    formulas = Formulas(source, table.columns, options.further, needs_response)
     return formulas.design(_of_one_formula(formulas.union, table, options, needs_response, inherited))
 
 
 def all_variables(source: str, table: Table, options: Options) -> str:
     """One formula that reads whatever the model does."""
-    return source if options.further is None else Formulas(source, table.columns, options.further).union
+    formulas = _several_formulas(source, table, options, True)
+    return source if formulas is None else formulas.union
+
+
+def _several_formulas(source: str, table: Table, options: Options, needs_response: bool) -> Formulas | None:
+    if options.parameters is not None:
+        return CurveFormulas(source, table, options)
+    return None if options.further is None else Formulas(source, table.columns, options.further, needs_response)
 
 
 def _of_one_formula(

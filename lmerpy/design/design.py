@@ -11,6 +11,7 @@ from scipy import sparse
 
 from lmerpy.arrays import Floats, Ints
 from lmerpy.design.columns import Layout
+from lmerpy.design.operands import numbers
 from lmerpy.design.rows import Rows
 from lmerpy.design.table import Table
 from lmerpy.design.values import Value, as_factor, label
@@ -38,7 +39,7 @@ class Further(NamedTuple):
     """A linear predictor beside the one of the model's own formula."""
 
     name: str
-    formula: str  # one-sided
+    formula: str  # one-sided; empty for a parameter of a nonlinear mean
     is_rate: bool = False  # its one term stands for rates from a beta distribution
     is_relative: bool = False  # its terms are coded as if beside an intercept, which it does not have
 
@@ -46,7 +47,7 @@ class Further(NamedTuple):
 class Predictor(NamedTuple):
     """One of a design's linear predictors."""
 
-    name: str  # empty for the first
+    name: str  # empty for the first, unless the mean is nonlinear
     fixed: Layout
     columns: slice  # among the design's
 
@@ -63,6 +64,7 @@ class Options:
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     recorded: Recorded = Recorded()
     further: tuple[Further, ...] | None = None  # with a tuple, even an empty one, bars may be joined by labels
+    parameters: tuple[str, ...] | None = None  # of a nonlinear mean; with a tuple, the formula has three parts
 
 
 OPTION_NAMES = ("weights", "offset", "contrasts", "subset", "na_action", "functions")  # those that users pass
@@ -169,13 +171,20 @@ class Design:
     @cached_property
     def predictors(self) -> list[Predictor]:
         """They share the rows, and their columns stand side by side."""
-        names = ["", *(further.name for further in self.options.further or ())]
+        first = self.formula.curve.parameters[0] if self.formula.curve else ""
+        names = [first, *(further.name for further in self.options.further or ())]
         predictors = []
         start = 0
         for name, layout in zip(names, self.fixed.by_predictor, strict=True):
             predictors.append(Predictor(name, layout, slice(start, start + len(layout.names))))
             start += len(layout.names)
         return predictors
+
+    @cached_property
+    def covariates(self) -> Floats:
+        """(C, n): what a nonlinear mean reads beside its parameters."""
+        texts = self.formula.curve.covariates if self.formula.curve else ()
+        return np.array([numbers(self.values[text]) for text in texts]).reshape(len(texts), self.n)
 
     @cached_property
     def index(self) -> pd.Index:

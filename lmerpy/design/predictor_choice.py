@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from lmerpy.arrays import Ints
 from lmerpy.design.design import Design
+from lmerpy.design.predictors import qualified
 from lmerpy.errors import ArgumentError, choose
 
 # glmmTMB's components, which "cond" leaves out, with their headings in a summary.
@@ -25,7 +26,9 @@ def chosen_predictors(design: Design, component: str) -> list[int]:
     if isinstance(component, str) and component in SEPARATE and component not in names:
         advice = " Its one dispersion is sigma(fit)." if component == "disp" else ""
         raise ArgumentError(f"The model has no {component}formula, so it has no component {component!r}.{advice}")
-    component = choose("component", component, ["cond", *names[1:], "all"])
+    options = ["cond", *filter(None, names), "all"]
+    if not (isinstance(component, str) and component in options):  # K and k may both be parameters
+        component = choose("component", component, options)
     if component == "all":
         return list(range(len(names)))
     if component == "cond":
@@ -57,6 +60,7 @@ def terms_of_component(design: Design, component: str) -> dict[str, tuple[int, C
 
 def term_labels(design: Design, predictor: int, component: str) -> list[str]:
     """One predictor's fixed terms, as a table of the component shows them."""
-    own = design.predictors[predictor]
-    is_prefixed = predictor > 0 and chosen_predictors(design, component)[0] == 0
-    return [f"{own.name}_{label}" if is_prefixed else label for label in own.fixed.terms.labels]
+    labels = design.predictors[predictor].fixed.terms.labels
+    if chosen_predictors(design, component)[0] > 0 and not design.formula.curve:
+        return labels
+    return [qualified(label, predictor, design.options.further or (), design.options.parameters) for label in labels]

@@ -23,7 +23,15 @@ from lmerpy.errors import DataError, FormulaError, listing
 from lmerpy.formula.algebra import TermList
 from lmerpy.formula.bars import Bar
 from lmerpy.formula.model import grouping_name, parse_formula
-from lmerpy.formula.nodes import Node
+from lmerpy.formula.nodes import Name, Node
+
+
+def qualified(label: str, owner: int, further: Sequence[Further], parameters: Sequence[str] | None) -> str:
+    """A column or term of the predictor `owner`: `kappa_x` or, for `parameters` of a nonlinear mean, `Asym:x`."""
+    if parameters and owner < len(parameters):
+        parameter = Name(parameters[owner]).text
+        return parameter if label == "(Intercept)" else f"{parameter}:{label}"
+    return f"{further[owner - 1].name}_{label}" if owner else label
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +42,11 @@ class Stack(Layout):
     fed: tuple[int, ...]  # for each part, its predictor
 
     @classmethod
-    def of(cls, parts: Sequence[tuple[int, Layout]], further: Sequence[Further]) -> "Stack":
+    def of(
+        cls, parts: Sequence[tuple[int, Layout]], further: Sequence[Further], parameters: Sequence[str] | None = None
+    ) -> "Stack":
         """`parts` are the layouts, each with its predictor."""
-        prefixes = ["", *(f"{predictor.name}_" for predictor in further)]
-        names = [prefixes[owner] + name for owner, part in parts for name in part.names]
+        names = [qualified(name, owner, further, parameters) for owner, part in parts for name in part.names]
         repeated = [name for name, count in Counter(names).items() if count > 1]
         if repeated:
             raise DataError(f"Two effects would both be named {listing(repeated)}. Remove one, or rename a column.")
@@ -98,6 +107,8 @@ def _without_intercept(layout: Layout) -> Layout:
 class Formulas:
     """The model's own formula, `source`, and those of the `further` predictors."""
 
+    parameters: tuple[str, ...] | None = None  # of a nonlinear mean
+
     def __init__(
         self, source: str, columns: Sequence[str], further: Sequence[Further], needs_response: bool = True
     ) -> None:
@@ -135,7 +146,7 @@ class Formulas:
         for place, further in enumerate(self.further, 1):
             if further.is_relative:
                 layouts[place] = _without_intercept(layouts[place])
-        fixed = Stack.of(list(enumerate(layouts)), self.further)
+        fixed = Stack.of(list(enumerate(layouts)), self.further, self.parameters)
         columns = fixed.build(union.values, union.n)
         return replace(union, formula=self.main, fixed=fixed, columns=columns, terms=self._terms(union))
 
@@ -147,7 +158,7 @@ class Formulas:
             owner, bar = members[0]
             times = bar_times(bar, union.values, union.options, Scope(union.table, union.options.functions))
             layouts = [(owner, bar_layout(bar, union.values, union.options)) for owner, bar in members]
-            stack = Stack.of(layouts, self.further)
+            stack = Stack.of(layouts, self.further, self.parameters)
             columns = stack.build(union.values, union.n)
             rate = owner > 0 and self.further[owner - 1].is_rate
             for part in bar_parts(bar, stack.parts[0] if bar.split else stack):

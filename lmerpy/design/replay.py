@@ -29,6 +29,7 @@ class Matrices:
     effects: Mapping[int, Floats]  # place of the term: (k, n)
     codes: Mapping[str, Ints]  # grouping: (n,); new groups are numbered on from the fitted ones
     offset: Floats | float
+    covariates: Floats | None = None  # (C, n), of a nonlinear mean
 
     def padded(self, values: Floats) -> Floats:
         """(..., n) to (..., all rows), with NaN in the incomplete ones."""
@@ -45,6 +46,7 @@ class Matrices:
             {place: columns[:, wanted] for place, columns in self.effects.items()},
             {name: codes[wanted] for name, codes in self.codes.items()},
             self.offset[wanted] if isinstance(self.offset, np.ndarray) else self.offset,
+            None if self.covariates is None else self.covariates[:, wanted],
         )
 
 
@@ -58,7 +60,9 @@ def fitted_matrices(design: Design, terms: Sequence[int]) -> Matrices:
         complete = np.searchsorted(shown, design.positions)
     effects = {place: design.terms[place].columns for place in terms}
     codes = {name: grouping.codes for name, grouping in design.groupings.items()}
-    return Matrices(index, complete, design.columns, effects, codes, 0.0 if design.offset is None else design.offset)
+    offset = 0.0 if design.offset is None else design.offset
+    covariates = design.covariates if design.formula.curve else None
+    return Matrices(index, complete, design.columns, effects, codes, offset, covariates)
 
 
 def new_matrices(
@@ -83,15 +87,18 @@ def new_matrices(
     for layout in layouts:
         nodes = nodes | layout.terms.variables
     values = {text: replay_variable(scope, node, design.values[text]) for text, node in nodes.items()}
+    of_mean = design.formula.curve.covariates if design.formula.curve else {}
+    covariates = {text: scope.numeric(node) for text, node in of_mean.items()}
     groupings = {chosen[place].grouping.name: chosen[place].grouping for place in terms}
     members = {name: _members(scope, grouping) for name, grouping in groupings.items()}
     total_offset = _argument(design, scope, "offset", offset, 0.0)
     for node in design.formula.offsets:
         total_offset = total_offset + scope.numeric(node)
 
-    needed = [*values.values(), *(factor for factors in members.values() for factor in factors), total_offset]
+    numbers = {**values, **covariates, "The offset": total_offset}
+    needed = [*numbers.values(), *(factor for factors in members.values() for factor in factors)]
     usable = ~np.any([is_missing(value) for value in needed], axis=0)
-    for text, value in (*values.items(), ("The offset", total_offset)):
+    for text, value in numbers.items():
         check_finite(table, text, value, usable)
     complete = slice(None) if usable.all() else np.flatnonzero(usable)
     values = {text: value[complete] for text, value in values.items()}
@@ -102,7 +109,8 @@ def new_matrices(
         name: _group_codes(groupings[name], [factor[complete] for factor in factors], allow_new_levels)
         for name, factors in members.items()
     }
-    return Matrices(table.index, complete, design.fixed.build(values, n), effects, codes, total_offset[complete])
+    read = np.array([covariate[complete] for covariate in covariates.values()]) if covariates else None
+    return Matrices(table.index, complete, design.fixed.build(values, n), effects, codes, total_offset[complete], read)
 
 
 def _members(scope: Scope, grouping: Grouping) -> list[Factor]:

@@ -8,7 +8,7 @@ from lmerpy.design.predictors import without_labels
 from lmerpy.errors import ArgumentError
 from lmerpy.formula.algebra import term_text
 from lmerpy.formula.model import parse_formula
-from lmerpy.formula.nodes import Node
+from lmerpy.formula.nodes import Name, Node
 
 
 def selected_effects(design: Design, re_form: object) -> dict[int, Bools]:
@@ -33,13 +33,16 @@ def selected_effects(design: Design, re_form: object) -> dict[int, Bools]:
         )
     selected: dict[int, Bools] = {}
     for bar in formula.bars:
-        wanted = {frozenset(effect) for effect in bar.effects.with_intercept}
+        effects = bar.effects.with_intercept
+        if design.formula.curve and bar.effects.terms:  # each parameter stands for its own intercept
+            effects = bar.effects.terms
+        wanted = {frozenset(effect) for effect in effects}
         for variables in bar.groupings:
             found: set[frozenset[Node]] = set()
             for place, term in enumerate(design.terms):
                 if set(term.grouping.variables) != set(variables):
                     continue
-                spellings = _spellings(term)
+                spellings = _spellings(design, term)
                 is_wanted = np.array([bool(wanted & own) for own in spellings])
                 if is_wanted.any():
                     selected[place] = is_wanted | selected.get(place, False)
@@ -52,7 +55,7 @@ def selected_effects(design: Design, re_form: object) -> dict[int, Bools]:
     return selected
 
 
-def _spellings(term: RandomTerm) -> list[set[frozenset[Node]]]:
+def _spellings(design: Design, term: RandomTerm) -> list[set[frozenset[Node]]]:
     """For each column, the effects that name it: its term and, under ||, the column itself."""
     layout = term.layout
     spellings = []
@@ -60,5 +63,7 @@ def _spellings(term: RandomTerm) -> list[set[frozenset[Node]]]:
         own = {frozenset(layout.source_of_column(column))}
         if term.bar.split:
             own.add(frozenset(layout.column_as_term(column)))
+        if design.formula.curve:
+            own = {effect | {Name(design.predictors[layout.predictors[column]].name)} for effect in own}
         spellings.append(own)
     return spellings

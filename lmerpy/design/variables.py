@@ -12,6 +12,8 @@ from lmerpy.formula.nodes import Name, Node
 def variables_of(formula: Formula, options: Options, table: Table) -> dict[str, Node]:
     """Every expression that a model evaluates on the data, by its text."""
     nodes = [*filter(None, [formula.response]), *formula.fixed.variables.values(), *formula.offsets]
+    if formula.curve:
+        nodes += formula.curve.covariates.values()
     for bar in formula.bars:
         nodes += [*bar.effects.variables.values(), *(node for grouping in bar.groupings for node in grouping)]
     nodes += [expression(given, table) for given in (options.weights, options.offset) if isinstance(given, str)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from lmerpy.errors import FormulaWarning, warn
 from lmerpy.formula.algebra import TermList, expand, term_text
 from lmerpy.formula.bars import ONE_BAR, Bar, is_bar, is_offset, read_bar, without
+from lmerpy.formula.curve import Curve, has_three_parts
 from lmerpy.formula.nodes import Call, Chain, Name, Node, Unary, without_parentheses
 from lmerpy.formula.parser import parse
 
@@ -19,6 +20,7 @@ class Formula:
     fixed: TermList
     offsets: tuple[Call, ...]
     bars: tuple[Bar, ...]
+    curve: Curve | None = None  # the mean of a nonlinear model
 
     def __str__(self) -> str:
         return self.text
@@ -57,7 +59,10 @@ def parse_formula(
 
 def updated(old: str, change: str) -> str:
     """The formula `change`, with each '.' standing for the same side of `old`."""
-    old_response, old_right = _sides(parse(old))
+    old_tree = parse(old)
+    if has_three_parts(old_tree):
+        return _updated_three_parts(old_tree, parse(change))
+    old_response, old_right = _sides(old_tree)
     assert old_response is not None
     response, right = _sides(parse(change))
     old_summands = list(_bar_summands(old_right))
@@ -70,6 +75,20 @@ def updated(old: str, change: str) -> str:
     terms = expand(right, skipped=[node for node, _ in summands], strict=True)
     bars = _bars(summands, old_right)
     return _written_out(_substituted(response or _DOT, old_response), terms, bars)
+
+
+def _updated_three_parts(old: Node, change: Node) -> str:
+    """A `change` with two parts keeps the mean."""
+    old_response, old_mean, old_right = old.children
+    response: Node | None
+    if has_three_parts(change):
+        response, mean, right = change.children
+    else:
+        response, right = _sides(change)
+        mean = _DOT
+    mean = old_mean if mean == _DOT else _substituted(mean, Unary("(", old_mean))
+    outer = parse(updated(f"{old_response.text} ~ {old_right.text}", f"{(response or _DOT).text} ~ {right.text}"))
+    return f"{outer.children[0].text} ~ {mean.text} ~ {outer.children[1].text}"
 
 
 def split_response(source: str) -> tuple[Node | None, str]:
@@ -97,7 +116,8 @@ def _sides(tree: Node) -> tuple[Node | None, Node]:
             return response, right
         case Unary(operator="~"):
             return None, tree.operand
-    raise tree.error("A formula has one '~', between the response and the terms: y ~ x + (1 | g).")
+    other = " A formula with three parts is for nlmer()." if has_three_parts(tree) else ""
+    raise tree.error(f"A formula has one '~', between the response and the terms: y ~ x + (1 | g).{other}")
 
 
 def _warn_of_lost_parentheses(right: Node) -> None:

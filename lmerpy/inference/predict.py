@@ -74,6 +74,8 @@ def predict(
         raise ArgumentError(
             "Prediction intervals are for linear models. Take quantiles of simulate(fit, 1000, newdata=...)."
         )
+    if not has_fixed and fit.design.formula.curve:
+        raise ArgumentError("A nonlinear mean has no separate random part. Use ranef(), or compare with re_form='~0'.")
     check_new_weights(newdata, weights)
     rows = _rows(fit, newdata, list(selected), allow_new_levels, offset, is_observation)
     if newdata is not None and has_fixed:

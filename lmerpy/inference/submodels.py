@@ -10,7 +10,7 @@ from scipy import linalg
 from lmerpy.arrays import Floats
 from lmerpy.design.columns import Coded, Layout, lay_out
 from lmerpy.design.design import Design, RandomTerm
-from lmerpy.design.predictors import Stack
+from lmerpy.design.predictors import Stack, qualified
 from lmerpy.design.values import Factor, Value
 from lmerpy.errors import ArgumentError
 from lmerpy.formula.algebra import TermList
@@ -78,7 +78,7 @@ def _with_part(design: Design, whole: Layout, predictor: int, part: Layout) -> L
     if not isinstance(whole, Stack):
         return part
     parts = [(owner, part if owner == predictor else old) for owner, old in zip(whole.fed, whole.parts, strict=True)]
-    return Stack.of(parts, design.options.further or ())
+    return Stack.of(parts, design.options.further or (), design.options.parameters)
 
 
 def _with_fixed_part(fit: LikelihoodFit, predictor: int, layout: Layout, columns: Floats) -> Design:
@@ -201,8 +201,8 @@ def _reductions(design: Design, term: RandomTerm, reduce: bool) -> Iterator[tupl
 def _stacked_reductions(design: Design, term: RandomTerm, stack: Stack) -> Iterator[tuple[str, list[RandomTerm]]]:
     """For each predictor that the term feeds: without each slope, or without a lone intercept."""
     further = design.options.further or ()
+    parameters = design.options.parameters
     for index, (owner, part) in enumerate(zip(stack.fed, stack.parts, strict=True)):
-        prefix = f"{design.predictors[owner].name}_" if owner else ""
         simpler: dict[str, Layout | None] = {}
         for place in outermost_terms(part.terms):
             smaller = _without_term(design, part, part.build(design.values, design.n), place)[0]
@@ -213,9 +213,9 @@ def _stacked_reductions(design: Design, term: RandomTerm, stack: Stack) -> Itera
             if not left:
                 yield term.text, []
                 continue
-            layout = Stack.of(left, further)
+            layout = Stack.of(left, further, parameters)
             reduced = replace(term, layout=layout, part=slice(None), columns=layout.build(design.values, design.n))
-            yield f"{prefix}{label} in {term.text}", [reduced]
+            yield f"{qualified(label, owner, further, parameters)} in {term.text}", [reduced]
 
 
 def _without_slope(design: Design, term: RandomTerm, place: int) -> list[RandomTerm]:

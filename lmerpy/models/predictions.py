@@ -59,7 +59,10 @@ def _add(eta: Floats, predictors: Ints, codes: Ints, columns: Floats, effects: F
 
 
 def linear_predictors(fit: LikelihoodFit, rows: Matrices, selected: Mapping[int, Bools], fixed: bool = True) -> Floats:
-    """(K, n): the fixed part with its offset, plus the conditional modes of the `selected` effects."""
+    """(K + C, n): the fixed part with its offset, plus the conditional modes of the `selected` effects.
+
+    The C covariates of a nonlinear mean follow the K predictors.
+    """
     design = fit.design
     eta = np.zeros((len(design.predictors), rows.columns.shape[1]))
     if fixed:
@@ -75,7 +78,7 @@ def linear_predictors(fit: LikelihoodFit, rows: Matrices, selected: Mapping[int,
         new_groups = max(codes.max(initial=0) + 1 - modes.shape[1], 0)
         with_new_groups = np.pad(modes, ((0, 0), (0, new_groups)))
         _add(eta[:, None], term.predictors, codes, rows.effects[place], with_new_groups[None])
-    return eta
+    return eta if rows.covariates is None else np.vstack([eta, rows.covariates])
 
 
 def fitted_predictors(fit: LikelihoodFit) -> Floats:

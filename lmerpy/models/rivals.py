@@ -20,9 +20,10 @@ _MOST_MEANS = 6  # of one variable, in a formula that is still worth pasting
 def not_best_note(fit: LikelihoodFit, better: LikelihoodFit) -> str:
     gain = fit.estimates.criterion[0] - better.estimates.criterion[0]
     theta = ", ".join(f"{value:.4g}" for value in theta_of(better))
+    start = f"{{'theta': [{theta}]}}" if fit.design.formula.curve else f"[{theta}]"
     return (
         f"This fit is not at the best optimum: another has a deviance {gain:.3g} lower. "
-        f"Move to it with update(fit, start=[{theta}])."
+        f"Move to it with update(fit, start={start})."
     )
 
 
@@ -48,6 +49,8 @@ def _close_rival_note(fit: LikelihoodFit, rival: LikelihoodFit, gap: float, dist
         f"The likelihood has two optima that fit almost equally well ({gap:.2f} apart in deviance): the coefficient of "
         f"{fit.names[shown]} is {fit.beta[shown]:.4g} here and {rival.beta[shown]:.4g} at the other."
     )
+    if design.formula.curve:
+        return f"{note} Report confint(fit), which covers both."
     splits = {}
     for place in moved:
         if terms[place] >= 0 and not design.fixed.predictors[fit.basis.kept[place]]:

@@ -54,7 +54,9 @@ class _Curve:
 
 def _predictors(design: Design) -> list[str]:
     layouts = [design.fixed, *(term.layout for term in design.terms)]
-    return columns_in(design, [node for layout in layouts for node in layout.terms.variables.values()])
+    nodes = [node for layout in layouts for node in layout.terms.variables.values()]
+    covariates = design.formula.curve.covariates.values() if design.formula.curve else ()
+    return columns_in(design, [*covariates, *nodes])
 
 
 def _stimulus(design: Design, x: str | None) -> tuple[str, Any]:

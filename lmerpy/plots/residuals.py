@@ -25,7 +25,8 @@ _MOST_BOXES = 40
 
 class _Residuals:
     def __init__(self, fit: LikelihoodFit, kind: str | None, seed: Seed) -> None:
-        default = "pearson" if isinstance(fit, LinearFit) else "quantile"
+        has_curve = fit.design.formula.curve is not None
+        default = "pearson" if isinstance(fit, LinearFit) or has_curve else "quantile"
         kind = choose("type", kind or default, ["pearson", "quantile", "response", "deviance", "working"])
         rows = fitted_matrices(fit.design, [])
         if kind == "quantile":
@@ -33,8 +34,9 @@ class _Residuals:
             nsim = int(np.clip(_SIMULATED_VALUES // fit.design.n, 20, 250))
             values = quantile_residuals(fit, nsim, seed, normal=True)
             # These hold the group effects, so against the fitted values they would rise even if the model is right.
-            self.predicted = linear_predictors(fit, rows, {})[0]
-            self.predicted_name = "Fixed part of the linear predictor"
+            eta = linear_predictors(fit, rows, {})
+            self.predicted = fit.mean(eta) if has_curve else eta[0]
+            self.predicted_name = "Mean of a typical group" if has_curve else "Fixed part of the linear predictor"
         else:
             values = residuals(fit, kind, scaled=kind == "pearson")
             self.predicted = fitted_mean(fit)
