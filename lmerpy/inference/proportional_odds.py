@@ -106,6 +106,11 @@ def _with_nominal_effect(fit: OrdinalFit, shares: Floats | int) -> _Wider:
     return _Wider(df, criterion, "many categories have few rows, so the p-value is rough." if is_sparse else None)
 
 
+def _has_scale_effect(fit: OrdinalFit, place: int) -> bool:
+    own, *further = (predictor.fixed.terms.terms for predictor in fit.design.predictors)
+    return any(set(term) <= set(own[place]) for terms in further for term in terms)
+
+
 @generic
 def nominal_test(fit: OrdinalFit, scope: str | Sequence[str] | None = None) -> Printed:
     """A check of proportional odds: for each fixed term, or those in `scope`, whether it needs thresholds of its own.
@@ -121,6 +126,10 @@ def nominal_test(fit: OrdinalFit, scope: str | Sequence[str] | None = None) -> P
         raise ArgumentError("With two categories there is one threshold, so the odds are always proportional.")
     wider = {}
     for label, place in _terms_in_scope(fit, scope).items():
+        if _has_scale_effect(fit, place):
+            note = "its own thresholds would stand in for its scale effect. Test it without that."
+            wider[label] = _Wider(np.nan, np.nan, note)
+            continue
         wider |= {name: _with_nominal_effect(fit, shares) for name, shares in _strata(fit, label, place)}
     return _table(fit, "nominal", wider)
 

@@ -5,15 +5,51 @@ with those columns are sums by category.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.families.thresholds import Thresholds
+from lmerpy.numerics.charts import Chart
 from lmerpy.numerics.conditioning import Basis
 from lmerpy.numerics.z_matrix import packed
 
 _VAST_VARIANCE = 1e4  # in the conditioned basis, where only a direction with no information left has it
+_BEND = 0.1  # the gap below which its coordinate acts as a square root
+_NEGLIGIBLE = 1e-6  # of the resolution
+
+
+@dataclass(frozen=True, eq=False)
+class Gaps:
+    """A region for gaps, which the data resolve to about `resolution`. A gap is sqrt(u^2 + bend^2) - bend.
+
+    Near zero that is a square, so the gap of an empty category closes at an ordinary point. Far out it is a line, so a
+    gap can follow the coefficients to infinity, as it must beside an empty outer category.
+    """
+
+    size: int
+    resolution: float
+
+    def chart(self, params: Floats, gradient: Floats) -> Chart:
+        u = np.sqrt(params * (params + 2 * _BEND))
+        scale = u + np.sqrt(2 * _BEND * self.resolution)
+        radius = params + _BEND
+
+        def move(step: Floats, snap: bool) -> Floats:
+            square = (u + scale * step) ** 2
+            moved = square / (np.sqrt(square + _BEND**2) + _BEND)
+            if snap:
+                moved[moved <= _NEGLIGIBLE * self.resolution] = 0
+            return moved
+
+        slope = scale * u / radius
+        curvature = gradient * (scale * _BEND) ** 2 / radius**3
+        identity = np.eye(self.size)
+        return Chart(slope[..., None] * identity, curvature[..., None] * identity, move)
+
+    def inward(self, params: Floats) -> Floats:
+        return (params + self.resolution)[..., None] * np.eye(self.size)
 
 
 def with_gaps(

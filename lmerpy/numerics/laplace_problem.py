@@ -8,8 +8,9 @@ import numpy as np
 
 from lmerpy.arrays import Floats
 from lmerpy.families.classical import Classical
-from lmerpy.numerics.charts import HalfLine, Line, Space
+from lmerpy.numerics.charts import Line, Space
 from lmerpy.numerics.covariances import outer_sums, scoring_step
+from lmerpy.numerics.cutpoints import Gaps
 from lmerpy.numerics.pirls import PIRLS, Conditional, Likelihood, Linearisation
 from lmerpy.numerics.z_matrix import packed
 
@@ -30,7 +31,7 @@ class LaplaceProblem:
         self.resolutions = self._resolutions(y)
         regions = basis.covariances.regions(self.resolutions)
         m = len(self.family.scalars)
-        scalars = Line(m) if self.family.thresholds is None else HalfLine(m, basis.n**-0.5)  # no gap is negative
+        scalars = Line(m) if self.family.thresholds is None else Gaps(m, 1 / basis.n)
         self.space = Space([*regions, Line(basis.p - self.profiled, _GROWTH), scalars])
         inputs = len(self.density.programs.inputs)
         for_rows = (22 + 8 * inputs**2 + 3 * basis.p + 12 * (points - 1)) * basis.n
