@@ -20,6 +20,11 @@ titles <- list(
     Machines = "Productivity of workers on three machines",
     Oats = "Split-plot trial of oat varieties and nitrogen"
   ),
+  datasets = c(
+    Orange = "Growth of five orange trees",
+    Theoph = "Theophylline in the blood after an oral dose",
+    Loblolly = "Growth of loblolly pines from 14 seed sources"
+  ),
   ordinal = c(
     wine = "Nine judges' ratings of the bitterness of wine",
     soup = "Consumers' sureness that a soup is not the reference"
