@@ -142,7 +142,7 @@ def test_a_predictor_may_be_named_like_a_result():
         (lambda fit: emmeans(fit, "recipe", at={"temp": range(1, 40_000)}), LimitError, "starting with 'temp'"),
         (lambda fit: emmeans(fit, "temp", at={"temp": range(1, 300)}).pairs(), LimitError, "44,551 contrasts"),
         (lambda fit: emmeans(fit, "temp").pairs(), ArgumentError, "nothing to compare"),
-        (lambda fit: emmeans(fit, "recipe").pairs("scheffe"), ArgumentError, "Choose from 'tukey'"),
+        (lambda fit: emmeans(fit, "recipe").pairs("duncan"), ArgumentError, "Choose from 'tukey'"),
         (lambda fit: emmeans(fit, "recipe").contrast({"a": [1, -1]}), ArgumentError, "needs 3 finite numbers"),
         (lambda fit: emmeans(fit, "recipe").contrast([1, -1, 0]), ArgumentError, "coefficients by name"),
         (lambda fit: emmeans(fit, "recipe", level=95), ArgumentError, "between 0 and 1"),
@@ -210,5 +210,4 @@ def test_summary_and_confint_take_means_and_contrasts():
     assert repr(lmerpy.summary(means)) == repr(means)
     assert repr(lmerpy.confint(means, level=0.8)) == repr(emmeans(fit, "recipe", level=0.8))
     assert repr(lmerpy.confint(lmerpy.summary(means.pairs()))) == repr(means.pairs())
-    with pytest.raises(ArgumentError, match="Pass level= to"):
-        lmerpy.confint(means.pairs(), level=0.8)
+    assert repr(lmerpy.confint(means.pairs(), level=0.8)) == repr(means.pairs(level=0.8))

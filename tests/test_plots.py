@@ -192,7 +192,10 @@ def test_marginal_means_along_a_number(crossed):
         "2002",
         "2010",
     ]
-    assert lp.emmip(fit, "~ x").axes[0].get_xticklabels()[0].get_text() == f"{crossed['x'].mean():.4g}"
+    assert lp.emmip(fit, "~ x").axes[0].lines[0].get_xdata()[[0, -1]].tolist() == [
+        crossed["x"].min(),
+        crossed["x"].max(),
+    ]
 
 
 def test_a_step_in_a_number_keeps_its_axis(sleep):

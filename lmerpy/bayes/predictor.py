@@ -3,8 +3,9 @@
 They are computed a few rows at a time, so that sums over the rows, such as `loo`, never hold the whole.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from lmerpy.bayes.auxiliary import scalar_from
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.process.rates import draw_logits
 from lmerpy.design.predictors import is_rate
+from lmerpy.design.replay import Matrices
 from lmerpy.design.selection import selected_effects
 from lmerpy.errors import ArgumentError, LimitError, flag, whole_number
 from lmerpy.models.predictions import generator, matrices_for
@@ -57,20 +59,30 @@ class PosteriorPredictor:
         self.rng = generator(seed)
         selected = selected_effects(fit.design, re_form)
         self.redraw = flag("redraw", redraw)
-        self.rows = matrices_for(fit, newdata, selected, allow_new_levels, offset)
-        self.n = self.rows.columns.shape[1]
+        rows = matrices_for(fit, newdata, selected, allow_new_levels, offset)
         self.draws = fit.draws
         if draws is not None:
             if whole_number("draws", draws) > len(fit.draws):
                 raise ArgumentError(f"draws is {draws:,}, but the fit has only {len(fit.draws):,}. Ask for fewer.")
             self.draws = fit.draws[np.sort(self.rng.choice(len(fit.draws), int(draws), replace=False))]
-        self.contributions: list[_Contribution] = []
-        for place, wanted in selected.items():
-            self.contributions += self._contributions(place, wanted)
+        self._take(rows, selected)
         self.scalars = np.zeros((len(self.draws), 0))  # (S, m), on the scales of their links
         if self.draws.auxiliary is not None:
             link = fit.family.link_of(fit.family.scalars[0])
             self.scalars = link.link(scalar_from(fit.family, self.draws.auxiliary))[:, None]
+
+    def _take(self, rows: Matrices, selected: Mapping[int, Bools]) -> None:
+        self.rows = rows
+        self.n = rows.columns.shape[1]
+        self.contributions: list[_Contribution] = []
+        for place, wanted in selected.items():
+            self.contributions += self._contributions(place, wanted)
+
+    def for_rows(self, rows: Matrices, selected: Mapping[int, Bools]) -> Self:
+        """With the same draws, for rows that are already built."""
+        other = copy.copy(self)
+        other._take(rows, selected)
+        return other
 
     def _contributions(self, place: int, wanted: Bools) -> Iterator[_Contribution]:
         term = self.fit.design.terms[place]

@@ -4,9 +4,11 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.design.values import Factor, as_factor, match_levels
@@ -31,6 +33,10 @@ class Averaging:
 
     def average(self, rows: Floats, names: Sequence[str], weights: str = "equal") -> Floats:
         """`rows` (cells, k) averaged over the other variables, for each combination of `names`."""
+        return np.asarray(self.matrix(names, weights) @ rows)
+
+    def matrix(self, names: Sequence[str], weights: str = "equal") -> Any:
+        """Sparse (combinations of `names`, cells): the weights of `average`. NaN for an average that has none."""
         if not isinstance(weights, str):
             raise ArgumentError(
                 "weights must be 'equal', 'proportional' or 'cells'. For weights of your own, take the means of "
@@ -38,7 +44,10 @@ class Averaging:
             )
         places = _regrouped(self.grid.sizes, names)
         shares = self._shares(names, choose("weights", weights, ["equal", "proportional", "cells"]))[places]
-        return np.sum(rows[places] * shares[..., None], axis=0) / shares.sum(axis=0)[:, None]
+        starts = np.arange(places.shape[1] + 1) * len(places)
+        matrix = sparse.csr_array(((shares / shares.sum(axis=0)).T.ravel(), places.T.ravel(), starts))
+        matrix.eliminate_zeros()
+        return matrix
 
     @cached_property
     def nests(self) -> dict[str, list[str]]:

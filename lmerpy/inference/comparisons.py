@@ -1,7 +1,7 @@
 """Families of contrasts within the groups of a table's cells."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,7 @@ from lmerpy import limits
 from lmerpy.arrays import Floats, Ints, places_by_code
 from lmerpy.errors import ArgumentError, LimitError, choose, listing, suggestion
 from lmerpy.inference.contrast_coefficients import METHODS, named_family, own_contrasts
-from lmerpy.inference.grouped_table import GroupedTable
-from lmerpy.inference.multiplicity import adjustment_name, for_intervals, means_compared
 from lmerpy.inference.specs import name_list
-
-_ROUNDING = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,14 +23,13 @@ class Comparisons:
     coefficients: Floats  # (contrasts, cells of a group)
     places: Ints  # (groups, cells of a group)
     groups: pd.DataFrame  # a row for each group
-    adjust: str
-    notes: tuple[str, ...]
+    adjust: str  # the method's own
 
     @classmethod
-    def among(cls, cells: pd.DataFrame, method: Any, by: Any, adjust: str | None, ref: Any = None) -> "Comparisons":
+    def among(cls, cells: pd.DataFrame, method: Any, by: Any, ref: Any = None) -> "Comparisons":
         """Every `by` group of `cells` has the same combinations of the other columns, in the same order."""
         by = name_list("by", by)
-        places = np.array(_groups(cells, by))
+        places = np.array(groups_of(cells, by))
         compared = cells.iloc[places[0]].drop(columns=by)
         if isinstance(method, str):
             method = _method_name("method", method)
@@ -45,40 +40,45 @@ class Comparisons:
         if isinstance(method, str):
             _check_count(method, *places.shape)
             family = named_family(method, compared, ref)
-            adjust, notes = _adjustment(adjust, METHODS[method])
+            adjust = METHODS[method]
         else:
             family = own_contrasts(method, compared)
-            adjust, notes = _adjustment(adjust, "none")
+            adjust = "none"
         names = pd.DataFrame({"contrast": family.names})
         ratio_names = pd.DataFrame({"contrast": family.ratio_names})
-        return cls(names, ratio_names, family.rows, places, cells[by].iloc[places[:, 0]], adjust, notes)
+        return cls(names, ratio_names, family.rows, places, cells[by].iloc[places[:, 0]], adjust)
 
     @classmethod
-    def crossed(cls, cells: pd.DataFrame, methods: Any, by: list[str], adjust: str | None) -> "Comparisons":
+    def crossed(cls, cells: pd.DataFrame, methods: Any, by: list[str]) -> "Comparisons":
         """Products of one contrast for each variable, the first varying fastest."""
-        places = np.array(_groups(cells, by))
+        places = np.array(groups_of(cells, by))
         compared = cells.iloc[places[0]].drop(columns=by)
         variables = list(compared.columns)
-        methods = list(methods) if isinstance(methods, list | tuple) else [methods] * len(variables)
-        if len(methods) != len(variables) or not all(isinstance(method, str) for method in methods):
-            raise ArgumentError(f"interaction takes one method's name, or one for each of {listing(variables)}.")
+        methods = _method_for_each(variables, methods)
         if compared.nunique().prod() != len(compared):
             raise ArgumentError(f"Contrasts of contrasts need crossed factors, but {listing(variables)} are nested.")
         _check_count("eff", *places.shape)
         names = ratio_names = pd.DataFrame(index=[0])
         coefficients = np.ones((1, len(compared)))
         for variable, method in zip(variables, methods, strict=True):
-            method = _method_name("interaction", method)
             levels = compared[[variable]].drop_duplicates()
-            _check_count(method, len(places) * len(names), len(levels))
-            family = named_family(method, levels)
-            names = pd.DataFrame({f"{variable}_{method}": family.names}).merge(names, "cross")
-            ratio_names = pd.DataFrame({f"{variable}_{method}": family.ratio_names}).merge(ratio_names, "cross")
+            if isinstance(method, str):
+                method = _method_name("interaction", method)
+                _check_count(method, len(places) * len(names), len(levels))
+                family = named_family(method, levels)
+            else:
+                family = own_contrasts(method, levels)
+            column = f"{variable}_{method if isinstance(method, str) else 'custom'}"
+            names = pd.DataFrame({column: family.names}).merge(names, "cross")
+            ratio_names = pd.DataFrame({column: family.ratio_names}).merge(ratio_names, "cross")
             codes = pd.factorize(compared[variable])[0]
             coefficients = (family.rows[:, None, codes] * coefficients).reshape(-1, len(compared))
-        adjust, notes = _adjustment(adjust, "none")
         groups = cells[by].iloc[places[:, 0]]
-        return cls(names.iloc[:, ::-1], ratio_names.iloc[:, ::-1], coefficients, places, groups, adjust, notes)
+        return cls(names.iloc[:, ::-1], ratio_names.iloc[:, ::-1], coefficients, places, groups, "none")
+
+    def at(self, places: Ints) -> "Comparisons":
+        """For a larger table, in which its cells are at `places`."""
+        return replace(self, places=places[self.places])
 
     def of(self, values: Floats) -> Floats:
         """(groups, contrasts, k), from (cells, k). A cell that is NaN spoils only the contrasts that use it."""
@@ -90,45 +90,37 @@ class Comparisons:
         """As `of`, but the sums of the terms' absolute values."""
         return np.abs(self.coefficients) @ np.abs(np.nan_to_num(values[self.places]))
 
-    def without_rounding(self, values: Floats) -> Floats:
-        """As `of`, with exact zeros where the terms cancel."""
-        contrasts = self.of(values)
-        return np.where(np.abs(contrasts) < _ROUNDING * self.magnitudes(values), 0, contrasts)
-
-    def table(self, numbers: Mapping[str, Any], notes: Sequence[str], ratios: bool = False) -> GroupedTable:
-        names = self.ratio_names if ratios else self.names
+    def labels(self, are_ratios: bool = False, renames_groups: bool = True) -> pd.DataFrame:
+        """A row for each contrast in each group. Where columns share a name, the groups' or else the new one yields."""
+        names = self.ratio_names if are_ratios else self.names
         groups = self.groups.iloc[np.repeat(np.arange(len(self.groups)), len(names))].reset_index(drop=True)
-        groups = groups.rename(columns={name: f"{name}.1" for name in names})
-        labels = pd.concat([names] * len(self.groups), ignore_index=True).join(groups)
-        return GroupedTable.join(labels, numbers, list(groups.columns), [*notes, *self.notes])
+        if renames_groups:
+            groups = groups.rename(columns={name: f"{name}.1" for name in names})
+        while not groups.columns.intersection(names.columns).empty:
+            names = names.rename(columns={name: f"{name}1" for name in groups})
+        return names.iloc[np.tile(np.arange(len(names)), len(self.groups))].reset_index(drop=True).join(groups)
 
-    def adjustment_notes(self, df: Floats, has_p: bool = True) -> list[str]:
-        counts = set(np.sum(~np.isnan(df), axis=1).tolist()) - {0}
-        if self.adjust == "none" or counts <= {1}:
-            return []
-        if len(counts) > 1:
-            family = "varying family sizes"
-        elif self.adjust == "tukey":
-            family = f"comparing a family of {means_compared(max(counts)):.4g} estimates"
-        else:
-            family = f"{max(counts)} tests"
-        notes = [f"Conf-level adjustment: {for_intervals(self.adjust)} method for {family}"]
-        return [*notes, f"P value adjustment: {self.adjust} method for {family}"] if has_p else notes
+
+def _method_for_each(variables: list[str], methods: Any) -> list[Any]:
+    """From one method, a list, or a dict by variable. A method is a name, or coefficients by name."""
+    if isinstance(methods, Mapping) and set(methods) == set(variables):
+        methods = [methods[variable] for variable in variables]
+    elif isinstance(methods, str):
+        methods = [methods] * len(variables)
+    is_list = isinstance(methods, list | tuple) and len(methods) == len(variables)
+    if not (is_list and all(isinstance(method, str | Mapping | pd.DataFrame) for method in methods)):
+        raise ArgumentError(
+            f"interaction takes one method's name, or a list or dict with one for each of {listing(variables)}. "
+            "In those, coefficients of your own go by name, as in {'A - B': [1, -1, 0]}."
+        )
+    return list(methods)
 
 
 def _method_name(argument: str, method: str) -> str:
     return choose(argument, method.replace("_", "."), list(METHODS))
 
 
-def _adjustment(adjust: str | None, default: str) -> tuple[str, tuple[str, ...]]:
-    """The adjustment to use, and a note if it is not the one asked for."""
-    adjust = adjustment_name(default if adjust is None else adjust)
-    if adjust == "tukey" and default != "tukey":
-        return "sidak", ("Note: Tukey's method suits only all pairwise comparisons; Sidak's was used.",)
-    return adjust, ()
-
-
-def _groups(cells: pd.DataFrame, by: Sequence[str]) -> list[Ints]:
+def groups_of(cells: pd.DataFrame, by: Sequence[str]) -> list[Ints]:
     """The places of each `by` group's cells, with the first of `by` varying fastest."""
     codes = np.zeros(len(cells), dtype=np.intp)
     for name in reversed(by):
@@ -141,7 +133,7 @@ def _groups(cells: pd.DataFrame, by: Sequence[str]) -> list[Ints]:
 
 def alike_parts(cells: pd.DataFrame, by: Sequence[str]) -> list[Ints]:
     """The places of cells that `Comparisons` can take together: all, unless nesting gives groups different levels."""
-    groups = _groups(cells, by)
+    groups = groups_of(cells, by)
     compared = cells.drop(columns=list(by)).to_numpy()
     if all(np.array_equal(compared[group], compared[groups[0]]) for group in groups):
         return [np.arange(len(cells))]

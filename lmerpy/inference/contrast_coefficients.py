@@ -14,7 +14,7 @@ from lmerpy.errors import ArgumentError, listing
 
 # Each family, with the adjustment that it gets by default.
 METHODS = {
-    "pairwise": "tukey", "revpairwise": "tukey", "consec": "sidak", "trt.vs.ctrl": "dunnettx", "eff": "fdr",
+    "pairwise": "tukey", "revpairwise": "tukey", "consec": "mvt", "trt.vs.ctrl": "dunnettx", "eff": "fdr",
     "poly": "none", "opoly": "none",
 }  # fmt: skip
 _DEGREES = ("linear", "quadratic", "cubic", "quartic", "degree 5", "degree 6")

@@ -37,27 +37,21 @@ class GroupedTable(text.Printed):
         table.keys_shown = labels.shape[1]
         return table
 
-    @classmethod
-    def stack(cls, parts: Sequence["GroupedTable"]) -> "GroupedTable":
-        table = cls(pd.concat([part.to_frame() for part in parts], ignore_index=True))
-        table.by = parts[0].by
-        table.notes = tuple(dict.fromkeys(note for part in parts for note in part.notes))
-        table.keys_shown = parts[0].keys_shown
-        return table
-
     def printed_cells(self, name: str, place: int) -> list[str]:
         values = self[name].to_numpy()
         if place < self.keys_shown:
             return [f"{value:.6g}" if isinstance(value, float) else label(value) for value in values]
         if name == "p.value":
             return ["NA" if np.isnan(p) else "<0.0001" if p < 1e-4 else f"{p:.4f}" for p in values]
-        if name in ("t.ratio", "z.ratio"):
+        if name in ("t.ratio", "z.ratio", "F.ratio", "Chisq", "statistic"):
             return ["NA" if np.isnan(value) else f"{value:.3f}" for value in values]
-        if name == "df":
+        if name in ("df", "df2"):
             return text.numbers(values.round(1), 7)
         if name in ("estimate", "emmean") and "SE" in self.columns[self.keys_shown :]:
             values = np.where(np.abs(values) < _ROUNDING * self["SE"].to_numpy(), 0, values)
-        return text.numbers(values, 3 if name == "SE" else 4, "nonEst" if place == self.keys_shown else "NA")
+        return text.numbers(
+            values, 3 if name in ("SE", "std.error") else 4, "nonEst" if place == self.keys_shown else "NA"
+        )
 
     def __repr__(self) -> str:
         cells = {name: self.printed_cells(name, place) for place, name in enumerate(self.columns)}

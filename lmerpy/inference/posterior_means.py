@@ -1,8 +1,8 @@
 """Marginal means and contrasts of a Bayesian fit. Each is computed in every draw, and then summarised."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,17 +10,23 @@ import pandas as pd
 from lmerpy import limits
 from lmerpy.arrays import Bools, Floats
 from lmerpy.bayes.fit import BayesFit
-from lmerpy.bayes.intervals import median_and_hpd
+from lmerpy.bayes.intervals import median_and_hpd, tails
 from lmerpy.boundary import public
 from lmerpy.design.design import Design
 from lmerpy.errors import ArgumentError, LimitError
-from lmerpy.inference.comparisons import Comparisons
+from lmerpy.families.links import Link
 from lmerpy.inference.grouped_table import GroupedTable, cell_names
-from lmerpy.inference.means import NO_RESPONSE, MarginalMeans, ratio_notes
+from lmerpy.inference.means import NO_RESPONSE, MarginalMeans
+from lmerpy.inference.scales import DifferenceScale, Scale
+from lmerpy.inference.table_requests import Request
 
 _NUMBERS_PER_CHUNK = 2_000_000
+_ROUNDING = 1e-13
 _ALIASED = 1e-10  # a singular value of X over the largest, with columns of unit length
 _OUTSIDE = 1e-6  # the share of a row that may lie outside the span of X's rows
+
+PARTLY_PRIOR = "NOTE: Only the priors determine some of what is averaged, because of empty cells or aliased terms"
+NO_JOINT_TEST = "A Bayesian fit has no joint tests. Compare it with a model that lacks the terms, by loo_compare()."
 
 
 def posterior_notes(level: float) -> list[str]:
@@ -44,56 +50,123 @@ class PosteriorMeans(MarginalMeans):
     """The `MarginalMeans` of a Bayesian fit: posterior medians with highest-density intervals."""
 
     fit: BayesFit
+    are_draws: bool = False  # `rows` is (cells, S), and not (cells, all columns + offset)
+
+    @property
+    def _exact_rows(self) -> Floats:
+        """With zeros where a contrast's terms cancel."""
+        if self.contrasted is None:
+            return self.rows
+        return np.where(np.abs(self.rows) < _ROUNDING * self.contrasted.magnitudes, 0, self.rows)
+
+    def _chunks(self) -> Iterator[tuple[slice, Floats]]:
+        """Some cells, and their draws (cells, S) on the model's scale."""
+        rows = self._exact_rows
+        step = max(_NUMBERS_PER_CHUNK // len(self.fit.draws), 1)
+        for start in range(0, len(rows), step):
+            part = slice(start, start + step)
+            yield part, rows[part] if self.are_draws else linear_draws(self.fit, rows[part])
+
+    def _all_draws(self) -> Floats:
+        if len(self.rows) * len(self.fit.draws) > limits.MATRIX_CELLS:
+            raise LimitError(f"The draws would exceed {limits.MATRIX_CELLS:,} values. Choose fewer cells with at=.")
+        return np.vstack([draws for _, draws in self._chunks()])
 
     def _shown(self, draws: Floats) -> Floats:
-        return self.scale.back_draws(draws) if self.scale is not None and self.on_response else draws
+        back = self.way_back
+        return draws if back is None else back.back_draws(draws)
 
     @property
     @public
     def draws(self) -> pd.DataFrame:
         """The draws on the table's scale, chain after chain, with a column for each row of the table."""
-        if len(self.rows) * len(self.fit.draws) > limits.MATRIX_CELLS:
-            raise LimitError(f"The draws would exceed {limits.MATRIX_CELLS:,} values. Choose fewer cells with at=.")
-        return pd.DataFrame(self._shown(linear_draws(self.fit, self.rows)).T, columns=cell_names(self.cells))
+        return pd.DataFrame(self._shown(self._all_draws()).T, columns=cell_names(self.cells))
 
-    def _columns(self, name: str, rows: Floats, level: float, shown: Callable[[Floats], Floats]) -> dict[str, Floats]:
-        step = max(_NUMBERS_PER_CHUNK // len(self.fit.draws), 1)
-        chunks = (linear_draws(self.fit, rows[start : start + step]) for start in range(0, len(rows), step))
-        parts = [median_and_hpd(name, shown(draws), level) for draws in chunks]
-        return {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
+    @property
+    def _notes(self) -> tuple[str, ...]:
+        """With those that rest on `rows` being linear."""
+        return self.notes if self.are_draws else (*prior_notes(self.fit.design, self._exact_rows), *self.notes)
 
-    def _notes(self, rows: Floats, scale_name: str | None, is_back_transformed: bool, level: float) -> list[str]:
-        notes = [*prior_notes(self.fit.design, rows), *self.notes]
-        if scale_name is not None and is_back_transformed:
-            notes.append(f"Results are back-transformed from the {scale_name} scale")
-        elif scale_name is not None:
-            notes.append(f"Results are given on the {scale_name} (not the response) scale.")
-        return [*notes, *posterior_notes(level)]
+    def table(self, request: Request) -> GroupedTable:
+        back = self.way_back
+        name = self.column if back is None else back.column
+        direction = np.sign(back.unit) if isinstance(back, DifferenceScale) else 1  # a `side` is that shown
+        null = np.broadcast_to(request.null, len(self.rows))
+        if request.side and not request.has_tests:
+            raise ArgumentError("HPD intervals have no side. Use .test(side=...) for the posterior probability.")
+        parts = []
+        for part, draws in self._chunks():
+            columns = median_and_hpd(name, self._shown(draws), self.level)
+            if not request.has_intervals:
+                columns = {name: columns[name]}
+            if request.has_tests:
+                columns |= _probabilities(request, direction * (draws - null[part, None]))
+            parts.append(columns)
+        columns = {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
 
-    @cached_property
-    @public
-    def grouped_table(self) -> GroupedTable:
-        name = self.scale.column if self.scale is not None and self.on_response else self.column
-        scale_name = self.scale.name if self.scale else None
-        columns = self._columns(name, self.rows, self.level, self._shown)
-        notes = self._notes(self.rows, scale_name, self.on_response, self.level)
+        notes = list(self._notes)
+        if self.scale is not None and back is not None:
+            notes.append(f"Results are back-transformed from the {self.scale_name} scale")
+        elif self.scale is not None:
+            notes.append(f"Results are given on the {self.scale_name} (not the response) scale.")
+        notes += posterior_notes(self.level)[: 2 if request.has_intervals else 1]
         if np.any(np.isnan(columns[name]) & ~np.isnan(self.rows).any(axis=1)):
-            notes.append(NO_RESPONSE.format(scale_name))
+            notes.append(NO_RESPONSE.format(self.scale_name))
+        if request.has_tests:
+            columns["null"] = null if back is None else back.inverse(null)
+            notes.append(_probability_note(request))
+        return GroupedTable.join(self.cells, columns, self.by, [*notes, *self.transformation_notes])
+
+    def joint_table(self, request: Request) -> GroupedTable:
+        raise ArgumentError(NO_JOINT_TEST)
+
+    def central_intervals(self) -> Floats:
+        return np.hstack([np.quantile(draws, [0.5, *tails(self.level)], axis=1) for _, draws in self._chunks()])
+
+    def _of_draws(self, draws: Floats) -> Self:
+        return replace(self, rows=draws, are_draws=True, notes=self._notes)
+
+    def linked(self, link: Link) -> Self:
+        draws = self._all_draws()
+        linked = link.link(draws)
+        if np.any(np.isnan(linked) & ~np.isnan(draws)):
+            raise ArgumentError(f"Some draws of the means have no {link.name}. Leave them on the response's scale.")
+        return self._of_draws(linked)
+
+    def unlinked(self, scale: Scale) -> Self:
+        return self._of_draws(scale.back_draws(self._all_draws()))
+
+    def standardised(self, sigma: Any, edf: Any) -> GroupedTable:
+        if edf is not None:
+            raise ArgumentError("A Bayesian fit has no degrees of freedom. Leave out edf, and give sigma's draws.")
+        sds = pd.to_numeric(np.ravel(np.array(sigma, dtype=object)), errors="coerce").astype(np.float64)
+        if len(sds) not in (1, len(self.fit.draws)) or not np.all((sds > 0) & (sds < np.inf)):
+            raise ArgumentError(f"sigma must be a positive number, or one for each of {len(self.fit.draws):,} draws.")
+        columns = median_and_hpd("effect.size", self._all_draws() / sds, self.level)
+        notes = [*self._notes, f"sigma used for effect sizes: {np.median(sds):.4g}", *posterior_notes(self.level)]
         return GroupedTable.join(self.cells, columns, self.by, notes)
 
-    def _adjustment(self, adjust: str | None) -> str | None:
+    def adjustment(self, adjust: str | None, default: str) -> str:
         check_unadjusted(adjust)
         return "none"
 
-    def _contrasted(self, family: Comparisons, rows: Floats, level: float) -> GroupedTable:
-        scale_name, back = self._scale_of_contrasts(family)
-        rows = family.without_rounding(rows).reshape(-1, rows.shape[1])
-        notes = self._notes(rows, scale_name, back is not None, level)
-        if back is None:
-            return family.table(self._columns("estimate", rows, level, np.asarray), notes)
-        if back.is_ratio:
-            notes += ratio_notes(family)
-        return family.table(self._columns(back.column, rows, level, back.back_draws), notes, back.is_ratio)
+
+def _probabilities(request: Request, gaps: Floats) -> dict[str, Floats]:
+    """From the draws less the null (cells, S)."""
+    is_known = ~np.isnan(gaps).any(axis=1)
+    if request.side or request.delta:
+        return {"post.prob": np.where(is_known, np.mean(request.beyond(gaps) > 0, axis=1), np.nan)}
+    return {"pd": np.where(is_known, np.maximum(np.mean(gaps > 0, axis=1), np.mean(gaps < 0, axis=1)), np.nan)}
+
+
+def _probability_note(request: Request) -> str:
+    if request.is_equivalence:
+        return f"post.prob is the posterior probability of lying within {request.delta:g} of the null"
+    if not request.side:
+        return "pd is the posterior probability of lying on the same side of the null as the median"
+    margin = f" {'less' if request.side > 0 else 'plus'} {request.delta:g}" if request.delta else ""
+    side = "above" if request.side > 0 else "below"
+    return f"post.prob is the posterior probability of lying {side} the null{margin}"
 
 
 def prior_notes(design: Design, *needed: Floats) -> list[str]:
@@ -102,7 +175,7 @@ def prior_notes(design: Design, *needed: Floats) -> list[str]:
     notes = []
     if np.isnan(rows).any():
         notes.append("NOTE: nonEst marks an average of cells that have no data")
-    rests_on_prior = _rest_on_prior(design, rows[:, :-1]).reshape(len(needed), -1).any(axis=0)
+    rests_on_prior = rest_on_prior(design, rows[:, :-1]).reshape(len(needed), -1).any(axis=0)
     if rests_on_prior.any():
         notes.append(
             f"NOTE: Only the priors determine {rests_on_prior.sum():,} of these {len(needed[0]):,} estimates, "
@@ -111,15 +184,18 @@ def prior_notes(design: Design, *needed: Floats) -> list[str]:
     return notes
 
 
-def _rest_on_prior(design: Design, L: Floats) -> Bools:
-    """(m,): which rows (m, p) lie outside the span of X's rows."""
-    own = design.fixed.predictors == 0
-    if not own.any():
-        return np.zeros(len(L), dtype=bool)
-    X = design.columns[own]
-    sizes = np.linalg.norm(X, axis=1)
-    sizes[sizes == 0] = 1
-    _, singular_values, axes = np.linalg.svd(np.linalg.qr(X.T / sizes, mode="r"))
-    rank = np.count_nonzero(singular_values > _ALIASED * singular_values[0])
-    L = L[:, own] / sizes
-    return np.linalg.norm(L @ axes[rank:].T, axis=1) > _OUTSIDE * np.linalg.norm(L, axis=1)
+def rest_on_prior(design: Design, L: Floats) -> Bools:
+    """(m,): which rows (m, p) lie outside the span of X's rows, in some linear predictor."""
+    is_outside = np.zeros(len(L), dtype=bool)
+    for predictor in design.predictors:
+        own = L[:, predictor.columns]
+        if not own.any():
+            continue
+        X = design.columns[predictor.columns]
+        sizes = np.linalg.norm(X, axis=1)
+        sizes[sizes == 0] = 1
+        _, singular_values, axes = np.linalg.svd(np.linalg.qr(X.T / sizes, mode="r"))
+        rank = np.count_nonzero(singular_values > _ALIASED * singular_values[0])
+        own = own / sizes
+        is_outside |= np.linalg.norm(own @ axes[rank:].T, axis=1) > _OUTSIDE * np.linalg.norm(own, axis=1)
+    return is_outside

@@ -23,7 +23,14 @@ from lmerpy.inference.comparisons import Comparisons
 from lmerpy.inference.estimability import estimable_part
 from lmerpy.inference.expressions import grid_variables
 from lmerpy.inference.grouped_table import GroupedTable, cell_names
-from lmerpy.inference.multiplicity import adjusted_p, critical_values
+from lmerpy.inference.max_t import MaxT, principal_axes
+from lmerpy.inference.multiplicity import (
+    NEED_CORRELATIONS,
+    adjusted_p,
+    adjustment_name,
+    adjustment_notes,
+    critical_values,
+)
 from lmerpy.inference.posterior_means import check_unadjusted, linear_draws, posterior_notes, prior_notes
 from lmerpy.inference.specs import name_list
 from lmerpy.inference.trends import Covariate
@@ -49,13 +56,12 @@ class Thresholds(views.ShownAsHtml):
     level: float
     notes: tuple[str, ...]
 
-    def _columns(self, values: Floats, is_unbounded: Bools, name: str, adjust: str) -> dict[str, Floats]:
-        """Each (groups, m), from values (groups, m, 1 + k)."""
+    def _columns(self, values: Floats, is_unbounded: Bools, name: str, critical: Floats) -> dict[str, Floats]:
+        """Each (groups, m), from values (groups, m, 1 + k) and the normal quantiles (groups, m) of the intervals."""
         estimate = values[..., 0]
         uncertainty = values[..., 1:]
         if self.method == "posterior":
             return median_and_hpd(name, uncertainty, self.level)
-        critical = critical_values(np.where(np.isnan(estimate), np.nan, np.inf), self.level, adjust)
         if self.method == "boot":
             error = uncertainty.std(axis=2, ddof=1)
             limits = np.full((*estimate.shape, 2), np.nan)
@@ -72,7 +78,8 @@ class Thresholds(views.ShownAsHtml):
     @cached_property
     @public
     def grouped_table(self) -> GroupedTable:
-        columns = self._columns(self.values[None], self.is_flat[None], self.column, "none")
+        critical = np.full((1, len(self.values)), special.ndtri((1 + self.level) / 2))
+        columns = self._columns(self.values[None], self.is_flat[None], self.column, critical)
         return GroupedTable.join(self.cells, columns, [], self.notes)
 
     def to_frame(self) -> pd.DataFrame:
@@ -109,16 +116,34 @@ class Thresholds(views.ShownAsHtml):
         if self.method == "posterior":
             check_unadjusted(adjust)
             adjust = "none"
-        family = Comparisons.among(self.cells, "revpairwise" if flag("reverse", reverse) else "pairwise", by, adjust)
+        family = Comparisons.among(self.cells, "revpairwise" if flag("reverse", reverse) else "pairwise", by)
+        adjust = family.adjust if adjust is None else adjustment_name(adjust)
+        differences = family.of(self.values)
         is_unbounded = family.magnitudes(self.is_flat[:, None].astype(np.float64))[..., 0] > 0
-        columns = self._columns(family.of(self.values), is_unbounded, "estimate", family.adjust)
-        df = np.where(np.isnan(columns["estimate"]), np.nan, np.inf)
+        df = np.where(np.isnan(differences[..., 0]), np.nan, np.inf)
+        correlated = [self._correlated(group) for group in differences] if adjust in NEED_CORRELATIONS else []
+        critical = critical_values(df, self.level, adjust, families=correlated)
+        columns = self._columns(differences, is_unbounded, "estimate", critical)
         if self.method == "delta":
-            # Conditions that the model gives one threshold differ by rounding error alone.
-            differs = columns["SE"] > _SAME * np.nanmax(np.abs(self.values[:, 1:]), initial=0)
-            columns["z.ratio"] = np.where(differs & ~is_unbounded, columns["estimate"] / columns["SE"], np.nan)
-            columns["p.value"] = adjusted_p(columns["z.ratio"], df, family.adjust)
-        return family.table(columns, [*self.notes, *family.adjustment_notes(df, self.method == "delta")])
+            has_test = (columns["SE"] > self._rounding) & ~is_unbounded
+            columns["z.ratio"] = np.where(has_test, columns["estimate"] / columns["SE"], np.nan)
+            columns["p.value"] = adjusted_p(columns["z.ratio"], df, adjust, families=correlated)
+        labels = family.labels()
+        notes = [*self.notes, *adjustment_notes(adjust, df, has_p=self.method == "delta")]
+        return GroupedTable.join(labels, columns, list(labels.columns[1:]), notes)
+
+    @property
+    def _rounding(self) -> float:
+        """Conditions that the model gives one threshold differ by an error of no more than this."""
+        return float(_SAME * np.nanmax(np.abs(self.values[:, 1:]), initial=0))
+
+    def _correlated(self, differences: Floats) -> MaxT:
+        """The family of one group's `differences` (m, 1 + k)."""
+        root = differences[:, 1:]
+        if self.method == "boot":
+            root = root - root.mean(axis=1, keepdims=True)
+        root = root[np.linalg.norm(root, axis=1) > self._rounding]
+        return MaxT(principal_axes(root)[0] if len(root) else np.ones((1, 1)), is_two_sided=True)
 
     @public
     def plot(self, *, ax: Any = None) -> Any:
@@ -138,7 +163,7 @@ class _Lines:
 
     @classmethod
     def of(cls, fit: LikelihoodFit | BayesFit, var: str, by: Any, at: Mapping[str, Any] | None) -> "_Lines":
-        if not _counts_successes(fit):
+        if not (hasattr(fit, "family") and fit.family.has_trials):
             raise ArgumentError("A psychometric function needs a binomial fit, such as glmer(..., binomial('probit')).")
         names = name_list("by", by)
         stimulus = _stimulus(fit, var, names, at)
@@ -171,12 +196,6 @@ class _Lines:
         return np.abs(target / slope) if is_distance else self.centre + (target - height) / slope
 
 
-def _counts_successes(fit: LikelihoodFit | BayesFit) -> bool:
-    if isinstance(fit, BayesFit):
-        return fit.specification.counts_successes
-    return hasattr(fit, "family") and fit.family.name == "binomial"
-
-
 def _stimulus(fit: LikelihoodFit | BayesFit, var: str, by: list[str], at: Mapping[str, Any] | None) -> Covariate:
     """The covariate `var`, on a grid that has one value of it."""
     stimulus = Covariate.of(fit.design, var, at, by)
@@ -197,7 +216,7 @@ def _stimulus(fit: LikelihoodFit | BayesFit, var: str, by: list[str], at: Mappin
 
 
 def _rows_at(stimulus: Covariate, x: float) -> Floats:
-    return stimulus.grid.rows({stimulus.column: np.full(stimulus.grid.size, x)}) * stimulus.grid.in_first_predictor
+    return stimulus.grid.rows({stimulus.column: np.full(stimulus.grid.size, x)})
 
 
 def _probes(stimulus: Covariate) -> Floats:
@@ -234,7 +253,7 @@ def _thresholds(
         method = choose("method", "delta" if method is None else method, ["delta", "boot"])
         thresholds = _from_estimates(fit, lines, column, target, level, method, bootstrap)
     notes = [f"Results are averaged over the levels of: {', '.join(lines.averaged)}"] if lines.averaged else []
-    if fit.family.name != "binomial":
+    if not fit.family.first_is_mean:
         notes.append("Thresholds are those of the underlying function, without lapses and guesses")
     return replace(thresholds, notes=(*notes, *thresholds.notes))
 
@@ -270,9 +289,8 @@ def _from_estimates(
     _warn_of_flat(is_flat, f"the {column} has no bounded interval")
     if method == "boot":
         nsim = _REPLICATES if bootstrap["nsim"] is None else bootstrap["nsim"]
-        beta = bootMer(fit, None, nsim=nsim, seed=bootstrap["seed"], n_jobs=bootstrap["n_jobs"]).t.to_numpy()[
-            :, -fit.basis.p :
-        ]
+        replicates = bootMer(fit, None, nsim=nsim, seed=bootstrap["seed"], n_jobs=bootstrap["n_jobs"])
+        beta = replicates.t.to_numpy()[:, -fit.basis.p :]
         uncertainty = lines.thresholds(beta[~np.isnan(beta).any(axis=1)], target, is_distance)
         how = f"Percentile intervals from {uncertainty.shape[1]:,} parametric bootstrap replicates"
     else:

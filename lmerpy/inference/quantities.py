@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lmerpy.arrays import Floats
+from lmerpy.bayes.fit import BayesFit
 from lmerpy.errors import ArgumentError, choose
 from lmerpy.families.family import Family
 from lmerpy.families.links import LINKS, Link
@@ -28,14 +29,14 @@ class Quantity:
 
     def value(self, fit: LikelihoodFit, predictors: Floats) -> Floats:
         """(n,), from the predictors (K, n)."""
-        inputs = _inputs(fit, predictors)
+        inputs = inputs_of(fit, predictors)
         if self.function is None:
             return self.link.mean(inputs[self.place])
         return self.function(fit.family.values(inputs))
 
     def linearised(self, fit: LikelihoodFit, predictors: Floats) -> tuple[Floats, Floats]:
         """eta (n,), and its slopes (T, n) in the inputs."""
-        inputs = _inputs(fit, predictors)
+        inputs = inputs_of(fit, predictors)
         slopes = np.zeros((len(inputs), predictors.shape[1]))
         function = self.function
         if function is None:
@@ -52,16 +53,17 @@ class Quantity:
         return eta_with(0, 0.0), slopes
 
 
-def _inputs(fit: LikelihoodFit, predictors: Floats) -> Sequence[Floats]:
+def inputs_of(fit: LikelihoodFit, predictors: Floats) -> Sequence[Floats]:
+    """T of (n,), from the predictors (K, n)."""
     if not isinstance(fit, GeneralisedFit):
         return list(predictors)
     scalars = fit.problem.scalars(fit.estimates.params)[0]
     return [*predictors, *(np.full(predictors.shape[1], scalar) for scalar in scalars)]
 
 
-def quantity_of(fit: LikelihoodFit, type: str) -> Quantity:
+def quantity_of(fit: LikelihoodFit | BayesFit, type: str) -> Quantity:
     """`type` is one of glmmTMB's, or the name of one of the family's parameters."""
-    if not isinstance(fit, GeneralisedFit):
+    if not isinstance(fit, GeneralisedFit | BayesFit):
         choose("type", type, ["link", "response", "conditional"])
         return Quantity()
     family = fit.family

@@ -14,7 +14,8 @@ import numpy as np
 import pandas as pd
 
 from lmerpy import limits
-from lmerpy.arrays import Bools, Floats, Ints
+from lmerpy.arrays import Floats, Ints
+from lmerpy.design.columns import Layout
 from lmerpy.design.design import Design
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.group_replay import in_typical_group
@@ -65,6 +66,7 @@ class ReferenceGrid:
     """Its variables are the data's columns, and any group mean such as ave(x, g) that the user names."""
 
     design: Design
+    linear: tuple[int, ...]  # the linear predictors whose columns it fills
     axes: dict[str, Axis]
     observed: dict[str, Axis]  # in the rows used
     discrete: frozenset[str]  # factors, and numbers that the formula makes factors of
@@ -75,7 +77,12 @@ class ReferenceGrid:
 
     @classmethod
     def of(
-        cls, design: Design, at: Mapping[str, Any] | None, named: Sequence[str] = (), moved: Sequence[str] = ()
+        cls,
+        design: Design,
+        at: Mapping[str, Any] | None,
+        named: Sequence[str] = (),
+        moved: Sequence[str] = (),
+        linear: tuple[int, ...] = (0,),
     ) -> "ReferenceGrid":
         """Factors at all their levels and covariates at their means, unless `at` has values for them.
 
@@ -84,14 +91,17 @@ class ReferenceGrid:
         if not isinstance(at, Mapping | None):
             raise ArgumentError(f"at must map variables to values, as in at={{'x': [1, 2]}}, not {at!r}.")
         at = at or {}
-        argument = offset_argument(design)
+        has_offset = 0 in linear
+        argument = offset_argument(design) if has_offset else []
         mentioned = {*at, *named, *moved}
         is_set = not mentioned.isdisjoint(columns_in(design, argument))
-        offsets = [*design.formula.offsets, *(argument if is_set else [])]
-        nodes = [*design.fixed.terms.variables.values(), *offsets]
+        offsets = [*(design.formula.offsets if has_offset else []), *(argument if is_set else [])]
+        variables = {text: node for k in linear for text, node in design.predictors[k].fixed.terms.variables.items()}
+        nodes = [*variables.values(), *offsets]
+        _check_not_elsewhere(design, [*named, *at, *moved], [*nodes, *argument])
         groupwise = groupwise_parts(design, nodes)
         stand_ins = {text: call for text, call in groupwise.items() if text in mentioned}
-        predictors = {text: with_stand_ins(node, stand_ins) for text, node in design.fixed.terms.variables.items()}
+        predictors = {text: with_stand_ins(node, stand_ins) for text, node in variables.items()}
         offsets = [with_stand_ins(node, stand_ins) for node in offsets]
 
         names = grid_variables(design, [*predictors.values(), *offsets])
@@ -115,8 +125,8 @@ class ReferenceGrid:
         for name in at.keys() & as_levels.keys():
             _chosen(as_levels[name], as_factor(observed[name]), at[name])  # refuses a number that is not a level
         _check_size(design, axes)
-        constant_offset = 0.0 if is_set else _mean_offset_argument(design)
-        return cls(design, axes, observed, frozenset(discrete), predictors, tuple(offsets), constant_offset)
+        constant_offset = _mean_offset_argument(design) if has_offset and not is_set else 0.0
+        return cls(design, linear, axes, observed, frozenset(discrete), predictors, tuple(offsets), constant_offset)
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -128,15 +138,21 @@ class ReferenceGrid:
         return math.prod(self.sizes.values())
 
     @property
-    def terms(self) -> list[set[str]]:
-        """The variables that each fixed term reads."""
-        terms = [[self.predictors[node.text] for node in term] for term in self.design.fixed.terms.terms]
-        return [set(grid_variables(self.design, term)) for term in terms]
+    def layouts(self) -> list[Layout]:
+        return [self.design.predictors[k].fixed for k in self.linear]
 
     @property
-    def in_first_predictor(self) -> Bools:
-        """(all columns + offset,): which entries of a row belong to the predictor of the model's own formula."""
-        return np.append(self.design.fixed.predictors == 0, True)
+    def terms(self) -> list[set[str]]:
+        """The variables that each fixed term reads."""
+        return [self._variables_of(term) for layout in self.layouts for term in layout.terms.terms]
+
+    @property
+    def interactions(self) -> list[set[str]]:
+        """The same for the products of several predictors."""
+        return [self._variables_of(term) for layout in self.layouts for term in layout.terms.terms if len(term) > 1]
+
+    def _variables_of(self, term: Sequence[Node]) -> set[str]:
+        return set(grid_variables(self.design, [self.predictors[node.text] for node in term]))
 
     def labels(self, names: Sequence[str]) -> pd.DataFrame:
         """A row for each combination of `names`."""
@@ -186,14 +202,33 @@ class ReferenceGrid:
         return values
 
     def rows(self, changes: Mapping[str, Floats] | None = None) -> Floats:
-        """(cells, all columns + offset): X with its aliased columns, then the offset."""
+        """(cells, all columns + offset): X with its aliased columns, then the offset. Other predictors' are 0."""
         scope = self.scope(changes)
-        X = self.design.fixed.build(self.values(scope), self.size)
+        values = self.values(scope)
+        X = np.zeros((len(self.design.columns), self.size))
+        for k in self.linear:
+            predictor = self.design.predictors[k]
+            X[predictor.columns] = predictor.fixed.build(values, self.size)
         offset = np.full(self.size, self.constant_offset)
         for node in self.offsets:
             offset += scope.numeric(node)
             _check_defined(node.text, offset)
         return np.vstack([X, offset]).T
+
+
+def _check_not_elsewhere(design: Design, wanted: Sequence[str], nodes: Sequence[Node]) -> None:
+    """Refuse a column that `nodes` do not read, if the formula of some other linear predictor does."""
+    if len(design.predictors) == 1:
+        return
+    used = columns_in(design, nodes)
+    for predictor in design.predictors:
+        for name in columns_in(design, predictor.fixed.terms.variables.values()):
+            if name in wanted and name not in used:
+                owner = f"the formula for {predictor.name}" if predictor.name else "the model's own formula"
+                raise ArgumentError(
+                    f"{name!r} is in {owner}, and not in the one that these results describe. For that formula, pass "
+                    f"component={predictor.name or 'cond'!r} to emmeans(); for the mean, component='response'."
+                )
 
 
 def _check_names(design: Design, wanted: Sequence[str], names: Sequence[str], groupwise: Mapping[str, Call]) -> None:

@@ -1,5 +1,6 @@
 """The way back from the scale of the linear predictor to that of the response."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from lmerpy.models.fit import LikelihoodFit
 
 _FAMILIAR = ("log", "log2", "log10", "sqrt")  # scales that go by the name of their function
 _STRAIGHT = 1e-9  # the largest departure from a line, relative to its rise
+_BIAS_STEP = 0.01  # of the second differences that adjust for bias, in SDs
 
 
 class Estimates(NamedTuple):
@@ -65,8 +67,10 @@ class DifferenceScale:
             return Estimates(np.exp(value), np.exp(value) * error, np.exp(limits))
         return Estimates(value, error, limits)
 
-    def back_draws(self, differences: Floats) -> Floats:
+    def inverse(self, differences: Floats) -> Floats:
         return np.exp(differences / self.unit) if self.is_ratio else differences / self.unit
+
+    back_draws = inverse
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,11 +82,13 @@ class Scale:
     response: Node | None  # if it is transformed
     column: str
     transformation: Transformation | None = None  # of `response`, once `inverted`
+    bias_sd: float = 0.0  # of the normal spread on this scale that back-transformed means average over
+    hides_mean: bool = False  # undoing it gives a parameter that users would take for the response's mean
 
     @property
     def name(self) -> str:
         if self.response is None:
-            return self.link.name if self.link else "response"
+            return self.link.name if self.link else "link"
         name = self.response.text
         if isinstance(self.response, Call) and [type(part) for part in self.response.children] == [Name]:
             function = bare_name(self.response.function)
@@ -91,7 +97,12 @@ class Scale:
 
     def inverted(self) -> "Scale":
         """The scale, ready for `back` and `of_differences`."""
-        if self.response is None:
+        if self.hides_mean:
+            raise ArgumentError(
+                "The response's mean depends on more than these estimates. For it, pass type='response' to emmeans(). "
+                "To back-transform this parameter alone, pass component='cond'."
+            )
+        if self.response is None or self.transformation is not None:
             return self
         try:
             return replace(self, transformation=Transformation.of(self.fit.design, self.response))
@@ -111,25 +122,71 @@ class Scale:
             steps.append(self.transformation)
         return steps
 
-    def back_draws(self, draws: Floats) -> Floats:
-        """(m, S) on the response's scale. NaN where no response gives the median.
+    @property
+    def notes(self) -> list[str]:
+        return [f"Bias adjustment applied based on sigma = {self.bias_sd:.5g}"] if self.bias_sd else []
 
-        Like the limit of an interval, a draw beyond the scale's range stands for the end of the response's.
-        """
+    def inverse(self, eta: Floats) -> Floats:
+        """On the response's scale. NaN where no response gives `eta`."""
+        return self._checked(eta, self._spread_over(self._plain_inverse, eta))
+
+    def inverse_slopes(self, eta: Floats) -> Floats:
+        return self._spread_over(self._plain_slopes, eta)
+
+    def inverse_of_limits(self, limits: Floats, centre: Floats) -> Floats:
+        """For values around an estimate `centre`. One beyond the scale's range stands for the end of the response's."""
+
+        def plain(values: Floats) -> Floats:
+            for step in self._steps(centre):
+                values = step.inverse_of_limits(values)
+            return values
+
+        return self._checked(limits, self._spread_over(plain, limits))
+
+    def _plain_inverse(self, eta: Floats) -> Floats:
+        for step in self._steps(eta):
+            eta = step.inverse(eta)
+        return eta
+
+    def _plain_slopes(self, eta: Floats) -> Floats:
+        slopes = np.ones_like(eta)
+        for step in self._steps(eta):
+            inverse = step.inverse(eta)
+            slopes = slopes * step.inverse_slopes(eta, inverse)
+            eta = inverse
+        return slopes
+
+    def _spread_over(self, function: Callable[[Floats], Floats], eta: Floats) -> Floats:
+        """Its mean over the normal spread around `eta`, to second order: f + f'' sd^2 / 2."""
+        centre = function(eta)
+        if not self.bias_sd:
+            return centre
+        step = _BIAS_STEP * self.bias_sd
+        bend = function(eta + step) - 2 * centre + function(eta - step)
+        return np.where(np.isinf(centre), centre, centre + bend / (2 * _BIAS_STEP**2))
+
+    def _checked(self, eta: Floats, means: Floats) -> Floats:
+        """`means`, unless an adjustment for bias has turned them to run against `eta` or out of the link's range."""
+        if not self.bias_sd or self.link is None or self.response is not None:
+            return means
+        is_reversed = self.inverse_slopes(eta) * self._plain_slopes(eta) < 0
+        if np.any(is_reversed | (np.isnan(self.link.link(means)) & ~np.isnan(means))):
+            raise ArgumentError(
+                f"With sigma = {self.bias_sd:.3g}, the approximate adjustment for bias gives impossible means. "
+                "Use avg_predictions(fit, re_form='integrate'), which is exact."
+            )
+        return means
+
+    def back_draws(self, draws: Floats) -> Floats:
+        """(m, S) on the response's scale. NaN where no response gives the median."""
         median = np.median(draws, axis=1, keepdims=True)
-        for step in self._steps(median):
-            draws = step.inverse_of_limits(draws)
-            median = step.inverse(median)
-        return np.where(np.isnan(median), np.nan, draws)
+        return np.where(np.isnan(self.inverse(median)), np.nan, self.inverse_of_limits(draws, median))
 
     def back(self, estimates: Estimates) -> Estimates:
         """On the response's scale, with errors by the delta method. NaN where no response gives the estimate."""
-        value, error, limits = estimates
-        for step in self._steps(value):
-            inverse = step.inverse(value)
-            error = error * np.abs(step.inverse_slopes(value, inverse))
-            limits = step.inverse_of_limits(limits)
-            value = inverse
+        value = self.inverse(estimates.value)
+        error = estimates.error * np.abs(self.inverse_slopes(estimates.value))
+        limits = self.inverse_of_limits(estimates.limits, estimates.value)
         limits = np.where(limits[0] > limits[1], limits[::-1], limits)
         return Estimates(value, error, np.where(np.isnan(value), np.nan, limits))
 

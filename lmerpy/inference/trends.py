@@ -39,11 +39,18 @@ class Covariate:
     through: Node | None = None  # `var`, if it is a function of the column and not the column itself
 
     @classmethod
-    def of(cls, design: Design, var: object, at: Mapping[str, Any] | None, named: Sequence[str]) -> "Covariate":
+    def of(
+        cls,
+        design: Design,
+        var: object,
+        at: Mapping[str, Any] | None,
+        named: Sequence[str],
+        linear: tuple[int, ...] = (0,),
+    ) -> "Covariate":
         """`var` is a numeric column, or an expression in the fixed effects such as log(x)."""
         node = _find(design, var)
         groupwise = groupwise_parts(design, [node])
-        grid = ReferenceGrid.of(design, at, named, moved=[*columns_in(design, [node]), *groupwise])
+        grid = ReferenceGrid.of(design, at, named, [*columns_in(design, [node]), *groupwise], linear)
         name = node.name if isinstance(node, Name) else node.text
         if name in grid.axes:
             return cls._of_column(grid, name)
@@ -201,8 +208,11 @@ def _typical_slope(covariate: Covariate, text: str, slopes: Floats) -> Floats:
 
 def _product_rule(grid: ReferenceGrid, values: Mapping[str, Value], text: str, slopes: Floats) -> Floats:
     """(cells, all columns): the part of the derivative of X that is due to the predictor `text`."""
-    layout = grid.design.fixed
     value = values[text]
     derivative = Matrix(slopes, value.suffixes) if isinstance(value, Matrix) else slopes[0]
-    terms = [place for place, term in enumerate(layout.terms.terms) if any(node.text == text for node in term)]
-    return layout.build({**values, text: derivative}, grid.size).T * np.isin(layout.term_of_column, terms)
+    rows = np.zeros((grid.size, len(grid.design.columns)))
+    for k, layout in zip(grid.linear, grid.layouts, strict=True):
+        terms = [place for place, term in enumerate(layout.terms.terms) if any(node.text == text for node in term)]
+        columns = layout.build({**values, text: derivative}, grid.size)
+        rows[:, grid.design.predictors[k].columns] = columns.T * np.isin(layout.term_of_column, terms)
+    return rows

@@ -11,7 +11,7 @@ from lmerpy.bayes.fit import BayesFit
 from lmerpy.design.values import label
 from lmerpy.errors import ArgumentError
 from lmerpy.inference.grouped_table import GroupedTable
-from lmerpy.inference.marginal_means import emmeans
+from lmerpy.inference.marginal_means import emmeans, read_specs
 from lmerpy.inference.means import MarginalMeans, MeansAndContrasts
 from lmerpy.inference.psychometric import Thresholds
 from lmerpy.inference.reference_grid import ReferenceGrid
@@ -28,9 +28,11 @@ from lmerpy.plots.canvas import (
     rows_height,
 )
 from lmerpy.plots.residuals import plot
+from lmerpy.plots.shown_values import along_axis, spotlights
 from lmerpy.plots.variables import has_trials, is_linear, response_name
 
-_ENDS = (("lower.CL", "upper.CL"), ("asymp.LCL", "asymp.UCL"), ("lower.HPD", "upper.HPD"))
+_ENDS = (("lower.CL", "upper.CL"), ("asymp.LCL", "asymp.UCL"), ("lower.HPD", "upper.HPD"), ("conf.low", "conf.high"))
+_ROUNDING = 1e-12  # what is left of the mean of a centred covariate, relative to its other values
 _MOST_BARS = 12  # along a number; more become a band
 _MOST_FLAGS = 50  # rows marked as not estimable
 _MARGIN = 0.1  # beyond the finite estimates, as a share of their range
@@ -38,7 +40,9 @@ _MARGIN = 0.1  # beyond the finite estimates, as a share of their range
 
 def _estimates(table: GroupedTable) -> np.ndarray:
     """(3, rows): the estimates and the ends of their intervals."""
-    ends = next(ends for ends in _ENDS if ends[0] in table)
+    ends = next((ends for ends in _ENDS if ends[0] in table), None)
+    if ends is None:
+        raise ArgumentError("This table has no intervals to draw. Plot the means or contrasts themselves.")
     return table[[table.columns[table.keys_shown], *ends]].to_numpy(float).T
 
 
@@ -46,6 +50,7 @@ def _rounded(values: pd.Series) -> pd.Series:
     """A covariate's values to 4 digits, unless that would merge some or change whole numbers."""
     if values.dtype.kind != "f":
         return values
+    values = values.mask(values.abs() < _ROUNDING * values.abs().max(), 0.0)
     short = values.map(lambda value: float(f"{value:.4g}") if abs(value) < 1000 else round(value, 1))
     return short if short.nunique() == values.nunique() else values
 
@@ -100,14 +105,21 @@ def _forest(table: GroupedTable, what: str, ax: Any) -> Any:
 
 
 def _quantity(means: MarginalMeans) -> str:
-    name = response_name(means.fit)
-    if means.column != "emmean":
+    if means.is_trend:
         return f"Slope in {means.column.removesuffix('.trend')}"
-    if means.scale is not None and (means.on_response or not is_linear(means.fit)):
-        is_probability = means.on_response and has_trials(means.fit)
-        scale = "response" if means.on_response else means.scale.name
-        return "Probability" if is_probability else f"Marginal mean on the {scale} scale"
-    return f"Marginal mean of {name}"
+    if means.subject:
+        return f"Marginal mean of {means.subject}" + (f", {means.scale_name} scale" if _is_linked(means) else "")
+    if _is_linked(means) and not is_linear(means.fit):
+        return f"Marginal mean on the {means.scale_name} scale"
+    if has_trials(means.fit):
+        return "Probability"
+    if means.column != "emmean" or (means.scale is not None and means.on_response):
+        return "Marginal mean on the response scale"
+    return f"Marginal mean of {response_name(means.fit)}"
+
+
+def _is_linked(means: MarginalMeans) -> bool:
+    return means.scale is not None and not means.on_response and means.scale_name != "link"
 
 
 @specialises(plot)
@@ -135,12 +147,26 @@ def _contrasts(table: GroupedTable, *, ax: Any = None) -> Any:
     return _forest(table, f"{quantity}, with its {kind} interval", ax)
 
 
+def _with_covariates(fit: LikelihoodFit | BayesFit, left: str, right: str, at: Any) -> tuple[Any, frozenset[str]]:
+    """`at` with values for the covariates that the figure shows and it lacks; and the variables that are factors."""
+    across = read_specs(fit, f"~ {right}", None)
+    names = [name for name in (*read_specs(fit, f"~ {left}", None).names, *across.names) if name != response_name(fit)]
+    grid = ReferenceGrid.of(fit.design, at, names, linear=tuple(range(len(fit.design.predictors))))
+    at = dict(at or {})
+    for name in names:
+        if name not in at and name not in grid.discrete and len(grid.axes[name]) == 1:
+            observed = np.asarray(grid.observed[name], dtype=np.float64)
+            at[name] = along_axis(observed) if across.compared == [name] else spotlights(observed).values
+    return at, grid.discrete
+
+
 @generic
 def emmip(fit: LikelihoodFit | BayesFit, formula: str, *, ax: Any = None, **options: Any) -> Any:
     """An interaction plot of marginal means with their intervals. `options` go to `emmeans`.
 
     formula: "a ~ b | c" puts b on the horizontal axis, with a line for each a and a panel for each c.
-        Over more than 12 values of a number, given in `at`, the intervals become a band.
+        Unless `at` has its values, a covariate b runs over its range, and a covariate a or c is at its mean and one
+        SD either side. Over more than 12 values of b, the intervals become a band.
 
     >>> from lmerpy import emmip, lmer, load_dataset
     >>> fit = lmer("angle ~ recipe * temperature + (1 | recipe:replicate)", load_dataset("cake"))
@@ -150,6 +176,7 @@ def emmip(fit: LikelihoodFit | BayesFit, formula: str, *, ax: Any = None, **opti
     left, tilde, right = str(formula).partition("~")
     if not (tilde and right.partition("|")[0].strip()):
         raise ArgumentError(f"formula must be like 'a ~ b', '~ b' or 'a ~ b | c', not {formula!r}.")
+    options["at"], discrete = _with_covariates(fit, left, right, options.get("at"))
     means = emmeans(fit, f"~ {left} * {right}", **options)
     table = means.grouped_table
     lines = emmeans(fit, f"~ {left}", **options).cells.columns if left.strip() else []
@@ -158,7 +185,7 @@ def emmip(fit: LikelihoodFit | BayesFit, formula: str, *, ax: Any = None, **opti
     series, names = pd.factorize(_cell_labels(table, traces, True))
     groups, titles = pd.factorize(_cell_labels(table, table.by, True))
     places, ticks = pd.factorize(_cell_labels(table, across))
-    covariates = set(table.select_dtypes("number")) - ReferenceGrid.of(fit.design, options.get("at")).discrete
+    covariates = set(table.select_dtypes("number")) - discrete
     is_numeric = len(across) == 1 and across[0] in covariates and len(ticks) > 2
     x = table[across[0]].to_numpy(float) if is_numeric else places
     check_series(len(names), left.strip(), "Put it after the | for panels, or choose values with at=.")

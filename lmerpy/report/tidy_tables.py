@@ -1,13 +1,13 @@
 """`tidy`, `summary` and `confint` of marginal means and tables of tests, as R's users call them."""
 
-from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
-from lmerpy.errors import ArgumentError, probability
+from lmerpy.errors import ArgumentError
 from lmerpy.inference.grouped_table import GroupedTable
 from lmerpy.inference.intervals import confint
-from lmerpy.inference.means import MarginalMeans, MeansAndContrasts
+from lmerpy.inference.means import Contrasts, MarginalMeans, MeansAndContrasts
 from lmerpy.models.generics import specialises
 from lmerpy.report.summary import summary
 from lmerpy.report.tidy import tidy
@@ -18,7 +18,7 @@ _BROOM = {
     "std.error": ["SE", "Std. Error"],
     "conf.low": ["lower.CL", "asymp.LCL", "lower.HPD", "lower"],
     "conf.high": ["upper.CL", "asymp.UCL", "upper.HPD", "upper"],
-    "statistic": ["t.ratio", "z.ratio", "t value", "z value", "F value", "F", "Chisq", "LRT", "stat"],
+    "statistic": ["t.ratio", "z.ratio", "t value", "z value", "F value", "F", "F.ratio", "Chisq", "LRT", "stat"],
     "df": ["Df"],
     "sumsq": ["Sum Sq", "Sum of Sq"],
     "meansq": ["Mean Sq"],
@@ -30,6 +30,8 @@ _NAMES = {old: new for new, olds in _BROOM.items() for old in olds}
 def _renamed(table: Printed, keys: int = 0) -> pd.DataFrame:
     """The first `keys` columns are the user's variables, which keep their names."""
     names = ["p.value" if name.startswith("Pr(") else _NAMES.get(name, name) for name in table.columns[keys:]]
+    if "F.ratio" in table and "Chisq" in table:
+        names[table.columns.get_loc("Chisq") - keys] = "Chisq"
     own = [f"{name}.1" if name in names else name for name in table.columns[:keys]]
     return table.to_frame().set_axis([*own, *names], axis=1)
 
@@ -55,22 +57,34 @@ def _tidy_both(fit: MeansAndContrasts) -> pd.DataFrame:
 
 
 @specialises(summary)
-def _summary_of_means(fit: MarginalMeans) -> GroupedTable:
-    return fit.grouped_table
+def _summary_of_means(fit: MarginalMeans, infer: Any = (True, False), **options: Any) -> GroupedTable:
+    return fit.summary(infer, **options)
 
 
 @specialises(summary)
-def _summary_of_contrasts(fit: GroupedTable) -> GroupedTable:
+def _summary_of_contrasts(fit: Contrasts, infer: Any = None, **options: Any) -> GroupedTable:
+    if infer is None and options.keys() <= {"by", "adjust", "level", "type"}:
+        return fit.update(**options) if options else fit
+    return fit.source.summary(True if infer is None else infer, **options)
+
+
+@specialises(summary)
+def _summary_of_table(fit: GroupedTable) -> GroupedTable:
     return fit
 
 
 @specialises(confint)
-def _intervals_of_means(fit: MarginalMeans, *, level: float | None = None) -> GroupedTable:
-    return (fit if level is None else replace(fit, level=probability("level", level))).grouped_table
+def _intervals_of_means(fit: MarginalMeans, **options: Any) -> GroupedTable:
+    return fit.summary(**options)
 
 
 @specialises(confint)
-def _intervals_of_contrasts(fit: GroupedTable, *, level: float | None = None) -> GroupedTable:
+def _intervals_of_contrasts(fit: Contrasts, **options: Any) -> GroupedTable:
+    return _summary_of_contrasts(fit, **options)
+
+
+@specialises(confint)
+def _intervals_of_table(fit: GroupedTable, *, level: float | None = None) -> GroupedTable:
     if level is not None:
-        raise ArgumentError("These intervals are computed already. Pass level= to .pairs() or .contrast().")
+        raise ArgumentError("These intervals are computed already. Pass level= to the function that made the table.")
     return fit

@@ -1,0 +1,135 @@
+"""What marginal means are means of: one linear predictor, or an outcome that several parameters make."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from lmerpy.arrays import Floats
+from lmerpy.bayes.fit import BayesFit
+from lmerpy.design.predictor_choice import SEPARATE, chosen_predictors
+from lmerpy.errors import ArgumentError, choose
+from lmerpy.families.links import LINKS, Link
+from lmerpy.inference.outcomes import Outcome, outcome_of
+from lmerpy.inference.scales import Scale, scale_of
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.variances import VarCorr
+
+_OUTCOMES = {"response": "response", "cmean": "conditional"}  # emmeans' components for glmmTMB, as `predict` names them
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """An `outcome` is computed in each cell of the grid and then averaged. Any `link` is applied to the averages."""
+
+    predictors: tuple[int, ...]  # that the grid needs; without an outcome, the one that is averaged
+    scale: Scale | None  # of the results
+    outcome: Outcome | None = None
+    link: Link | None = None
+    column: str = "emmean"
+    notes: tuple[str, ...] = ()
+    subject: str = ""  # the parameter, unless it is the response's mean
+
+    @property
+    def factor(self) -> str | None:
+        """A variable of the results that is not one of the grid, such as the response's category."""
+        return None if self.outcome is None else self.outcome.factor
+
+    @classmethod
+    def of(cls, fit: LikelihoodFit | BayesFit, component: str | None, on_response: bool) -> "Target":
+        """By default the model's own predictor, or on the response's scale the mean of the whole distribution."""
+        family = getattr(fit, "family", None)
+        scale = scale_of(fit)
+        first_is_mean = family is None or family.circular or family.first_is_mean
+        if component is None and on_response and not first_is_mean:
+            return cls._of_mean(fit, "response", has_link=True)
+        name = _component_name(fit, "cond" if component is None else component)
+        if name in _OUTCOMES:
+            return cls._of_mean(fit, _OUTCOMES[name], has_link=False)
+        if name != "cond":
+            place = chosen_predictors(fit.design, name)[0]
+            link = LINKS["log"] if family is None else family.link_of(family.predicted[place])
+            own = None if link == LINKS["identity"] else Scale(fit, link, None, "response")
+            return cls((place,), own, notes=(f"Results are those of the formula for {name}",), subject=name)
+        if family is None or first_is_mean:
+            return cls((0,), scale)
+        if component is None:
+            scale = replace(scale or Scale(fit, None, None, "response"), hides_mean=True)
+        note = f"Results are those of the formula for {family.first}, and not of the response's mean"
+        return cls((0,), scale, notes=(note,), subject=family.first)
+
+    @classmethod
+    def _of_mean(cls, fit: LikelihoodFit | BayesFit, type: str, has_link: bool) -> "Target":
+        outcome = outcome_of(fit, type)
+        link = outcome.link if has_link and outcome.link != LINKS["identity"] else None
+        scale = scale_of(fit)
+        response = None if scale is None else scale.response
+        column = fit.family.mean_name if has_link else "emmean"
+        own = None if link is None and response is None else Scale(fit, link, response, fit.family.mean_name)
+        what = "of the whole distribution" if type == "response" else "without the extra zeros"
+        note = f"Results are the means {what}, computed in each cell before any averaging"
+        return cls(tuple(range(len(fit.design.predictors))), own, outcome, link, column, (note,))
+
+    def regridded(self) -> "Target":
+        """On the response's scale in each cell of the grid, before any averaging."""
+        if self.scale is None:
+            return self
+        scale = self.scale.inverted()
+        inner = self.outcome or Outcome.of_input(self.predictors[0])
+
+        def function(inputs: Sequence[Floats]) -> Floats:
+            values = inner.function(inputs)
+            return scale.inverse(values if self.link is None else self.link.link(values))
+
+        outcome = replace(inner, function=function, place=None)
+        return Target(self.predictors, None, outcome, None, scale.column, (*self.notes, *scale.notes), self.subject)
+
+    def bias_adjusted(self, sigma: Any) -> "Target":
+        """With the mean over a normal spread of SD `sigma` on the model's scale in place of the median."""
+        if self.outcome is not None or self.predictors != (0,):
+            raise ArgumentError(
+                "bias_adjust is for a mean that the model's own formula predicts. "
+                "Use avg_predictions(fit, re_form='integrate')."
+            )
+        if self.scale is None:
+            raise ArgumentError("The model is on the response's scale, so there is no bias. Leave out bias_adjust.")
+        if sigma is None:
+            sigma = _total_sd(self.scale)
+        if not (isinstance(sigma, Real) and 0 <= float(sigma) < math.inf):
+            raise ArgumentError(f"sigma must be the SD on the model's scale to average over, not {sigma!r}.")
+        return replace(self, scale=replace(self.scale, bias_sd=float(sigma)))
+
+
+def _component_name(fit: LikelihoodFit | BayesFit, component: object) -> str:
+    family = getattr(fit, "family", None)
+    further = [predictor.name for predictor in fit.design.predictors[1:]]
+    if component in further:
+        return str(component)
+    if family is not None and component == family.first:
+        return "cond"
+    if family is not None and component in (*family.scalars, *family.constants):
+        raise ArgumentError(f"{component} is one number in this model, with no formula. See summary(fit).")
+    if isinstance(component, str) and component in SEPARATE:
+        return component  # refused later, with its reason
+    return choose("component", component, ["cond", *further, *([] if family is None else _OUTCOMES)])
+
+
+def _total_sd(scale: Scale) -> float:
+    """Of the random intercepts and, if the response was transformed, of the residuals."""
+    fit = scale.fit
+    design = fit.design
+    has_slopes = any(term.names != ("(Intercept)",) for term in design.terms)
+    has_residual = scale.response is not None
+    has_one_sd = scale.link is None and design.weights is None and len(design.predictors) == 1
+    components = VarCorr(fit)  # type: ignore[arg-type]
+    is_normal = not hasattr(fit, "family") or fit.family.is_linear
+    if has_slopes or (has_residual and not (has_one_sd and is_normal)):
+        raise ArgumentError(
+            "The spread on the model's scale is not one SD in this model. Give the SD to average over as sigma=, or "
+            "use avg_predictions(fit, re_form='integrate')."
+        )
+    variance = sum(float(frame.iloc[0, 0]) for frame in components.values())
+    return float(np.sqrt(variance + ((components.sigma or 0) ** 2 if has_residual else 0)))
