@@ -7,11 +7,12 @@ import numpy as np
 
 from lmerpy.arrays import Bools, Floats
 from lmerpy.families.classical import Classical
-from lmerpy.families.family import Auxiliary
+from lmerpy.families.family import Auxiliary, Dispersion
 
 
 class PowerVariance(Classical):
     single = ("sigma",)
+    dispersion = Dispersion("sigma")
     weights_are = "precisions"
     power: ClassVar[int]
 
@@ -35,6 +36,7 @@ class gaussian(PowerVariance):
     links: ClassVar[Mapping[str, str]] = {"mu": "identity", "sigma": "log"}
     canonical_link = "identity"
     auxiliary = Auxiliary("sigma")
+    meanings: ClassVar[Mapping[str, str]] = {"sigma": "SD"}
     power = 0
 
     @property
@@ -71,6 +73,7 @@ class inverse_gaussian(Positive):
     links: ClassVar[Mapping[str, str]] = {"mu": "1/mu^2", "sigma": "log"}
     canonical_link = "1/mu^2"
     auxiliary = Auxiliary("lambda", -2)
+    meanings: ClassVar[Mapping[str, str]] = {"sigma": "SD / mean^1.5"}
     power = 3
 
     def log_density(self, y: Any, mu: Any, sigma: Any, size: Any, xp: Any) -> Any:
@@ -91,6 +94,8 @@ class Gamma(Positive):
     links: ClassVar[Mapping[str, str]] = {"mu": "inverse", "sigma": "log"}
     canonical_link = "inverse"
     auxiliary = Auxiliary("shape", -2)
+    dispersion = Dispersion("sigma", -2, "shape")
+    meanings: ClassVar[Mapping[str, str]] = {"sigma": "SD / mean"}
     power = 2
 
     def log_density(self, y: Any, mu: Any, sigma: Any, size: Any, xp: Any) -> Any:

@@ -7,11 +7,11 @@ import numpy as np
 
 from lmerpy.arrays import Bools, Floats
 from lmerpy.families.classical import Classical, is_whole
-from lmerpy.families.family import Auxiliary
+from lmerpy.families.family import Auxiliary, Dispersion
 from lmerpy.families.links import Link
 
 _LARGEST_MEAN = 1e18  # that NumPy draws from
-_NO_EXCESS = 1e-5  # of the variance over the mean
+NO_EXCESS = 1e-5  # of the variance over the mean
 
 
 class Counts(Classical):
@@ -67,6 +67,8 @@ class negative_binomial(Counts):
 
     links: ClassVar[Mapping[str, str]] = {"mu": "log", "theta": "log"}
     single = ("theta",)
+    dispersion = Dispersion("theta")
+    meanings: ClassVar[Mapping[str, str]] = {"theta": "shape"}
     auxiliary = Auxiliary("reciprocal_dispersion")
 
     def __init__(self, theta: float | str | None = None, link: str | Link | None = None) -> None:
@@ -96,6 +98,6 @@ class negative_binomial(Counts):
         return {"theta": 1 / np.maximum(excess, 0.3 / (1 + np.mean(mu, axis=-1)))}  # clear of the Poisson limit
 
     def boundary_note(self, values: Mapping[str, Floats], y: Floats) -> str | None:
-        if self.constants or y.mean() / values["theta"].min() > _NO_EXCESS:
+        if self.constants or y.mean() / values["theta"].min() > NO_EXCESS:
             return None
         return "The counts are not overdispersed, so the shape has no finite estimate. Use the poisson family."

@@ -17,12 +17,25 @@ _RESERVED = ("y", "xp", "rng", "self")
 _PROBES = (0.25, 0.75, 4.0)
 
 
+def as_link(link: str | Link) -> Link:
+    return link if isinstance(link, Link) else LINKS[choose("link", link, list(LINKS))]
+
+
 @dataclass(frozen=True)
 class Auxiliary:
     """The one further parameter as rstanarm has it, which is the family's own to the `power`."""
 
     name: str
     power: float = 1.0
+
+
+@dataclass(frozen=True)
+class Dispersion:
+    """What `dispformula` predicts the log of: a `parameter` to the `power`, which then has its own `meaning`."""
+
+    parameter: str
+    power: float = 1.0
+    meaning: str | None = None
 
 
 class Family:
@@ -59,9 +72,11 @@ class Family:
     lognormal(sigma='~ Days')
     """
 
-    links: ClassVar[Mapping[str, str]] = {}  # each parameter's
+    links: ClassVar[Mapping[str, str | Link]] = {}  # each parameter's
     single: ClassVar[tuple[str, ...]] = ()  # parameters that are plain numbers, like sigma, unless given a formula
     relative: ClassVar[tuple[str, ...]] = ()  # parameters whose formula has no intercept, which others would absorb
+    dispersion: ClassVar[Dispersion | None] = None
+    meanings: ClassVar[Mapping[str, str]] = {}  # of further parameters, such as "precision", for summaries
     support: ClassVar[str] = "a number"
     discrete: ClassVar[bool] = False
     circular: ClassVar[bool] = False
@@ -77,9 +92,9 @@ class Family:
             if name not in others:
                 advice = "It has the model's own formula." if name == first else suggestion(name, others)
                 raise ArgumentError(f"{self.name}() has no argument {name!r}. {advice}")
-        self._links = {name: LINKS[known] for name, known in self.links.items()}
+        self._links = {name: as_link(known) for name, known in self.links.items()}
         if link is not None:
-            self._links[first] = link if isinstance(link, Link) else LINKS[choose("link", link, list(LINKS))]
+            self._links[first] = as_link(link)
         self._given: dict[str, str | float | None] = {}
         for name in others:
             given = formulas.get(name, None if name in self.single else "~ 1")
@@ -116,8 +131,20 @@ class Family:
             f"The {self.name} family states no variance. Use quantile_residuals(), or if Bayesian loo()."
         )
 
+    def expectation(self, *args: Any, **parameters: Any) -> Floats:
+        """The centre of `variance`, for a family whose `mean` follows another package in leaving some responses out."""
+        return self.mean(*args, **parameters)
+
     def in_range(self, y: Floats) -> Bools:
         return np.isfinite(y)
+
+    @property
+    def has_zeros(self) -> bool:
+        """Whether a response is exactly 0 with some probability. If not, a `ziformula` makes a hurdle."""
+        return self.discrete and bool(self.in_range(np.zeros(1))[0])
+
+    def check_trials(self, trials: Floats) -> None:
+        """Raise an error if rows with these numbers of trials cannot determine the parameters."""
 
     def accepts(self, y: Floats, weights: Floats) -> Bools:
         """`in_range`, for a family whose possible responses depend on the weights."""
@@ -139,6 +166,10 @@ class Family:
     def boundary_note(self, values: Mapping[str, Floats], y: Floats) -> str | None:
         """What to tell the user if a parameter has run to a limit at which a simpler family serves."""
         return None
+
+    def special_case(self) -> Mapping[str, float]:
+        """Parameters at which this is a simpler family, whose own optimum may be the better one."""
+        return {}
 
     def cell_kernel(self, cells: np.ndarray, y: Floats, repeats: Floats) -> tuple[Any, tuple[Any, ...]] | None:
         """For the sampler: a faster log-likelihood of rows that share their parameters, and its data.
@@ -169,7 +200,7 @@ class Family:
     def arguments(self) -> Mapping[str, Any]:
         """Plain values from which the class makes this family again."""
         stated: dict[str, Any] = {name: given for name, given in self._given.items() if given is not None}
-        if self._links[self.first] != LINKS[self.links[self.first]]:
+        if self._links[self.first] != as_link(self.links[self.first]):
             stated["link"] = self.link.name
         return stated
 
@@ -272,7 +303,7 @@ class Family:
         for name, link in self.links.items():
             if not name.isidentifier() or name in _RESERVED:
                 raise ArgumentError(f"{self.name}.links names {name!r}, which cannot be a parameter. Rename it.")
-            if link not in LINKS:
+            if not isinstance(link, Link) and link not in LINKS:
                 raise ArgumentError(
                     f"{self.name}.links gives {name} the link {link!r}. Choose from {listing(LINKS, len(LINKS))}."
                 )

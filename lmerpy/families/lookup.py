@@ -3,12 +3,23 @@
 from typing import Any
 
 from lmerpy.errors import ArgumentError, choose
+from lmerpy.families.amounts import tweedie, ziGamma
 from lmerpy.families.binomial import binomial
 from lmerpy.families.continuous import Gamma, gaussian, inverse_gaussian
 from lmerpy.families.counts import negative_binomial, poisson
 from lmerpy.families.cumulative import cumulative
 from lmerpy.families.family import Family
+from lmerpy.families.overdispersed import (
+    genpois,
+    nbinom1,
+    nbinom2,
+    truncated_nbinom1,
+    truncated_nbinom2,
+    truncated_poisson,
+)
+from lmerpy.families.proportions import beta_family, betabinomial, ordbeta
 from lmerpy.families.psychometric import psychometric
+from lmerpy.families.reaction_times import exgaussian, shifted_lognormal
 from lmerpy.families.student import t_family
 from lmerpy.families.von_mises import von_mises_mixture
 
@@ -21,6 +32,19 @@ FAMILIES: dict[str, type[Family]] = {
         Gamma,
         inverse_gaussian,
         gaussian,
+        nbinom1,
+        nbinom2,
+        genpois,
+        truncated_poisson,
+        truncated_nbinom1,
+        truncated_nbinom2,
+        betabinomial,
+        beta_family,
+        ordbeta,
+        tweedie,
+        ziGamma,
+        exgaussian,
+        shifted_lognormal,
         t_family,
         cumulative,
         psychometric,

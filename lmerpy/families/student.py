@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lmerpy.arrays import Floats
-from lmerpy.families.family import Family
+from lmerpy.families.family import Dispersion, Family
 
 
 class t_family(Family):
@@ -18,6 +18,8 @@ class t_family(Family):
 
     links: ClassVar[Mapping[str, str]] = {"mu": "identity", "sigma": "log", "df": "log"}
     single = ("sigma", "df")
+    dispersion = Dispersion("sigma")
+    meanings: ClassVar[Mapping[str, str]] = {"sigma": "scale"}
 
     def log_density(self, y: Any, mu: Any, sigma: Any, df: Any, xp: Any) -> Any:
         normaliser = xp.log_rising(df / 2, 0.5) - xp.log(2 * xp.pi) / 2 - xp.log(sigma)

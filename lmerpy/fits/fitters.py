@@ -9,6 +9,7 @@ from lmerpy.design.design import Options
 from lmerpy.design.table import Table
 from lmerpy.errors import callers_name_for
 from lmerpy.families.counts import negative_binomial
+from lmerpy.families.further import with_formulas
 from lmerpy.families.lookup import as_family
 from lmerpy.fits.by_group import LmListFit, list_with_methods
 from lmerpy.fits.common import converted
@@ -93,6 +94,8 @@ def glmer(
     formula: str,
     data: Any,
     family: Any,
+    ziformula: str | None = None,
+    dispformula: str | None = None,
     *,
     nAGQ: int = 1,
     weights: Any = None,
@@ -107,6 +110,10 @@ def glmer(
     """Fit a generalised linear mixed model by maximum likelihood (Pinheiro and Chao 2006, JCGS 15, 58-81).
 
     family: a name such as "binomial", or a family with its link, such as `binomial(link="probit")`.
+    ziformula: for the logit of the probability of an extra zero, such as "~ 1" or "~ x + (1 | g)". With a family that
+        has no zeros of its own, such as `truncated_nbinom2`, it gives a hurdle model.
+    dispformula: for the log of the family's dispersion. Bars with one label, as in (1 | p | g), correlate across
+        the formulas, and "~ ." repeats the model's own terms.
     nAGQ: 1 for the Laplace approximation; more for adaptive quadrature with one scalar term; 0 to find
         the coefficients with the modes, which is rougher.
     weights: the trials behind a binomial proportion, precisions for a family with a sigma, else counts of rows.
@@ -118,7 +125,7 @@ def glmer(
     [-1.4, -0.99, -1.13, -1.58]
     """
     options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
-    family = as_family(family)
+    family = with_formulas(as_family(family), formula, ziformula, dispformula)
     design = build_design(formula, Table(data, callers_name_for(data)), for_family(options, family))
     checks.check_bars(design, "glmer", "glm", wanted=True)
     return checks.announced(with_methods(fit_generalised(design, family, nAGQ, control, start)))
@@ -143,6 +150,8 @@ def glm(
     formula: str,
     data: Any,
     family: Any = "gaussian",
+    ziformula: str | None = None,
+    dispformula: str | None = None,
     *,
     weights: Any = None,
     offset: Any = None,
@@ -157,7 +166,7 @@ def glm(
     206.06
     """
     options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
-    family = as_family(family)
+    family = with_formulas(as_family(family), formula, ziformula, dispformula)
     design = build_design(formula, Table(data, callers_name_for(data)), for_family(options, family))
     checks.check_bars(design, "glmer", "glm", wanted=False)
     return checks.announced(with_methods(fit_generalised(design, family)))

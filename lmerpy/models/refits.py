@@ -15,6 +15,7 @@ from lmerpy.design.values import Factor, Matrix, Value, is_missing
 from lmerpy.design.variables import columns_of
 from lmerpy.errors import ArgumentError, callers_name_for, counted, suggestion
 from lmerpy.families.family import Family
+from lmerpy.families.further import FORMULA_ARGUMENTS, changed_family
 from lmerpy.families.lookup import as_family
 from lmerpy.formula.model import updated
 from lmerpy.models import checks
@@ -40,7 +41,7 @@ def update(fit: SameFit, formula: str | None = None, data: Any = None, **changes
     >>> update(fit, ". ~ . - Days", REML=False).formula
     'Reaction ~ (Days | Subject)'
     """
-    family = as_family(changes["family"]) if "family" in changes else None
+    family = updated_family(fit, formula, changes)
     if family is not None and "family" not in fit.arguments:  # a linear model becomes a generalised one
         generalised = {name: changes.pop(name) for name in ("family", "nAGQ") if name in changes}
         design, changes = updated_design(fit, formula, data, changes, family)
@@ -50,6 +51,16 @@ def update(fit: SameFit, formula: str | None = None, data: Any = None, **changes
     if fit.fitter == "lm":
         changes.setdefault("REML", True)  # lmer's default, should the formula gain a bar
     return _announced(fit, fit.fit_design(design, **changes))
+
+
+def updated_family(fit: Fit, formula: str | None, changes: dict[str, Any]) -> Family | None:
+    """The new family, if `changes` has one or has a formula for it. It then stands in `changes` for all those."""
+    old = fit.arguments.get("family")
+    if "family" in changes or (old is not None and changes.keys() & FORMULA_ARGUMENTS):
+        new = as_family(changes["family"]) if "family" in changes else None
+        source = fit.formula if formula is None else updated(fit.formula, formula)
+        changes["family"] = changed_family(as_family(old or "gaussian"), new, source, changes)
+    return changes.get("family")
 
 
 def _announced(old: SameFit, new: LikelihoodFit) -> SameFit:

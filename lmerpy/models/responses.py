@@ -10,6 +10,7 @@ from lmerpy.design.rows import Rows, refuse_rows
 from lmerpy.design.text_checks import check_labels
 from lmerpy.design.values import Factor, Matrix
 from lmerpy.errors import ArgumentError, DataError, listing
+from lmerpy.families.advice import other_family
 from lmerpy.families.classical import is_whole
 from lmerpy.families.cumulative import cumulative
 from lmerpy.families.density import Density
@@ -79,14 +80,17 @@ def read_response(design: Design, family: Family, is_vetted: bool = False) -> tu
     if isinstance(family, cumulative):
         return design, _read_ordinal(design, name, family, weights, is_vetted)
     y = checks.numeric_response(design)
-    _refuse(design, ~family.accepts(y, weights), f"{name} is outside the {family.name} family's range", family.support)
+    is_bad = ~family.accepts(y, weights)
+    if is_bad.any():
+        fault = f"{name} is outside the {family.name} family's range"
+        _refuse(design, is_bad, fault, family.support, other_family(family, y, is_bad))
     return design, Response(y, weights)
 
 
-def _refuse(design: Design, bad: np.ndarray, fault: str, support: str) -> None:
+def _refuse(design: Design, bad: np.ndarray, fault: str, support: str, advice: str = "") -> None:
     in_table = np.zeros(len(design.table), dtype=bool)
     in_table[design.positions[bad]] = True
-    refuse_rows(design.table, in_table, fault, f"It must be {support}.")
+    refuse_rows(design.table, in_table, fault, f"It must be {support}. {advice}".strip())
 
 
 def _read_ordinal(design: Design, name: str, family: cumulative, weights: Floats, is_vetted: bool) -> Response:

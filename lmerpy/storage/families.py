@@ -13,12 +13,14 @@ from lmerpy.families.family import Family
 from lmerpy.families.links import LINKS
 from lmerpy.families.lookup import FAMILIES, as_family
 from lmerpy.families.thresholds import Thresholds
+from lmerpy.families.wrappers import Dispersed, Wrapper, ZeroInflated, truncated
 from lmerpy.storage import version1_families
 from lmerpy.storage.archive import CodeNeededError, shaped
 from lmerpy.storage.columns import Entry
 from lmerpy.storage.labels import decode_label, encode_label
 
 _PROBES = np.array([-1.5, -0.25, 0.25, 0.75, 2.0])  # values of every predictor and scalar, on the scale of its link
+_WRAPPERS = {"zi": ZeroInflated, "disp": Dispersed}  # by the parameter that each adds
 _RESPONSES = np.array([0.0, 0.5, 1.0, 1.0, 3.0])
 
 
@@ -34,6 +36,11 @@ def _arguments(family: Family) -> dict[str, Any]:
 
 
 def encode_family(family: Family) -> Entry:
+    if isinstance(family, truncated):
+        return {"wrapper": "truncated", "base": encode_family(family.base)}
+    if isinstance(family, Wrapper):
+        (parameter,) = set(family.links) - set(family.base.links)
+        return {"wrapper": parameter, "formula": family.formulas[parameter], "base": encode_family(family.base)}
     own = None
     if type(family) is not FAMILIES.get(family.name):
         own = "family"
@@ -51,7 +58,17 @@ def encode_family(family: Family) -> Entry:
     }
 
 
+def _decode_wrapper(entry: Entry, given: Any) -> Family:
+    inner = given.base if isinstance(given, Wrapper) else given
+    base = decode_family(entry["base"], inner)
+    if entry["wrapper"] == "truncated":
+        return truncated(base)
+    return _WRAPPERS[entry["wrapper"]](base, entry["formula"])
+
+
 def decode_family(entry: Entry, given: Any) -> Family:
+    if "wrapper" in entry:
+        return _decode_wrapper(entry, given)
     arguments = {name: decode_label(value) for name, value in (entry["arguments"] or {}).items()}
     if entry["own"] is None:
         return _with_categories(FAMILIES[entry["name"]](**arguments), entry)

@@ -3,17 +3,17 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from lmerpy.tracing import expressions
+from lmerpy.tracing import expressions, wright
 from lmerpy.tracing.expressions import Expression, apply, exp, expit, in_order, less, log, traced, weight, where
 from lmerpy.tracing.interpreter import Op
 
 ZERO = traced(0)
-_HIGHEST_STIRLING = 3
+_HIGHEST_ORDER = 3
 
 
 def _slope(f: Expression, slopes: Sequence[Expression]) -> Expression:
     """The derivative of `f`, given those of its operands."""
-    a, b, _ = (*f.operands, ZERO, ZERO)[:3]
+    a, b, c = (*f.operands, ZERO, ZERO)[:3]
     da, db, dc = (*slopes, ZERO, ZERO)[:3]
     match f.op:
         case Op.ADD:
@@ -61,8 +61,11 @@ def _slope(f: Expression, slopes: Sequence[Expression]) -> Expression:
         case Op.LOG_NDTR:
             return exp(-(a**2) / 2 - f) / math.sqrt(2 * math.pi) * da
         case Op.STIRLING:
-            assert b.value < _HIGHEST_STIRLING
+            assert b.value < _HIGHEST_ORDER
             return apply(Op.STIRLING, a, b + 1) * da
+        case Op.LOG_WRIGHT:
+            assert sum(divmod(c.value, wright.IN_B)) < _HIGHEST_ORDER
+            return apply(f.op, a, b, c + wright.IN_A) * da + apply(f.op, a, b, c + wright.IN_B) * db
         case Op.LOG_I0E:
             return (apply(Op.BESSEL_RATIO, a) - 1) * da
         case Op.BESSEL_RATIO:

@@ -11,7 +11,7 @@ import numpy as np
 
 from lmerpy.arrays import Floats, Ints
 from lmerpy.caches import exact_kernel
-from lmerpy.tracing import elementary, special
+from lmerpy.tracing import elementary, special, stirling, wright
 
 _STRETCH = 256  # rows
 
@@ -47,6 +47,7 @@ class Op(IntEnum):
     STIRLING = 27  # derivative b of log(gamma(a)) less Stirling's formula
     LOG_I0E = 28
     BESSEL_RATIO = 29  # I1 / I0
+    LOG_WRIGHT = 30  # derivative c of the log of Tweedie's series in a and b
 
 
 @exact_kernel
@@ -67,8 +68,6 @@ def _special(op: int, a: float, b: float) -> float:
         return math.erfc(-a / math.sqrt(2)) / 2
     if op == Op.LOG_NDTR:
         return special.log_normal_cdf(a)
-    if op == Op.STIRLING:
-        return special.stirling_error(a, int(b))
     if op == Op.LOG_I0E:
         return np.log(special.bessel(a)[0])
     return special.bessel(a)[1]
@@ -81,7 +80,11 @@ def run(code: Ints, constants: Floats, registers: int, inputs: tuple[Floats, ...
     A row of `code` holds an operation, the register or output that it writes, and three operands. Those of INPUT are
     the place in `inputs` and the place in that array.
     """
-    r = np.empty((registers, _STRETCH))
+    r = np.empty((registers + stirling.SCRATCH_ROWS, _STRETCH))
+    series_rows = 0
+    for line in range(len(code)):
+        series_rows = _STRETCH if code[line, 0] == Op.LOG_WRIGHT else series_rows
+    known, tables = wright.new_memory(series_rows)
     for member in range(out.shape[1]):
         for first in range(0, out.shape[2], _STRETCH):
             start = np.uintp(first)
@@ -156,6 +159,10 @@ def run(code: Ints, constants: Floats, registers: int, inputs: tuple[Floats, ...
                     elementary.exp_of(r[a, :count], r[to])
                 elif op == Op.LOG or op == Op.LOG1P:
                     elementary.log_of(r[a, :count], 1.0 if op == Op.LOG1P else 0.0, r[to])
+                elif op == Op.STIRLING:
+                    stirling.stirling_error_of(r[a, :count], int(r[b, 0]), r[registers:], r[to])
+                elif op == Op.LOG_WRIGHT:
+                    wright.log_wright_of(r[a, :count], r[b], int(r[c, 0]), known, tables, r[to])
                 else:
                     last_a = last_b = value = np.nan
                     for i in range(count):

@@ -56,7 +56,18 @@ def log_gamma(x: Any) -> Expression:
 
 def log_rising(x: Any, steps: Any) -> Expression:
     """log(gamma(x + steps) / gamma(x) / x^steps), which tends to 0 as x grows."""
+    if traced(steps).equals(0):
+        return traced(0)
     return (x + steps - 0.5) * log1p(steps / x) - steps + stirling_error(x + steps) - stirling_error(x)
+
+
+def log_wright(a: Any, b: Any) -> Expression:
+    """The log of the sum over j > 0 of exp(j a) / j! / gamma(j b), for b > 0."""
+    return apply(Op.LOG_WRIGHT, a, b, 0)
+
+
+def logit(p: Any) -> Expression:
+    return p.operands[0] if traced(p).op == Op.EXPIT else log(p) - log1p(-p)
 
 
 def xlogy(x: Any, y: Any) -> Expression:
@@ -188,8 +199,8 @@ mod = _on_expressions(operator.mod)
 
 _UFUNCS = (
     absolute, add, arccos, arccosh, arcsin, arcsinh, arctan, arctanh, ceil, cosh, divide, equal, exp, exp2, expit,
-    isfinite, isinf, isnan, less, log, log10, log1p, log2, logaddexp, maximum, minimum, multiply, negative, power,
-    reciprocal, sign, sinh, square, subtract, tan, tanh, xlogy,
+    isfinite, isinf, isnan, less, log, log10, log1p, log2, logaddexp, logit, maximum, minimum, multiply, negative,
+    power, reciprocal, sign, sinh, square, subtract, tan, tanh, xlogy,
 )  # fmt: skip
 Expression.ufuncs.update(
     {function.__name__: function for function in _UFUNCS},

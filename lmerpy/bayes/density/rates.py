@@ -19,8 +19,7 @@ from lmerpy.bayes.process.cells import Cells
 from lmerpy.bayes.process.mode import RoughFit
 from lmerpy.bayes.process.rates import draw_logits
 from lmerpy.design.predictors import is_rate
-from lmerpy.numerics.kernels import kernel
-from lmerpy.tracing.special import stirling_error
+from lmerpy.tracing.special import digamma
 
 
 class _Table(NamedTuple):
@@ -87,11 +86,6 @@ class Rates:
         return (logits - centres) / sds
 
 
-@kernel
-def _digamma(x: float) -> float:
-    return math.log(x) - 0.5 / x + stirling_error(x, np.intp(1))
-
-
 def standardised(size: int, x_at: Any, gradient_at: Any, value_at: Any, table_at: Any) -> int:
     table = table_at[0]
     x = carray(x_at, size)
@@ -119,8 +113,8 @@ def standardised(size: int, x_at: Any, gradient_at: Any, value_at: Any, table_at
         log_odds = math.log(a / b)
         groups = table.ends[rate + 1] - table.ends[rate]
         value += groups * (math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b))
-        gradient[at] += groups * (_digamma(a + b) - _digamma(a))
-        gradient[at + 1] += groups * (_digamma(a + b) - _digamma(b))
+        gradient[at] += groups * (digamma(a + b) - digamma(a))
+        gradient[at + 1] += groups * (digamma(a + b) - digamma(b))
         for g in range(table.ends[rate], table.ends[rate + 1]):
             precision = curvature + table.information[g]
             logit = inner[first + g]
