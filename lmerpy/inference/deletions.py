@@ -36,6 +36,7 @@ from lmerpy.inference.submodels import (
     without_random_terms,
 )
 from lmerpy.models.accessors import logLik
+from lmerpy.models.criterion_error import ratio_error, ratio_notes
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
 from lmerpy.models.predictions import Simulator
@@ -52,10 +53,15 @@ def _with_best_first(fits: list[LikelihoodFit]) -> tuple[list[LikelihoodFit], li
     return [best, *fits[1:]], notes
 
 
-def _against_first(npar: Floats, deviance: Floats) -> tuple[Floats, Floats]:
+def _errors(fits: Sequence[LikelihoodFit]) -> Floats:
+    """The standard error of each later model's statistic, which is 0 unless a fit is by the iterative solver."""
+    return np.array([ratio_error(small, fits[0]) for small in fits[1:]])
+
+
+def _against_first(fits: Sequence[LikelihoodFit], deviance: Floats) -> tuple[Floats, Floats]:
     """The df and the likelihood-ratio statistic of each later model; NaN for the first, which is the full one."""
-    df = npar[0] - npar[1:]
-    return np.append(np.nan, df), np.append(np.nan, likelihood_ratio(deviance[1:], deviance[0]))
+    df = np.array([fits[0].npar - small.npar for small in fits[1:]])
+    return np.append(np.nan, df), np.append(np.nan, likelihood_ratio(deviance[1:], deviance[0], _errors(fits)))
 
 
 def _refit_notes(labels: Sequence[str], fits: Sequence[LikelihoodFit], statistic: Floats) -> list[str]:
@@ -65,7 +71,7 @@ def _refit_notes(labels: Sequence[str], fits: Sequence[LikelihoodFit], statistic
             notes.append(f"The fit for {label} did not converge.")
         if ratio < 0:
             notes.append(f"The model fits better without {label}, so that is no special case of it.")
-    return notes
+    return notes + ratio_notes(labels[1:], _errors(fits))
 
 
 def _aliasing_notes(labels: Sequence[str], df: Floats) -> list[str]:
@@ -127,7 +133,7 @@ def drop1(
     labels = ["<none>", *places]
     npar = np.array([model.npar for model in fits])
     deviance = np.array([model.estimates.criterion[0] for model in fits])
-    df, statistic = _against_first(npar, deviance)
+    df, statistic = _against_first(fits, deviance)
     table = {"npar": df, "AIC": deviance + 2 * npar}
     if test != "none":
         table |= {"LRT": statistic, "Pr(Chi)": chi_square_tail(statistic, df)}
@@ -148,8 +154,7 @@ def term_likelihood_ratios(fit: LikelihoodFit, kind: int, component: str) -> tup
         labels = term_labels(fit.design, predictor, component)
         for label, pair in zip(labels, _nested_pairs(full, kind, predictor), strict=True):
             fits, better = _with_best_first(list(pair))
-            npar = np.array([model.npar for model in fits])
-            df, statistic = _against_first(npar, np.array([model.estimates.criterion[0] for model in fits]))
+            df, statistic = _against_first(fits, np.array([model.estimates.criterion[0] for model in fits]))
             rows[label] = (df[1], statistic[1], chi_square_tail(statistic, df)[1])
             notes += better + _aliasing_notes([label], df[1:]) + _refit_notes([label, label], fits, statistic)
     table = pd.DataFrame(list(rows.values()), list(rows), ["Df", "Chisq", "Pr(>Chisq)"], dtype=float)
@@ -196,7 +201,7 @@ def ranova(fit: LikelihoodFit, reduce_terms: bool = True) -> Printed:
     fits, notes = _with_best_first(fits)
     npar = np.array([model.npar for model in fits])
     likelihood = np.array([logLik(model, fit.reml) for model in fits])
-    df, statistic = _against_first(npar, -2 * likelihood)
+    df, statistic = _against_first(fits, -2 * likelihood)
     table = {"npar": npar, "logLik": likelihood, "AIC": 2 * (npar - likelihood), "LRT": statistic, "Df": df}
     table["Pr(>Chisq)"] = chi_square_tail(statistic, df)
     heading = f"ANOVA-like table for random-effects: Single term deletions\n\nModel:\n{fit.formula}"
@@ -245,7 +250,7 @@ def PBmodcomp(
     given = small
     large, small = _nested_pair(large, given)
     models = pair_heading(large, small, given)
-    observed = likelihood_ratio(small.estimates.criterion, large.estimates.criterion)[0]
+    observed = likelihood_ratio(small.estimates.criterion, large.estimates.criterion, ratio_error(small, large))[0]
     if observed < 0:
         raise ArgumentError(
             f"The small model fits better than the large one, by {-observed:.3g} in deviance, so it is not a special "

@@ -1,6 +1,7 @@
 """Likelihood-ratio tests between fitted models."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,15 @@ from lmerpy.inference.stated_hypotheses import hypothesis_rows, on_columns
 from lmerpy.inference.submodels import spans, under_hypothesis
 from lmerpy.models import checks
 from lmerpy.models.accessors import deviance, df_residual, logLik
+from lmerpy.models.criterion_error import ratio_error, ratio_notes
 from lmerpy.models.estimates import Estimates
 from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.refits import by_maximum_likelihood, on_same_rows
 from lmerpy.models.rivals import not_best_note
 from lmerpy.numerics.optima import SAME_HEIGHT
 from lmerpy.text import Printed
+
+_CHANCE = 4  # standard errors
 
 BOUNDARY_NOTE = "Note: a test of a variance at its boundary (zero) is conservative, so its p-value is too large."
 
@@ -107,10 +111,12 @@ def chi_square_tail(statistic: Floats, df: Floats) -> Floats:
     return np.where(df > 0, chdtrc(df, statistic), np.nan) + np.where(statistic < 0, np.nan, 0)
 
 
-def likelihood_ratio(small: Floats, large: Floats) -> Floats:
-    """From two deviances. Those that agree to within the optimiser's tolerance are equal."""
+def likelihood_ratio(small: Floats, large: Floats, error: Floats | float = 0.0) -> Floats:
+    """From two deviances. They are equal if they agree to the optimiser's tolerance, or if `large` is higher by no
+    more than the standard `error` of an estimated difference explains.
+    """
     ratio = small - large
-    return np.where(np.abs(ratio) < SAME_HEIGHT, 0.0, ratio)
+    return np.where((ratio < SAME_HEIGHT) & (ratio > -SAME_HEIGHT - _CHANCE * error), 0.0, ratio)
 
 
 def start_from_smaller(large: LikelihoodFit, small: Design, estimates: Estimates) -> Floats:
@@ -131,7 +137,8 @@ def start_from_smaller(large: LikelihoodFit, small: Design, estimates: Estimates
 
 def no_worse_than(large: LikelihoodFit, small: LikelihoodFit) -> LikelihoodFit:
     """`large`, or its better optimum if the likelihood of a special case, `small`, proves that it has one."""
-    if not large.design.terms or logLik(large) >= logLik(small, large.reml) - SAME_HEIGHT / 2:
+    tie = SAME_HEIGHT + _CHANCE * ratio_error(small, large)
+    if not large.design.terms or logLik(large) >= logLik(small, large.reml) - tie / 2:
         return large
     if not np.array_equal(large.design.positions, small.design.positions):
         return large
@@ -163,7 +170,9 @@ def compare_models(fits: Sequence[LikelihoodFit], names: Sequence[str], refit: b
             fits[place] = best
     npar = np.array([fit.npar for fit in fits])
     criterion = np.array([fit.estimates.criterion[0] for fit in fits])
-    statistic = np.append(np.nan, likelihood_ratio(criterion[:-1], criterion[1:]))
+    errors = np.array([ratio_error(small, large) for small, large in pairwise(fits)])
+    notes += ratio_notes(names[1:], errors)
+    statistic = np.append(np.nan, likelihood_ratio(criterion[:-1], criterion[1:], errors))
     df = np.diff(npar, prepend=np.nan)
     for place in np.flatnonzero((statistic < 0) & (df > 0)).tolist():
         notes.append(

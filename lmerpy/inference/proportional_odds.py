@@ -93,13 +93,15 @@ def _with_nominal_effect(fit: OrdinalFit, shares: Floats | int) -> _Wider:
         return _Wider((shares - 1) * plain.size, np.nan, f"its {shares:,} cells would need too many thresholds.")
     df = (len(shares) - 1) * plain.size
     response = replace(fit.response, thresholds=VaryingThresholds(plain.kind, plain.labels, plain.scores, shares))
-    problem = laplace_problem(fit.design, fit.family, fit.nAGQ, response)
+    solver = "iterative" if fit.basis.pattern.is_iterative else "cholesky"
+    problem = laplace_problem(fit.design, fit.family, fit.nAGQ, response, solver=solver)
     start = np.hstack([fit.estimates.params, np.tile(fit.gaps, (1, len(shares) - 1))])
     landscape = LaplaceLandscape(problem, fit.y[None], fit.control)
     optimum = landscape.descend_from(np.zeros(1, dtype=np.intp), start, fit.solution.modes.linearisation)
     if not optimum.converged[0]:
         return _Wider(df, np.nan, "the model with its own thresholds did not converge.")
-    criterion = landscape.solution(np.zeros(1, dtype=np.intp), optimum.params).value[0]
+    solution = landscape.solution(np.zeros(1, dtype=np.intp), optimum.params)
+    criterion = solution.value[0] + solution.cholesky.determinant_correction[0]
     weights = fit.prior_weights
     expected = np.outer(shares @ weights, np.bincount(plain.codes(fit.y), weights)) / weights.sum()
     is_sparse = plain.kind == "flexible" and np.mean(expected < _FEW_ROWS) > 0.2

@@ -12,8 +12,6 @@ from lmerpy.models.fit import LikelihoodFit
 from lmerpy.numerics import kernels
 from lmerpy.numerics.solver import Solver
 
-_NUMBERS_PER_SOLVE = 4_000_000
-
 
 class PredictionRows:
     """Rows in the conditioned basis, with their random effects split into estimated and unknown ones."""
@@ -85,23 +83,13 @@ class PredictionRows:
         return variance + np.sum((coefficient_root.T @ adjusted) ** 2, axis=0)
 
     def _covariance(self, cholesky: Solver, small: int, large: int) -> Floats:
-        """(n,): between two factors' effects. New combinations of levels need columns of the whole inverse."""
-        pattern = self.basis.pattern
-        levels, places = np.unique(self.codes[small], return_inverse=True)
-        width = len(self.estimated[small])
-        step = max(_NUMBERS_PER_SOLVE // (pattern.q * width), 1)
-        total = np.zeros(self.fixed.shape[1])
-        for start in range(0, len(levels), step):
-            slots = pattern.slots[small][:, levels[start : start + step]]
-            units = np.zeros((1, slots.size, pattern.q))
-            units[0, np.arange(slots.size), slots.ravel()] = 1
-            inverse = cholesky.solve(units)[0].reshape(width, -1, pattern.q)
-            rows = np.flatnonzero(places // step == start // step)
-            entries = inverse[:, places[rows] - start, pattern.slots[large][:, self.codes[large][rows]]]
-            total[rows] = np.einsum(
-                "ijn,in,jn->n", entries, self.estimated[small][:, rows], self.estimated[large][:, rows]
-            )
-        return total
+        """(n,): between two factors' effects."""
+        slots = self.basis.pattern.slots
+        of_small = slots[small][:, self.codes[small]]
+        of_large = slots[large][:, self.codes[large]]
+        first, second = np.broadcast_arrays(of_small[:, None], of_large)
+        entries = cholesky.covariances(first.flatten(), second.flatten()).reshape(first.shape)
+        return np.einsum("ijn,in,jn->n", entries, self.estimated[small], self.estimated[large])
 
     def unknown_variance(self, params: Floats) -> Floats:
         """(n,), relative as the parameters are: from effects that are not estimated, such as a new group's."""

@@ -11,6 +11,7 @@ from lmerpy.models.confounding import covering_terms, typical_variance
 from lmerpy.models.fit import LikelihoodFit, Surface
 from lmerpy.numerics.covariances import Covariances
 from lmerpy.numerics.newton import Control, Evaluation, Objective, Optimum, minimise
+from lmerpy.numerics.solver import control_for
 from lmerpy.numerics.structures import Structure
 
 FLOOR = 2e-6  # with less residual variance, as a share of the whole, the deviance is lost in rounding
@@ -29,14 +30,15 @@ def minimise_on_surface(fit: LikelihoodFit, surface: Surface, objective: Objecti
     covariances = fit.basis.covariances
     typical = typical_if_vanishing(fit, surface)
     if typical is None:
-        return minimise(objective, surface.space, start, _CONTROL, covariances.restarts)
+        return minimise(objective, surface.space, start, control_for(fit.basis.Z, _CONTROL), covariances.restarts)
     coordinates = _Absolute(covariances, typical, start.shape[1])
 
     def in_coordinates(absolute: Floats, members: Ints) -> Evaluation:
         return coordinates.chained(absolute, objective(coordinates.to_points(absolute), members))
 
     absolute = coordinates.start_from(start)
-    optimum = minimise(in_coordinates, surface.space, absolute, _NEAR_FLOOR_CONTROL, covariances.restarts)
+    control = control_for(fit.basis.Z, _NEAR_FLOOR_CONTROL)
+    optimum = minimise(in_coordinates, surface.space, absolute, control, covariances.restarts)
     return optimum._replace(params=coordinates.to_points(optimum.params))
 
 

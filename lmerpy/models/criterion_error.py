@@ -1,5 +1,7 @@
 """The Monte Carlo error of the criterion of a fit by the iterative solver, and what the user is told of it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from lmerpy.arrays import Floats
@@ -28,14 +30,25 @@ def is_better_exact(fit: LikelihoodFit) -> bool:
     return fit.control.solver == "auto" and fit.basis.pattern.has_exact_option and criterion_error(fit) > _TOLERABLE
 
 
-def estimate_note(fit: LikelihoodFit) -> str | None:
+def estimate_notes(fit: LikelihoodFit) -> list[str]:
     if not fit.basis.pattern.is_iterative:
-        return None
+        return []
     what = "REML criterion" if fit.reml else "deviance"
-    return (
-        f"The iterative solver was used, so the {what} is an estimate, with a standard error of "
-        f"{criterion_error(fit):.2g} ({len(_samples(fit))} probes)."
-    )
+    return [
+        f"By the iterative solver: the {what} is an estimate, with a Monte Carlo standard error of "
+        f"{criterion_error(fit):.2g}."
+    ]
+
+
+def ratio_notes(labels: Sequence[str], errors: Floats) -> list[str]:
+    """For a table of likelihood-ratio tests."""
+    parts = [f"{error:.2g} for {label}" for label, error in zip(labels, errors, strict=True) if error > 0]
+    if not parts:
+        return []
+    return [
+        "By the iterative solver: the likelihood-ratio statistic is an estimate, with a Monte Carlo standard error of "
+        f"{', '.join(parts)}."
+    ]
 
 
 def imprecision_note(fit: LikelihoodFit) -> str | None:

@@ -91,7 +91,7 @@ def _groups_as_fixed(model: WorkingModel) -> tuple[Floats, Floats]:
         matrices.append(np.tile(variance * np.eye(len(slots)), (len(ZtZ), 1, 1)))
     # The responses of a linear model share one factorisation.
     columns = model.by_effects.reshape(len(ZtZ), -1, pattern.q)
-    effects = factorise(model.basis.Z, ZtZ, matrices).solve(columns)[0].reshape(model.by_effects.shape)
+    effects = factorise(model.basis.Z, ZtZ, matrices, is_rough=True).solve(columns)[0].reshape(model.by_effects.shape)
     return effects, model.gram - inner(model.by_effects, effects)
 
 

@@ -12,7 +12,7 @@ built from eigenvectors and its zero columns are made tiny instead. Every quanti
 proportionally tiny with full relative precision, and the division is exact.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -134,6 +134,9 @@ class Elimination:
 
     @cached_property
     def _inverse(self) -> _Inverse:
+        return self._pass_back(self._invert_core)
+
+    def _pass_back(self, invert_core: Callable[[Floats, list[Floats]], Floats]) -> _Inverse:
         pattern = self.pattern
         selected = np.empty((self.batch, pattern.size))
         gradients = [np.zeros(root.matrix.shape) for root in self.Lambdas]
@@ -147,7 +150,7 @@ class Elimination:
         pattern.diagonal(selected)[:] = inverse
         scaled_gradient = _sum_over_groups(solver, self.layer_ZtZ)  # Lambda' times the layer's gradient
         if pattern.m:
-            from_core = self._invert_core(selected, gradients)  # what the core's uncertainty adds to each group
+            from_core = invert_core(selected, gradients)  # what the core's uncertainty adds to each group
             pattern.diagonal(selected)[:] += times_blocks(inverse, times_blocks(from_core, inverse))
             scaled_gradient -= _sum_over_groups(times_blocks(from_core, solver), solver) @ dual.mT
         gradients[pattern.layer.factor] = dual @ scaled_gradient
@@ -166,7 +169,7 @@ class Elimination:
         return self.selected_inverse[:, self.Z.cells[factor].places]
 
     def row_variances(self) -> Floats:
-        return self.row_covariances()[0]
+        return self.Z.quadratic_forms(self.selected_inverse)[0]
 
     def row_covariances(self) -> Floats:
-        return self.Z.quadratic_forms(self.selected_inverse)
+        return self.Z.quadratic_forms(self._inverse.selected)

@@ -4,7 +4,8 @@ The layer is eliminated exactly. Solves with the core are by conjugate gradients
 log-determinant and the entries of its inverse are estimates, from probes that depend on the design alone.
 """
 
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -14,8 +15,9 @@ from lmerpy.numerics.cores import Lambda
 from lmerpy.numerics.couplings import SparseCoupling
 from lmerpy.numerics.elimination import Elimination
 from lmerpy.numerics.preconditioning import Preconditioned, block_diagonal, inverse_roots
-from lmerpy.numerics.probing import Probed, probed, settled_samples
+from lmerpy.numerics.probing import Probed, Settled, probed, settled, settled_inverse
 from lmerpy.numerics.sampled import Symmetric, with_values
+from lmerpy.numerics.z_matrix import ZMatrix
 
 # Of the variance that one group's data resolve. The gradient divides by the variance, and so needs one above rounding.
 _LEAST_VARIANCE = 1e-8
@@ -30,16 +32,11 @@ class _Core:
         layout = solver.Z.layout
         self.pattern = pattern
         ZtZ = solver.ZtZ[member % len(solver.ZtZ)]
-        self.roots = []  # (k, k), for each piece of the core
-        blocks = []
-        for piece in pattern.core:
-            own = solver.Lambdas[piece.factor].matrix[member]
-            sds = np.linalg.norm(own, axis=0)
-            axes = own / sds
-            least_sd = np.sqrt(_LEAST_VARIANCE * piece.groups / solver.Z.n)
-            self.roots.append((axes * np.maximum(sds, least_sd)) @ axes.T)
-            blocks.append(block_diagonal(np.repeat(self.roots[-1][..., None], piece.groups, axis=2)))
-        self.Lambda = sparse.block_diag(blocks, format="csr")
+        own = [solver.Lambdas[piece.factor].matrix[member] for piece in pattern.core]
+        least_sds = [np.sqrt(_LEAST_VARIANCE * piece.groups / solver.Z.n) for piece in pattern.core]
+        self.roots = [_symmetric_root(matrix, least) for matrix, least in zip(own, least_sds, strict=True)]
+        self.true_roots = [_symmetric_root(matrix, 0.0) for matrix in own]
+        self.Lambda = self._repeated(self.roots)
 
         triangle = with_values(layout.upper, ZtZ[: pattern.core_size])
         A = triangle + sparse.triu(triangle, k=1).T.tocsr()
@@ -48,17 +45,30 @@ class _Core:
         R = sparse.eye_array(pattern.m, format="csr") + self.Lambda @ A @ self.Lambda
         self.system = Preconditioned(layout, R, block_diagonal(layer_root.swapaxes(0, 1)) @ self.K @ self.Lambda)
 
+    def _repeated(self, matrices: Sequence[Floats]) -> sparse.csr_array:
+        """(m, m): each piece's matrix (k, k), once for each of its groups."""
+        blocks = [
+            block_diagonal(np.repeat(matrix[..., None], piece.groups, axis=2))
+            for piece, matrix in zip(self.pattern.core, matrices, strict=True)
+        ]
+        return sparse.block_diag(blocks, format="csr")
+
     @cached_property
     def probed(self) -> Probed:
         return probed(self.system)
 
     @cached_property
-    def settled_samples(self) -> Floats:
-        return settled_samples(self.system, self.probed)
+    def settled(self) -> Settled:
+        return settled(self.system, self.probed)
 
-    def covariance(self) -> Symmetric:
+    @cached_property
+    def settled_inverse(self) -> Symmetric:
+        return settled_inverse(self.system, self.probed, self.settled)
+
+    def covariance(self, is_final: bool) -> Symmetric:
         """The core's part of C."""
-        return self.probed.inverse.transformed(self.Lambda @ self.system.T)
+        inverse = self.settled_inverse if is_final else self.probed.inverse
+        return inverse.transformed(self._repeated(self.true_roots) @ self.system.T)
 
     def gradients(self) -> list[Floats]:
         """For each piece (k, k), from Lambda'Z'V^-1 Z Lambda = I - M^-1."""
@@ -73,6 +83,13 @@ class _Core:
         return gradients
 
 
+def _symmetric_root(matrix: Floats, least_sd: float) -> Floats:
+    """From a root (k, k) with orthogonal columns."""
+    sds = np.linalg.norm(matrix, axis=0)
+    axes = matrix / sds
+    return (axes * np.maximum(sds, least_sd)) @ axes.T
+
+
 def _root_of_inverse(root: Lambda, blocks: Floats, member: int) -> Floats:
     """(k, k, G): for each of the layer's `blocks` A (B or 1, k, k, G), a root of (Sigma^-1 + A)^-1."""
     matrix = root.matrix[member]
@@ -84,6 +101,10 @@ class Iterative(Elimination):
     """A `Solver`; that class describes its methods."""
 
     coupling: SparseCoupling
+
+    def __init__(self, Z: ZMatrix, ZtZ: Floats, covariances: Sequence[Floats], is_rough: bool) -> None:
+        super().__init__(Z, ZtZ, covariances)
+        self.is_rough = is_rough
 
     def _prepare_core(self) -> None:
         self.cores = [_Core(self, member) for member in range(self.batch)]
@@ -99,11 +120,11 @@ class Iterative(Elimination):
 
     @property
     def determinant_correction(self) -> Floats:
-        return np.array([core.settled_samples.mean() - core.probed.samples.mean() for core in self.cores])
+        return np.array([core.settled.samples.mean() - core.probed.samples.mean() for core in self.cores])
 
     @property
     def determinant_samples(self) -> Floats:
-        return self.cores[0].settled_samples
+        return self.cores[0].settled.samples
 
     def _solve_core(self, right: Floats) -> Floats:
         pattern = self.pattern
@@ -111,7 +132,7 @@ class Iterative(Elimination):
         for member, own in enumerate(right):
             place = member % self.batch
             core = self.cores[place]
-            solved = core.system.solve(core.Lambda @ own.T).T
+            solved = core.system.solve(core.Lambda @ own.T, self.is_rough).T
             for piece, root in zip(pattern.core, core.roots, strict=True):
                 # From the coordinates of the symmetric root to alpha, and on to those of the factor's own Lambda.
                 change = self.Lambdas[piece.factor].matrix[place].T @ np.linalg.inv(root)
@@ -120,22 +141,26 @@ class Iterative(Elimination):
                 spherical[member, :, rows] = (change @ by_effect).reshape(len(own), rows.stop - rows.start)
         return spherical
 
-    def _invert_core(self, selected: Floats, gradients: list[Floats]) -> Floats:
+    def _invert_core(self, selected: Floats, gradients: list[Floats], is_final: bool = False) -> Floats:
         pattern = self.pattern
         KC = np.empty((self.batch, pattern.layer.width, pattern.entries))
         for member, core in enumerate(self.cores):
             for piece, gradient in zip(pattern.core, core.gradients(), strict=True):
                 gradients[piece.factor][member] = gradient
-            C = core.covariance()
+            C = core.covariance(is_final)
             selected[member, : pattern.core_size] = C.at(self.Z.layout.upper)
             KC[member] = C.at(core.K, rows=core.K).reshape(KC.shape[1:])
         return self.coupling.close(KC, self.layer_inverse, selected)
+
+    @cached_property
+    def selected_inverse(self) -> Floats:
+        return self._pass_back(partial(self._invert_core, is_final=True)).selected
 
     def covariances(self, first: Ints, second: Ints) -> Floats:
         """Given the core's effects, the layer's are -D K times them, and noise of their own."""
         pattern = self.pattern
         core = self.cores[0]
-        C = core.covariance()
+        C = core.covariance(is_final=True)
         from_core = sparse.vstack(
             [block_diagonal(-self.layer_inverse[0]) @ core.K, sparse.eye_array(pattern.m, format="csr")], format="csr"
         )

@@ -15,10 +15,11 @@ from lmerpy.numerics.kernels import kernel
 from lmerpy.numerics.threads import checkpoint
 
 _MOST_STEPS = 5000
+_ROUGH_STEPS = 100
 
 
 class Krylov(NamedTuple):
-    solutions: Floats  # (m, c): NaN if the matrix is not positive definite, or the steps ran out
+    solutions: Floats  # (m, c): NaN if the matrix is not positive definite, or if the steps ran out
     lengths: Floats  # (steps, c): of each step, and 0 once a column has converged
     squares: Floats  # (steps + 1, c): of the residuals, before each step and after the last
 
@@ -36,19 +37,26 @@ class Krylov(NamedTuple):
         return remainders
 
 
-def conjugate_gradients(times: Callable[[Floats], Floats], right: Floats, enough: Floats) -> Krylov:
-    """Solve M x = `right` (m, c). Each column stops once its squared residual is no more than `enough` (c,)."""
+def conjugate_gradients(
+    times: Callable[[Floats], Floats], right: Floats, enough: Floats, is_rough: bool = False
+) -> Krylov:
+    """Solve M x = `right` (m, c). Each column stops once its squared residual is no more than `enough` (c,).
+
+    A rough solve takes fewer steps, and gives what it has reached by then.
+    """
+    most_steps = _ROUGH_STEPS if is_rough else _MOST_STEPS
     solutions = np.zeros_like(right)
     residuals = right.copy()
     directions = right.copy()
     squares = [np.einsum("mc,mc->c", right, right)]
     lengths: list[Floats] = []
-    while (squares[-1] > enough).any() and len(lengths) < _MOST_STEPS:
+    while (squares[-1] > enough).any() and len(lengths) < most_steps:
         checkpoint()
         length, square = _step(times(directions), squares[-1], enough, solutions, residuals, directions)
         lengths.append(length)
         squares.append(square)
-    solutions[:, ~(squares[-1] <= enough)] = np.nan
+    if not is_rough:
+        solutions[:, ~(squares[-1] <= enough)] = np.nan
     return Krylov(solutions, np.reshape(lengths, (len(lengths), len(enough))), np.array(squares))
 
 

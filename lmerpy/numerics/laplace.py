@@ -20,6 +20,7 @@ from lmerpy.numerics.information import joint_information
 from lmerpy.numerics.laplace_problem import LaplaceProblem
 from lmerpy.numerics.newton import PATIENCE, Evaluation, chart_hessian
 from lmerpy.numerics.pirls import PIRLS, Linearisation, WeightedSystem
+from lmerpy.numerics.solver import least_step
 from lmerpy.numerics.z_matrix import packed
 
 # Tolerances of the modes.
@@ -213,7 +214,7 @@ class LaplaceSolution:
         chart = self.problem.space.chart(self.params, self.gradient)
         # Rounding in the gradient grows with the information, as with counts in the millions.
         information = np.abs(self.system.W[0]).sum(axis=1).max() * self.basis.units[0] ** 2
-        step = float(np.clip(1e-9 * np.sqrt(information), 1e-6, 1e-3))
+        step = float(np.clip(1e-9 * np.sqrt(information), max(1e-6, least_step(self.basis.Z)), 1e-3))
         members = np.arange(len(self.y))
         hessian = chart_hessian(self.gradient_at, chart, self.gradient, members, step)
         return np.nan_to_num(hessian) / 2, chart.jacobian

@@ -15,6 +15,7 @@ from lmerpy.numerics.sampled import gram_at, with_values
 from lmerpy.numerics.threads import by_panels
 
 _RESIDUAL = 1e-12  # of a solve, relative to its right-hand side
+_ROUGH_RESIDUAL = 1e-6
 
 
 def block_diagonal(blocks: Floats) -> sparse.csr_array:
@@ -86,12 +87,13 @@ class Preconditioned:
     def E_times(self, vectors: Floats) -> Floats:
         return vectors - self.times(vectors)
 
-    def solve(self, right: Floats) -> Floats:
+    def solve(self, right: Floats, is_rough: bool) -> Floats:
         """M^-1 right, (m, c)."""
+        residual = _ROUGH_RESIDUAL if is_rough else _RESIDUAL
 
         def solve_panel(panel: Floats) -> Floats:
             scaled = self.T.T @ panel
-            enough = _RESIDUAL**2 * np.einsum("mc,mc->c", scaled, scaled)
-            return self.T @ conjugate_gradients(self.times, scaled, enough).solutions
+            enough = residual**2 * np.einsum("mc,mc->c", scaled, scaled)
+            return self.T @ conjugate_gradients(self.times, scaled, enough, is_rough).solutions
 
         return by_panels(solve_panel, right)

@@ -20,7 +20,9 @@ from lmerpy.numerics.threads import PANEL, by_panels, in_parallel
 _PANELS = 2  # of probes, while the optimum is sought
 _MOST_PANELS = 128  # for the criterion that is reported
 _PANELS_IF_HOPELESS = 16  # where even the most would not reach the target
-_TARGET_ERROR = 0.06  # of that criterion
+_PANELS_FOR_INVERSE = 32  # at most, for the conditional variances that are reported
+_NUMBERS_FOR_INVERSE = 8_000_000  # in those panels, which are all held at once
+_TARGET_ERROR = 0.06  # of the criterion
 _QUADRATURE_ERROR = 1e-4  # which no number of probes removes
 
 # Squared residuals of a probe's solve. The quadrature's error is about that square, and the inverse's its root.
@@ -125,13 +127,24 @@ class _Panel(NamedTuple):
 class Probed(NamedTuple):
     samples: Floats  # (N,): each probe's estimate of the core's log-determinant
     inverse: Symmetric  # an estimate of the inverse of the preconditioned matrix
-    eigenvalues: Floats  # of that matrix, along the directions that were eliminated
+    directions: int  # that were eliminated
+
+
+class Settled(NamedTuple):
+    """The log-determinant after as much work as it takes to be precise."""
+
+    samples: Floats
+    directions: int
 
 
 def probed(system: Preconditioned) -> Probed:
     """With fixed probes and a fixed number of directions, so that the estimates are smooth in the covariances."""
+    return _probed(system, _first_directions(system.layout.pattern), _PANELS)
+
+
+def _probed(system: Preconditioned, directions: int, count: int) -> Probed:
     pattern = system.layout.pattern
-    deflated = Deflated(system, _first_directions(pattern))
+    deflated = Deflated(system, directions)
 
     def run(panel: int) -> _Panel:
         solved = deflated.solved(panel, _ENOUGH_FOR_INVERSE)
@@ -139,9 +152,9 @@ def probed(system: Preconditioned) -> Probed:
         x = deflated.projected(solved.solutions)
         return _Panel(deflated.estimates(solved), z, x, system.E_times(z), system.E_times(x))
 
-    panels = in_parallel(run, range(_PANELS))
+    panels = in_parallel(run, range(count))
     samples = np.hstack([panel.estimates for panel in panels])
-    return Probed(samples, _inverse(deflated, panels), deflated.eigenvalues)
+    return Probed(samples, _inverse(deflated, panels), directions)
 
 
 def _first_directions(pattern: Pattern) -> int:
@@ -177,13 +190,13 @@ def _inverse(deflated: Deflated, panels: list[_Panel]) -> Symmetric:
     return Symmetric(identity + with_values(near, near.data * corrections), identity, left, right)
 
 
-def settled_samples(system: Preconditioned, first: Probed) -> Floats:
-    """Estimates of the log-determinant (N,) from more directions and more probes, until their mean is precise."""
+def settled(system: Preconditioned, first: Probed) -> Settled:
+    """Eliminate more directions while they are far from the identity's, and then add probes."""
     samples = first.samples
+    directions = first.directions
     if not standard_error(samples) > _TARGET_ERROR:
-        return samples
+        return Settled(samples, directions)
     most_directions = min(system.m, _MOST_DIRECTIONS, int(np.sqrt(_DENSE_WORK / system.m)))
-    directions = len(first.eigenvalues)
     deflated = Deflated(system, directions)
     while directions < most_directions and np.median(np.abs(deflated.eigenvalues - 1)) > _FAR_FROM_ONE:
         directions = min(4 * directions, most_directions)
@@ -198,4 +211,12 @@ def settled_samples(system: Preconditioned, first: Probed) -> Floats:
         if panels >= (_MOST_PANELS if needed < 4 * _MOST_PANELS else _PANELS_IF_HOPELESS):
             break
         samples = np.append(samples, deflated.samples(range(panels, 2 * panels)))
-    return samples
+    return Settled(samples, directions)
+
+
+def settled_inverse(system: Preconditioned, first: Probed, final: Settled) -> Symmetric:
+    """Where the determinant needed more work, the inverse gets more too."""
+    if final.samples is first.samples:
+        return first.inverse
+    panels = min(max(_NUMBERS_FOR_INVERSE // (PANEL * system.m), _PANELS), _PANELS_FOR_INVERSE)
+    return _probed(system, final.directions, panels).inverse

@@ -61,15 +61,21 @@ class Solver(Protocol):
         """(B, n): the diagonal of Z C Z'."""
 
     def row_covariances(self) -> Floats:
-        """The same for each pair of linear predictors, as `ZMatrix.quadratic_forms` packs them."""
+        """The same for each pair of linear predictors, as `ZMatrix.quadratic_forms` packs them.
+
+        These are the derivatives of `log_determinant` in the rows' weights, and are estimated as it is.
+        """
 
 
-def factorise(Z: ZMatrix, ZtZ: Floats, covariances: Sequence[Floats]) -> Solver:
-    """`ZtZ` is from `Z.crossproduct`, and `covariances` has one matrix (B, k, k) for each grouping factor."""
+def factorise(Z: ZMatrix, ZtZ: Floats, covariances: Sequence[Floats], is_rough: bool = False) -> Solver:
+    """`ZtZ` is from `Z.crossproduct`, and `covariances` has one matrix (B, k, k) for each grouping factor.
+
+    `is_rough`: a few digits of each solution will do.
+    """
     if Z.pattern.is_slow:
         progress.advance()
     if Z.pattern.is_iterative:
-        return Iterative(Z, ZtZ, covariances)
+        return Iterative(Z, ZtZ, covariances, is_rough)
     return Cholesky(Z, ZtZ, covariances)
 
 

@@ -14,6 +14,7 @@ from lmerpy.families.family import Family
 from lmerpy.inference.coefficients import coefficient_table
 from lmerpy.models import checks
 from lmerpy.models.accessors import AIC, BIC, df_residual, logLik, ngrps, sigma, vcov
+from lmerpy.models.criterion_error import estimate_notes
 from lmerpy.models.effects import coef
 from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
@@ -176,7 +177,7 @@ def describe(fit: LikelihoodFit) -> str:
 
 
 def notes(fit: LikelihoodFit) -> list[str]:
-    return [*fit.design.rows.notes, *(note for note, _ in checks.findings(fit))]
+    return [*fit.design.rows.notes, *estimate_notes(fit), *(note for note, _ in checks.findings(fit))]
 
 
 def heading(fit: LikelihoodFit, ddf: str = "lme4") -> str:

@@ -26,7 +26,7 @@ from lmerpy.storage.families import encode_family
 from lmerpy.storage.version1_families import scalars_from
 
 _TOPICS = {"convergence": errors.ConvergenceWarning, "separation": errors.SeparationWarning}
-_SETTINGS = ("tolerance", "maxiter", "check_nobs_vs_nlev", "check_nobs_vs_nRE", "check_conv_singular")
+_SETTINGS = ("tolerance", "maxiter", "check_nobs_vs_nlev", "check_nobs_vs_nRE", "check_conv_singular", "solver")
 
 
 def encode_likelihood(fit: LikelihoodFit) -> Entry:
@@ -35,6 +35,7 @@ def encode_likelihood(fit: LikelihoodFit) -> Entry:
     entry = {
         "REML": fit.reml,
         "control": {name: getattr(fit.control, name) for name in _SETTINGS},
+        "iterative": fit.basis.pattern.is_iterative,
         "names": fit.names,
         "coefficients": fit.beta,
         "vcov_root": fit.beta_root,
@@ -62,10 +63,15 @@ def encode_likelihood(fit: LikelihoodFit) -> Entry:
     return entry
 
 
+def _solver(entry: Entry) -> str:
+    """The one that made the fit, whichever "auto" would choose today."""
+    return "iterative" if entry["iterative"] else "cholesky"
+
+
 def decode_linear(document: Entry, design: Design, family: Any) -> LinearFit:
     check_design(document["design"], design)
     entry = document["model"]
-    problem = linear_problem(design)
+    problem = linear_problem(design, _solver(entry))
     estimates = _estimates(entry, design, problem.basis, entry["sigma"])
     estimates = replace(estimates, scalars=estimates.sigma[None])
     return _restored(LinearFit, entry, design, problem, checks.numeric_response(design), estimates)
@@ -75,7 +81,9 @@ def decode_generalised(document: Entry, design: Design, family: Any) -> Generali
     entry = document["model"]
     design, response = read_response(design, family, is_vetted=True)
     check_design(document["design"], design)
-    problem = laplace_problem(design, family, entry["nAGQ"], response, bool(entry["expected_information"]))
+    problem = laplace_problem(
+        design, family, entry["nAGQ"], response, bool(entry["expected_information"]), _solver(entry)
+    )
     estimates = _estimates(entry, design, problem.basis, 1.0)
     fit = _restored(GeneralisedFit, entry, design, problem, response.y, estimates, response, entry["nAGQ"])
     named = entry["scalars"]

@@ -41,6 +41,8 @@ def _from_version_1(document: Document) -> None:
     if "data" in document:
         document["data"]["places"] = {}
         version1_values.migrate_data(document["data"])
+    if document["kind"] in ("linear", "generalised"):
+        document["model"]["iterative"] = False
     if "family" in document["model"]:
         version1_families.migrate_model(document["model"], document["kind"])
 
