@@ -26,6 +26,7 @@ class Column(NamedTuple):
 
     predictor: str  # empty for that of the model's own formula
     pieces: tuple[Piece, ...]
+    names_predictor: bool = False  # its first piece does, as for a parameter of a nonlinear mean
 
     @property
     def name(self) -> str:
@@ -38,11 +39,15 @@ class Column(NamedTuple):
         return self.predictor, frozenset(piece.variable + piece.suffix for piece in self.pieces)
 
 
-def _columns_of(layout: Layout, predictor: str) -> Iterator[Column]:
+def _columns_of(design: Design, layout: Layout, place: int) -> Iterator[Column]:
+    predictor = design.predictors[place].name
     for term in layout.coded:
         choices = [[Piece(coded.variable, suffix) for suffix in coded.suffixes] for coded in term]
         for pieces in itertools.product(*reversed(choices)):  # the first variable varies fastest
-            yield Column(predictor, pieces[::-1] or (Piece(INTERCEPT),))
+            if predictor in (design.options.parameters or ()):
+                yield Column(predictor, (Piece(predictor), *pieces[::-1]), names_predictor=True)
+            else:
+                yield Column(predictor, pieces[::-1] or (Piece(INTERCEPT),))
 
 
 def columns_by_name(design: Design) -> dict[str, Column]:
@@ -50,7 +55,7 @@ def columns_by_name(design: Design) -> dict[str, Column]:
     found: dict[str, Column] = {}
     for layout in (design.fixed, *(term.layout for term in design.terms)):
         parts = zip(layout.fed, layout.parts, strict=True) if isinstance(layout, Stack) else [(0, layout)]
-        columns = [column for fed, part in parts for column in _columns_of(part, design.predictors[fed].name)]
+        columns = [column for fed, part in parts for column in _columns_of(design, part, fed)]
         found |= zip(layout.names, columns, strict=True)
     return found
 
@@ -77,7 +82,7 @@ class Labeller:
         if column is None:
             return self.name(name)
         label = self.name(column.name, self._product(column.pieces))
-        if column.predictor and with_predictor:
+        if column.predictor and with_predictor and not column.names_predictor:
             label = f"{column.predictor}: {label}" if self.in_words else f"{column.predictor}_{label}"
         return self.name(name, label)
 

@@ -21,7 +21,7 @@ from lmerpy.inference.posterior_means import PARTLY_PRIOR, PosteriorMeans, rest_
 from lmerpy.inference.reference_grid import ReferenceGrid
 from lmerpy.inference.specs import Specs
 from lmerpy.inference.targets import Target
-from lmerpy.inference.trends import Covariate, trend_rows
+from lmerpy.inference.trends import Covariate, covariate_trends, trend_rows
 from lmerpy.inference.wald_means import WaldMeans, linearised_rows
 from lmerpy.models.fit import LikelihoodFit
 
@@ -46,7 +46,7 @@ class GridMeans:
         outcome = self.target.outcome
         if outcome is None:
             return self._result(specs, cells, shares @ rows, notes)
-        averages = Averager(self.fit, outcome).mean(as_matrices(rows), shares)
+        averages = Averager(self.fit, outcome).mean(as_matrices(rows, self.grid.covariates), shares)
         means = self._result(
             specs, *_by_level(outcome, specs, cells, averages), [*self._on_prior(rows, shares), *notes]
         )
@@ -62,7 +62,8 @@ class GridMeans:
         else:
             rows = self.grid.rows()
             averager = Averager(self.fit, outcome)
-            averages = averager.slope(as_matrices(rows), as_matrices(slopes), covariate.spread, shares)
+            derivatives = as_matrices(slopes, covariate_trends(covariate))
+            averages = averager.slope(as_matrices(rows, self.grid.covariates), derivatives, covariate.spread, shares)
             notes = [*self._on_prior(rows, shares), *notes]
             trends = self._result(specs, *_by_level(outcome, specs, cells, averages), notes)
         return replace(trends, accuracy=SLOPE_ACCURACY, is_trend=True)

@@ -78,7 +78,7 @@ def _without(fit: LikelihoodFit, codes: Ints, level: int) -> Floats:
     """All parameters, then the coefficients' standard errors; NaN unless the same model can be fitted."""
     design = replace(fit.design, response=fit.response_value).take(np.flatnonzero(codes != level))
     with suppress(DataError):  # too few groups or rows are left
-        refitted = fit.fit_design(design, start=getME(fit, "theta") if design.terms else None)
+        refitted = fit.fit_design(design, start={"theta": getME(fit, "theta")} if design.terms else None)
         if refitted.estimates.converged[0] and refitted.reported_names == fit.reported_names:
             values = refitted.parameter_values(refitted.estimates)[0]
             return np.concatenate([values, np.linalg.norm(refitted.reported_root, axis=1)])

@@ -21,9 +21,8 @@ from lmerpy.design.replay import Matrices
 from lmerpy.errors import LimitError
 from lmerpy.inference.integration import Quadrature, check_linear_in_rates, predictor_covariances
 from lmerpy.inference.outcomes import Outcome
-from lmerpy.inference.quantities import inputs_of
+from lmerpy.inference.quantities import input_units, inputs_of, without_covariates
 from lmerpy.models.fit import LikelihoodFit
-from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.predictions import linear_predictors
 
 _STEP = 1e-4  # of central differences, in the units of an input or the SDs of a column
@@ -32,14 +31,9 @@ _TOLERANCE = 1e-6  # of quadrature, relative
 _TOLERANCE_OF_DRAWS = 1e-4  # far below their Monte Carlo error
 
 
-def as_matrices(rows: Floats) -> Matrices:
+def as_matrices(rows: Floats, covariates: Floats | None = None) -> Matrices:
     """From a reference grid's rows (cells, all columns + offset)."""
-    return Matrices(pd.RangeIndex(len(rows)), slice(None), rows[:, :-1].T, {}, {}, rows[:, -1])
-
-
-def scalar_count(fit: LikelihoodFit) -> int:
-    """How many scalars are inputs of its family."""
-    return len(fit.scalars) if isinstance(fit, GeneralisedFit) else 0
+    return Matrices(pd.RangeIndex(len(rows)), slice(None), rows[:, :-1].T, {}, {}, rows[:, -1], covariates)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +76,7 @@ class Averager:
     def _linearised(self, fit: LikelihoodFit, rows: Matrices, shares: Any) -> Floats:
         design = fit.design
         inputs = [own[None] for own in inputs_of(fit, linear_predictors(fit, rows, self.selected))]
-        steps = _STEP * np.append(fit.basis.units, np.ones(scalar_count(fit)))
+        steps = _STEP * input_units(fit)
         function = self.outcome.function
         rule = None
         if self.integrates:
@@ -97,6 +91,7 @@ class Averager:
         else:
             slopes = np.zeros((len(inputs), *values.shape))
             slopes[self.outcome.place] = 1
+        slopes = without_covariates(fit, slopes)
         curvatures = {}
         if rule is not None:
             curvatures = {pair: differences.curvature(*pair) for pair in itertools.product(rule.active, repeat=2)}
@@ -187,6 +182,7 @@ def _moved(rows: Matrices, derivatives: Matrices, steps: Floats) -> Matrices:
         columns=rows.columns + steps * derivatives.columns,
         effects={place: columns + steps * derivatives.effects[place] for place, columns in rows.effects.items()},
         offset=rows.offset + steps * derivatives.offset,
+        covariates=None if derivatives.covariates is None else rows.covariates + steps * derivatives.covariates,
     )
 
 

@@ -1,4 +1,7 @@
-"""What `predict(type=)` gives, as a function of the T inputs of a family: its K predictors and then its m scalars."""
+"""What `predict(type=)` gives, as a function of the T inputs of a family: its K predictors and then its m scalars.
+
+The covariates of a nonlinear mean stand between the two, and have no slopes.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -41,16 +44,28 @@ class Quantity:
         function = self.function
         if function is None:
             slopes[self.place] = 1
-            return inputs[self.place], slopes
+            return inputs[self.place], without_covariates(fit, slopes)
 
         def eta_with(place: int, step: float) -> Floats:
             moved = [*inputs[:place], inputs[place] + step, *inputs[place + 1 :]]
             return self.link.link(function(fit.family.values(moved)))
 
-        units = np.append(fit.basis.units, np.ones(len(fit.scalars)))
-        for place, step in enumerate((_STEP * units).tolist()):
+        for place, step in enumerate((_STEP * input_units(fit)).tolist()):
             slopes[place] = (eta_with(place, step) - eta_with(place, -step)) / (2 * step)
-        return eta_with(0, 0.0), slopes
+        return eta_with(0, 0.0), without_covariates(fit, slopes)
+
+
+def input_units(fit: LikelihoodFit) -> Floats:
+    """The scale of each of `inputs_of`."""
+    scalars = len(fit.scalars) if isinstance(fit, GeneralisedFit) else 0
+    return np.append(fit.basis.units, np.ones(len(fit.design.covariates) + scalars))
+
+
+def without_covariates(fit: LikelihoodFit, slopes: Floats) -> Floats:
+    """(T, ...), from an array over all of `inputs_of`."""
+    first = len(fit.design.predictors)
+    count = len(fit.design.covariates)
+    return np.delete(slopes, slice(first, first + count), axis=0) if count else slopes
 
 
 def inputs_of(fit: LikelihoodFit, predictors: Floats) -> Sequence[Floats]:
@@ -70,6 +85,8 @@ def quantity_of(fit: LikelihoodFit | BayesFit, type: str) -> Quantity:
     estimated = [*family.predicted, *family.scalars]
     kinds = ["link", "response", "conditional", "zprob", "zlink", "disp"]
     kind = type if type in estimated else choose("type", type, list(dict.fromkeys([*kinds, *estimated])))
+    if kind == "link" and fit.design.formula.curve:  # which has the place of the model's own predictor
+        kind = "response"
     if kind == "link":
         return Quantity()
     if kind == "conditional" and "zi" in family.links:
@@ -81,7 +98,8 @@ def quantity_of(fit: LikelihoodFit | BayesFit, type: str) -> Quantity:
         name = family.scalars[0]
     if name not in estimated:
         raise ArgumentError(f"type={kind!r} needs a model with a {name}formula, and {family!r} has none.")
-    return Quantity(LINKS["identity"] if kind == "zlink" else family.link_of(name), estimated.index(name))
+    place = estimated.index(name) + (len(fit.design.covariates) if name in family.scalars else 0)
+    return Quantity(LINKS["identity"] if kind == "zlink" else family.link_of(name), place)
 
 
 def _mean(family: Family, function: Callable[[Mapping[str, Floats]], Floats]) -> Quantity:

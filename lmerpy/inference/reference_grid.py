@@ -97,6 +97,8 @@ class ReferenceGrid:
         is_set = not mentioned.isdisjoint(columns_in(design, argument))
         offsets = [*(design.formula.offsets if has_offset else []), *(argument if is_set else [])]
         variables = {text: node for k in linear for text, node in design.predictors[k].fixed.terms.variables.items()}
+        if design.formula.curve and len(linear) == len(design.predictors):
+            variables |= design.formula.curve.covariates
         nodes = [*variables.values(), *offsets]
         _check_not_elsewhere(design, [*named, *at, *moved], [*nodes, *argument])
         groupwise = groupwise_parts(design, nodes)
@@ -200,6 +202,15 @@ class ReferenceGrid:
         for text, value in values.items():
             _check_defined(text, value)
         return values
+
+    @property
+    def covariates(self) -> Floats | None:
+        """(C, cells): those of a nonlinear mean, if the grid has them."""
+        curve = self.design.formula.curve
+        if curve is None or not curve.covariates or not curve.covariates.keys() <= self.predictors.keys():
+            return None
+        scope = self.scope()
+        return np.array([scope.numeric(self.predictors[text]) for text in curve.covariates])
 
     def rows(self, changes: Mapping[str, Floats] | None = None) -> Floats:
         """(cells, all columns + offset): X with its aliased columns, then the offset. Other predictors' are 0."""

@@ -11,7 +11,7 @@ import numpy as np
 from lmerpy.arrays import Floats
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.design.predictor_choice import SEPARATE, chosen_predictors
-from lmerpy.errors import ArgumentError, choose
+from lmerpy.errors import ArgumentError, choose, suggestion
 from lmerpy.families.links import LINKS, Link
 from lmerpy.inference.outcomes import Outcome, outcome_of
 from lmerpy.inference.scales import Scale, scale_of
@@ -43,6 +43,8 @@ class Target:
         """By default the model's own predictor, or on the response's scale the mean of the whole distribution."""
         family = getattr(fit, "family", None)
         scale = scale_of(fit)
+        if fit.design.formula.curve:
+            return cls._of_curve(fit, component)
         first_is_mean = family is None or family.circular or family.first_is_mean
         if component is None and on_response and not first_is_mean:
             return cls._of_mean(fit, "response", has_link=True)
@@ -60,6 +62,21 @@ class Target:
             scale = replace(scale or Scale(fit, None, None, "response"), hides_mean=True)
         note = f"Results are those of the formula for {family.first}, and not of the response's mean"
         return cls((0,), scale, notes=(note,), subject=family.first)
+
+    @classmethod
+    def _of_curve(cls, fit: LikelihoodFit | BayesFit, component: str | None) -> "Target":
+        """A nonlinear mean, or one of its parameters."""
+        names = [predictor.name for predictor in fit.design.predictors]
+        if component in names:
+            link = fit.family.link_of(str(component))
+            scale = None if link == LINKS["identity"] else Scale(fit, link, None, "response")
+            return cls(
+                (names.index(component),), scale, notes=(f"Results are those of {component}",), subject=component
+            )
+        if component not in (None, "cond", "response"):
+            raise ArgumentError(f"component={component!r} is not known. {suggestion(component, ['response', *names])}")
+        note = "Results lie on the curve of a typical group, computed in each cell before any averaging"
+        return replace(cls._of_mean(fit, "response", has_link=False), notes=(note,))
 
     @classmethod
     def _of_mean(cls, fit: LikelihoodFit | BayesFit, type: str, has_link: bool) -> "Target":

@@ -110,6 +110,8 @@ class Covariate:
 def _find(design: Design, var: object) -> Node:
     """The column or numeric expression that `var` names, without any I() around it."""
     nodes = [*design.fixed.terms.variables.values(), *design.formula.offsets, *offset_argument(design)]
+    if design.formula.curve:
+        nodes += design.formula.curve.covariates.values()
     parts = {part.text: part for node in nodes for part in node.walk() if columns_in(design, [part])}
     try:
         node = parts.get(expression(var, design.table).text) if isinstance(var, str) else None
@@ -162,6 +164,21 @@ def trend_rows(covariate: Covariate) -> tuple[Floats, list[str]]:
     if offsets:
         notes.append(f"Trends include the slope of {', '.join(node.text for node in offsets)}")
     return rows, notes
+
+
+def covariate_trends(covariate: Covariate) -> Floats | None:
+    """(C, cells): the derivatives of the grid's `covariates`. A condition among them has none."""
+    grid = covariate.grid
+    if grid.design.formula.curve is None or grid.covariates is None:
+        return None
+    trends = np.zeros_like(grid.covariates)
+    for trend, text in zip(trends, grid.design.formula.curve.covariates, strict=True):
+        node = grid.predictors[text]
+        if covariate.moves(node) and not isinstance(grid.design.values[text], Factor):
+            nodes = {part.text: part for part in (node, covariate.through) if part is not None}
+            slopes = _slopes(covariate, nodes, {})[0]
+            trend[:] = slopes[node.text][0] / (1 if covariate.through is None else slopes[covariate.through.text][0])
+    return trends
 
 
 def _slopes(

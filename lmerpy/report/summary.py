@@ -157,7 +157,9 @@ def summary(fit: LikelihoodFit, ddf: str = "Satterthwaite", correlation: bool | 
     """
     table, ddf = coefficient_table(fit, ddf)
     if correlation is None:
-        correlation = len(fit.names) <= _MOST_CORRELATIONS and len(fit.design.predictors) == 1
+        correlation = len(fit.names) <= _MOST_CORRELATIONS and (
+            len(fit.design.predictors) == 1 or fit.fitter == "nlmer"
+        )
         correlation &= not isinstance(fit, OrdinalFit)
     return Summary(fit, table, ddf, correlation)
 

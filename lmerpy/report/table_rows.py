@@ -83,6 +83,8 @@ class FitRows:
         self.labeller = labeller
         self.columns = columns_by_name(fit.design)
         self.predictors = [fit.design.predictors[place].name for place in chosen_predictors(fit.design, component)]
+        if fit.design.formula.curve and component in ("cond", "all"):
+            self.predictors.append("")  # for sigma
         self.terms = {term.name: term for term in fit.design.terms}
 
     def rows(self, options: Mapping[str, Any]) -> Iterator[Row]:
