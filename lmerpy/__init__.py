@@ -83,6 +83,7 @@ from lmerpy.models.predictions import fitted, residuals, simulate
 from lmerpy.models.refits import refit, refitML, update
 from lmerpy.models.variances import VarCorr
 from lmerpy.plots import criteria, resampling  # noqa: F401  (versions of plot for results such as profiles)
+from lmerpy.plots.categories import plot_categories
 from lmerpy.plots.curves import plot_groups, plot_psychometric
 from lmerpy.plots.draws import mcmc_areas, mcmc_intervals, mcmc_pairs, mcmc_trace, posterior_vs_prior
 from lmerpy.plots.effects import dotplot, plot_shrinkage
@@ -211,6 +212,7 @@ __all__ = [
     "normal",
     "pareto_k_table",
     "plot",
+    "plot_categories",
     "plot_diagnostics",
     "plot_groups",
     "plot_psychometric",

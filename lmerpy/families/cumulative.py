@@ -91,7 +91,7 @@ class cumulative(Family):
         found |= {
             name: self.link_of(name).mean(np.asarray(eta)) for name, eta in zip(self.predicted, etas, strict=False)
         }
-        gaps = np.array(np.broadcast_arrays(*etas[count:]))
+        gaps = np.array(np.broadcast_arrays(*map(_without_repeats, etas[count:])))
         cuts = np.tensordot(self._known.to_cuts, gaps, 1)
         found |= {f"cut{place + 1}": cut for place, cut in enumerate(cuts)}
         return dict(zip(found, np.broadcast_arrays(*found.values()), strict=True))
@@ -160,6 +160,12 @@ class cumulative(Family):
     def draw(self, eta: Floats, disp: Floats, rng: np.random.Generator, **cuts: Floats) -> Floats:
         latent = eta + disp * self.link.link(rng.random(np.shape(eta)))
         return self._known.scores[sum(latent > cut for cut in cuts.values())]
+
+
+def _without_repeats(values: Floats) -> Floats:
+    """With length 1 along any axis that was broadcast."""
+    array = np.asarray(values)
+    return array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
 
 
 def _log_hazard_interval(a: Any, b: Any, width: Any, is_first: Any, is_last: Any, xp: Any) -> Any:

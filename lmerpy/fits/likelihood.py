@@ -30,6 +30,7 @@ from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.linear import LinearFit
 from lmerpy.models.ordinal import OrdinalFit
+from lmerpy.plots import categories
 from lmerpy.plots import effects as effect_plots
 from lmerpy.plots import residuals as residual_plots
 from lmerpy.plots import results as result_plots
@@ -176,6 +177,7 @@ class ClmmFit(GlmerFit, OrdinalFit):
     predict = category_predictions.predict_categories  # type: ignore[assignment]
     nominal_test = proportional_odds.nominal_test
     scale_test = proportional_odds.scale_test
+    plot_categories = categories.plot_categories
 
 
 def with_methods(fit: LikelihoodFit) -> MerFit:

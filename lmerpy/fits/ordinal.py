@@ -9,6 +9,7 @@ from lmerpy.design.design import Options
 from lmerpy.design.table import Table
 from lmerpy.errors import callers_name_for
 from lmerpy.families.cumulative import cumulative
+from lmerpy.families.further import with_formulas
 from lmerpy.fits.likelihood import ClmmFit, with_methods
 from lmerpy.models import checks
 from lmerpy.models.control import FitControl
@@ -51,7 +52,7 @@ def clmm(
     {'1|2': -1.62, '2|3': 1.51, '3|4': 4.23, '4|5': 6.09, 'tempwarm': 3.06, 'contactyes': 1.83}
     """
     options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
-    family = _family(link, threshold, dispformula)
+    family = with_formulas(cumulative(link, threshold), formula, dispformula=dispformula)
     design = build_design(formula, Table(data, callers_name_for(data)), for_family(options, family))
     checks.check_bars(design, "clmm", "clm", wanted=True)
     return cast(ClmmFit, checks.announced(with_methods(fit_generalised(design, family, nAGQ, control, start))))
@@ -79,11 +80,7 @@ def clm(
     184.98
     """
     options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
-    family = _family(link, threshold, dispformula)
+    family = with_formulas(cumulative(link, threshold), formula, dispformula=dispformula)
     design = build_design(formula, Table(data, callers_name_for(data)), for_family(options, family))
     checks.check_bars(design, "clmm", "clm", wanted=False)
     return cast(ClmmFit, checks.announced(with_methods(fit_generalised(design, family, control=control))))
-
-
-def _family(link: str, threshold: str, dispformula: str | None) -> cumulative:
-    return cumulative(link, threshold) if dispformula is None else cumulative(link, threshold, dispformula)

@@ -103,7 +103,7 @@ def predict_categories(
     if kind == "link":  # the reported thresholds hold the intercept
         rows = replace(rows, columns=np.vstack([0 * rows.columns[0], rows.columns[1:]]))
     predictors = linear_predictors(fit, rows, selected, has_fixed)
-    latent = Latent(fit, predictors)
+    latent = Latent(fit.family, [*predictors, *fit.gaps])
     errors = _Errors(fit, rows, selected, has_fixed, has_errors, coverage)
 
     if kind == "class":
@@ -139,7 +139,7 @@ def _check_request(fit: OrdinalFit, kind: str, has_fixed: bool, is_plain: bool) 
 
 
 def _probabilities(fit: OrdinalFit, kind: str, latent: Latent, rows: Matrices, errors: _Errors | None) -> pd.DataFrame:
-    spans = spans_of(fit, kind)
+    spans = spans_of(fit.thresholds, kind)
     labels = fit.categories if kind == "prob" else pd.Index(fit.thresholds.cut_names)
 
     def frame(values: list[Floats]) -> pd.DataFrame:

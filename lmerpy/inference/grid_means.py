@@ -41,7 +41,7 @@ class GridMeans:
 
     def means(self, specs: Specs) -> MarginalMeans:
         specs, cells, shares = self._layout(specs)
-        rows = self.grid.rows()
+        rows = self._pooled(self.grid.rows())
         notes = self._notes(specs, set())
         outcome = self.target.outcome
         if outcome is None:
@@ -55,18 +55,27 @@ class GridMeans:
     def trends(self, specs: Specs, covariate: Covariate) -> MarginalMeans:
         specs, cells, shares = self._layout(specs)
         slopes, notes = trend_rows(covariate)
+        slopes = self._pooled(slopes)
         notes += self._notes(specs, {covariate.column})
         outcome = self.target.outcome
         if outcome is None:
             trends = self._result(specs, cells, shares @ slopes, notes)
         else:
-            rows = self.grid.rows()
+            rows = self._pooled(self.grid.rows())
             averager = Averager(self.fit, outcome)
             derivatives = as_matrices(slopes, covariate_trends(covariate))
             averages = averager.slope(as_matrices(rows, self.grid.covariates), derivatives, covariate.spread, shares)
             notes = [*self._on_prior(rows, shares), *notes]
             trends = self._result(specs, *_by_level(outcome, specs, cells, averages), notes)
         return replace(trends, accuracy=SLOPE_ACCURACY, is_trend=True)
+
+    def _pooled(self, rows: Floats) -> Floats:
+        if self.target.pooled is None:
+            return rows
+        own = self.fit.design.predictors[self.target.pooled].columns
+        pooled = rows.copy()
+        pooled[:, own] = rows[:, own].mean(axis=0)
+        return pooled
 
     def _layout(self, specs: Specs) -> tuple[Specs, pd.DataFrame, Any]:
         """`specs` with any nests, the labels of the means, and their weights on the grid: sparse (means, cells)."""

@@ -18,7 +18,7 @@ from lmerpy.models.predictions import by_row, residuals
 
 
 def _leverage(fit: LikelihoodFit) -> Floats:
-    checks.check_mean_has_one_predictor(fit, "Leverage")
+    checks.check_mean_has_one_predictor(fit, "Leverage", "Use influence(), which refits without each row or group.")
     basis = fit.basis
     solution = fit.solution
     adjusted = basis.X - basis.Z.times(solution.fixed_shrinkage[0])

@@ -1,11 +1,14 @@
 """What an ordinal model says of some rows, with exact slopes in its T inputs: the K predictors and then the m gaps."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from lmerpy.arrays import Floats
-from lmerpy.models.ordinal import OrdinalFit
+from lmerpy.families.cumulative import cumulative
+from lmerpy.families.family import Family
+from lmerpy.families.thresholds import Thresholds
 
 
 class Span(NamedTuple):
@@ -15,40 +18,41 @@ class Span(NamedTuple):
     last: int
 
 
-def spans_of(fit: OrdinalFit, kind: str) -> list[Span]:
+def spans_of(thresholds: Thresholds, kind: str) -> list[Span]:
     """For "prob" each category; for "cum.prob" and "exc.prob", those below and above each threshold."""
-    count = len(fit.thresholds.labels)
+    count = len(thresholds.labels)
     if kind == "prob":
         return [Span(j, j + 1) for j in range(count)]
     return [Span(0, j) if kind == "cum.prob" else Span(j, count) for j in range(1, count)]
 
 
 class Latent:
-    """The distribution of the latent variable in n rows, given their predictors (K, n)."""
+    """The distribution of the latent variable, given inputs that broadcast to one shape: for slopes, (n,)."""
 
-    def __init__(self, fit: OrdinalFit, predictors: Floats) -> None:
-        self.family = fit.family
-        self.thresholds = fit.thresholds
-        self.count = len(fit.thresholds.labels)
-        self.predictors = len(predictors)
-        self.values = fit.values(predictors)
-        self.cuts = np.array([-np.inf, *fit.thresholds.cuts(fit.gaps), np.inf])
+    def __init__(self, family: Family, inputs: Sequence[Floats]) -> None:
+        assert isinstance(family, cumulative)
+        assert family.thresholds is not None
+        self.family = family
+        self.thresholds = family.thresholds
+        self.count = len(self.thresholds.labels)
+        self.values = family.values(inputs)
+        self.cuts = [-np.inf, *(cut for name, cut in self.values.items() if name not in family.links), np.inf]
 
     def bound(self, j: int) -> Floats:
-        """(n,), standardised."""
+        """Standardised."""
         return (self.cuts[j] - self.values["eta"]) / self.values["disp"]
 
-    def bound_slopes(self, j: int) -> Floats:
-        """(T, n), of a finite bound."""
-        by_cut = 1 / self.values["disp"]
-        by_predictors = [-by_cut, -self.bound(j)][: self.predictors]
+    def _below_slopes(self, j: int) -> Floats | float:
+        """(T, n): of the probability below a bound."""
+        if j in (0, self.count):
+            return 0.0
+        bound = self.bound(j)
+        density = self.family.link.slopes(bound)[0]
+        by_cut = density / self.values["disp"]
+        by_predictors = [-by_cut, -bound * density][: len(self.family.predicted)]
         return np.vstack([*by_predictors, np.outer(self.thresholds.to_cuts[j - 1], by_cut)])
 
-    def _below_slopes(self, j: int) -> Floats | float:
-        return self.family.link.slopes(self.bound(j))[0] * self.bound_slopes(j) if 0 < j < self.count else 0.0
-
     def probability(self, span: Span) -> Floats:
-        """(n,)."""
         return self.family.between(self.bound(span.first), self.bound(span.last))
 
     def probability_outside(self, span: Span) -> Floats:

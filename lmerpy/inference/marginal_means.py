@@ -11,6 +11,7 @@ from lmerpy.errors import ArgumentError, choose, flag, listing
 from lmerpy.inference.expressions import grid_variables, groupwise_parts
 from lmerpy.inference.grid_means import GridMeans
 from lmerpy.inference.means import MarginalMeans, MeansAndContrasts
+from lmerpy.inference.ordinal_modes import target_in_mode
 from lmerpy.inference.reference_grid import ReferenceGrid
 from lmerpy.inference.specs import Specs
 from lmerpy.inference.targets import Target
@@ -38,6 +39,15 @@ def _with_offset(grid: ReferenceGrid, offset: Any, chosen: Sequence[str]) -> Ref
     return replace(grid, offsets=(), constant_offset=float(offset))
 
 
+def _with_categories(specs: Specs, target: Target) -> Specs:
+    """The probabilities of all categories average to a constant, so each is shown."""
+    if target.column != "prob" or target.factor is None or target.factor in specs.names:
+        return specs
+    if not specs.compared:
+        return specs._replace(compared=[target.factor])
+    return specs._replace(by=[*specs.by, target.factor])
+
+
 def _answer(means: MarginalMeans, specs: Specs, adjust: str | None) -> Any:
     if specs.method:
         return MeansAndContrasts(means, means.contrast(specs.method, adjust))
@@ -63,6 +73,7 @@ def emmeans(
     offset: float | None = None,
     adjust: str | None = None,
     component: str | None = None,
+    mode: str | None = None,
     regrid: str | None = None,
     bias_adjust: bool = False,
     sigma: float | None = None,
@@ -78,6 +89,9 @@ def emmeans(
     regrid: "response" back-transforms before averaging, so that contrasts are differences on that scale.
     component: the formula to describe: "cond" for the model's own, "zi", "disp" or a parameter's name. "response" is
         the whole distribution's mean with differences as contrasts, and "cmean" the same without extra zeros.
+    mode: for an ordinal model, "latent" means (the default), the "prob" of each category, the "mean.class", the
+        "cum.prob" below or "exc.prob" above each threshold, the "linear.predictor" of the former, or the log "scale".
+        In `specs`, the response's name stands for the categories, and "cut" for the thresholds.
     bias_adjust, sigma: back-transform to the approximate mean over a normal spread of SD `sigma` on the model's scale.
         By default that is the total of the random intercepts and, for a transformed response, the residuals.
     ddf, lmer_df: "Satterthwaite" (the default), "Kenward-Roger" or "asymptotic"; the two are one argument.
@@ -101,13 +115,14 @@ def emmeans(
     wanted = read_specs(fit, specs, by)
     is_regridded = _is_regridded(regrid)
     on_response = choose("type", type, ["link", "response"]) == "response" or is_regridded
-    target = Target.of(fit, component, on_response)
+    target = target_in_mode(fit, mode, component, on_response)
     if flag("bias_adjust", bias_adjust):
         target = target.bias_adjusted(sigma)
     elif sigma is not None:
         raise ArgumentError("sigma= belongs to the adjustment for bias. Pass bias_adjust=True too.")
     if is_regridded:
         target = target.regridded()
+    wanted = _with_categories(wanted, target)
     named = [name for name in wanted.names if name != target.factor]
     grid = ReferenceGrid.of(fit.design, at, named, linear=target.predictors)
     if offset is not None:
@@ -132,6 +147,7 @@ def emtrends(
     weights: str = "equal",
     adjust: str | None = None,
     component: str | None = None,
+    mode: str | None = None,
     regrid: str | None = None,
 ) -> Any:
     """The slopes of the linear predictor in `var`, a numeric column or term, averaged as `emmeans` averages.
@@ -146,9 +162,10 @@ def emtrends(
     """
     wanted = read_specs(fit, specs, by)
     is_regridded = _is_regridded(regrid)
-    target = Target.of(fit, component, is_regridded)
+    target = target_in_mode(fit, mode, component, is_regridded)
     if is_regridded:
         target = target.regridded()
+    wanted = _with_categories(wanted, target)
     named = [name for name in wanted.names if name != target.factor]
     covariate = Covariate.of(fit.design, var, at, named, target.predictors)
     trends = GridMeans(fit, target, covariate.grid, level, lmer_df or ddf, weights).trends(wanted, covariate)

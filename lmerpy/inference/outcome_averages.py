@@ -4,7 +4,7 @@ Either way an average is a vector, so that a contrast of averages is the same co
 """
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -86,19 +86,21 @@ class Averager:
             function = lambda moved: rule.mean(moved, covariances)  # noqa: E731
         differences = _Differences(function, inputs, steps)
         values = differences.at()
-        if self.outcome.place is None:
-            slopes = np.array([differences.slope(t) for t in range(len(inputs))])
+        slopes: Iterable[Floats]  # (T, n) for each level
+        if self.outcome.place is not None:
+            slopes = np.zeros((len(values), len(inputs), values.shape[1]))
+            slopes[:, self.outcome.place] = 1
+        elif self.outcome.slopes is not None and rule is None:
+            slopes = self.outcome.slopes([own[0] for own in inputs])
         else:
-            slopes = np.zeros((len(inputs), *values.shape))
-            slopes[self.outcome.place] = 1
+            slopes = np.stack([differences.slope(t) for t in range(len(inputs))], axis=1)
         slopes = without_covariates(fit, slopes)
         curvatures = {}
         if rule is not None:
             curvatures = {pair: differences.curvature(*pair) for pair in itertools.product(rule.active, repeat=2)}
 
         levels = []
-        for level, value in enumerate(values):
-            own = slopes[:, level]
+        for level, (value, own) in enumerate(zip(values, slopes, strict=True)):
             parts = [shares @ (rows.columns * own[design.fixed.predictors]).T, shares @ own[len(design.predictors) :].T]
             if self.selected:
                 parts.append(_by_effects(fit, rows, self.selected, own, shares))

@@ -55,6 +55,8 @@ def _is_chi_square(fit: LikelihoodFit) -> bool:
 
 
 def _check_counts(fit: LikelihoodFit) -> None:
+    if fit.is_discrete and fit.family.is_ordinal:
+        raise ArgumentError("Thresholds fit any spread of the categories. Use scale_test() or nominal_test().")
     if not fit.is_discrete:
         raise ArgumentError(
             "This model estimates its own dispersion, so it cannot be overdispersed; the check is for binomial and "

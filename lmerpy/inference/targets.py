@@ -32,6 +32,7 @@ class Target:
     column: str = "emmean"
     notes: tuple[str, ...] = ()
     subject: str = ""  # the parameter, unless it is the response's mean
+    pooled: int | None = None  # a predictor that has its mean over the grid in every cell
 
     @property
     def factor(self) -> str | None:

@@ -252,7 +252,7 @@ def announced(fit: AnyFit) -> AnyFit:
     return fit
 
 
-def check_mean_has_one_predictor(fit: LikelihoodFit, tool: str) -> None:
+def check_mean_has_one_predictor(fit: LikelihoodFit, tool: str, instead: str = "") -> None:
     family = getattr(fit, "family", None)
     if fit.design.formula.curve:
         raise ArgumentError(
@@ -260,4 +260,5 @@ def check_mean_has_one_predictor(fit: LikelihoodFit, tool: str) -> None:
             "and influence(fit, groups) for what each does to the estimates."
         )
     if family is not None and not (len(family.predicted) == 1 and family.first_is_mean):
-        raise ArgumentError(f"{tool} needs a family whose one formula predicts the mean, which {family!r} is not.")
+        problem = f"{tool} needs a family whose one formula predicts the mean, which {family!r} is not."
+        raise ArgumentError(f"{problem} {instead}".rstrip())

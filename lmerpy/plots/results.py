@@ -32,6 +32,12 @@ from lmerpy.plots.shown_values import along_axis, spotlights
 from lmerpy.plots.variables import has_trials, is_linear, response_name
 
 _ENDS = (("lower.CL", "upper.CL"), ("asymp.LCL", "asymp.UCL"), ("lower.HPD", "upper.HPD"), ("conf.low", "conf.high"))
+_OF_CATEGORIES = {
+    "prob": "Probability",
+    "cum.prob": "Probability below the threshold",
+    "exc.prob": "Probability above the threshold",
+    "mean.class": "Mean class",
+}
 _ROUNDING = 1e-12  # what is left of the mean of a centred covariate, relative to its other values
 _MOST_BARS = 12  # along a number; more become a band
 _MOST_FLAGS = 50  # rows marked as not estimable
@@ -107,6 +113,8 @@ def _forest(table: GroupedTable, what: str, ax: Any) -> Any:
 def _quantity(means: MarginalMeans) -> str:
     if means.is_trend:
         return f"Slope in {means.column.removesuffix('.trend')}"
+    if means.column in _OF_CATEGORIES and getattr(means.fit, "family", None) and means.fit.family.is_ordinal:
+        return _OF_CATEGORIES[means.column]
     if means.subject:
         return f"Marginal mean of {means.subject}" + (f", {means.scale_name} scale" if _is_linked(means) else "")
     if _is_linked(means) and not is_linear(means.fit):
@@ -150,7 +158,8 @@ def _contrasts(table: GroupedTable, *, ax: Any = None) -> Any:
 def _with_covariates(fit: LikelihoodFit | BayesFit, left: str, right: str, at: Any) -> tuple[Any, frozenset[str]]:
     """`at` with values for the covariates that the figure shows and it lacks; and the variables that are factors."""
     across = read_specs(fit, f"~ {right}", None)
-    names = [name for name in (*read_specs(fit, f"~ {left}", None).names, *across.names) if name != response_name(fit)]
+    of_outcome = {response_name(fit), "cut"} - set(fit.design.values)
+    names = [name for name in (*read_specs(fit, f"~ {left}", None).names, *across.names) if name not in of_outcome]
     grid = ReferenceGrid.of(fit.design, at, names, linear=tuple(range(len(fit.design.predictors))))
     at = dict(at or {})
     for name in names:
@@ -180,6 +189,8 @@ def emmip(fit: LikelihoodFit | BayesFit, formula: str, *, ax: Any = None, **opti
     means = emmeans(fit, f"~ {left} * {right}", **options)
     table = means.grouped_table
     lines = emmeans(fit, f"~ {left}", **options).cells.columns if left.strip() else []
+    if response_name(fit) not in read_specs(fit, f"~ {left}", None).names:  # probabilities always bring their category
+        lines = [name for name in lines if name != response_name(fit)]
     traces = [table.columns[means.cells.columns.get_loc(name)] for name in lines]
     across = [name for name in table.columns[: table.keys_shown] if name not in (*traces, *table.by)]
     series, names = pd.factorize(_cell_labels(table, traces, True))

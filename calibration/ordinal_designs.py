@@ -1,0 +1,195 @@
+"""Fit seeded random ordinal designs, and check that each ends in an optimum or a named cause.
+
+python calibration/ordinal_designs.py                      # 500 designs
+python calibration/ordinal_designs.py --ordinal Rscript    # and compare with R's clmm and clm
+python calibration/ordinal_designs.py --coverage 2000      # how often 95% intervals hold the true coefficients
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import lmerpy
+
+LINKS = ["logit", "probit", "cloglog", "loglog", "cauchit"]
+THRESHOLDS = ["flexible", "flexible", "equidistant", "symmetric"]
+TERMS = ["", " + (1 | g)", " + (1 | g)", " + (1 | g) + (1 | h)", " + (z | g)"]
+SLOPES = {"x": 0.5, "z": 0.3, "fb": -0.4}
+SCALE_EFFECT = 0.25
+# What a warning or an error must say to count as naming a cause.
+CAUSES = {
+    "Separation": "separation",
+    "no finite estimate": "a scale at its limit",
+    "cannot identify": "variances not identified",
+    "two optima": "two optima",
+    "Laplace approximation breaks down": "effects with several modes",
+    "has two categories": "too few categories",
+    "boundary (singular)": "singular",
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    seed: int
+    formula: str
+    link: str
+    threshold: str
+    dispformula: str | None
+    data: pd.DataFrame
+    truth: dict[str, float]
+
+    def __str__(self) -> str:
+        model = f"{self.formula}, {self.link}, {self.threshold}, disp {self.dispformula}"
+        return f"seed {self.seed}: {model}, {len(self.data)} rows, {self.data['y'].nunique()} categories"
+
+    def fit(self) -> Any:
+        fitter = lmerpy.clmm if "|" in self.formula else lmerpy.clm
+        return fitter(self.formula, self.data, self.link, self.threshold, dispformula=self.dispformula)
+
+
+def random_case(seed: int, is_regular: bool = False) -> Case:
+    """A regular design has at least 50 groups, and no category that is rare."""
+    rng = np.random.default_rng(seed)
+    link = str(rng.choice(LINKS))
+    threshold = str(rng.choice(THRESHOLDS))
+    terms = str(rng.choice(TERMS[1:] if is_regular else TERMS))
+    groups = int(rng.choice([50, 80] if is_regular else [8, 15, 30]))
+    n = groups * int(rng.choice([10] if is_regular else [4, 8, 16]))
+    g = rng.permutation(n) % groups
+    h = rng.permutation(n) % (50 if is_regular else 5)
+    f = rng.permutation(n) % 2
+    x, z = rng.standard_normal((2, n))
+
+    def effects(codes: np.ndarray) -> np.ndarray:
+        sd = 0.7 if is_regular else rng.choice([0, 0.3, 1, 2], p=[0.15, 0.35, 0.35, 0.15])
+        return sd * rng.standard_normal(codes.max() + 1)[codes]
+
+    eta = SLOPES["x"] * x + SLOPES["z"] * z + SLOPES["fb"] * f
+    for mark, part in (("| g", effects(g)), ("(z |", z * effects(g) / 2), ("| h", effects(h))):
+        if mark in terms:
+            eta += part
+    truth = dict(SLOPES)
+    dispformula = str(rng.choice(["~ f", "~ x"])) if rng.random() < 0.3 else None
+    scale = np.ones(n)
+    if dispformula:
+        truth["disp_fb" if "f" in dispformula else "disp_x"] = SCALE_EFFECT
+        scale = np.exp(SCALE_EFFECT * (f if "f" in dispformula else x))
+
+    categories = int(rng.choice([3, 5, 7] if is_regular else [3, 4, 5, 7, 11, 21]))
+    gaps = np.ones(categories - 2) if threshold == "equidistant" else rng.uniform(0.5, 1.5, categories - 2)
+    if threshold == "symmetric":
+        gaps += gaps[::-1]
+    cuts = np.append(0, gaps.cumsum()) / gaps.sum() - 0.5
+    cuts = 2.5 * cuts if is_regular else rng.choice([1, 3, 6]) * cuts + rng.choice([0, 0, -1.5])
+    if threshold == "flexible":
+        truth |= {f"{j}|{j + 1}": cut for j, cut in enumerate(cuts, 1)}
+    latent = eta + scale * lmerpy.cumulative(link).link.link(rng.random(n))
+    # Numbering the categories that occur from 1 gives R, which drops the others, the same model.
+    y = np.unique(np.searchsorted(cuts, latent), return_inverse=True)[1] + 1
+    data = pd.DataFrame({"y": y, "x": x, "z": z, "g": g, "h": h, "f": pd.Categorical.from_codes(f, ["a", "b"])})
+    return Case(seed, f"y ~ x + z + f{terms}", link, threshold, dispformula, data, truth)
+
+
+def outcome(case: Case) -> tuple[float, list[str]]:
+    """The deviance, which is infinite if the fit was refused, and the causes named. Any other starts with FAULT."""
+    deviance = np.inf
+    messages = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            fit = case.fit()
+            deviance = -2 * lmerpy.logLik(fit)
+            numbers = [lmerpy.summary(fit).coefficients, lmerpy.predict(fit, type="prob"), deviance]
+            if not all(np.isfinite(part).all(axis=None) for part in numbers):
+                messages.append("a number is not finite")
+        except Exception as error:
+            messages.append(repr(error))
+    messages += [str(warning.message) for warning in caught]
+    named = [next((cause for text, cause in CAUSES.items() if text in said), f"FAULT {said}") for said in messages]
+    return deviance, sorted(set(named))
+
+
+def r_deviances(rscript: str, cases: list[Case]) -> np.ndarray:
+    """NaN where R gives no fit."""
+    jobs = [
+        {"formula": case.formula, "link": case.link, "threshold": case.threshold}
+        | {"dispformula": case.dispformula or "~ 1", "data": case.data.to_dict("list")}
+        for case in cases
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        given = Path(folder, "jobs.json")
+        found = Path(folder, "deviances.json")
+        given.write_text(json.dumps(jobs))
+        subprocess.run([rscript, Path(__file__).with_suffix(".R"), given, found], check=True)
+        return np.array(json.loads(found.read_text()), dtype=float)
+
+
+def count_worse(deviances: dict[int, float], cases: list[Case], rscript: str) -> int:
+    """Than R's, which has scale effects only in clm."""
+    cases = [case for case in cases if not (case.dispformula and "|" in case.formula)]
+    excess = np.array([deviances[case.seed] for case in cases]) - r_deviances(rscript, cases)
+    for place in np.flatnonzero(excess > 1e-3):
+        print(f"WORSE than R by {excess[place]:.2g}: {cases[place]}")
+    worse = int(np.sum(excess > 1e-3))
+    counts = f"{np.sum(np.abs(excess) <= 1e-3)} equal to 1e-3, {np.sum(excess < -1e-3)} better, {worse} worse"
+    print(f"Against R: {counts}; it gave no fit for {np.isnan(excess).sum()}.")
+    return worse
+
+
+def endings(seeds: range, rscript: str | None) -> bool:
+    tally: Counter[str] = Counter()
+    cases = [random_case(seed) for seed in seeds]
+    deviances = {}
+    for case in cases:
+        deviances[case.seed], causes = outcome(case)
+        faults = [cause for cause in causes if cause.startswith("FAULT")]
+        if faults:
+            print(case, *faults, sep="\n    ")
+        tally["FAULT" if faults else " and ".join(cause for cause in causes if cause != "singular") or "optimum"] += 1
+    for ending, count in tally.most_common():
+        print(f"{count:5}  {ending}")
+    worse = count_worse(deviances, cases, rscript) if rscript else 0
+    return not (tally["FAULT"] or worse)
+
+
+def coverage(seeds: range) -> bool:
+    """Of Wald intervals, over every fit, whatever its warnings."""
+    warnings.simplefilter("ignore", lmerpy.LmerpyWarning)
+    rows = []
+    for seed in seeds:
+        case = random_case(seed, is_regular=True)
+        intervals = lmerpy.confint(case.fit(), list(case.truth), method="Wald").to_numpy()
+        for (name, value), (low, high) in zip(case.truth.items(), intervals, strict=True):
+            kind = "threshold" if "|" in name else "scale" if name.startswith("disp") else "slope"
+            rows.append((case.link, kind, low <= value <= high))
+    covered = pd.DataFrame(rows, columns=["link", "kind", "covered"])
+    for by in ("link", "kind"):
+        print(covered.groupby(by)["covered"].agg(["mean", "size"]).round(3), end="\n\n")
+    share = covered["covered"].mean()
+    print(f"{share:.1%} of {len(covered):,} intervals in {len(seeds):,} fits")
+    return bool(0.93 <= share <= 0.97)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--count", type=int, default=500)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--ordinal", metavar="RSCRIPT", help="an Rscript that has ordinal and jsonlite")
+    parser.add_argument("--coverage", type=int, metavar="REPLICATES")
+    arguments = parser.parse_args()
+    seeds = range(arguments.first, arguments.first + (arguments.coverage or arguments.count))
+    return int(not (coverage(seeds) if arguments.coverage else endings(seeds, arguments.ordinal)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
