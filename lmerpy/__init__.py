@@ -8,7 +8,7 @@ from lmerpy.bayes.evidence import bayes_factor, bridge_sampler
 from lmerpy.bayes.hypothesis import hypothesis
 from lmerpy.bayes.predictions import bayes_R2, log_lik, posterior_epred, posterior_linpred, posterior_predict
 from lmerpy.bayes.predictive_summaries import loo_R2, predictive_interval
-from lmerpy.bayes.priors import cauchy, decov, exponential, flat, gamma, lkj, normal, student_t, uniform
+from lmerpy.bayes.priors import cauchy, decov, exponential, flat, gamma, lkj, lognormal, normal, student_t, uniform
 from lmerpy.datasets import list_datasets, load_dataset
 from lmerpy.errors import (
     ArgumentError,
@@ -193,6 +193,7 @@ __all__ = [
     "load_dataset",
     "logLik",
     "log_lik",
+    "lognormal",
     "loo",
     "loo_R2",
     "loo_compare",

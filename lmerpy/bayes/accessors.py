@@ -20,20 +20,20 @@ from lmerpy.models.variances import VarCorr, VarianceComponents
 
 def _sigmas(fit: BayesFit) -> Floats | None:
     if fit.specification.is_process:
-        return fit.scalars.get("sigma") if "sigma" in fit.family.single else None
+        return fit.scalars.get("sigma")
     return fit.draws.auxiliary if has_residual_sd(fit.family) else None
 
 
 @specialises(fixef)
 def fixef_of_posterior(fit: BayesFit, *, component: str = "cond") -> pd.Series:
-    places, names = of_component(fit.design, component, fit.design.fixed.predictors, fit.design.fixed.names)
-    return pd.Series(np.median(fit.draws.beta[:, places], axis=0), names)
+    places, names = of_component(fit.design, component, fit.coefficients.predictors, fit.coefficients.names)
+    return pd.Series(np.median(fit.coefficients.draws[:, places], axis=0), names)
 
 
 @specialises(vcov)
 def vcov_of_posterior(fit: BayesFit, *, component: str = "cond") -> pd.DataFrame:
-    places, names = of_component(fit.design, component, fit.design.fixed.predictors, fit.design.fixed.names)
-    return pd.DataFrame(fit.draws.beta[:, places], columns=names).cov()
+    places, names = of_component(fit.design, component, fit.coefficients.predictors, fit.coefficients.names)
+    return pd.DataFrame(fit.coefficients.draws[:, places], columns=names).cov()
 
 
 @specialises(sigma)
@@ -41,6 +41,9 @@ def sigma_of_posterior(fit: BayesFit) -> float:
     sigmas = _sigmas(fit)
     if sigmas is not None:
         return float(np.median(sigmas))
+    dispersion = fit.family.dispersion
+    if fit.specification.is_process and dispersion and dispersion.parameter in fit.scalars:
+        return float(np.median(fit.scalars[dispersion.parameter]))
     if fit.specification.is_process and not fit.specification.counts_successes:
         raise ArgumentError(f"{fit.family.name} has no single sigma. Use posterior_epred(fit, dpar=) for its spread.")
     return 1.0

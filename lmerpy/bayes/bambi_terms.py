@@ -101,9 +101,8 @@ class Translation:
         self.specification = specification
         self.design = design = specification.design
         family = specification.family
-        auxiliary = specification.priors.auxiliary
         self.prefixes = ["", *(f"{name}_" for name in family.predicted[1:])]
-        self.reserved = _TAKEN | set(family.links) | ({auxiliary.name} if auxiliary else set())
+        self.reserved = _TAKEN | set(family.links) | {choice.name for choice in specification.priors.further}
         self._functions: set[str] = set()
         self.own_spelling: set[str] = set()  # the variables that Bambi reads itself
         self.common = [
@@ -154,7 +153,8 @@ class Translation:
             names = frozenset(variable.variable for variable in coded)
             has_factor = any(levels)
             # Where a factor lacks one of its margins, Bambi's rule for coding it is not R's.
-            has_margins = all(names - {name} in kept for name in names) or len(layout.terms.terms) == len(nodes) == 1
+            is_alone = len(layout.terms.terms) == len(nodes) == 1 and coded[0].contrast is None
+            has_margins = is_alone or all(names - {name} in kept for name in names)
             has_one_kind = len({priors[start + place].used.distribution for place in own}) == 1
             if None in levels or not has_one_kind or (has_factor and not has_margins):
                 terms += [self._column(predictor, layout, place, start + place, nodes) for place in own.tolist()]
@@ -255,6 +255,6 @@ def bambi_draws(fit: BayesFit) -> dict[str, Floats]:
     for variable in Translation(fit.specification).variables:
         source = fit.draws.beta if variable.term is None else fit.draws.effects[variable.term]
         found[variable.name] = fit.by_chain(source[:, variable.places])
-    if fit.priors.auxiliary and fit.draws.auxiliary is not None:
-        found[fit.priors.auxiliary.name] = fit.by_chain(fit.draws.auxiliary)
+    for choice, values in zip(fit.priors.further, fit.draws.further.T, strict=True):
+        found[choice.name] = fit.by_chain(values)
     return found

@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
-from lmerpy.arrays import Floats
-from lmerpy.bayes.auxiliary import scalar_from
+from lmerpy.arrays import Floats, Ints
+from lmerpy.bayes.auxiliary import family_scalars
 from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.bayes.prior_choice import Priors
 from lmerpy.design.design import Design, RandomTerm
@@ -41,7 +41,7 @@ class Specification:
 
     @property
     def is_process(self) -> bool:
-        """Whether every parameter of the family has a predictor, as in brms. Otherwise the model is rstanarm's."""
+        """Whether the family may have several predictors and scalars, as in brms. Otherwise it is rstanarm's."""
         return not self.family.is_classical
 
     @property
@@ -79,9 +79,10 @@ class Draws:
     roots: tuple[Floats, ...]  # for each term (S, k, k): L, where LL' is the covariance of its effects
     effects: tuple[Floats, ...]  # for each term (S, k, G)
     shapes: Floats | None = None  # (S, 2 R): a and b of the beta distribution of each of a process model's R rates
+    scalars: Floats | None = None  # (S, m): those of a family that has no auxiliary parameter
 
     def __post_init__(self) -> None:
-        for array in (self.beta, self.auxiliary, self.shapes, *self.roots, *self.effects):
+        for array in (self.beta, self.auxiliary, self.shapes, self.scalars, *self.roots, *self.effects):
             if array is not None:
                 array.flags.writeable = False
 
@@ -95,11 +96,25 @@ class Draws:
             roots=tuple(root[chosen] for root in self.roots),
             effects=tuple(effects[chosen] for effects in self.effects),
             shapes=None if self.shapes is None else self.shapes[chosen],
+            scalars=None if self.scalars is None else self.scalars[chosen],
         )
+
+    @property
+    def further(self) -> Floats:
+        """(S, m): the auxiliary parameter or the scalars, if there are any."""
+        if self.auxiliary is not None:
+            return self.auxiliary[:, None]
+        return np.zeros((len(self), 0)) if self.scalars is None else self.scalars
 
     @property
     def covariances(self) -> list[Floats]:
         return [root @ root.mT for root in self.roots]
+
+
+class Coefficients(NamedTuple):
+    names: list[str]
+    predictors: Ints  # that each one feeds
+    draws: Floats  # (S, coefficients)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -154,22 +169,25 @@ class BayesFit(Fit, NamedDraws):
     @cached_property
     def scalars(self) -> dict[str, Floats]:
         """The draws (S,) of the family's further parameters that are one number for all rows, on their own scales."""
-        family = self.family
-        if self.draws.auxiliary is not None:
-            return {family.scalars[0]: scalar_from(family, self.draws.auxiliary)}
-        varying = {owner for term in self.design.terms for owner in term.predictors}
-        found = {}
-        for place, (name, predictor) in enumerate(zip(family.predicted, self.design.predictors, strict=True)):
-            is_constant = predictor.fixed.terms.intercept and len(predictor.fixed.names) == 1 and place not in varying
-            if place > 0 and is_constant:
-                found[name] = family.link_of(name).mean(self.draws.beta[:, predictor.columns.start])
-        return found
+        return dict(zip(self.family.scalars, family_scalars(self.family, self.draws.further).T, strict=True))
+
+    @cached_property
+    def coefficients(self) -> Coefficients:
+        """As users see them. In an ordinal model the thresholds take the place of the intercept."""
+        fixed = self.design.fixed
+        thresholds = self.family.thresholds
+        if thresholds is None:
+            return Coefficients(list(fixed.names), fixed.predictors, self.draws.beta)
+        predictors = np.pad(fixed.predictors, (thresholds.size, 0))
+        draws = thresholds.reported(self.draws.beta, self.draws.further)
+        return Coefficients(thresholds.among(fixed.names), predictors, draws)
 
     @cached_property
     def parameters(self) -> dict[str, dict[str, Floats]]:
         """Views (S,) of the draws under rstanarm's names, in its order, by its kinds of parameter."""
-        coefficients = list(zip(self.design.fixed.names, self.draws.beta.T, strict=True))
-        intercepts = 1 if self.design.fixed.terms.intercept else 0
+        coefficients = list(zip(self.coefficients.names, self.coefficients.draws.T, strict=True))
+        slopes = len(self.design.columns) - (1 if self.design.fixed.terms.intercept else 0)
+        intercepts = len(coefficients) - slopes
         return {
             "alpha": dict(coefficients[:intercepts]),
             "beta": dict(coefficients[intercepts:]),
@@ -193,10 +211,8 @@ class BayesFit(Fit, NamedDraws):
 
     def _auxiliaries(self) -> dict[str, Floats]:
         found = {}
-        if self.priors.auxiliary and self.draws.auxiliary is not None:
-            found[self.priors.auxiliary.name] = self.draws.auxiliary
-        else:
-            found |= {name: values for name, values in self.scalars.items() if name in self.family.single}
+        if not self.family.is_ordinal:  # whose gaps show in the thresholds
+            found |= dict(zip([choice.name for choice in self.priors.further], self.draws.further.T, strict=True))
         if self.draws.shapes is not None:
             names = [choice.name for term in self.priors.terms for choice in term.shapes]
             found |= dict(zip(names, self.draws.shapes.T, strict=True))
@@ -233,9 +249,9 @@ class BayesFit(Fit, NamedDraws):
         return found
 
     def _by_parameter(self) -> dict[str, dict[str, Floats]]:
-        fixed = self.design.fixed
+        names, predictors, draws = self.coefficients
         found: dict[str, dict[str, Floats]] = {name: {} for name in self.family.predicted}
-        for owner, name, values in zip(fixed.predictors, fixed.names, self.draws.beta.T, strict=True):
+        for owner, name, values in zip(predictors, names, draws.T, strict=True):
             found[self.family.predicted[owner]][name] = values
         places = [place for place, term in enumerate(self.design.terms) if is_rate(term)]
         for name, place in zip(self.family.rates, places, strict=True):

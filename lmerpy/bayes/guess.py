@@ -30,6 +30,7 @@ class Guess:
     effects_sd: float  # of what a term adds to the linear predictor
     working: Working | None = None
     rivals: tuple["Guess", ...] = ()  # from the likelihood's other optima
+    scalars: tuple[float, ...] = ()  # of a family that has no auxiliary parameter
 
 
 def first_guess(specification: Specification) -> Guess:

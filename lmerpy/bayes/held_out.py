@@ -46,7 +46,8 @@ def _densities(fit: BayesFit, refit: BayesFit, kept: Ints, rows: Ints, rng: np.r
     specification = replace(refit.specification, design=design, response=response)
     predictor = PosteriorPredictor(replace(refit, design=design, specification=specification), seed=rng)
     log_liks = (predictor.log_likelihoods(part, eta, response) for part, eta in predictor.chunks())
-    return np.concatenate([log_mean_exp(log_lik) for log_lik in log_liks])
+    # A draw may rule a row out, as when its non-decision time exceeds the row's.
+    return np.concatenate([log_mean_exp(np.where(np.isnan(log_lik), -np.inf, log_lik)) for log_lik in log_liks])
 
 
 def _as_new_rows(whole: Design, trained: Design, kept: Ints, rows: Ints) -> Design:

@@ -6,7 +6,7 @@ coefficient near itself, while a large variance takes up the difference.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -76,8 +76,8 @@ class Climber:
         self.powers = powers
         population = joint.population
         self.d = population.size
-        is_plain = ~(population.priors.is_positive | population.priors.is_interval)  # only coefficients are
-        errors = np.zeros(self.d)
+        is_plain = ~(population.priors.is_positive | population.priors.is_interval)
+        errors = np.full(self.d, _ROUGH_LOG)
         errors[population.places.coefficients] = joint.guess.errors
         self.rough = np.where(is_plain, errors, _ROUGH_LOG)
         self.widest = np.where(is_plain, _WIDEST_COEFFICIENT * errors, _WIDEST_LOG)
@@ -218,6 +218,6 @@ def _from_the_priors(joint: JointDensity) -> Iterator[tuple[Floats, Bools]]:
         beta[chosen] = centres[chosen]
         misfit = float(np.sqrt(np.mean(((beta - guess.beta) @ joint.columns) ** 2)))
         held = np.isin(np.arange(population.size), chosen)
-        yield population.start(beta, guess.auxiliary, np.hypot(guess.effects_sd, misfit)), held
+        yield population.start(replace(guess, beta=beta, effects_sd=np.hypot(guess.effects_sd, misfit))), held
         if population.unit is not None:
-            yield population.start(beta, np.hypot(guess.auxiliary, misfit), guess.effects_sd), held
+            yield population.start(replace(guess, beta=beta, auxiliary=np.hypot(guess.auxiliary, misfit))), held

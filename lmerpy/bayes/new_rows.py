@@ -21,7 +21,7 @@ def _response_value(fit: BayesFit, newdata: Any) -> Value:
     fitted = design.response
     assert design.formula.response is not None
     assert fitted is not None
-    if isinstance(fitted, Factor) and len(fitted.levels) > 2:
+    if isinstance(fitted, Factor) and len(fitted.levels) > 2 and not fit.family.is_ordinal:
         fitted = fitted.without_unused_levels()
     return replay_variable(replay_scope(design, newdata), design.formula.response, fitted)
 
@@ -59,7 +59,7 @@ def new_response(fit: BayesFit, newdata: Any, weights: Any, rows: Matrices) -> R
         weights=given[known],
         offset=None,
     )
-    used, response = read_response(only_response, fit.family)
+    used, response = read_response(only_response, fit.family, is_vetted=fit.family.is_ordinal)
 
     def padded(values: Floats) -> Floats:
         full = np.full(len(table), np.nan)
@@ -67,4 +67,4 @@ def new_response(fit: BayesFit, newdata: Any, weights: Any, rows: Matrices) -> R
         return full[rows.complete]
 
     trials = None if response.trials is None else padded(response.trials)
-    return Response(padded(response.y), padded(response.weights), trials)
+    return replace(response, y=padded(response.y), weights=padded(response.weights), trials=trials)

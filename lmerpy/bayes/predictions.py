@@ -14,8 +14,10 @@ from lmerpy.arrays import Floats, Seed
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.new_rows import new_response, new_sizes
 from lmerpy.bayes.predictor import PosteriorPredictor
-from lmerpy.errors import ArgumentError, choose, flag
+from lmerpy.design.values import label
+from lmerpy.errors import ArgumentError, choose, flag, listing
 from lmerpy.families.angles import wrapped
+from lmerpy.families.cumulative import cumulative
 from lmerpy.models.generics import generic, specialises
 from lmerpy.models.predictions import by_row, check_new_weights, fitted, residuals
 
@@ -32,7 +34,7 @@ def posterior_linpred(
 ) -> pd.DataFrame:
     """Draws of the linear predictor, or with `transform` of the mean. Options: see `posterior_predict`.
 
-    dpar: a parameter of a process family, such as "kappa", in place of the first. `transform` then undoes its link.
+    dpar: a parameter with a formula, such as "zi" or "kappa", in place of the first. `transform` then undoes its link.
 
     >>> from lmerpy import load_dataset, posterior_linpred, stan_lmer
     >>> fit = stan_lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"), seed=1)
@@ -43,31 +45,53 @@ def posterior_linpred(
     transform = flag("transform", transform)
     family = fit.family
     if dpar is None:
-        return predictor.frame(lambda _, eta: predictor.mean(eta) if transform else eta[0])
+        return predictor.frame(lambda _, eta: predictor.mean(eta) if transform else predictor.linear(eta))
     if not fit.specification.is_process:
         raise ArgumentError(f"dpar chooses among the parameters of a process family, which {family!r} is not.")
     name = choose("dpar", dpar, list(family.links))
+    if name == family.first and family.is_ordinal:
+        return predictor.frame(lambda _, eta: predictor.linear(eta))
     if transform:
-        return predictor.frame(lambda _, eta: family.values(eta)[name])
+        return predictor.frame(lambda _, eta: predictor.values(eta)[name])
     if name in family.constants:
         raise ArgumentError(f"{name} is fixed at {family.constants[name]:g}, and so has no linear predictor.")
+    if name in family.scalars:
+        raise ArgumentError(f"{name} has no formula, and so no linear predictor. Its draws are in fit.to_frame().")
     return predictor.frame(lambda _, eta: eta[family.predicted.index(name)])
 
 
 @generic
 def posterior_epred(
-    fit: BayesFit, newdata: Any = None, re_form: object = None, *, dpar: str | None = None, **options: Any
+    fit: BayesFit,
+    newdata: Any = None,
+    re_form: object = None,
+    *,
+    dpar: str | None = None,
+    category: Any = None,
+    **options: Any,
 ) -> pd.DataFrame:
     """Draws of the mean response; for the binomial family, a probability. Options: see `posterior_predict`.
 
-    dpar: gives the draws of this parameter of a process family instead, such as "kappa" or "lapse".
+    dpar: gives the draws of this parameter instead, such as "mu" (the mean without extra zeros), "zi" or "lapse".
+    category: for an ordinal model, gives the draws of this category's probability in place of the mean class.
 
     >>> from lmerpy import load_dataset, posterior_epred, stan_lmer
     >>> fit = stan_lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"), seed=1)
     >>> posterior_epred(fit, {"Days": [0], "Subject": ["309"]}).shape
     (4000, 1)
     """
-    return posterior_linpred(fit, newdata, re_form, transform=True, dpar=dpar, **options)
+    if category is None:
+        return posterior_linpred(fit, newdata, re_form, transform=True, dpar=dpar, **options)
+    family = fit.family
+    if not isinstance(family, cumulative) or dpar is not None:
+        raise ArgumentError("category= is for an ordinal model, and takes no dpar. Leave it out.")
+    assert family.thresholds is not None
+    labels = family.thresholds.labels
+    if label(category) not in labels:
+        raise ArgumentError(f"The response has no category {category!r}. Choose from {listing(labels, 12)}.")
+    code = labels.index(label(category))
+    predictor = PosteriorPredictor(fit, newdata, re_form, **options)
+    return predictor.frame(lambda _, eta: family.probabilities(**predictor.values(eta))[code])
 
 
 @generic
@@ -158,7 +182,7 @@ def bayes_R2(fit: BayesFit, re_form: object = None) -> pd.Series:
     origin = np.mean(fit.specification.response.y * units)  # keeps the sums of squares accurate
     for part, eta in predictor.chunks():
         values = predictor.values(eta)
-        deviations = family.mean(**values) * units[part] - origin
+        deviations = family.expectation(**values) * units[part] - origin
         total += np.sum(deviations, axis=1)
         squares += np.sum(deviations**2, axis=1)
         residual += family.variance(**family.with_size(values, fit.sizes[part])) @ units[part] ** 2
@@ -167,8 +191,10 @@ def bayes_R2(fit: BayesFit, re_form: object = None) -> pd.Series:
 
 
 def _mean_at_medians(fit: BayesFit) -> Floats:
+    scalars = fit.draws.scalars
     medians = replace(
         fit.draws[:1],
+        scalars=None if scalars is None else np.median(scalars, axis=0, keepdims=True),
         beta=np.median(fit.draws.beta, axis=0, keepdims=True),
         effects=tuple(np.median(effects, axis=0, keepdims=True) for effects in fit.draws.effects),
     )

@@ -12,7 +12,7 @@ import pandas as pd
 
 from lmerpy import limits
 from lmerpy.arrays import Bools, Floats, Ints, Seed
-from lmerpy.bayes.auxiliary import scalar_from
+from lmerpy.bayes.auxiliary import family_scalars
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.process.rates import draw_logits
 from lmerpy.design.predictors import is_rate
@@ -66,10 +66,9 @@ class PosteriorPredictor:
                 raise ArgumentError(f"draws is {draws:,}, but the fit has only {len(fit.draws):,}. Ask for fewer.")
             self.draws = fit.draws[np.sort(self.rng.choice(len(fit.draws), int(draws), replace=False))]
         self._take(rows, selected)
-        self.scalars = np.zeros((len(self.draws), 0))  # (S, m), on the scales of their links
-        if self.draws.auxiliary is not None:
-            link = fit.family.link_of(fit.family.scalars[0])
-            self.scalars = link.link(scalar_from(fit.family, self.draws.auxiliary))[:, None]
+        self.scalars = family_scalars(fit.family, self.draws.further).copy()  # (S, m), on the scales of their links
+        for place, name in enumerate(fit.family.scalars):
+            self.scalars[:, place] = fit.family.link_of(name).link(self.scalars[:, place])
 
     def _take(self, rows: Matrices, selected: Mapping[int, Bools]) -> None:
         self.rows = rows
@@ -137,9 +136,13 @@ class PosteriorPredictor:
         """The family's parameters (S, rows), from a chunk."""
         return self.fit.family.values([*eta, *self.scalars.T[..., None]])
 
+    def linear(self, eta: Floats) -> Floats:
+        """(S, rows): the first predictor as users see it. Reported thresholds hold an ordinal model's intercept."""
+        return eta[0] - self.draws.beta[:, :1] if self.fit.family.is_ordinal else eta[0]
+
     def mean(self, eta: Floats) -> Floats:
         """(S, rows)."""
-        return self.fit.family.mean(**self.values(eta))
+        return self.fit.family.expectation(**self.values(eta))
 
     def frame(self, function: Callable[[slice, Floats], Floats]) -> pd.DataFrame:
         """`function` of each chunk, side by side, with NaN for the incomplete rows."""
@@ -173,4 +176,6 @@ class PosteriorPredictor:
         """(S, rows)."""
         rows = response[part]
         density = rows.density(self.fit.family)
-        return density.varying(rows.y[None], eta, self.scalars) + density.constants(rows.y[None])
+        is_known = ~np.isnan(rows.y)
+        y = np.where(is_known, rows.y, self.fit.y[0])[None]  # a missing response has no category
+        return np.where(is_known, density.varying(y, eta, self.scalars) + density.constants(y), np.nan)

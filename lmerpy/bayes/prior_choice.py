@@ -47,12 +47,17 @@ class Priors:
     auxiliary: Choice | None
     terms: tuple[TermPrior, ...]
     centres: Floats  # (p,): the intercept's prior is on the linear predictor at these values of the others
+    scalars: tuple[Choice, ...] = ()  # of a family that has no auxiliary parameter: one for each of its scalars
+
+    @property
+    def further(self) -> list[Choice]:
+        """Those of the parameters that are one number for all rows."""
+        return [self.auxiliary] if self.auxiliary else list(self.scalars)
 
     @property
     def choices(self) -> list[Choice]:
         sds = [sd for term in self.terms for sd in (*term.sds, *term.shapes)]
-        auxiliary = [self.auxiliary] if self.auxiliary else []
-        return [*self.coefficients, *auxiliary, *sds]
+        return [*self.coefficients, *self.further, *sds]
 
 
 def choose_priors(design: Design, y: Floats, family: Classical, given: Mapping[str, Any]) -> Priors:
@@ -95,12 +100,12 @@ def spread(column: Floats) -> float:
     return column.std(ddof=1) if np.ptp(column) else 1.0
 
 
-def _is_default(given: Any) -> bool:
+def is_default(given: Any) -> bool:
     return isinstance(given, str) and given == DEFAULT
 
 
 def refuse_unused(argument: str, given: Mapping[str, Any], reason: str) -> None:
-    if given[argument] is not None and not _is_default(given[argument]):
+    if given[argument] is not None and not is_default(given[argument]):
         raise ArgumentError(
             f"{reason}, so {argument} matches no parameter. Leave it out, or in update() set it to None."
         )
@@ -117,7 +122,7 @@ def positive(choice: Choice) -> Choice:
 
 
 def _as_prior(argument: str, given: Any, default: Prior) -> Prior:
-    if _is_default(given):
+    if is_default(given):
         return default
     if not isinstance(given, Prior | None):
         raise ArgumentError(f"{argument} must be a prior such as normal(0, 1), or None for a flat one, not {given!r}.")
@@ -154,7 +159,7 @@ def term_priors(design: Design, given: Any, unit: float, default: Decov | Lkj) -
     chosen = [by_group.get(term.grouping.name, DEFAULT) for term in design.terms]
     priors = []
     for term, prior in zip(design.terms, chosen, strict=True):
-        prior = default if _is_default(prior) else prior
+        prior = default if is_default(prior) else prior
         if isinstance(prior, Decov):
             priors.append(TermPrior(prior.regularization, prior))
         elif isinstance(prior, Lkj):

@@ -9,7 +9,7 @@ import numpy as np
 from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, flag
 
-_SIGNED = ("location", "lower", "upper")  # every other parameter is positive
+_SIGNED = ("location", "meanlog", "lower", "upper")  # every other parameter is positive
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,14 @@ class Prior:
             return self.parameters["lower"], self.parameters["upper"]
         if self.distribution == "beta":
             return 0.0, 1.0
-        return (0.0 if self.distribution in ("exponential", "gamma") else -np.inf), np.inf
+        return (0.0 if self.distribution in ("exponential", "gamma", "lognormal") else -np.inf), np.inf
 
     @property
     def typical(self) -> float:
         """A value that is plausible under this prior, and positive unless the location says otherwise."""
         given = self.parameters
+        if "meanlog" in given:
+            return float(np.exp(given["meanlog"]))
         if "rate" in given:
             return given.get("shape", 1) / given["rate"]
         return sum(self.support) / 2 if "lower" in given else given.get("location", 0) + given.get("scale", 1)
@@ -40,12 +42,14 @@ class Prior:
     def centre(self) -> float:
         """The location or the mean; 0 for a flat prior."""
         given = self.parameters
-        return self.typical if "rate" in given or "lower" in given else given.get("location", 0.0)
+        return self.typical if given.keys() & {"rate", "lower", "meanlog"} else given.get("location", 0.0)
 
     @property
     def spread(self) -> float:
         """The scale or the SD. Infinite if the prior pulls nowhere, as a uniform one does."""
         given = self.parameters
+        if "meanlog" in given:
+            return self.typical * given["sdlog"]  # near the median
         return given.get("shape", 1) ** 0.5 / given["rate"] if "rate" in given else given.get("scale", np.inf)
 
     def each(self, count: int, argument: str) -> list["Prior"]:
@@ -161,6 +165,16 @@ def gamma(shape: Any, rate: Any = 1, autoscale: bool = False) -> Prior:
     gamma(shape = 1, rate = 0.2)
     """
     return _prior("gamma", autoscale, shape=shape, rate=rate)
+
+
+@public
+def lognormal(meanlog: Any = 0, sdlog: Any = 1) -> Prior:
+    """A prior on a positive quantity, whose log is normal. Its median is exp(meanlog).
+
+    >>> lognormal(1, 0.5)
+    lognormal(meanlog = 1, sdlog = 0.5)
+    """
+    return _prior("lognormal", meanlog=meanlog, sdlog=sdlog)
 
 
 @public

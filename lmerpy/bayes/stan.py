@@ -37,10 +37,11 @@ from lmerpy.errors import (
 )
 from lmerpy.families.classical import Classical
 from lmerpy.families.family import Family
+from lmerpy.families.further import FORMULA_ARGUMENTS, with_formulas
 from lmerpy.models import checks
 from lmerpy.models.generics import specialises
 from lmerpy.models.predictions import generator
-from lmerpy.models.refits import update, updated_design
+from lmerpy.models.refits import update, updated_design, updated_family
 from lmerpy.models.responses import for_family, read_response
 
 # The keyword arguments of `stan_glmer`, which its siblings and saved fits share.
@@ -79,7 +80,7 @@ SameFit = TypeVar("SameFit", bound=BayesFit)
 
 @specialises(update)
 def update_posterior(fit: SameFit, formula: str | None = None, data: Any = None, **changes: Any) -> SameFit:
-    family = sampled_family(changes.get("family", fit.family))
+    family = sampled_family(updated_family(fit, formula, changes) or fit.family)
     design, changes = updated_design(fit, formula, data, changes, family)
     arguments = {**fit.arguments, **_with_control(changes)}
     fitter = fit.fitter
@@ -90,22 +91,25 @@ def update_posterior(fit: SameFit, formula: str | None = None, data: Any = None,
 
 def on_design(fit: SameFit, design: Design, **changes: Any) -> SameFit:
     """The same model on other rows of its design, with some of the fitter's arguments changed."""
-    return _fit(type(fit), fit.fitter, design, {**fit.arguments, **changes})
+    return _fit(type(fit), fit.fitter, design, {**fit.arguments, "family": fit.family, **changes}, is_vetted=True)
 
 
 def with_defaults(fitter: str, family: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    defaults = DEFAULTS | dict.fromkeys(FORMULA_ARGUMENTS)
     for name in arguments:
-        if name not in DEFAULTS:
-            advice = "Use stan_glmer()." if name == "family" else suggestion(name, DEFAULTS)
+        if name not in defaults:
+            advice = "Use stan_glmer()." if name == "family" else suggestion(name, defaults)
             raise ArgumentError(f"{fitter}() has no argument {name!r}. {advice}")
-    return {"family": family, **DEFAULTS, **arguments}
+    return {"family": family, **defaults, **arguments}
 
 
 def sample_formula(
     fit_class: type[SameFit], fitter: str, formula: str, data: Any, arguments: dict[str, Any]
 ) -> SameFit:
     options = Options(*(arguments.pop(name) for name in OPTION_NAMES))
-    options = for_family(options, sampled_family(arguments["family"]), is_bayesian=True)
+    formulas = {name: arguments.pop(name) for name in FORMULA_ARGUMENTS}
+    arguments["family"] = with_formulas(sampled_family(arguments["family"]), formula, **formulas)
+    options = for_family(options, arguments["family"], is_bayesian=True)
     design = build_design(formula, Table(data, callers_name_for(data)), options)
     checks.check_bars(design, "stan_glmer", "stan_glm", wanted=fitter != "stan_glm")
     return _fit(fit_class, fitter, design, _with_control(arguments))
@@ -124,8 +128,10 @@ def _with_control(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {**arguments, **control, "control": None}
 
 
-def _fit(fit_class: type[SameFit], fitter: str, design: Design, arguments: dict[str, Any]) -> SameFit:
-    specification = specified(design, arguments)
+def _fit(
+    fit_class: type[SameFit], fitter: str, design: Design, arguments: dict[str, Any], is_vetted: bool = False
+) -> SameFit:
+    specification = specified(design, arguments, is_vetted)
     sampling = sampling_for(arguments)
     rng = generator(arguments["seed"])
     _check_memory(specification.design, sampling)
@@ -151,10 +157,12 @@ def _kept(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return kept
 
 
-def specified(design: Design, arguments: Mapping[str, Any]) -> Specification:
+def specified(design: Design, arguments: Mapping[str, Any], is_vetted: bool = False) -> Specification:
+    """is_vetted: the rows are a fit's, whose family keeps any categories that it has."""
     family = sampled_family(arguments["family"])
     prior_only = flag("prior_PD", arguments["prior_PD"])
-    design, response = read_response(design, family)
+    design, response = read_response(design, family, is_vetted)
+    family = response.settled(family)
     if not (family.discrete or prior_only):
         checks.check_variation(design, response.y)
     checks.check_levels(design, LENIENT, family.has_sigma)

@@ -104,12 +104,12 @@ def _with_values(joint: JointDensity, draw: Draws, values: Mapping[str, float]) 
     beta = draw.beta.copy()
     for place, scalar in enumerate(population.scalars[population.places.coefficients]):
         beta[0, place] = values.get(scalar.name, beta[0, place])
-    auxiliary = draw.auxiliary
-    if population.unit is not None and population.scalars[population.unit].name in values:
-        auxiliary = np.array([values[population.scalars[population.unit].name]])
+    further = draw.further.copy()
+    for place, scalar in enumerate(population.scalars[population.places.further]):
+        further[0, place] = values.get(scalar.name, further[0, place])
     roots = [root.copy() for root in draw.roots]
     for name, (place, rows) in population.sd_rows.items():
         if name in values:
             sd = values[name] if values[name] > 0 else np.nan
             roots[place][0, rows] *= sd / np.linalg.norm(roots[place][0, rows], axis=1, keepdims=True)
-    return replace(draw, beta=beta, auxiliary=auxiliary, roots=tuple(roots))
+    return population.with_further(replace(draw, beta=beta, roots=tuple(roots)), further)

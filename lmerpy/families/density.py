@@ -157,14 +157,6 @@ def _natural_program(log_density: Expression) -> Program:
     return Program([log_density])
 
 
-def natural_score(family: Family) -> Program:
-    """A row's log-likelihood and its derivatives in the parameters on their own scales, but for any constant ones."""
-    names = [name for name in family.links if name not in family.constants]
-    inputs = _inputs(len(names), 0)
-    function = REPEATS * _log_density(family, dict(zip(names, inputs, strict=True)))
-    return Program([function, *(derivatives([function], {parameter: _ONE})[0] for parameter in inputs)])
-
-
 class Density:
     """The log-likelihood of n rows. `sizes` (n,) are trials or precisions, and a row counts `repeats` (n,) times.
 

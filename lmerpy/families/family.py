@@ -171,6 +171,10 @@ class Family:
         """Parameters at which this is a simpler family, whose own optimum may be the better one."""
         return {}
 
+    def ceilings(self, y: Floats) -> Mapping[str, float]:
+        """Values that the responses forbid some scalars to reach. Their default priors are uniform below those."""
+        return {}
+
     def cell_kernel(self, cells: np.ndarray, y: Floats, repeats: Floats) -> tuple[Any, tuple[Any, ...]] | None:
         """For the sampler: a faster log-likelihood of rows that share their parameters, and its data.
 
@@ -215,6 +219,12 @@ class Family:
         """The same family with other formulas or values, or with None for a plain number to estimate."""
         changed = copy.copy(self)
         changed._given = self._given | formulas
+        return changed
+
+    def without_links(self, names: Sequence[str]) -> Self:
+        """The same distribution, for a `Density` that takes these parameters on their own scales."""
+        changed = copy.copy(self)
+        changed._links = self._links | dict.fromkeys(names, LINKS["identity"])
         return changed
 
     @property

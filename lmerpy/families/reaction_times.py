@@ -101,6 +101,9 @@ class shifted_lognormal(Family):
         ndt = self.constants.get("ndt", y.min() / 2)
         return {"mu": np.log(y - ndt).mean(), "sigma": np.log(y - ndt).std(), "ndt": ndt}
 
+    def ceilings(self, y: Floats) -> Mapping[str, float]:
+        return {"ndt": y[y > 0].min()}
+
     def boundary_note(self, values: Mapping[str, Floats], y: Floats) -> str | None:
         if "ndt" in self.constants or values["ndt"].max() > _NO_SHIFT * y[y > 0].min():
             return None

@@ -96,6 +96,9 @@ class Wrapper(Family):
     def check_trials(self, trials: Floats) -> None:
         self.base.check_trials(trials)
 
+    def ceilings(self, y: Floats) -> Mapping[str, float]:
+        return self.base.ceilings(y)
+
     def units(self, y: Floats) -> Floats | None:
         stated = self.base.units(y)
         if stated is None:

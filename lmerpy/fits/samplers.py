@@ -17,6 +17,8 @@ def stan_glmer(
     formula: str,
     data: Any,
     family: Any = "gaussian",
+    ziformula: str | None = None,
+    dispformula: str | None = None,
     *,
     prior: Any = DEFAULT,
     prior_intercept: Any = DEFAULT,
@@ -45,11 +47,11 @@ def stan_glmer(
 ) -> StanFit:
     """Sample the posterior of a generalised linear mixed model, by default under rstanarm's priors.
 
-    family: as for `glmer`, or a process family such as `psychometric()` or `von_mises_mixture()`. With one of those,
-        `prior`, `prior_intercept` and `prior_aux` also take dicts by parameter.
+    family, ziformula, dispformula: as for `glmer`. If there are several formulas, `prior` and `prior_intercept` also
+        take dicts by parameter, such as {"zi": normal(0, 1)}.
     prior: for all coefficients but the intercept, such as `normal(0, 1)`, or a dict by name. None is flat.
     prior_intercept: for the intercept with the predictors at their means, or at zero if not `center_intercept`.
-    prior_aux: for sigma, or the family's shape.
+    prior_aux: for sigma or the family's shape, or a dict by name if the family has several such parameters.
     prior_covariance: `decov()` or `lkj()`, or a dict of them by grouping.
     prior_PD: ignore the response, and so draw from the prior.
     parameterization: of the group effects. The default is "marginal" for a linear model and otherwise
@@ -101,7 +103,14 @@ def stan_glmer_nb(formula: str, data: Any, *, link: Any = "log", **arguments: An
 
 
 @public
-def stan_glm(formula: str, data: Any, family: Any = "gaussian", **arguments: Any) -> StanFit:
+def stan_glm(
+    formula: str,
+    data: Any,
+    family: Any = "gaussian",
+    ziformula: str | None = None,
+    dispformula: str | None = None,
+    **arguments: Any,
+) -> StanFit:
     """`stan_glmer` for a model with no group effects.
 
     >>> from lmerpy import load_dataset, sigma, stan_glm
@@ -109,6 +118,7 @@ def stan_glm(formula: str, data: Any, family: Any = "gaussian", **arguments: Any
     >>> round(sigma(fit))
     48
     """
+    arguments |= {"ziformula": ziformula, "dispformula": dispformula}
     return sample_formula(StanFit, "stan_glm", formula, data, with_defaults("stan_glm", family, arguments))
 
 

@@ -58,12 +58,12 @@ def _distribution_variance(fit: LikelihoodFit) -> float:
     if not isinstance(fit, GeneralisedFit):
         return float(fit.estimates.sigma[0] ** 2 * np.mean(1 / fit.prior_weights))
     if isinstance(fit, OrdinalFit):
-        return _latent_variance(fit.family)
+        return latent_variance(fit.family)
     checks.check_mean_has_one_predictor(fit, "The partition of variance")
     return float(link_scale_variance(fit, {**fit.scalars, **fit.held}, lambda: _typical_mean(fit)))
 
 
-def _latent_variance(family: cumulative) -> float:
+def latent_variance(family: cumulative) -> float:
     """As in McKelvey and Zavoina (1975, J. Math. Sociol. 4, 103-120)."""
     variance = family.latent_variance()
     if variance is None or family.formulas:

@@ -11,12 +11,14 @@ from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.intervals import median_and_hpd
 from lmerpy.bayes.predictor import PosteriorPredictor
 from lmerpy.errors import ArgumentError, flag, probability
+from lmerpy.families.cumulative import cumulative
 from lmerpy.inference.explained import (
     IntraclassCorrelation,
     RSquared,
     check_mixed,
     group_variances,
     icc,
+    latent_variance,
     link_scale_variance,
     r2,
 )
@@ -77,7 +79,7 @@ def _typical_mean(fit: BayesFit, random: Floats | float) -> Floats:
 def _partition(fit: BayesFit) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The draws of the fixed, random and residual variances, and of the random one by grouping."""
     family = fit.family
-    if not (set(family.predicted[1:]) <= set(fit.scalars) and family.first_is_mean):
+    if len(family.predicted) > 1 or not (family.first_is_mean or family.is_ordinal):
         raise ArgumentError(
             f"The partition of variance needs a family whose one formula predicts the mean, which {family!r} is not. "
             "Use bayes_R2() or loo_R2()."
@@ -88,7 +90,10 @@ def _partition(fit: BayesFit) -> tuple[pd.DataFrame, pd.DataFrame]:
     X = fit.design.columns[own]
     triangle = np.linalg.qr((X - X.mean(axis=1, keepdims=True)).T, mode="r")
     fixed = np.sum((fit.draws.beta[:, own] @ triangle.T) ** 2, axis=1) / (fit.design.n - 1)
-    residual = link_scale_variance(fit, fit.scalars | family.constants, lambda: _typical_mean(fit, random))
+    if isinstance(family, cumulative):
+        residual: Floats | float = latent_variance(family)
+    else:
+        residual = link_scale_variance(fit, fit.scalars | family.constants, lambda: _typical_mean(fit, random))
     parts = pd.DataFrame({"fixed": fixed, "random": random, "residual": residual + per_row}, dtype=float)
     return parts, pd.DataFrame(groups, parts.index)
 

@@ -202,7 +202,7 @@ def augment_posterior(
         draws = _side_by_side(predictor.mean(eta)) if is_circular else predictor.mean(eta)
         mean[part] = draws.mean(axis=0)
         if on_link_scale:
-            draws = eta[0]
+            draws = predictor.linear(eta)
         estimate[part] = draws.mean(axis=0)
         error[part] = draws.std(axis=0, ddof=1)
         if has_ends:

@@ -51,17 +51,17 @@ def _fields(fields: Mapping[str, object]) -> str:
 
 
 def model_fields(fit: BayesFit) -> dict[str, str]:
+    family = fit.family
     success = fit.specification.response.success
-    family = f"{fit.family.name} [{fit.family.link.name}]" + (f", success is {success!r}" if success else "")
-    further = fit.family.arguments if fit.specification.is_process else {}
-    further = {
-        name: f"{fit.family.links[name]}({name}) {given}"
-        if isinstance(given, str) and name not in fit.family.rates
-        else str(given)
-        for name, given in further.items()
-        if given is not None and name != "link"
-    }
-    return {"family": family, "formula": fit.formula, **further}
+    title = f"{family.name} [{family.link.name}]" + (f", success is {success!r}" if success else "")
+    fields = {"family": title, "formula": fit.formula}
+    if fit.specification.is_process:
+        for name, given in {**family.arguments, **family.formulas}.items():
+            if name in family.formulas and name not in family.rates:
+                fields[name] = f"{family.link_of(name).name}({name}) {given}"
+            elif given is not None and name != "link":
+                fields[name] = str(given)
+    return fields
 
 
 def info_fields(fit: BayesFit | MetropolisDraws) -> dict[str, object]:
@@ -99,7 +99,7 @@ class PosteriorSummary(views.ShownAsHtml):
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        names = self.fit.design.fixed.names if isinstance(self.fit, BayesFit) else self.estimates.index
+        names = self.fit.coefficients.names if isinstance(self.fit, BayesFit) else self.estimates.index
         return self.estimates[self.estimates.index.isin(names)]
 
     def to_frame(self) -> pd.DataFrame:

@@ -39,8 +39,7 @@ class PriorSummary:
             blocks.append([heading + centring, _line(choice)])
         if slopes:
             blocks.append(["Coefficients", *_named_lines(slopes)])
-        if priors.auxiliary:
-            blocks.append([f"Auxiliary ({priors.auxiliary.name})", _line(priors.auxiliary)])
+        blocks += [[f"Auxiliary ({choice.name})", _line(choice)] for choice in priors.further]
         blocks += [_covariance(term, prior) for term, prior in zip(self.terms, priors.terms, strict=True)]
         return "Priors\n------\n" + "\n\n".join("\n".join(block) for block in blocks)
 

@@ -37,6 +37,7 @@ def encode_posterior(fit: BayesFit) -> Entry:
         "coefficients": draws.beta,
         "auxiliary": draws.auxiliary,
         "shapes": draws.shapes,
+        "scalars": draws.scalars,
         "terms": [{"root": root, "effects": effects} for root, effects in zip(draws.roots, draws.effects, strict=True)],
         "statistics": dict(fit.sample_stats),
         "notes": list(fit.sampler_notes),
@@ -52,6 +53,8 @@ def decode_posterior(document: Entry, design: Design, family: Any) -> BayesFit:
     given = {name: decode_setting(value) for name, value in entry["arguments"].items()}
     arguments = {"family": family, **defaults, **given}
     priors = decode_priors(entry["priors"], design)
+    if len(priors.further) != len(family.scalars):
+        raise ValueError("its priors do not match its family")
     sampling = sampling_for(arguments | used)
     specification = Specification(design, family, response, priors, used["parameterization"], bool(used["prior_PD"]))
     draws = _draws(entry, specification, sampling.chains * sampling.draws)
@@ -74,7 +77,9 @@ def _draws(entry: Entry, specification: Specification, count: int) -> Draws:
         effects.append(shaped(saved["effects"], count, k, term.grouping.size, what="the array of effects"))
     shape_count = sum(len(term.shapes) for term in specification.priors.terms)
     shapes = shaped(entry["shapes"], count, shape_count, what="the table of shapes") if shape_count else None
-    return Draws(beta, auxiliary, tuple(roots), tuple(effects), shapes)
+    m = len(specification.priors.scalars)
+    scalars = shaped(entry["scalars"], count, m, what="the table of scalars") if m else None
+    return Draws(beta, auxiliary, tuple(roots), tuple(effects), shapes, scalars)
 
 
 def _statistics(entry: Entry, chains: int, draws: int) -> dict[str, np.ndarray]:

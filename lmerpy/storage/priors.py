@@ -12,7 +12,7 @@ from lmerpy.design.predictors import is_rate
 from lmerpy.storage.archive import shaped
 from lmerpy.storage.columns import Entry
 
-_DISTRIBUTIONS = ("normal", "student_t", "cauchy", "exponential", "gamma", "uniform", "flat")
+_DISTRIBUTIONS = ("normal", "student_t", "cauchy", "exponential", "gamma", "lognormal", "uniform", "flat")
 
 
 def encode_setting(given: Any) -> Any:
@@ -64,6 +64,7 @@ def encode_priors(priors: Priors) -> Entry:
         "coefficients": [*map(_encode_choice, priors.coefficients)],
         "centres": priors.centres,
         "auxiliary": priors.auxiliary and _encode_choice(priors.auxiliary),
+        "scalars": [*map(_encode_choice, priors.scalars)],
         "terms": [
             {
                 "lkj": term.regularization,
@@ -93,4 +94,5 @@ def decode_priors(entry: Entry, design: Design) -> Priors:
             for term in entry["terms"]
         ),
         shaped(entry["centres"], len(design.columns), what="the vector of centres"),
+        tuple(map(_decode_choice, entry.get("scalars", ()))),
     )

@@ -20,5 +20,6 @@ def planted(formula, data, family="gaussian", beta=None, count=400, **arguments)
     auxiliary = rng.uniform(1, 2, count) if model.priors.auxiliary else None
     arguments = {**DEFAULTS, "family": family, "chains": 1, "iter": 2 * count, **arguments}
     statistics = {name: np.zeros((1, count), dtype=bool) for name in ("diverging", "reached_max_treedepth")}
-    draws = Draws(beta, auxiliary, roots, effects)
+    scalars = rng.uniform(1, 2, (count, len(model.priors.scalars))) if model.priors.scalars else None
+    draws = Draws(beta, auxiliary, roots, effects, None, scalars)
     return StanFit(model.design, "stan_glmer", arguments, model, sampling_for(arguments), draws, statistics)

@@ -14,6 +14,7 @@ import lmerpy as lp
 from lmerpy.bayes.backend.statement import pymc_model
 from lmerpy.bayes.bambi_terms import Translation, key
 from lmerpy.bayes.density.joint import JointDensity
+from lmerpy.families.amounts import tweedie
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:pytensor")
 
@@ -46,6 +47,9 @@ MODELS = {
     "trials": ("cbind(k, 5 - k) ~ x + (x | g)", {"family": lp.binomial("cauchit")}),
     "offsets": ("k ~ x + offset(log(w)) + (1 | g)", {"family": lp.negative_binomial(), "offset": "v"}),
     "shape": ("y ~ x + (1 | h)", {"family": lp.Gamma("log"), "prior_aux": lp.student_t(3, 1, 5)}),
+    "zeros": ("k ~ x + (1 | p | g)", {"family": "nbinom1", "ziformula": "~ v + (1 | p | g)", "dispformula": "~ f"}),
+    "ordinal": ("k ~ x + (1 | g)", {"family": lp.cumulative("cloglog"), "dispformula": "~ f"}),
+    "links": ("y ~ x + (1 | h)", {"family": tweedie(power="~ v")}),
     "t": ("y ~ x + (1 | g)", {"family": "t_family"}),
     "process": ("a ~ x + (1 | p | g)", {"family": lp.von_mises_mixture("~ f + log(w) + (v | p | g)", guess=0.1)}),
 }
@@ -114,8 +118,10 @@ def test_predictions_and_the_log_likelihood_are_lmerpys(fit, data):
     for new in (None, data.iloc[[50, 7, 9, 10]]):
         predicted = model.predict(fit.idata, data=new, kind="response", inplace=False, random_seed=1)
         means = predicted.posterior[fit.family.first].to_numpy().reshape(len(fit.draws), -1)
-        expected = lp.posterior_linpred(fit, new, transform=True) if fit.specification.is_process else None
-        assert_close(means, lp.posterior_epred(fit, new) if expected is None else expected, 1e-8)
+        expected = lp.posterior_epred(fit, new, dpar=fit.family.first if fit.specification.is_process else None)
+        if fit.family.is_ordinal:  # Bambi's model has an intercept, and cuts that average 0
+            expected = expected.sub(fit.to_frame("alpha").mean(axis=1), axis=0)
+        assert_close(means, expected, 1e-8)
         assert predicted.posterior_predictive[response.name].shape == (2, 30, means.shape[1])
         pointwise = model.compute_log_likelihood(fit.idata, data=new, inplace=False).log_likelihood[response.name]
         assert_close(pointwise.to_numpy().reshape(means.shape), lp.log_lik(fit, new), 1e-8)

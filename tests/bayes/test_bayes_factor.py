@@ -100,8 +100,8 @@ def test_a_binomial_mixed_model_has_the_integral_by_quadrature(data, parameteriz
 
 def test_the_t_family_has_the_posterior_and_the_integral_of_a_grid(data):
     y = data.y.to_numpy() ** 3
-    priors = {"mu": lp.normal(1, 2), "sigma": lp.normal(0, 1), "df": lp.normal(1, 0.8)}
-    fit = lp.stan_glm("y ~ 1", {"y": y}, "t_family", prior_intercept=priors, seed=1)
+    priors = {"sigma": lp.lognormal(0, 1), "df": lp.lognormal(1, 0.8)}
+    fit = lp.stan_glm("y ~ 1", {"y": y}, "t_family", prior_intercept=lp.normal(1, 2), prior_aux=priors, seed=1)
     axes = [np.linspace(-2, 3, 70), np.linspace(-3.5, 2.5, 60), np.linspace(-2, 4, 50)]
     mu, log_sigma, log_df = np.meshgrid(*axes, indexing="ij")
     log_masses = stats.t(np.exp(log_df), mu, np.exp(log_sigma)).logpdf(y[:, None, None, None]).sum(axis=0)

@@ -68,9 +68,9 @@ class _Family(bmb.Family):
         response = fit.specification.response
         if data is not None:
             response = new_response(fit, data, None, new_matrices(fit.design, data, ()))
-        density = response.density(fit.family)
+        density = statement.natural_density(fit.family, response)
         rows = np.array([parameter.to_numpy().reshape(-1, len(response.y)) for parameter in parameters]).swapaxes(0, 1)
-        found = [density.at_values(response.y, statement.family_values(fit.family, draw)) for draw in rows]
+        found = [statement.row_scores(density, response.y, draw)[0] for draw in rows]
         return parameters[0].copy(data=np.reshape(found, parameters[0].shape))
 
 

@@ -19,6 +19,7 @@ _WHOLE = {
     "cauchy": ("Cauchy", {"location": "alpha", "scale": "beta"}),
     "exponential": ("Exponential", {"rate": "lam"}),
     "gamma": ("Gamma", {"shape": "alpha", "rate": "beta"}),
+    "lognormal": ("LogNormal", {"meanlog": "mu", "sdlog": "sigma"}),
     "beta": ("Beta", {"a": "alpha", "b": "beta"}),
     "uniform": ("Uniform", {"lower": "lower", "upper": "upper"}),
     "flat": ("Flat", {}),

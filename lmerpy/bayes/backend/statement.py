@@ -10,7 +10,7 @@ from pytensor.gradient import grad_not_implemented
 from pytensor.graph import Apply, Op
 
 from lmerpy.arrays import Floats
-from lmerpy.bayes.auxiliary import auxiliary_of, scalar_from
+from lmerpy.bayes.auxiliary import auxiliary_of, family_scalars
 from lmerpy.bayes.backend.priors import create, stated
 from lmerpy.bayes.bambi_terms import key, response_name
 from lmerpy.bayes.density.population import Population
@@ -19,10 +19,11 @@ from lmerpy.bayes.fit import BayesFit, Specification
 from lmerpy.bayes.libraries import alone
 from lmerpy.design.predictors import is_rate
 from lmerpy.design.values import label
-from lmerpy.families.density import natural_score
+from lmerpy.families.density import Density
 from lmerpy.families.family import Family
-from lmerpy.families.links import Link, Power
+from lmerpy.families.links import Link
 from lmerpy.models.parameters import term_parameters
+from lmerpy.models.responses import Response
 
 _INVERSE_LINKS = {
     "identity": pt.as_tensor,
@@ -30,50 +31,95 @@ _INVERSE_LINKS = {
     "logit": pt.sigmoid,
     "probit": lambda eta: pt.erfc(-eta / np.sqrt(2)) / 2,
     "cauchit": lambda eta: pt.arctan2(1, -eta) / np.pi,
+    "sqrt": pt.square,
+    "inverse": pt.reciprocal,
     "cloglog": lambda eta: -pt.expm1(-pt.exp(eta)),
 }
 
 
+class _InverseLink(Op):
+    """The mean under any other link, and its slope."""
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
+
+    def make_node(self, eta: Any) -> Apply:
+        return Apply(self, [eta], [eta.type(), eta.type()])
+
+    def perform(self, node: Apply, inputs: Sequence[Any], storage: list[Any]) -> None:
+        storage[0][0] = np.array(self.link.mean(inputs[0]))
+        storage[1][0] = np.array(self.link.slopes(inputs[0])[0])
+
+    def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], by_outputs: Sequence[Any]) -> list[Any]:
+        return [by_outputs[0] * outputs[1]]
+
+    if not hasattr(Op, "pullback"):  # its name before PyTensor 3
+        L_op = pullback
+
+
 def inverse_link(link: Link, eta: Any) -> Any:
-    return eta ** (1 / link.exponent) if isinstance(link, Power) else _INVERSE_LINKS[link.name](eta)
+    if link.name in _INVERSE_LINKS:
+        return _INVERSE_LINKS[link.name](eta)
+    return _InverseLink(link)(pt.as_tensor(eta))[0]
 
 
 def parameter_names(specification: Specification) -> list[str]:
-    """The family's parameters that the model estimates, with a scalar under rstanarm's name for it."""
-    auxiliary = specification.priors.auxiliary
-    return [*specification.family.predicted, *([auxiliary.name] if auxiliary else [])]
+    """The family's parameters that the model estimates, with an auxiliary one under rstanarm's name for it."""
+    return [*specification.family.predicted, *(choice.name for choice in specification.priors.further)]
 
 
-def family_values(family: Family, parameters: Sequence[Any]) -> dict[str, Any]:
-    """The arguments of the family's methods, from the values of `parameter_names`."""
-    values = dict(zip([*family.predicted, *family.scalars], parameters, strict=True))
-    if auxiliary_of(family):
-        values[family.scalars[0]] = scalar_from(family, parameters[-1])
-    return values
+def _by_name(family: Family, parameters: Sequence[Any]) -> dict[str, Any]:
+    K = len(family.predicted)
+    scalars = [family_scalars(family, further) for further in parameters[K:]]
+    return dict(zip([*family.predicted, *family.scalars], [*parameters[:K], *scalars], strict=True))
 
 
 def draw_response(family: Family, parameters: Sequence[Floats], sizes: Floats, rng: np.random.Generator) -> Floats:
     """As `posterior_predict` does, so a binomial response counts successes."""
-    values = {**family_values(family, parameters), **family.constants}
+    values = _by_name(family, parameters)
+    if family.is_ordinal:  # whose methods take cuts for gaps
+        values = family.values([family.link_of(name).link(value) for name, value in values.items()])
+    values |= family.constants
     sizes, *arrays = np.broadcast_arrays(sizes, *values.values())
     drawn = family.draw_with(dict(zip(values, arrays, strict=True)), sizes, rng)
     return np.round(drawn * sizes) if family.has_trials else drawn
 
 
+def row_scores(density: Density, y: Floats, parameters: Sequence[Floats]) -> Floats:
+    """(1 + T, n): each row's log-likelihood, and its derivatives in the T `parameter_names`, from their values (n,)."""
+    family = density.family
+    K = len(family.predicted)
+    further = np.reshape(parameters[K:], (-1, len(y)))[:, :1]  # (m, 1), as they are the same in all rows
+    eta = np.array(parameters[:K], dtype=np.float64)[:, None]
+    scores = density.run(density.programs.score, y[None], eta, family_scalars(family, further).T)
+    log_likelihoods = scores[0] + density.constants(y[None])
+    by_further = scores[1 + K :, 0]
+    auxiliary = auxiliary_of(family)
+    if auxiliary:
+        by_further *= further ** (1 / auxiliary.power - 1) / auxiliary.power
+    if family.thresholds is not None:
+        by_further = family.thresholds.sums(family.thresholds.codes(y), scores[1 + K :], np.arange(len(y)), len(y))[0]
+    return np.vstack([log_likelihoods, scores[1 : 1 + K, 0], by_further])
+
+
+def natural_density(family: Family, response: Response) -> Density:
+    """One that takes all parameters on their own scales."""
+    return response.density(family.without_links([*family.predicted, *family.scalars]))
+
+
 class RowDensity(Op):
-    """Each row's log-likelihood and its derivatives, by the family's traced density, from y and the parameters (n,)."""
+    """`row_scores` as an operation on y and the parameters."""
 
     def __init__(self, specification: Specification) -> None:
-        self.program = natural_score(specification.family)
-        self.weights = specification.density.weights
+        self.density = natural_density(specification.family, specification.response)
 
     def make_node(self, *inputs: Any) -> Apply:
         return Apply(self, [pt.as_tensor(given) for given in inputs], [pt.dvector() for _ in inputs])
 
     def perform(self, node: Apply, inputs: Sequence[Any], storage: list[Any]) -> None:
-        stacked = np.array(inputs, dtype=np.float64)[:, None]
-        for cell, row in zip(storage, self.program(stacked[:1], self.weights, stacked[1:]), strict=True):
-            cell[0] = row[0]
+        y, *parameters = np.array(inputs, dtype=np.float64)
+        for cell, row in zip(storage, row_scores(self.density, y, parameters), strict=True):
+            cell[0] = row
 
     def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], by_outputs: Sequence[Any]) -> list[Any]:
         return [grad_not_implemented(self, 0, inputs[0]), *(by_outputs[0] * slope for slope in outputs[1:])]
@@ -89,9 +135,7 @@ def observed_response(specification: Specification, name: str, parameters: Seque
     density = RowDensity(specification)
 
     def logp(y: Any, *own: Any) -> Any:
-        values = family_values(family, own)
-        ordered = [values[name] for name in family.links if name in values]
-        return density(y / sizes if family.has_trials else y, *ordered)[0]
+        return density(y / sizes if family.has_trials else y, *own)[0]
 
     def random(*own: Any, rng: np.random.Generator, size: Any) -> Floats:
         return draw_response(family, own, np.broadcast_to(sizes, size or sizes.shape), rng)

@@ -69,7 +69,7 @@ class JointDensity:
         K = len(family.predicted) - len(family.rates)
         covariances = [np.diag(sds**2)[None] for sds in rough.sds[: len(self.population.roots.terms)]]
         working = Working(rough.weights[:K].ravel(), rough.response[:K].ravel(), covariances)
-        return Guess(rough.beta[:p], rough.errors[:p], 1.0, 1.0, working)
+        return Guess(rough.beta[:p], rough.errors[:p], 1.0, 1.0, working, scalars=rough.scalars)
 
     def _centring(self) -> Centring:
         specification = self.specification
@@ -85,9 +85,8 @@ class JointDensity:
         """(d,): where to begin the search for a mode."""
         population = self.population
         if guess is None and self.specification.is_process:
-            return population.start_at_sds(self.guess.beta, self._rough_fit.sds)
-        guess = guess or self.guess
-        return population.start(guess.beta, guess.auxiliary, guess.effects_sd)
+            return population.start_at_sds(self.guess, self._rough_fit.sds)
+        return population.start(guess or self.guess)
 
     def in_default_form(self) -> "JointDensity":
         """The same model in the parameterisation whose density is nearest to the marginal one."""
@@ -138,18 +137,18 @@ class JointDensity:
         values = population.priors.constrained(points[:, :d])
         entries = population.entries(values)
         roots = population.roots.of_terms(entries)
-        auxiliary = None if population.unit is None else values[:, population.unit].copy()
         if not roots:
             effects = []
         elif self.effects:
             effects = self.effects.effects(values, entries, points[:, d : d + self.effects.size])
         elif self.marginal:
-            assert auxiliary is not None
-            effects = self.marginal.draw_effects(values[:, population.places.coefficients], auxiliary, entries, rng)
+            sigma = values[:, population.unit]
+            effects = self.marginal.draw_effects(values[:, population.places.coefficients], sigma, entries, rng)
         else:
             sizes = [term.grouping.size for term, _ in population.roots.terms]
             effects = [root @ rng.standard_normal((*root.shape[:2], G)) for root, G in zip(roots, sizes, strict=True)]
-        draws = Draws(population.beta(values), auxiliary, roots, tuple(effects))
+        draws = Draws(population.beta(values), None, roots, tuple(effects))
+        draws = population.with_further(draws, values[:, population.places.further])
         if not self.rates:
             return draws
         z = None if self.specification.prior_only else points[:, -self.rates.size :]

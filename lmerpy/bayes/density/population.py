@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lmerpy.arrays import Floats
+from lmerpy.bayes.auxiliary import range_of
 from lmerpy.bayes.density.prior import Scalar, ScalarPriors
 from lmerpy.bayes.fit import Draws, Specification
+from lmerpy.bayes.guess import Guess
 from lmerpy.bayes.priors import Prior
 from lmerpy.bayes.roots import Roots
 from lmerpy.design.predictors import is_rate
@@ -39,7 +41,11 @@ class Population:
             if predictor.fixed.terms.intercept and predictor.columns.start < p
         ]
         coefficients = [Scalar(choice.name, choice.used) for choice in priors.coefficients]
-        further = [Scalar(priors.auxiliary.name, priors.auxiliary.used, True)] if priors.auxiliary else []
+        family = specification.family
+        further = [
+            Scalar(choice.name, choice.used, range_of(family, name)[0] >= 0)
+            for choice, name in zip(priors.further, family.scalars, strict=True)
+        ]
         scales = [
             Scalar(name, prior, True)
             for name, prior in zip(self.roots.scale_names, self.roots.scale_priors, strict=True)
@@ -54,7 +60,7 @@ class Population:
         self.scalars = [*coefficients, *further, *scales, *fractions, *shapes]
         self.size = len(self.scalars)
         self.priors = ScalarPriors(self.scalars)
-        self.unit = self.places.further.start if further else None  # the place of what decov's scales multiply
+        self.unit = self.places.further.start if priors.auxiliary else None  # the place of decov's unit
         self.entries = self.roots.table(self.places.scales.start, self.unit)
 
     def beta(self, values: Floats) -> Floats:
@@ -91,30 +97,35 @@ class Population:
         for intercept, columns, centres in self._intercepts:
             beta[:, intercept] += beta[:, columns] @ centres
         unit = np.ones(len(draws)) if draws.auxiliary is None else draws.auxiliary
-        further = [] if draws.auxiliary is None else [draws.auxiliary]
         shapes = [] if draws.shapes is None else [draws.shapes]
-        return np.column_stack([beta, *further, self.roots.scalars(draws.roots, unit), *shapes])
+        return np.column_stack([beta, draws.further, self.roots.scalars(draws.roots, unit), *shapes])
 
     def log_prior(self, draws: Draws) -> dict[str, Floats]:
         """Each parameter's normalised log prior density (S,), on its own scale."""
         densities = self.priors.log_densities(self.values(draws))
         return {scalar.name: column for scalar, column in zip(self.scalars, densities.T, strict=True)}
 
-    def start(self, beta: Floats, auxiliary: float, effects_sd: float) -> Floats:
-        """An unconstrained point (d,) with uncorrelated effects, each of which adds `effects_sd` to the predictor."""
-        scales = effects_sd / np.where(self.roots.are_relative, auxiliary, 1) / self.roots.column_sizes
-        return self._start(beta, auxiliary, scales)
+    def with_further(self, draws: Draws, further: Floats) -> Draws:
+        """`draws` with the values (S, m) of the auxiliary parameter or of the family's scalars."""
+        if self.unit is not None:
+            return replace(draws, auxiliary=further[:, 0].copy())
+        return replace(draws, scalars=further.copy()) if further.size else draws
 
-    def start_at_sds(self, beta: Floats, sds: Sequence[Floats]) -> Floats:
+    def start(self, guess: Guess) -> Floats:
+        """An unconstrained point (d,) with uncorrelated effects, each of which adds `effects_sd` to the predictor."""
+        units = np.where(self.roots.are_relative, guess.auxiliary, 1)
+        return self._start(guess, guess.effects_sd / units / self.roots.column_sizes)
+
+    def start_at_sds(self, guess: Guess, sds: Sequence[Floats]) -> Floats:
         """The same, from each term's SDs (k,), for a model with no auxiliary parameter."""
         # Each scale is a function of the SDs alone, whatever the structure makes of these correlations.
         roots = [np.diag(own)[None] for own in sds]
-        return self._start(beta, 1.0, self.roots.scalars(roots, np.ones(1))[0, : len(self.roots.scale_priors)])
+        return self._start(guess, self.roots.scalars(roots, np.ones(1))[0, : len(self.roots.scale_priors)])
 
-    def _start(self, beta: Floats, auxiliary: float, scales: Floats) -> Floats:
+    def _start(self, guess: Guess, scales: Floats) -> Floats:
         values = np.zeros(self.size)
-        values[self.places.coefficients] = beta
-        values[self.places.further] = auxiliary
+        values[self.places.coefficients] = guess.beta
+        values[self.places.further] = guess.scalars if self.unit is None else guess.auxiliary
         values[self.places.scales] = scales
         values[self.places.fractions] = [a / (a + b) for a, b in self.roots.fraction_priors]
         inside = [_inside(scalar, value) for scalar, value in zip(self.scalars, values, strict=True)]

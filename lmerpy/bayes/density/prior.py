@@ -18,12 +18,13 @@ from lmerpy.bayes.density.native import NOTHING, Handle, Native, evaluate
 from lmerpy.bayes.priors import Prior
 from lmerpy.bayes.roots import COMPLEMENT, CORRELATION, PowerTable
 
-# Every prior has one of four kernels, with up to three settings.
+# Every prior has one of these kernels, with up to three settings.
 _FLAT = 0
 _NORMAL = 1  # location, scale
 _STUDENT = 2  # location, scale, df
 _GAMMA = 3  # shape, rate
 _BETA = 4  # a, b, over the interval between its bounds
+_LOGNORMAL = 5  # the location and scale of the log
 _TINY = 1e-100  # stands in for a correlation of exactly zero, by which the gradient is divided
 
 
@@ -41,7 +42,7 @@ class Scalar:
         return max(lower, 0.0) if self.positive else lower, upper
 
 
-class Table(NamedTuple):
+class _Priors(NamedTuple):
     centre: Floats  # (d,): the sampler's first d coordinates z stand for centre + axes @ z, on the unconstrained scale
     axes: Floats  # (d, d)
     kinds: Ints  # (d,)
@@ -94,6 +95,8 @@ class ScalarPriors:
                 densities[..., place] = -(df + 1) / 2 * np.log1p(((x - first) / second) ** 2 / df)
             elif kind == _GAMMA:
                 densities[..., place] = special.xlogy(first - 1, x) - second * x
+            elif kind == _LOGNORMAL:
+                densities[..., place] = -(((np.log(x) - first) / second) ** 2) / 2 - np.log(x)
             elif kind == _BETA:
                 lower, upper = self.bounds[place]
                 share = (x - lower) / (upper - lower)
@@ -108,8 +111,8 @@ class ScalarPriors:
         axes: Floats | None = None,
         powers: Floats | None = None,
     ) -> Native:
-        """The log posterior with all its constants, by default on the unconstrained scale. See `Table`."""
-        table = Table(
+        """The log posterior with all its constants, by default on the unconstrained scale. See `_Priors`."""
+        table = _Priors(
             centre=np.zeros(self.size) if centre is None else centre,
             axes=np.eye(self.size) if axes is None else axes,
             kinds=self.kinds,
@@ -132,6 +135,8 @@ def _described(scalar: Scalar) -> tuple[int, tuple[float, float, float], float]:
     if name in ("exponential", "gamma"):
         shape = given.get("shape", 1.0)
         return _GAMMA, (shape, given["rate"], 0), shape * math.log(given["rate"]) - math.lgamma(shape)
+    if name == "lognormal":
+        return _LOGNORMAL, (given["meanlog"], given["sdlog"], 0), -math.log(given["sdlog"] * math.sqrt(2 * math.pi))
     if name in ("uniform", "beta"):
         a = given.get("a", 1.0)
         b = given.get("b", 1.0)
@@ -203,6 +208,10 @@ def log_posterior(size: int, z_at: Any, gradient_at: Any, value_at: Any, table_a
         elif table.kinds[i] == _GAMMA:
             log_prior = (first - 1) * u - second * x[i]
             slope = first - 1 - second * x[i]
+        elif table.kinds[i] == _LOGNORMAL:
+            standard = (u - first) / second
+            log_prior = -standard * standard / 2 - u
+            slope = -standard / second - 1
         total += table.powers[i] * log_prior
         by_u[i] += table.powers[i] * slope
 

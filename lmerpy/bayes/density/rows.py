@@ -4,7 +4,6 @@ The function takes the population parameters, the roots' entries, the effects b 
 are computed once for each of the C cells, and the density once for each of the n rows that differ.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -40,7 +39,10 @@ class _Rows(NamedTuple):
     cells: Ints  # (n,)
     y: Floats  # (1, 1, n)
     weights: Floats  # (2, 1, n)
-    power: float  # the auxiliary parameter is the family's scalar to this power; 0 if it has none
+    m: int  # scalars, which follow the coefficients
+    power: float  # each is sampled as the family's own to this power
+    to_cuts: Floats  # (J - 1, m) for J ordered categories; otherwise it has no rows
+    categories: Ints  # (n,)
     constant: float
     code: Ints  # of the program
     constants: Floats
@@ -52,16 +54,20 @@ class _Rows(NamedTuple):
 def rows_for(cells: Cells, factors: Sequence[GroupedTerms], first_effect: int) -> Native:
     family = cells.specification.family
     cell, y, sizes, repeats = cells.distinct_rows()
-    density = Density(family, sizes, repeats)
+    density = Density(family.without_links(family.scalars), sizes, repeats)
     auxiliary = auxiliary_of(family)
-    own_kernel = family.cell_kernel(cell, y, repeats)
+    thresholds = family.thresholds
+    own_kernel = None if family.scalars else family.cell_kernel(cell, y, repeats)
     program = _parameters_program(family) if own_kernel else density.programs.score
     table = _Rows(
         predictors=_predictors(cells, factors, first_effect),
         cells=cell,
         y=np.asarray(y, dtype=float)[None, None],
         weights=density.weights,
-        power=float(auxiliary.power) if auxiliary else 0.0,
+        m=len(family.scalars),
+        power=float(auxiliary.power) if auxiliary else 1.0,
+        to_cuts=np.zeros((0, 0)) if thresholds is None else thresholds.to_cuts,
+        categories=np.zeros(0, dtype=np.intp) if thresholds is None else thresholds.codes(y),
         constant=0.0 if own_kernel else float(density.constants(y[None]).sum()),
         code=program.code,
         constants=program.constants,
@@ -127,9 +133,22 @@ def log_likelihood(size: int, x_at: Any, gradient_at: Any, value_at: Any, table_
         for c in range(np.uintp(C)):
             eta[first + c] += Z[j, c] * x[np.uintp(Z_places[j, c])]
 
-    scalars = np.zeros((1, 1, 1))
-    if table.power:
-        scalars[0, 0, 0] = math.log(x[p]) / table.power
+    # An ordinal row takes the two cuts around its category in place of the scalars.
+    m = table.m
+    inner_cuts = len(table.to_cuts)
+    scalars = np.zeros((2, 1, n)) if inner_cuts else np.zeros((max(m, 1), 1, 1))
+    if inner_cuts:
+        cuts = np.empty(inner_cuts + 2)
+        cuts[0] = -np.inf
+        cuts[inner_cuts + 1] = np.inf
+        for j in range(inner_cuts):
+            cuts[j + 1] = dot(table.to_cuts[j], start, x, p, m)
+        for i in range(n):
+            scalars[0, 0, i] = cuts[table.categories[i]]
+            scalars[1, 0, i] = cuts[table.categories[i] + 1]
+    else:
+        for j in range(m):
+            scalars[j, 0, 0] = x[p + j] ** (1 / table.power)
     is_by_cell = table.by_cells.function != 0 or n == C
     length = C if is_by_cell else n
     inputs = eta if is_by_cell else np.empty(K * n)
@@ -161,11 +180,19 @@ def log_likelihood(size: int, x_at: Any, gradient_at: Any, value_at: Any, table_
             for k in range(K):
                 for i in range(n):
                     by_eta[k * C + table.cells[i]] += out[(k + 1) * n + i]
-        if table.power:
-            by_scalar = 0.0
+        if inner_cuts:
+            by_cuts = np.zeros(inner_cuts + 2)
             for i in range(n):
-                by_scalar += out[(K + 1) * n + i]
-            gradient[p] += by_scalar / (table.power * x[p])
+                by_cuts[table.categories[i]] += out[(K + 1) * n + i]
+                by_cuts[table.categories[i] + 1] += out[(K + 2) * n + i]
+            for j in range(inner_cuts):
+                add(by_cuts[j + 1], table.to_cuts[j], start, gradient, p, m)
+        else:
+            for j in range(m):
+                by_scalar = 0.0
+                for i in range(n):
+                    by_scalar += out[(K + 1 + j) * n + i]
+                gradient[p + j] += by_scalar * x[p + j] ** (1 / table.power - 1) / table.power
 
     for j in range(p):
         gradient[j] += dot(X[j], start, by_eta, X_owners[j] * C, C)
