@@ -3,6 +3,7 @@
 import difflib
 import functools
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,6 +13,7 @@ from numbers import Real
 from types import FrameType
 from typing import Any
 
+_ALIKE = 0.75  # the share of their letters that two spellings of one name have in common
 _IS_SILENT = ContextVar("is_silent", default=False)
 _INNER_FILES = (os.path.dirname(__file__) + os.sep, functools.wraps.__code__.co_filename)
 
@@ -122,13 +124,34 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def _gist(name: object) -> str:
+    return re.sub(r"[\s_.]", "", str(name)).casefold()
+
+
+def _is_slip(typed: str, meant: str) -> bool:
+    """Whether one is probably the other mistyped or cut short. Another number, or one letter of three, is not."""
+    if re.sub(r"\d+", "0", typed) == re.sub(r"\d+", "0", meant):
+        return typed == meant
+    is_cut_short = len(typed) >= 3 and meant.startswith(typed)
+    is_shuffled = typed[:1] == meant[:1] and sorted(typed) == sorted(meant)
+    return is_cut_short or is_shuffled or difflib.SequenceMatcher(None, typed, meant).ratio() >= _ALIKE
+
+
+def likely(name: object, known: Iterable[object]) -> object | None:
+    """The known name that was probably meant, if any."""
+    by_gist = {_gist(option): option for option in known}
+    typed = _gist(name)
+    nearest = difflib.get_close_matches(typed, by_gist, n=5, cutoff=0.5)
+    return next((by_gist[gist] for gist in nearest if _is_slip(typed, gist)), None)
+
+
 def suggestion(name: object, known: Iterable[object]) -> str:
-    """A sentence that offers the nearest known name, or lists some."""
-    folded = {str(option).strip().casefold(): option for option in known}
-    nearest = difflib.get_close_matches(str(name).strip().casefold(), folded, n=1)
-    if nearest:
-        return f"Did you mean {folded[nearest[0]]!r}?"
-    return f"Choose from {listing(folded.values(), 12)}." if folded else "There are none."
+    """A sentence that offers the known name that was probably meant, or else lists some."""
+    options = list(dict.fromkeys(known))
+    meant = likely(name, options)
+    if meant is not None:
+        return f"Did you mean {meant!r}?"
+    return f"Choose from {listing(options, 12)}." if options else "There are none."
 
 
 def as_list(given: Any) -> list[Any]:

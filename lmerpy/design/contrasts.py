@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from lmerpy.design.values import Factor, Matrix, Value, label, match_levels
 from lmerpy.errors import ArgumentError, choose, listing
 from lmerpy.formula.nodes import Name
 
-_NAMES = ("contr.treatment", "contr.sum", "contr.helmert", "contr.poly", "contr.SAS")
+_NAMES = ("contr.treatment", "contr.sum", "contr.helmert", "contr.poly", "contr.SAS", "contr.sdif")
 ALL_FACTORS = None  # the key under which contrasts="contr.sum" is held
 
 
@@ -86,6 +87,10 @@ def contrast_for(name: str, factor: Factor, requested: Any = None) -> Contrast:
         return Contrast(np.vstack([np.eye(count - 1), -np.ones(count - 1)]), numbered)
     if kind == "contr.helmert":
         return Contrast((np.diag(np.arange(count)) - np.triu(np.ones(count), 1))[:, 1:], numbered)
+    if kind == "contr.sdif":  # each coefficient is a level's mean less that of the level before
+        is_later = np.arange(count)[:, None] >= np.arange(1, count)
+        differences = tuple(f"{later}-{earlier}" for earlier, later in pairwise(factor.labels))
+        return Contrast(is_later - is_later.mean(axis=0), differences)
     if kind == "contr.poly":
         suffixes = (".L", ".Q", ".C", *(f"^{degree}" for degree in range(4, count)))
         return Contrast(bases.equally_spaced_polynomials(count).T, suffixes[: count - 1])

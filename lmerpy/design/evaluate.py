@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lmerpy import limits
+from lmerpy import limits, pointers
 from lmerpy.design import functions
 from lmerpy.design.columns import check_cells
 from lmerpy.design.conversion_advice import conversion_advice
@@ -18,10 +18,10 @@ from lmerpy.design.operators import COMPARISONS, operate
 from lmerpy.design.own_functions import remembering
 from lmerpy.design.table import Table
 from lmerpy.design.values import Factor, Matrix, Value
-from lmerpy.errors import DataError, LimitError, LmerpyError, suggestion
+from lmerpy.errors import DataError, LimitError, LmerpyError, likely
 from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node, Unary
 
-_CONTRASTS = ("treatment", "sum", "helmert", "poly", "SAS")  # C() takes these without their prefix
+_CONTRASTS = ("treatment", "sum", "helmert", "poly", "SAS", "sdif")  # C() takes these without their prefix
 # A column of the same name wins over these.
 _CONSTANTS: dict[str, Any] = {
     "pi": np.pi, "np.pi": np.pi, "np.e": np.e, "T": True, "F": False,
@@ -173,12 +173,13 @@ class Scope:
                     self.learnt.setdefault(call.text, self.table.learnt[call.text])
                 memory = Memory(self.learnt, call.text, self.replaying or is_given)
                 return lambda *args, **named: functions.STATEFUL[name](memory, *args, **named)
-        advice = self.table.backticks_for(call.function)
+        advice = self.table.backticks_for(call.function) or pointers.IN_FORMULAS.get(call.function.rpartition("::")[2])
         if advice:
             raise call.error(f"A formula cannot call {call.function}(). {advice}")
-        known = [*self.user_functions, *functions.STATEFUL, *functions.STATELESS]
+        meant = likely(call.function, [*self.user_functions, *functions.STATEFUL, *functions.STATELESS])
+        guess = "" if meant is None else f"Did you mean {meant!r}? "
         raise call.error(
-            f"A formula cannot call {call.function}(). {suggestion(call.function, known)} "
+            f"A formula cannot call {call.function}(). {guess}"
             f"To use a function of your own, pass functions={{{call.function!r}: ...}}."
         )
 

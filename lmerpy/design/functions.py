@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from lmerpy import limits
-from lmerpy.design import factor_functions, group_means, transformations
+from lmerpy.design import factor_functions, group_means, lags, transformations
 from lmerpy.design.columns import check_cells
 from lmerpy.design.contrasts import Treatment
 from lmerpy.design.operands import from_plain, numbers, plain
@@ -123,6 +123,7 @@ STATEFUL: dict[str, Callable[..., Any]] = {
     "bs": transformations.bs,
     "center": group_means.center,
     "ave": group_means.ave,
+    "lag": lags.lag,
     "factor": factor_functions.factor,
     "as.factor": factor_functions.factor,
     "ordered": partial(factor_functions.factor, ordered=True),

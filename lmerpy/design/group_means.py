@@ -1,7 +1,7 @@
 """`ave(x, g)` and `center(x, by = g)`: the parts of a predictor between and within groups (Mundlak 1978)."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,7 @@ class GroupMeans:
         codes = [factor.on_levels(levels).codes for factor, levels in zip(factors, self.levels, strict=True)]
         return pd.MultiIndex.from_arrays(list(self.parts)).get_indexer(pd.MultiIndex.from_arrays(codes))
 
-    def only(self, factors: list[Factor]) -> "GroupMeans":
+    def only(self, factors: list[Factor]) -> Self:
         """With no trace of the groups that these rows lack."""
         places = self.places(factors)
         kept = np.unique(places[places >= 0])
@@ -60,10 +60,10 @@ def ave(memory: Memory, x: Any, *groupings: Any, FUN: Any = "mean") -> Floats:
     if not groupings:
         raise ValueError("it needs a grouping, as in ave(x, g); the overall mean is mean(x)")
     values = numbers(x)
-    factors = _factors(groupings)
+    factors = grouping_factors(groupings)
     if np.shape(values) != (len(factors[0]),):
         raise ValueError("it needs a column, not a single value")
-    own, own_places = _group_means(values, factors, _STATISTICS[name])
+    own, own_places = statistic_by_group(values, factors, _STATISTICS[name])
     own_means = np.append(own.means, np.nan)[own_places]
     if not memory.replaying:
         known_values(x)  # refuses infinite values
@@ -87,15 +87,15 @@ def center(memory: Memory, x: Any, center: Any = True, *, scale: Any = False, by
     return numbers(x) - ave(memory, x, by)
 
 
-def _factors(groupings: tuple[Any, ...]) -> list[Factor]:
+def grouping_factors(groupings: tuple[Any, ...]) -> list[Factor]:
     """A crossing such as a:b arrives as a tuple."""
     factors = []
     for grouping in groupings:
-        factors += _factors(grouping) if isinstance(grouping, tuple) else [as_groups("The grouping", grouping)]
+        factors += grouping_factors(grouping) if isinstance(grouping, tuple) else [as_groups("The grouping", grouping)]
     return factors
 
 
-def _group_means(values: Floats, factors: list[Factor], statistic: str) -> tuple[GroupMeans, Ints]:
+def statistic_by_group(values: Floats, factors: list[Factor], statistic: str) -> tuple[GroupMeans, Ints]:
     """The means, and each row's place among them (n,), which is -1 where its group is missing."""
     complete = np.flatnonzero(~np.any([is_missing(factor) for factor in factors], axis=0))
     places = np.full(len(values), -1)
@@ -106,9 +106,11 @@ def _group_means(values: Floats, factors: list[Factor], statistic: str) -> tuple
 
 
 def arguments_of(call: Call) -> tuple[Node, list[Node]]:
-    """The x of a call that has learnt group means, and its grouping variables."""
+    """The x of a call that has learnt group means, and its grouping variables. The last of lag()'s is its time."""
     given = [(keyword, node) for keyword, node in call.arguments if keyword not in ("FUN", "center", "scale")]
-    given.sort(key=lambda argument: {"x": 0, None: 1, "by": 2}[argument[0]])
+    given.sort(key=lambda argument: {"x": 0, None: 1, "by": 2, "g": 2, "time": 3, "k": 4}[argument[0]])
+    if call.function.endswith("lag"):
+        given = given[:3]
     x, *groupings = (node for _, node in given)
     return x, [member for grouping in groupings for member in _members(grouping)]
 

@@ -1,4 +1,4 @@
-"""The group means of ave() and center() beyond the fit: for new rows, in a saved fit and in a reference grid."""
+"""Group means and lags beyond the fit: for new rows, in a saved fit and in a reference grid."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -16,7 +16,7 @@ from lmerpy.formula.nodes import Call, Name, Node
 
 
 def groups_in(scope: Scope, call: Call, rows: Ints | slice) -> list[Factor]:
-    """The grouping variables of a call of ave() or center(), in some rows."""
+    """The grouping variables of a call of ave(), center() or lag(), in some rows."""
     return [as_factor(scope.variable(node))[rows] for node in arguments_of(call)[1]]
 
 

@@ -157,6 +157,8 @@ def warn_of_undefined(scope: Scope, node: Node, value: Value, wanted: Bools) -> 
     for part in node.walk():
         if lost.any() and isinstance(part, Name) and part.name in scope.columns:
             lost &= ~is_missing(scope.columns[part.name])
+        elif lost.any() and isinstance(part, Call) and part.function == "lag":  # which has no value at first
+            lost &= ~is_missing(scope.variable(part))
     if lost.any():
         labels = scope.table.row_labels(np.flatnonzero(lost))
         warn(

@@ -39,7 +39,7 @@ _CONSTANTS: dict[str, float | bool | None] = {
     "TRUE": True, "FALSE": False, "True": True, "False": False,
     "NULL": None, "None": None, "NA": float("nan"), "Inf": float("inf"),
 }  # fmt: skip
-_GROUPED = {"ave", "stats::ave", "center"}  # functions that take groupings
+_GROUPED = {"ave", "stats::ave", "center", "lag"}  # functions that take groupings
 _IN_R = {"and": "&", "or": "|", "in": "%in%", "=": "=="}
 # What word processors and PDFs make of a formula's symbols.
 _LOOKALIKES = dict(
@@ -94,12 +94,12 @@ def _number(text: str) -> float | int:
 
 
 def _grouped_argument(function: str, keyword: str | None, node: Node) -> tuple[str | None, Node]:
-    """In ave() and center(), `FUN` names a function, and `a:b`, `c(a, b)` and `list(a, b)` cross groupings."""
+    """In ave() and its kin, `FUN` names a function, and `a:b`, `c(a, b)` and `list(a, b)` cross groupings."""
     if keyword == "FUN" and isinstance(node, Name):
         return keyword, FunctionName(node.name, source=node.source, position=node.position)
     is_product = isinstance(node, Chain) and node.operators[0] == ":"
     is_list = isinstance(node, Call) and node.function in ("c", "list")
-    is_grouping = keyword == "by" if function == "center" else keyword is None
+    is_grouping = keyword == "by" if function == "center" else keyword in (None, "g")
     if is_grouping and (is_product or is_list) and any(isinstance(part, Name) for part in node.walk()):
         members = tuple((None, child) for child in node.children)
         return keyword, Crossing(":", members, source=node.source, position=node.position)

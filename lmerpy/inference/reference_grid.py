@@ -19,6 +19,7 @@ from lmerpy.design.columns import Layout
 from lmerpy.design.design import Design
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.group_replay import in_typical_group
+from lmerpy.design.lags import LaggedLevels
 from lmerpy.design.reading import read_labels
 from lmerpy.design.replay import replay_variable
 from lmerpy.design.rows import expression
@@ -102,7 +103,8 @@ class ReferenceGrid:
         nodes = [*variables.values(), *offsets]
         _check_not_elsewhere(design, [*named, *at, *moved], [*nodes, *argument])
         groupwise = groupwise_parts(design, nodes)
-        stand_ins = {text: call for text, call in groupwise.items() if text in mentioned}
+        lagged_factors = {text for text in groupwise if isinstance(design.learnt[text], LaggedLevels)}  # have no mean
+        stand_ins = {text: call for text, call in groupwise.items() if text in mentioned | lagged_factors}
         predictors = {text: with_stand_ins(node, stand_ins) for text, node in variables.items()}
         offsets = [with_stand_ins(node, stand_ins) for node in offsets]
 

@@ -31,6 +31,8 @@ class Specs(NamedTuple):
         groups = name_list("by", by)
         method = ""
         if isinstance(specs, str) and specs not in columns:
+            for call in (name for name in columns if name.endswith(")")):  # such as ave(x, g)
+                specs = re.sub(rf"(?<![\w.]){re.escape(call)}{_UNQUOTED}", r"`\g<0>`", specs)
             *left, right = re.split("~" + _UNQUOTED, specs)
             main, *given = re.split(r"\|" + _UNQUOTED, right, maxsplit=1)
             method = "~".join(left).strip()

@@ -11,6 +11,7 @@ from lmerpy.design.evaluate import Scope, bare_name
 from lmerpy.design.factor_functions import DummyLevels
 from lmerpy.design.group_means import GroupMeans
 from lmerpy.design.group_replay import groups_in
+from lmerpy.design.lags import LaggedLevels
 from lmerpy.design.own_functions import FittedCall
 from lmerpy.design.values import as_factor, match_levels
 from lmerpy.formula.nodes import Call, Node
@@ -45,7 +46,8 @@ def _encode(learnt: dict[str, Any], call: Call, scope: Scope, shown: Ints) -> En
         if len(shown) < len(scope.table):
             value = value.only(groups_in(scope, call, shown))
         groups = [_labels(levels[codes]) for levels, codes in zip(value.levels, value.parts, strict=True)]
-        return {"groups": groups, "means": [None if np.isnan(mean) else mean for mean in value.means.tolist()]}
+        entry = {"groups": groups, "means": [None if np.isnan(mean) else mean for mean in value.means.tolist()]}
+        return entry | {"labels": _labels(value.labels)} if isinstance(value, LaggedLevels) else entry
     if isinstance(value, DummyLevels):
         is_shown = _is_shown(value.others, call, scope, shown)
         return {"kept": _labels(value.kept), "others": _labels(value.others[is_shown])}
@@ -94,4 +96,8 @@ def _decode_means(entry: Entry) -> GroupMeans:
     means = np.array(entry["means"], dtype=np.float64)
     if means.shape != parts.shape[1:] or np.unique(parts, axis=1).shape != parts.shape:
         raise ValueError("its groups do not have one mean each")
-    return GroupMeans(levels, parts, means)
+    if "labels" not in entry:
+        return GroupMeans(levels, parts, means)
+    if not np.isin(means[~np.isnan(means)], np.arange(len(entry["labels"]))).all():
+        raise ValueError("its lags are not places among their labels")
+    return LaggedLevels(levels, parts, means, labels=_levels(entry["labels"]))
