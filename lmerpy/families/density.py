@@ -33,10 +33,11 @@ _LINK_STEP = 1e-5
 
 
 class Trace(NamedTuple):
-    """A row's log-likelihood, and the first parameter."""
+    """A row's log-likelihood, the first parameter, and the mean if the family has an expected information."""
 
     log_likelihood: Expression
     first: Expression
+    mean: Expression
     predictors: int
     scalars: int
 
@@ -70,7 +71,10 @@ def _trace(family: Family) -> Trace:
         else:
             values[name] = _OWN_LINK[0]
     log_likelihood = REPEATS * _log_density(family, values) + excluded
-    return Trace(log_likelihood, values[family.first], len(predicted), len(scalars))
+    mean = ZERO
+    if family.has_expected_information:
+        mean = traced(family.mean(**values, **family.constants))
+    return Trace(log_likelihood, values[family.first], mean, len(predicted), len(scalars))
 
 
 class Programs:
@@ -109,8 +113,8 @@ class Programs:
         return self.W[: self.active * (self.active + 1) // 2]
 
     @cached_property
-    def _expected_W(self) -> Expression:
-        return substituted(self.W[0], Y, self.trace.first)
+    def _expected_W(self) -> list[Expression]:
+        return [substituted(entry, Y, self.trace.mean) for entry in self._active_W]
 
     @cached_property
     def constant(self) -> Program:
@@ -134,13 +138,13 @@ class Programs:
 
     @cached_property
     def expected(self) -> Program:
-        """The expectation of W in the first predictor of a classical family."""
-        return Program([self._expected_W])
+        """The expectation of W in the active predictors."""
+        return Program(self._expected_W)
 
     @cached_property
     def rest(self) -> Program:
         """The slopes (T) of the determinant's W, summed with leverages; then what `local` lacks of value, g and W."""
-        weights = [self._expected_W] if self.is_expected else self._active_W
+        weights = self._expected_W if self.is_expected else self._active_W
         first = len(_OWN_LINK) if self.has_own_link else 0
         trace = sum((variable(_EXTRA, first + place) * weight for place, weight in enumerate(weights)), ZERO)
         slopes = [self._by_input([trace], place)[0] for place in range(len(self.inputs))]

@@ -276,6 +276,11 @@ class Family:
         return False
 
     @property
+    def has_expected_information(self) -> bool:
+        """Whether the curvature is linear in the response, so that its expectation is its value at the mean."""
+        return self.is_classical
+
+    @property
     def has_canonical_link(self) -> bool:
         """Whether the curvature is the same for every response."""
         return False

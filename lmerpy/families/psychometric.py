@@ -49,6 +49,10 @@ class psychometric(Trials):
         return LINKS[self._sigmoid]
 
     @property
+    def has_expected_information(self) -> bool:
+        return True
+
+    @property
     def chances(self) -> tuple[float, float]:
         """Of a success: on an attentive trial where F is 0, and on a lapse."""
         return (0.0, 0.5) if self.guess is None else (self.guess, self.guess)

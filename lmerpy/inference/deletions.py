@@ -40,7 +40,7 @@ from lmerpy.models.criterion_error import ratio_error, ratio_notes
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
 from lmerpy.models.predictions import Simulator
-from lmerpy.models.refits import by_maximum_likelihood
+from lmerpy.models.refits import by_maximum_likelihood, on_one_approximation
 from lmerpy.models.rivals import not_best_note
 from lmerpy.numerics.optima import SAME_HEIGHT
 from lmerpy.text import Printed
@@ -48,8 +48,10 @@ from lmerpy.text import Printed
 
 def _with_best_first(fits: list[LikelihoodFit]) -> tuple[list[LikelihoodFit], list[str]]:
     """The full fit and its special cases, with the first moved to any better optimum that those prove, and a note."""
+    fits, notes = on_one_approximation(fits)
     best = reduce(no_worse_than, fits)
-    notes = [] if best is fits[0] else [f"{not_best_note(fits[0], best)} The table has the better one."]
+    if best is not fits[0]:
+        notes.append(f"{not_best_note(fits[0], best)} The table has the better one.")
     return [best, *fits[1:]], notes
 
 
@@ -228,8 +230,8 @@ def _nested_pair(large: LikelihoodFit, small: Any) -> tuple[LikelihoodFit, Likel
     small = smaller_model(large, small)
     if small.npar >= large.npar:
         raise not_smaller(large, small)
-    small = by_maximum_likelihood(small)
-    return no_worse_than(by_maximum_likelihood(large), small), small
+    (large, small), _ = on_one_approximation([by_maximum_likelihood(large), by_maximum_likelihood(small)])
+    return no_worse_than(large, small), small
 
 
 @generic

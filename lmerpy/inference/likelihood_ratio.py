@@ -21,7 +21,7 @@ from lmerpy.models.accessors import deviance, df_residual, logLik
 from lmerpy.models.criterion_error import ratio_error, ratio_notes
 from lmerpy.models.estimates import Estimates
 from lmerpy.models.fit import Fit, LikelihoodFit
-from lmerpy.models.refits import by_maximum_likelihood, on_same_rows
+from lmerpy.models.refits import by_maximum_likelihood, on_one_approximation, on_same_rows
 from lmerpy.models.rivals import not_best_note
 from lmerpy.numerics.optima import SAME_HEIGHT
 from lmerpy.text import Printed
@@ -29,6 +29,10 @@ from lmerpy.text import Printed
 _CHANCE = 4  # standard errors
 
 BOUNDARY_NOTE = "Note: a test of a variance at its boundary (zero) is conservative, so its p-value is too large."
+_SIMPLER_FAMILY_NOTE = (
+    "Note: the families differ. If one is the other with no extra zeros or no overdispersion, the test is at a "
+    "boundary and its p-value is too large. Otherwise the models are not nested: use the AICs."
+)
 
 
 def check_comparable(fits: Sequence[Any], names: Sequence[str]) -> None:
@@ -152,7 +156,7 @@ def compare_models(fits: Sequence[LikelihoodFit], names: Sequence[str], refit: b
     check_comparable(fits, names)
     if all(fit.fitter == "lm" for fit in fits):
         return _compare_least_squares(fits, names)
-    heading = []
+    fits, heading = on_one_approximation(fits)
     if refit and any(fit.reml for fit in fits):
         heading.append("refitting model(s) with ML (instead of REML)")
         fits = [by_maximum_likelihood(fit) for fit in fits]
@@ -163,6 +167,8 @@ def compare_models(fits: Sequence[LikelihoodFit], names: Sequence[str], refit: b
     names = [names[place] for place in order]
     tests_variances = len({fit.basis.covariances.size for fit in fits}) > 1
     notes = [BOUNDARY_NOTE] if tests_variances else []
+    if len({frozenset(fit.family.links) for fit in fits if fit.is_discrete}) > 1:
+        notes.append(_SIMPLER_FAMILY_NOTE)
     for place in range(1, len(fits)):
         best = no_worse_than(fits[place], fits[place - 1])
         if best is not fits[place]:

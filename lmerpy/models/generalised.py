@@ -33,9 +33,11 @@ from lmerpy.models.theta import params_from_start, split_start
 from lmerpy.numerics.laplace import LaplaceObjective, LaplaceSolution
 from lmerpy.numerics.laplace_problem import LaplaceProblem
 from lmerpy.numerics.laplace_search import LaplaceLandscape
+from lmerpy.numerics.newton import PATIENCE, Control, descend
 from lmerpy.numerics.optima import Search
 from lmerpy.numerics.pirls import Likelihood, Linearisation
 
+_TRIAL = Control(tolerance=1e-5, maxiter=PATIENCE + 4)  # ample for a smooth likelihood
 _VAST_ERROR = 100  # in the conditioned basis, only a direction with no information left has such a standard error
 
 
@@ -56,8 +58,15 @@ class GeneralisedFit(LikelihoodFit):
         return "glmer" if self.design.terms else "glm"
 
     @property
+    def has_fallen_back(self) -> bool:
+        """Whether this is a mixture that takes the expected information, because the exact curvature failed."""
+        return self.problem.density.expected and not self.family.is_classical and self.family.has_expected_information
+
+    @property
     def title(self) -> str:
         method = "Laplace Approximation" if self.nAGQ == 1 else f"Adaptive Gauss-Hermite Quadrature, nAGQ = {self.nAGQ}"
+        if self.has_fallen_back:
+            method += ", expected information"
         model = "model fit by maximum likelihood"
         if self.design.terms:
             model = f"mixed {model} ({method})"
@@ -129,6 +138,8 @@ class GeneralisedFit(LikelihoodFit):
             assert isinstance(design.response, np.ndarray)
             successes = design.response  # as `simulate` gives them
             design = replace(design, response=Matrix.numbered(np.array([successes, self.trials - successes])))
+        if self.has_fallen_back and "family" not in changes:  # so that the two compare
+            changes = {"expected": True} | changes
         fit = fit_generalised(design, **(self.arguments | changes))
         if is_refit and self.response.success and isinstance(fit, GeneralisedFit):  # 1 still stands for that level
             return replace(fit, response=replace(fit.response, success=self.response.success))
@@ -211,8 +222,9 @@ class GeneralisedFit(LikelihoodFit):
 
 
 def fit_generalised(
-    design: Design, family: Any, nAGQ: int = 1, control: Any = None, start: Any = None
+    design: Design, family: Any, nAGQ: int = 1, control: Any = None, start: Any = None, expected: bool | None = None
 ) -> LikelihoodFit:
+    """`expected` is as in `laplace_problem`."""
     family = as_family(family)
     control = as_control(control)
     if family.is_linear:
@@ -220,12 +232,28 @@ def fit_generalised(
     design, response = read_response(design, family)
     checks.check_variation(design, response.y)
     checks.check_levels(design, control, family.has_sigma)
-    problem = laplace_problem(design, family, nAGQ, response, solver=control.solver)
+    problem = laplace_problem(design, family, nAGQ, response, expected, control.solver)
+    if expected is None and _is_degenerate(problem, response.y[None]):
+        expected = True
+        problem = laplace_problem(design, family, nAGQ, response, expected, control.solver)
     fit = _searched_fit(design, problem, response, nAGQ, control, start)
     if is_better_exact(fit):
-        problem = laplace_problem(design, family, nAGQ, response, solver="cholesky")
+        problem = laplace_problem(design, family, nAGQ, response, expected, "cholesky")
         return _searched_fit(design, problem, response, nAGQ, control, start)
     return fit
+
+
+def _is_degenerate(problem: LaplaceProblem, y: Floats) -> bool:
+    """Whether a mixture that could take the expected information has no optimum under the exact curvature.
+
+    Where a group's effects have two modes that merge, the curvature vanishes and the approximation has a pole.
+    """
+    family = problem.family
+    if family.is_classical or not (family.has_expected_information and problem.basis.pattern.q):
+        return False
+    params, modes = problem.start(y)
+    objective = LaplaceObjective(problem, y, modes.linearisation)
+    return not descend(objective, problem.space, params, np.arange(1), _TRIAL).converged[0]
 
 
 def _searched_fit(

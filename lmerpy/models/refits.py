@@ -1,5 +1,6 @@
 """The same model again, with another formula, other arguments or another response."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
@@ -20,7 +21,7 @@ from lmerpy.families.lookup import as_family
 from lmerpy.formula.model import updated
 from lmerpy.models import checks
 from lmerpy.models.fit import Fit, LikelihoodFit
-from lmerpy.models.generalised import fit_generalised
+from lmerpy.models.generalised import GeneralisedFit, fit_generalised
 from lmerpy.models.generics import generic
 from lmerpy.models.responses import for_family
 
@@ -195,6 +196,27 @@ def response_on_rows(design: Design, given: Any, name: str) -> Value:
 
 def by_maximum_likelihood(fit: LikelihoodFit) -> LikelihoodFit:
     return fit.fit_design(replace(fit.design, response=fit.response_value), REML=False) if fit.reml else fit
+
+
+def on_one_approximation(fits: Sequence[LikelihoodFit]) -> tuple[list[LikelihoodFit], list[str]]:
+    """The fits, refitted where some take the exact curvature and others its expectation, and a line that says so."""
+    approximate = [
+        fit
+        for fit in fits
+        if isinstance(fit, GeneralisedFit) and fit.design.terms and not fit.family.has_canonical_link
+    ]
+    if len({fit.problem.density.expected for fit in approximate}) < 2:
+        return list(fits), []
+    could_all = all(fit.family.has_expected_information for fit in approximate)
+    expected = could_all and any(fit.has_fallen_back for fit in approximate)
+    alike = list(fits)
+    for fit in approximate:
+        if fit.problem.density.expected != expected:
+            alike[alike.index(fit)] = fit.fit_design(
+                replace(fit.design, response=fit.response_value), expected=expected
+            )
+    kind = "expected information" if expected else "exact curvature"
+    return alike, [f"refitting model(s) with the {kind}, so that all have the same Laplace approximation"]
 
 
 @generic
