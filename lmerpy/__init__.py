@@ -10,6 +10,7 @@ from lmerpy.bayes.predictions import bayes_R2, log_lik, posterior_epred, posteri
 from lmerpy.bayes.predictive_summaries import loo_R2, predictive_interval
 from lmerpy.bayes.priors import cauchy, decov, exponential, flat, gamma, lkj, lognormal, normal, student_t, uniform
 from lmerpy.datasets import list_datasets, load_dataset
+from lmerpy.design.residual_forms import corAR1, corARMA, corCAR1, corCompSymm, corExp, corGaus, corSymm
 from lmerpy.errors import (
     ArgumentError,
     ConvergenceWarning,
@@ -41,9 +42,10 @@ from lmerpy.families.von_mises import von_mises_mixture
 from lmerpy.fits.bayesian import MetropolisFit, StanFit
 from lmerpy.fits.by_group import LmListFit
 from lmerpy.fits.fitters import glm, glmer, glmer_nb, lm, lmer, lmList
-from lmerpy.fits.likelihood import ClmmFit, GlmerFit, LmerFit, MerFit
+from lmerpy.fits.likelihood import ClmmFit, GlmerFit, GlsFit, LmerFit, MerFit
 from lmerpy.fits.loading import load
 from lmerpy.fits.ordinal import clm, clmm
+from lmerpy.fits.residual_fitters import gls, mmrm
 from lmerpy.fits.samplers import metropolis, stan_glm, stan_glmer, stan_glmer_nb, stan_lmer
 from lmerpy.inference.anova import KRmodcomp, anova, contest
 from lmerpy.inference.bootstrap import bootMer
@@ -115,6 +117,7 @@ __all__ = [
     "FormulaWarning",
     "Gamma",
     "GlmerFit",
+    "GlsFit",
     "KRmodcomp",
     "LimitError",
     "Link",
@@ -152,6 +155,13 @@ __all__ = [
     "confint",
     "contest",
     "cooks_distance",
+    "corAR1",
+    "corARMA",
+    "corCAR1",
+    "corCompSymm",
+    "corExp",
+    "corGaus",
+    "corSymm",
     "cumulative",
     "decov",
     "deviance",
@@ -172,6 +182,7 @@ __all__ = [
     "glm",
     "glmer",
     "glmer_nb",
+    "gls",
     "hatvalues",
     "hpd_interval",
     "hypothesis",
@@ -203,6 +214,7 @@ __all__ = [
     "mcmc_pairs",
     "mcmc_trace",
     "metropolis",
+    "mmrm",
     "model_matrix",
     "model_table",
     "neg_binomial_2",

@@ -19,6 +19,15 @@ def places_by_code(codes: Ints) -> list[Ints]:
     return np.split(order, ends[:-1])
 
 
+def ranks_within(codes: Ints) -> Ints:
+    """Each element's place among those with its code."""
+    counts = np.bincount(codes)
+    ranks = np.empty_like(codes)
+    firsts = np.cumsum(counts) - counts
+    ranks[np.argsort(codes, kind="stable")] = np.arange(len(codes)) - np.repeat(firsts, counts)
+    return ranks
+
+
 def inner(left: Floats, right: Floats) -> Floats:
     """left right', for (..., c, n). BLAS's matrix product is slow on a few long rows, where dot products are not."""
     if left.shape[-2] <= _FEW_ROWS and left.shape[-1] > _LONG_ROW:

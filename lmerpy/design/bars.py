@@ -34,7 +34,7 @@ def random_terms(
         for part in bar_parts(bar, layout):
             for variables in bar.groupings:
                 if variables not in groupings:
-                    groupings[variables] = _grouping(variables, values)
+                    groupings[variables] = grouping_of(variables, values)
                 terms.append(RandomTerm("", bar, groupings[variables], layout, part, columns[part], times=times))
     sizes = [term.grouping.size for term in terms]
     if sizes != sorted(sizes, reverse=True):  # ties come out reversed, as in lme4
@@ -99,7 +99,7 @@ def bar_times(bar: Bar, values: Mapping[str, Value], options: Options, scope: Sc
     return tuple(times_of(node, factor, scope, options.recorded.places).tolist())
 
 
-def _grouping(variables: Term, values: Mapping[str, Value]) -> Grouping:
+def grouping_of(variables: Term, values: Mapping[str, Value]) -> Grouping:
     factors = [as_groups(node.text, values[node.text]) for node in variables]
     if len(factors) == 1:
         codes = factors[0].codes

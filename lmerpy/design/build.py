@@ -15,6 +15,8 @@ from lmerpy.design.curve_formulas import CurveFormulas
 from lmerpy.design.design import Design, Options
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.predictors import Formulas
+from lmerpy.design.residual_design import residual_design
+from lmerpy.design.residual_forms import Residuals, split_mmrm
 from lmerpy.design.rows import (
     Rows,
     choose_rows,
@@ -41,6 +43,12 @@ def build_design(
     A transformation that is in `table.learnt` takes its centre, knots or the like from there.
     Contrasts that were meant for the `inherited` design lapse when their factor leaves the formula.
     """
+    if options.residuals is not None and options.residuals.is_mmrm:
+        fixed_part, residuals = split_mmrm(source)
+        design = _of_one_formula(fixed_part, table, replace(options, residuals=residuals), needs_response, inherited)
+        return replace(
+            design, formula=replace(design.formula, text=f"{design.formula.text} + {residuals.correlation!r}")
+        )
     formulas = _several_formulas(source, table, options, needs_response)
     if formulas is None:
         return _of_one_formula(source, table, options, needs_response, inherited)
@@ -49,6 +57,8 @@ def build_design(
 
 def all_variables(source: str, table: Table, options: Options) -> str:
     """One formula that reads whatever the model does."""
+    if options.residuals is not None and options.residuals.is_mmrm:
+        return split_mmrm(source)[0]
     formulas = _several_formulas(source, table, options, True)
     return source if formulas is None else formulas.union
 
@@ -71,7 +81,8 @@ def _of_one_formula(
     for bar in formula.bars:
         predictors |= bar.effects.variables
         groupers |= {node.text: node for grouping in bar.groupings for node in grouping}
-    nodes = predictors | groupers
+    of_residuals = {} if options.residuals is None else options.residuals.variables
+    nodes = predictors | groupers | of_residuals
     if formula.response:
         nodes[formula.response.text] = formula.response
     check_cells(len(table), len(nodes))
@@ -92,12 +103,13 @@ def _of_one_formula(
 
     used = {text: value[rows.used] for text, value in whole.items()}
     response = used[formula.response.text] if formula.response else None
-    for text in predictors | groupers:
+    for text in predictors | groupers | of_residuals:
         value = used[text]
         if isinstance(value, Factor):
             used[text] = value.without_unused_levels()
     if not table.is_vetted:
-        _check_text(scope, predictors, groupers, used, rows.used)
+        of_dispersion = {} if options.residuals is None else _dispersion_predictors(options.residuals)
+        _check_text(scope, predictors | of_dispersion, groupers | of_residuals, used, rows.used)
         if formula.response:
             check_last_row(formula.response.text, used[formula.response.text])
     values = {text: used[text] for text in predictors}
@@ -123,7 +135,12 @@ def _of_one_formula(
         terms=random_terms(formula, used, n, options, scope),
         weights=_frozen(given["weights"][rows.used]) if "weights" in given else None,
         offset=_frozen(np.sum(offset_parts, axis=0)[rows.used]) if offset_parts else None,
+        residuals=residual_design(options, whole, rows, scope),
     )
+
+
+def _dispersion_predictors(residuals: Residuals) -> dict[str, Node]:
+    return {} if residuals.dispformula is None else dict(residuals.dispersion.variables)
 
 
 def _rows(table: Table, values: Mapping[str, Value], wanted: Bools, weights: Floats | None, na_action: str) -> Rows:

@@ -12,9 +12,10 @@ from scipy import sparse
 from lmerpy.arrays import Floats, Ints
 from lmerpy.design.columns import Layout
 from lmerpy.design.operands import numbers
+from lmerpy.design.residual_forms import CorStruct, Residuals
 from lmerpy.design.rows import Rows
 from lmerpy.design.table import Table
-from lmerpy.design.values import Value, as_factor, label
+from lmerpy.design.values import Factor, Value, as_factor, label
 from lmerpy.formula.algebra import term_text
 from lmerpy.formula.bars import Bar, part_text
 from lmerpy.formula.model import Formula
@@ -30,6 +31,7 @@ class Recorded:
     plain: frozenset[str] | None = frozenset()  # variables that || and ar1() code as a single bar does; None for all
     times: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # for a factor of ar1(), by label
     places: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # of a column's levels, as first declared
+    row_times: Mapping[str, Floats] = field(default_factory=dict)  # (d, the table's rows), of correlated residuals
 
     def is_plain(self, variable: str) -> bool:
         return self.plain is None or variable in self.plain
@@ -65,6 +67,7 @@ class Options:
     recorded: Recorded = Recorded()
     further: tuple[Further, ...] | None = None  # with a tuple, even an empty one, bars may be joined by labels
     parameters: tuple[str, ...] | None = None  # of a nonlinear mean; with a tuple, the formula has three parts
+    residuals: Residuals | None = None  # None if they are independent and alike
 
 
 OPTION_NAMES = ("weights", "offset", "contrasts", "subset", "na_action", "functions")  # those that users pass
@@ -148,6 +151,44 @@ class RandomTerm:
 
 
 @dataclass(frozen=True, eq=False)
+class Series:
+    """The groups within which residuals correlate, and where in its group each row lies."""
+
+    structure: CorStruct
+    grouping: Grouping | None  # None if all rows are one group
+    times: Floats  # (d, n): times, coordinates in space, or numbers for the visits
+    clocks: tuple[tuple[Factor, Floats] | None, ...]  # for a covariate that is read by its levels, the time of each
+    visits: tuple[str, ...]  # for a structure over a fixed set of visits, in order
+    visit_times: Floats
+    strata: Factor | None  # the arms that have their own parameters
+    longest: int  # the most rows that a group of the fitted data has
+
+    @property
+    def groups(self) -> Ints:
+        return np.zeros(self.times.shape[1], dtype=np.intp) if self.grouping is None else self.grouping.codes
+
+    def take(self, rows: Ints) -> "Series":
+        grouping = None if self.grouping is None else self.grouping.take(rows)
+        strata = None if self.strata is None else self.strata[rows]
+        return replace(self, grouping=grouping, times=self.times[:, rows], strata=strata)
+
+
+@dataclass(frozen=True, eq=False)
+class ResidualDesign:
+    """What the residuals' covariance depends on."""
+
+    series: Series | None  # None if they are independent
+    layout: Layout  # of the log SD
+    values: Mapping[str, Value]  # its variables, by their text
+    columns: Floats  # (r, n): all of the layout's but the intercept
+
+    def take(self, rows: Ints) -> "ResidualDesign":
+        series = None if self.series is None else self.series.take(rows)
+        values = {text: value[rows] for text, value in self.values.items()}
+        return ResidualDesign(series, self.layout, values, self.columns[:, rows])
+
+
+@dataclass(frozen=True, eq=False)
 class Design:
     """Arrays hold the n rows used, with one variable to a row of the array, and are read-only."""
 
@@ -163,6 +204,7 @@ class Design:
     terms: tuple[RandomTerm, ...]
     weights: Floats | None
     offset: Floats | None
+    residuals: ResidualDesign | None = None
 
     @property
     def n(self) -> int:
@@ -193,6 +235,16 @@ class Design:
     @cached_property
     def groupings(self) -> dict[str, Grouping]:
         return {term.grouping.name: term.grouping for term in self.terms}
+
+    @property
+    def series(self) -> Series | None:
+        return None if self.residuals is None else self.residuals.series
+
+    @cached_property
+    def all_groupings(self) -> dict[str, Grouping]:
+        """Those of the random effects, and that of any correlated residuals."""
+        own = self.series.grouping if self.series else None
+        return self.groupings if own is None else {own.name: own} | self.groupings
 
     @cached_property
     def positions(self) -> Ints:
@@ -226,6 +278,7 @@ class Design:
             ),
             weights=None if self.weights is None else self.weights[rows],
             offset=None if self.offset is None else self.offset[rows],
+            residuals=None if self.residuals is None else self.residuals.take(rows),
         )
 
     def sparse_z(self) -> sparse.csc_array:

@@ -106,7 +106,7 @@ def new_matrices(
     built = {layout: layout.build(values, n) for layout in layouts}
     effects = {place: built[term.layout][term.part] for place, term in chosen.items()}
     codes = {
-        name: _group_codes(groupings[name], [factor[complete] for factor in factors], allow_new_levels)
+        name: group_codes(groupings[name], [factor[complete] for factor in factors], allow_new_levels)
         for name, factors in members.items()
     }
     read = np.array([covariate[complete] for covariate in covariates.values()]) if covariates else None
@@ -166,10 +166,10 @@ def new_weights(design: Design, data: Any, weights: Any) -> Floats:
 
 def new_codes(design: Design, data: Any, grouping: Grouping) -> Ints:
     """Each new row's group. Those that the fit did not have follow the fitted ones."""
-    return _group_codes(grouping, _members(replay_scope(design, data), grouping), allow_new_levels=True)
+    return group_codes(grouping, _members(replay_scope(design, data), grouping), allow_new_levels=True)
 
 
-def _group_codes(grouping: Grouping, factors: list[Factor], allow_new_levels: bool) -> Ints:
+def group_codes(grouping: Grouping, factors: list[Factor], allow_new_levels: bool) -> Ints:
     factors = [factor.on_levels(levels) for factor, levels in zip(factors, grouping.variable_levels, strict=True)]
     if allow_new_levels:
         for factor, known in zip(factors, grouping.variable_levels, strict=True):

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from lmerpy.arrays import Ints, places_by_code
+from lmerpy.arrays import Ints, places_by_code, ranks_within
 from lmerpy.design.design import Design, Grouping
 from lmerpy.design.values import Factor, as_factor, crossed
+from lmerpy.errors import ArgumentError
 
 _MOST_CONDITIONS = 12  # a predictor with more distinct values is a covariate, and defines no cells
 
@@ -15,15 +16,6 @@ def _is_constant_within(values: np.ndarray, codes: Ints) -> bool:
     by_code = np.empty(codes.max() + 1, dtype=values.dtype)
     by_code[codes] = values
     return bool(np.array_equal(by_code[codes], values))
-
-
-def _ranks_within(codes: Ints) -> Ints:
-    """Each element's place among those with its code."""
-    counts = np.bincount(codes)
-    ranks = np.empty_like(codes)
-    firsts = np.cumsum(counts) - counts
-    ranks[np.argsort(codes, kind="stable")] = np.arange(len(codes)) - np.repeat(firsts, counts)
-    return ranks
 
 
 def _conditions(design: Design) -> list[Factor]:
@@ -39,7 +31,7 @@ def _conditions(design: Design) -> list[Factor]:
 
 def _interleaved(strata: Ints) -> Ints:
     """An order of the units in which every beginning holds the strata in about their shares."""
-    quantiles = (_ranks_within(strata) + 0.5) / np.bincount(strata)[strata]
+    quantiles = (ranks_within(strata) + 0.5) / np.bincount(strata)[strata]
     return np.argsort(quantiles, kind="stable")
 
 
@@ -56,19 +48,33 @@ def with_levels(design: Design, grouping: Grouping, size: int) -> Design:
     taken = design.take(np.concatenate(chosen))
     # For each row, how many times its level had been copied before.
     copy_number = np.repeat(np.arange(size) // grouping.size, [len(rows) for rows in chosen])
-    groupings = dict(taken.groupings)
-    for name, other in taken.groupings.items():
-        is_nested = _is_constant_within(grouping.codes, design.groupings[name].codes)
+    series = design.series
+    if series and size > grouping.size and not _is_constant_within(grouping.codes, series.groups):
+        raise ArgumentError(
+            f"More levels of {grouping.name} would lengthen the series of {series.structure!r}, whose new times are "
+            "unknown. Lay out the longer study as data, and call power() on a fit to simulate(fit, newdata=...)."
+        )
+    groupings = dict(taken.all_groupings)
+    for name, other in taken.all_groupings.items():
+        is_nested = _is_constant_within(grouping.codes, design.all_groupings[name].codes)
         if is_nested:
             copies = as_factor(copy_number * other.size + other.codes)
             originals = copies.levels % other.size
             groupings[name] = replace(other, parts=other.parts[:, originals], codes=copies.codes)
     terms = tuple(replace(term, grouping=groupings[term.grouping.name]) for term in taken.terms)
+    if taken.residuals and taken.series and taken.series.grouping:
+        series = replace(taken.series, grouping=groupings[taken.series.grouping.name])
+        taken = replace(taken, residuals=replace(taken.residuals, series=series))
     return replace(taken, terms=terms)
 
 
 def with_rows(design: Design, grouping: Grouping, size: int) -> Design:
     """`size` rows in each level, copied in turn from its present ones, keeping the shares of its conditions."""
+    if design.series:
+        raise ArgumentError(
+            f"within= would need times for the new rows of {design.series.structure!r}. Use along=, or lay out the "
+            "other study as data, and call power() on a fit to simulate(fit, newdata=...)."
+        )
     strata = crossed([Factor(grouping.codes, np.arange(grouping.size)), *_conditions(design)])[0]
     order = _interleaved(strata)
     by_level = [order[places] for places in places_by_code(grouping.codes[order])]

@@ -42,16 +42,18 @@ def time_factor(bar: Bar, values: Mapping[str, Value]) -> Node | None:
     return factors[0]
 
 
-def times_of(node: Node, used: Factor, scope: Scope, places: Mapping[str, Mapping[str, float]]) -> Floats:
+def times_of(
+    node: Node, used: Factor, scope: Scope, places: Mapping[str, Mapping[str, float]], user: str = "ar1()"
+) -> Floats:
     """(levels,): the time of each level of `used`, the factor `node` in the rows that the model uses.
 
-    `places` has the declared order of the columns whose unused levels a saved file lacks.
+    `places` has the declared order of the columns whose unused levels a saved file lacks. Messages name the `user`.
     """
-    times = _stated_times(used)
+    times = stated_times(used)
     if times is None:
         source = _declaration(node)
         declared = as_factor(scope.variable(source))
-        _check_order(node, declared, is_column=isinstance(source, Name))
+        _check_order(node, declared, isinstance(source, Name), user)
         if isinstance(source, Name) and source.name in places:
             return np.array([places[source.name][label] for label in used.labels])
         return pd.Index(declared.labels).get_indexer(used.labels).astype(np.float64)
@@ -60,7 +62,7 @@ def times_of(node: Node, used: Factor, scope: Scope, places: Mapping[str, Mappin
     return times
 
 
-def _stated_times(factor: Factor) -> Floats | None:
+def stated_times(factor: Factor) -> Floats | None:
     """The labels as numbers, and dates and durations in days. None for other labels."""
     levels = pd.Index(list(factor.levels))
     if all(isinstance(level, dt.date) for level in levels):
@@ -95,11 +97,11 @@ def _declaration(node: Node) -> Node:
     return node
 
 
-def _check_order(node: Node, declared: Factor, is_column: bool) -> None:
+def _check_order(node: Node, declared: Factor, is_column: bool, user: str) -> None:
     labels = declared.labels
     if declared.origin == "text":
         raise DataError(
-            f"ar1() needs the order in time of {node.text}, but it is plain text ({listing(labels)}). Use a column "
+            f"{user} needs the order in time of {node.text}, but it is plain text ({listing(labels)}). Use a column "
             "of times, as in factor(week), or declare the order with pd.Categorical(column, categories=[...])."
         )
     numbered = [re.fullmatch(r"(\D*)(\d+)(\D*)", label) for label in labels]
@@ -111,7 +113,7 @@ def _check_order(node: Node, declared: Factor, is_column: bool) -> None:
         is_doubtful = are_words and is_column and not declared.ordered and len(labels) > 2
     if is_doubtful and labels == sorted(labels):
         warn(
-            f"ar1() takes the levels of {node.text} in their declared order, which is alphabetical: "
+            f"{user} takes the levels of {node.text} in their declared order, which is alphabetical: "
             f"{listing(labels)}. Declare their order in time with "
             "pd.Categorical(column, categories=[...], ordered=True).",
             DataWarning,

@@ -16,6 +16,8 @@ def variables_of(formula: Formula, options: Options, table: Table) -> dict[str, 
         nodes += formula.curve.covariates.values()
     for bar in formula.bars:
         nodes += [*bar.effects.variables.values(), *(node for grouping in bar.groupings for node in grouping)]
+    if options.residuals is not None:
+        nodes += options.residuals.variables.values()
     nodes += [expression(given, table) for given in (options.weights, options.offset) if isinstance(given, str)]
     return {node.text: node for node in nodes}
 

@@ -6,6 +6,7 @@ from typing import Any
 from lmerpy.boundary import public
 from lmerpy.design.build import build_design
 from lmerpy.design.design import Options
+from lmerpy.design.residual_forms import CorStruct, residuals_for
 from lmerpy.design.table import Table
 from lmerpy.errors import callers_name_for
 from lmerpy.families.counts import negative_binomial
@@ -13,11 +14,12 @@ from lmerpy.families.further import with_formulas
 from lmerpy.families.lookup import as_family
 from lmerpy.fits.by_group import LmListFit, list_with_methods
 from lmerpy.fits.common import converted
-from lmerpy.fits.likelihood import LmerFit, MerFit, with_methods
+from lmerpy.fits.likelihood import GlsFit, LmerFit, MerFit, with_methods
 from lmerpy.inference.lm_list import fit_by_group
 from lmerpy.inference.power import power
 from lmerpy.models import checks, stated
 from lmerpy.models.control import FitControl
+from lmerpy.models.correlated import fit_with_residuals
 from lmerpy.models.generalised import fit_generalised
 from lmerpy.models.generics import specialises
 from lmerpy.models.linear import fit_linear
@@ -31,6 +33,8 @@ def lmer(
     data: Any,
     *,
     REML: bool = True,
+    correlation: CorStruct | None = None,
+    dispformula: str | None = None,
     weights: Any = None,
     offset: Any = None,
     contrasts: Mapping[str, Any] | str | None = None,
@@ -44,6 +48,8 @@ def lmer(
 
     formula: as in lme4, such as "Reaction ~ Days + (Days | Subject)".
     data: a pandas, Polars or Arrow table, or a dict of columns.
+    correlation: how a group's residuals correlate, such as `corAR1("~ Days | Subject")`.
+    dispformula: a one-sided formula for the log of the residual SD, such as "~ Sex".
     weights: precisions, so that a row's residual variance is sigma^2 / weight. A zero drops the row.
     weights, offset, subset: each a column's name, an expression in the formula's language, or an array.
     contrasts: for fixed factors and those under ||, such as {"recipe": "contr.sum"}, or "contr.sum" for all.
@@ -60,10 +66,12 @@ def lmer(
     >>> fixef(fit).round(2).to_dict()
     {'(Intercept)': 251.41, 'Days': 10.47}
     """
-    options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
+    residuals = residuals_for(correlation, dispformula)
+    options = Options(weights, offset, contrasts, subset, na_action, functions, residuals=residuals)  # type: ignore[arg-type]
     design = build_design(formula, Table(data, callers_name_for(data)), options)
-    checks.check_bars(design, "lmer", "lm", wanted=True)
-    return checks.announced(converted(fit_linear(design, REML, control, start), LmerFit))
+    checks.check_bars(design, "lmer", "lm" if residuals is None else "gls", wanted=True)
+    fit = fit_with_residuals(design, REML, control, start)
+    return checks.announced(converted(fit, LmerFit if residuals is None else GlsFit))
 
 
 @public

@@ -26,6 +26,7 @@ from lmerpy.inference import power as power_module
 from lmerpy.inference import predict as predict_module
 from lmerpy.inference import profile as profile_module
 from lmerpy.models import accessors, components, effects, ordinal, predictions, refits, variances
+from lmerpy.models.correlated import CorrelatedFit
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.linear import LinearFit
@@ -157,6 +158,22 @@ class LmerFit(MerFit, LinearFit):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class GlsFit(LmerFit, CorrelatedFit):
+    """A linear model with correlated or unequal residuals: from `gls`, `mmrm`, or `lmer` with their arguments.
+
+    >>> isinstance(gls("Reaction ~ Days", load_dataset("sleepstudy"), corAR1("~ Days | Subject")), GlsFit)
+    True
+    """
+
+    @property
+    @public
+    def statsmodels(self) -> Any:
+        raise ArgumentError(
+            "MixedLMResults cannot hold correlated or unequal residuals. Use summary(), tidy(), vcov() and getVarCov()."
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class GlmerFit(MerFit, GeneralisedFit):
     """A generalised linear model: from `glmer`, `glmer_nb` or `glm`.
 
@@ -185,4 +202,6 @@ def with_methods(fit: LikelihoodFit) -> MerFit:
         return fit
     if isinstance(fit, GeneralisedFit) and fit.family.is_ordinal:
         return converted(fit, ClmmFit)
+    if isinstance(fit, CorrelatedFit):
+        return converted(fit, GlsFit)
     return converted(fit, LmerFit if isinstance(fit, LinearFit) else GlmerFit)

@@ -182,7 +182,7 @@ class Satterthwaite(WaldTests):
 
 
 class KenwardRoger(WaldTests):
-    """Kenward and Roger (1997, Biometrics 53, 983-997), from the expected information."""
+    """Kenward and Roger (1997, Biometrics 53, 983-997), in the form that is linear in the covariances."""
 
     name = "Kenward-Roger"
 
@@ -229,11 +229,11 @@ def wald_tests(fit: LikelihoodFit, ddf: object = "Satterthwaite", solution: Any 
         _check_kenward_roger(fit)
     if isinstance(fit, OrdinalFit):
         return OrdinalTests(fit, solution)
-    if not fit.design.terms:
+    if not fit.design.terms and fit.design.residuals is None:
         return WaldTests(solution or fit.solution, fit.design.n - fit.basis.p if fit.takes_t_tests else np.inf)
     if ddf == "lme4" or not isinstance(fit, LinearFit):
         return WaldTests(solution or fit.solution)
-    curvature = fit.curvature if solution is None else Curvature(solution)
+    curvature = fit.curvature if solution is None else fit.curvature_of(solution)
     return Satterthwaite(curvature) if ddf == "Satterthwaite" else KenwardRoger(curvature)
 
 
@@ -251,9 +251,3 @@ def _check_kenward_roger(fit: LikelihoodFit) -> None:
         raise ArgumentError("Kenward-Roger's method is for linear models. Use the default z tests, or PBmodcomp().")
     if not fit.reml:
         raise ArgumentError("Kenward-Roger's method needs a REML fit. Use update(fit, REML=True).")
-    for term, block in zip(fit.design.terms, fit.basis.covariances.blocks, strict=True):
-        if not block.structure.is_linear:
-            raise ArgumentError(
-                f"Kenward-Roger's method needs covariances that are linear in their parameters, and {term.text} "
-                "is not. Use ddf='Satterthwaite'."
-            )

@@ -20,6 +20,7 @@ from lmerpy.numerics.charts import Line, Space
 from lmerpy.numerics.curvature import Curvature
 from lmerpy.numerics.linear import EXACT_FIT, LinearProblem, LinearSolution, Responses, unprofiled
 from lmerpy.numerics.linear_search import LinearLandscape
+from lmerpy.numerics.newton import Evaluation
 from lmerpy.numerics.optima import Search
 
 
@@ -60,7 +61,16 @@ class LinearFit(LikelihoodFit):
 
     @cached_property
     def curvature(self) -> Curvature:
-        return Curvature(self.solution)
+        return self.curvature_of(self.solution)
+
+    def curvature_of(self, solution: Any) -> Curvature:
+        """For a batch of fits of this design."""
+        return Curvature(solution)
+
+    @property
+    def relative_sds(self) -> Floats:
+        """(n,): each row's residual SD, over sigma."""
+        return 1 / np.sqrt(self.prior_weights)
 
     @cached_property
     def parameter_covariance(self) -> Floats:
@@ -69,7 +79,7 @@ class LinearFit(LikelihoodFit):
         return root @ root.T
 
     def reduced(self, responses: Floats) -> Responses:
-        return _reduced(self.design, self.problem, responses)
+        return reduced_responses(self.design, self.problem, responses)
 
     def fit_design(self, design: Design, **changes: Any) -> LikelihoodFit:
         problem = self.problem if design.columns is self.design.columns and design.terms == self.design.terms else None
@@ -82,7 +92,13 @@ class LinearFit(LikelihoodFit):
         return landscape.search(landscape.moment_start() if start is None else start)
 
     def estimates_at(self, params: Floats) -> Estimates:
-        return _estimates(self._solution_at(params), np.ones(1, dtype=bool))
+        return self._estimates_of(self._solution_at(params), np.ones(1, dtype=bool))
+
+    def _estimates_of(self, solution: LinearSolution, converged: Bools) -> Estimates:
+        return linear_estimates(solution, converged)
+
+    def _unprofiled(self, response: Any, params: Floats) -> Evaluation:
+        return unprofiled(self.problem, response, params)
 
     def estimate(
         self, responses: Floats, similar: bool = True, start: Floats | None = None
@@ -92,7 +108,7 @@ class LinearFit(LikelihoodFit):
             own = covariances.inside(covariances.matrices(self.estimates.params), self.problem.resolutions)
             start = np.tile(own, (len(responses), 1))
         search = self.searched(responses, start)
-        return _estimates(search.solution, search.optimum.converged), search.solution
+        return self._estimates_of(search.solution, search.optimum.converged), search.solution
 
     def stated(self, design: Design, beta: Floats, roots: tuple[Floats, ...], scalars: Floats) -> LikelihoodFit:
         return stated_linear(design, self.reml, beta, roots, scalars)
@@ -105,7 +121,7 @@ class LinearFit(LikelihoodFit):
         )
         space = Space([*self.problem.space.regions, Line(self.basis.p + 1)])
         return Surface(
-            lambda size: lambda at, members: unprofiled(self.problem, response, at), space, params, origin, scale, True
+            lambda size: lambda at, members: self._unprofiled(response, at), space, params, origin, scale, True
         )
 
     def mean(self, eta: Floats) -> Floats:
@@ -115,19 +131,17 @@ class LinearFit(LikelihoodFit):
         return eta[0] + rng.standard_normal(eta.shape[1:]) * (self.estimates.sigma[0] / np.sqrt(sizes))
 
     def residuals_of(self, eta: Floats, kind: str | None) -> Floats:
-        return (self.y - eta[0]) * (np.sqrt(self.prior_weights) if kind in ("pearson", "deviance") else 1)
+        return (self.y - eta[0]) * (1 / self.relative_sds if kind in ("pearson", "deviance", "normalized") else 1)
 
 
 def fit_linear(
     design: Design, REML: bool = True, control: Any = None, start: Any = None, problem: LinearProblem | None = None
 ) -> LinearFit:
     reml, control = flag("REML", REML) and bool(design.terms), as_control(control)
-    y = checks.numeric_response(design)
-    checks.check_variation(design, y)
-    checks.check_levels(design, control, has_sigma=True)
+    y = checked_response(design, control)
     problem = problem or linear_problem(design, control.solver)
-    responses = _reduced(design, problem, y[None])
-    _check_residual(design, problem, responses)
+    responses = reduced_responses(design, problem, y[None])
+    check_residual(design, problem, responses)
     landscape = LinearLandscape(problem, responses, reml, control)
     params = landscape.moment_start() if start is None else params_from_start(problem, start)
     if design.terms and problem.basis.covariances.is_linear:
@@ -136,25 +150,39 @@ def fit_linear(
         search = BlockedMixedLM(landscape).optimised(params)
     else:  # MixedLM cannot hold ar1() or cs() with unequal variances
         search = landscape.search(params)
-    if not search.solution.rss[0] > 100 * EXACT_FIT * design.n:
-        raise DataError(
-            f"The groups explain all {design.n:,} values of the response exactly, which leaves no residual "
-            "variance. If the response is constant within groups, keep one row for each and use lm()."
-        )
+    check_groups_leave_residual(search.solution)
     flat = problem.basis.covariances.flat(search.optimum, problem.resolutions)
-    estimates = _estimates(search.solution, search.optimum.converged)
+    estimates = linear_estimates(search.solution, search.optimum.converged)
     fit = LinearFit(design, problem, y, estimates, control, reml, flat, search=search)
     if is_better_exact(fit):
         return fit_linear(design, reml, control, start, linear_problem(design, "cholesky"))
     return fit
 
 
+def checked_response(design: Design, control: FitControl) -> Floats:
+    y = checks.numeric_response(design)
+    checks.check_variation(design, y)
+    checks.check_levels(design, control, has_sigma=True)
+    return y
+
+
+def check_groups_leave_residual(solution: LinearSolution) -> None:
+    n = solution.basis.n
+    if not solution.rss[0] > 100 * EXACT_FIT * n:
+        raise DataError(
+            f"The groups explain all {n:,} values of the response exactly, which leaves no residual "
+            "variance. If the response is constant within groups, keep one row for each and use lm()."
+        )
+
+
 def least_squares(design: Design) -> LinearFit:
     """A fit with no checks, for the small groups of `lmList`, which may be fitted exactly."""
     y, problem, control = checks.numeric_response(design), linear_problem(design), FitControl()
-    landscape = LinearLandscape(problem, _reduced(design, problem, y[None]), False, control)
+    landscape = LinearLandscape(problem, reduced_responses(design, problem, y[None]), False, control)
     search = landscape.search(np.zeros((1, 0)))
-    return LinearFit(design, problem, y, _estimates(search.solution, search.optimum.converged), control, False, ())
+    return LinearFit(
+        design, problem, y, linear_estimates(search.solution, search.optimum.converged), control, False, ()
+    )
 
 
 def stated_linear(design: Design, reml: bool, beta: Floats, roots: tuple[Floats, ...], scalars: Floats) -> LinearFit:
@@ -171,11 +199,11 @@ def linear_problem(design: Design, solver: str | None = None) -> LinearProblem:
     return LinearProblem(checks.conditioned(design, root_weights, solver=solver))
 
 
-def _reduced(design: Design, problem: LinearProblem, responses: Floats) -> Responses:
+def reduced_responses(design: Design, problem: LinearProblem, responses: Floats) -> Responses:
     return problem.responses(responses if design.offset is None else responses - design.offset)
 
 
-def _check_residual(design: Design, problem: LinearProblem, responses: Responses) -> None:
+def check_residual(design: Design, problem: LinearProblem, responses: Responses) -> None:
     if not responses.vary[0] or problem.basis.p >= design.n:
         raise DataError(
             f"The {problem.basis.p:,} fixed effects explain all {design.n:,} values of the response exactly, "
@@ -183,7 +211,7 @@ def _check_residual(design: Design, problem: LinearProblem, responses: Responses
         )
 
 
-def _estimates(solution: LinearSolution, converged: Bools) -> Estimates:
+def linear_estimates(solution: LinearSolution, converged: Bools) -> Estimates:
     basis = solution.basis
     roots = tuple(root * solution.sigma[:, None, None] for root in basis.term_roots(solution.params))
     beta = solution.coefficients @ basis.to_coefficients.T

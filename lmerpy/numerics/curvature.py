@@ -107,12 +107,16 @@ class Curvature:
             changes.append(self.along(covariances.chain(solution.params, falls)))
         return np.stack(changes, axis=1) / step[..., None]
 
-    def traces(self, reml: bool) -> Floats:
-        """(B, P, P): tr(V^-1 G_a V^-1 G_b). With `reml`, V^-1 has its projection on X taken out."""
+    def _plain_traces(self) -> Floats:
         batch, count = self.directions.shape[:2]
         is_small = self.basis.pattern.q <= min(_EFFECTS_PER_DIRECTION * count, _MOST_EFFECTS)
         is_cheap = is_small and batch == 1 and max(self.basis.covariances.widths) <= _WIDEST
-        traces = self._traces_from_inverse() if is_cheap else self._traces_by_differences()
+        return self._traces_from_inverse() if is_cheap else self._traces_by_differences()
+
+    def traces(self, reml: bool) -> Floats:
+        """(B, P, P): tr(V^-1 G_a V^-1 G_b). With `reml`, V^-1 has its projection on X taken out."""
+        batch, count = self.directions.shape[:2]
+        traces = self._plain_traces()
         if reml:
             slopes, moved = self._fixed_terms
             slopes = slopes.reshape(batch, count, -1)
@@ -121,6 +125,23 @@ class Curvature:
             traces += slopes @ slopes.mT - 2 * moved @ absorbed.mT
         return (traces + traces.mT) / 2
 
+    def _bends(self) -> Floats | float:
+        """(B, P, P): what the second derivatives of V add to the Hessian."""
+        solution = self.solution
+        covariances = self.basis.covariances
+        if covariances.is_linear:
+            return 0.0
+        bends = [covariances.chain(self._moved(a), solution.matrix_gradients) for a in range(covariances.size)]
+        return (np.stack(bends, axis=1) - solution.gradient[:, None]) @ self.directions.mT / _STEP
+
+    def _hessian(self) -> Floats:
+        """(B, P, P): of the deviance, with sigma profiled out."""
+        solution = self.solution
+        by_rss = self.along(solution.log_rss_gradient)
+        # The average information is the mean of the observed and the expected, which gives the observed.
+        hessian = 2 * self.directions @ solution.information @ self.directions.mT - self.traces(solution.reml)
+        return hessian + solution.dof * by_rss[:, :, None] * by_rss[:, None] + self._bends()
+
     @cached_property
     def observed_root(self) -> Floats:
         """(B, P, P): R, where RR' is the covariance along the directions, with sigma profiled out.
@@ -128,14 +149,7 @@ class Curvature:
         It comes from the observed information. Directions that are flat, or blocked by a boundary, get none.
         """
         solution = self.solution
-        covariances = self.basis.covariances
-        by_rss = self.along(solution.log_rss_gradient)
-        # The average information is the mean of the observed and the expected, which gives the observed.
-        hessian = 2 * self.directions @ solution.information @ self.directions.mT - self.traces(solution.reml)
-        hessian += solution.dof * by_rss[:, :, None] * by_rss[:, None]
-        if not covariances.is_linear:  # the second derivatives of Sigma add a term
-            bends = [covariances.chain(self._moved(a), solution.matrix_gradients) for a in range(by_rss.shape[1])]
-            hessian += (np.stack(bends, axis=1) - solution.gradient[:, None]) @ self.directions.mT / _STEP
+        hessian = self._hessian()
         chart = solution.problem.space.chart(solution.params, solution.gradient)
         jacobian = np.linalg.solve(self.directions.mT, chart.jacobian)
         curvatures, axes = np.linalg.eigh(np.nan_to_num(jacobian.mT @ hessian @ jacobian + chart.curvature))
@@ -148,29 +162,39 @@ class Curvature:
         variance_of_log = np.sum((slopes @ self.observed_root) ** 2, axis=2)
         return 1 / (1 / self.solution.dof + variance_of_log / 2)
 
+    def _information_root(self) -> Floats:
+        """(B, P + 1, P + 1): R, where R'R is the covariance along the directions and then V itself.
+
+        That further direction spans the residual variance with the others. It comes from the expected information.
+        """
+        solution = self.solution
+        batch, count = self.directions.shape[:2]
+        information = np.full((batch, count + 1, count + 1), float(self.basis.n - self.basis.p))
+        information[:, :count, :count] = self.traces(reml=True)
+        by_determinant = self.along(solution.gradient - solution.dof * solution.log_rss_gradient)
+        information[:, count, :count] = information[:, :count, count] = by_determinant
+        values, axes = np.linalg.eigh(np.nan_to_num(information) / 2)
+        return (axes / np.sqrt(np.where(values > _NO_INFORMATION, values, np.inf))[:, None]).mT
+
+    def _spread(self, root: Floats) -> Floats:
+        """(B, p, p): the sum of X'V^-1 G V^-1 G V^-1 X over the combinations G of directions in `root` (B, c, P)."""
+        return (_combined(root, self._fixed_terms[1]) @ _combined(root, self._absorbed).mT).sum(axis=1)
+
     @cached_property
     def kenward_roger(self) -> tuple[Floats, Floats]:
         """The adjusted covariance (B, p, p) of the whitened coefficients, and `variance_slopes` (B, P + 1, p, p)
         along directions whose estimates are uncorrelated with unit variance (Kenward and Roger 1997).
 
-        The further direction is V itself, which spans the residual variance with the others.
+        The second derivatives of V are left out, so the result does not depend on how V is parameterised.
         """
-        solution = self.solution
         identity = np.eye(self.basis.p)
-        slopes, moved = self._fixed_terms
-        count = slopes.shape[1]
-        information = np.full((len(slopes), count + 1, count + 1), float(self.basis.n - self.basis.p))
-        information[:, :count, :count] = self.traces(reml=True)
-        by_determinant = self.along(solution.gradient - solution.dof * solution.log_rss_gradient)
-        information[:, count, :count] = information[:, :count, count] = by_determinant
-        values, axes = np.linalg.eigh(np.nan_to_num(information) / 2)
-        root = (axes / np.sqrt(np.where(values > _NO_INFORMATION, values, np.inf))[:, None]).mT
+        root = self._information_root()
+        slopes = _combined(root[..., :-1], self.variance_slopes)
+        adjusted = identity + 2 * (self._spread(root[..., :-1]) - (slopes @ slopes).sum(axis=1))
+        return adjusted, slopes + root[..., -1, None, None] * identity
 
-        def decorrelated(by_direction: Floats) -> Floats:
-            return np.einsum("bca,ba...->bc...", root[..., :count], by_direction)
 
-        slopes = decorrelated(slopes)
-        moved = decorrelated(moved)
-        absorbed = decorrelated(self._absorbed)
-        adjusted = identity + 2 * (moved @ absorbed.mT - slopes @ slopes).sum(axis=1)
-        return adjusted, slopes + root[..., count, None, None] * identity
+def _combined(weights: Floats, by_direction: Floats) -> Floats:
+    """(B, c, a, b), from weights (B, c, P) and matrices (B, P, a, b)."""
+    batch, count, rows, columns = by_direction.shape
+    return (weights @ by_direction.reshape(batch, count, rows * columns)).reshape(*weights.shape[:2], rows, columns)

@@ -10,6 +10,7 @@ it implies are b = Sigma alpha. `params` are the parameters of Sigma, which the 
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from lmerpy.numerics.conditioning import Basis
 from lmerpy.numerics.covariances import outer_sums
 from lmerpy.numerics.information import joint_information
 from lmerpy.numerics.newton import Evaluation
-from lmerpy.numerics.solver import factorise
+from lmerpy.numerics.solver import Solver, factorise
 
 EXACT_FIT = 1e-13  # the share of the least-squares residual below which only rounding is left
 _CONSTANT_RESPONSE = 1e-14  # of the fitted values: least-squares residuals this small are rounding
@@ -101,10 +102,10 @@ class LinearSolution:
         basis = problem.basis
         self.basis = basis
         self.dof = basis.n - basis.p if reml else basis.n
-        self.cholesky = factorise(basis.Z, problem.ZtZ, basis.covariances.matrices(params))
+        self.cholesky, gram, by_effects = self._cross_products()
         # (B, p + 1, q): b and alpha for each column of [X y], as if it were the response.
-        self.column_effects, self.column_alpha = self.cholesky.solve(responses.by_effects)
-        self.remainder = responses.gram - inner(responses.by_effects, self.column_effects)  # [X y]'V^-1 [X y]
+        self.column_effects, self.column_alpha = self.cholesky.solve(by_effects)
+        self.remainder = gram - inner(by_effects, self.column_effects)  # [X y]'V^-1 [X y]
 
         # The paper's R_X' is the leading block of this factor, and the penalised residual norm is its last pivot.
         factor = _cholesky_of_semidefinite(self.remainder, _LEAST_EIGENVALUE * basis.n)
@@ -115,6 +116,15 @@ class LinearSolution:
             self.log_determinant = self.log_determinant + 2 * np.log(pivots[:, :-1]).sum(axis=1)
         # Its rows make [X y] orthonormal under V^-1; the last gives the residual over its length.
         self.whitener = np.linalg.inv(factor)
+
+    def _cross_products(self) -> tuple[Solver, Floats, Floats]:
+        """The factorisation, [X y]'[X y] and Z'[X y]."""
+        cholesky = factorise(self.basis.Z, self.problem.ZtZ, self.basis.covariances.matrices(self.params))
+        return cholesky, self.responses.gram, self.responses.by_effects
+
+    def at(self, params: Floats, reml: bool) -> Self:
+        """The same responses at other parameters, or by the other criterion."""
+        return type(self)(self.problem, self.responses, params, reml)
 
     @property
     def value(self) -> Floats:

@@ -80,12 +80,13 @@ class Pattern:
     ) -> None:
         """Each factor's levels and effects, and for each pair of factors the levels (2, E) that share rows.
 
+        A factor is paired with itself if correlated residuals join its levels. It is then never the layer.
         `solver` is "auto", "cholesky" or "iterative". It is None for a caller that offers only the exact factor.
         """
         counts = [size * width for size, width in zip(sizes, widths, strict=True)]
         self.q = 0
         self.pieces = []
-        for factor in sorted(range(len(counts)), key=lambda factor: -counts[factor]):
+        for factor in sorted(range(len(counts)), key=lambda factor: ((factor, factor) in cells, -counts[factor])):
             self.pieces.append(Piece(factor, self.q, self.q + counts[factor], widths[factor], sizes[factor]))
             self.q += counts[factor]
         by_factor = sorted(self.pieces, key=lambda piece: piece.factor)
@@ -185,7 +186,7 @@ class Pattern:
         groups = []
         effects = []
         for other in self.core:
-            if other is piece:
+            if other is piece and (piece.factor, piece.factor) not in joined:
                 own_levels = other_levels = np.arange(piece.groups)
             else:
                 own_levels, other_levels = joined[piece.factor, other.factor]

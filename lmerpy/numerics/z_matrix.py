@@ -36,7 +36,7 @@ class _Cells(NamedTuple):
     places: Ints  # (second's k, first's k, cells) in the pattern's flat array
 
 
-def _combinations(first: FactorColumns, second: FactorColumns) -> tuple[Ints, Ints]:
+def combinations_of_levels(first: FactorColumns, second: FactorColumns) -> tuple[Ints, Ints]:
     """Each row's cell (n,), and each cell's two levels (2, cells)."""
     within = np.zeros(first.levels, np.intp)
     within[first.codes] = second.codes
@@ -84,7 +84,7 @@ class ZMatrix:
         self.predictors = 1 + max((predictor for factor in factors for predictor, _ in factor.runs), default=0)
         pairs = {}
         for f, h in itertools.combinations(range(len(factors)), 2):
-            pairs[f, h] = _combinations(factors[f], factors[h])
+            pairs[f, h] = combinations_of_levels(factors[f], factors[h])
         sizes = [factor.levels for factor in factors]
         widths = [len(factor.columns) for factor in factors]
         self.pattern = Pattern(sizes, widths, {pair: levels for pair, (_, levels) in pairs.items()}, solver)
