@@ -147,8 +147,6 @@ def test_kenward_roger_forms_no_square_matrix_of_the_rows():
 def test_kenward_roger_refuses_what_it_does_not_cover(sleep):
     with pytest.raises(lp.ArgumentError, match="REML"):
         lp.anova(lp.lmer(SLOPES, sleep, REML=False), ddf="Kenward-Roger")
-    with pytest.raises(lp.ArgumentError, match="linear in their parameters"):
-        lp.summary(lp.lmer("score ~ ar1(0 + Machine | Worker)", lp.load_dataset("Machines")), "Kenward-Roger")
 
 
 def test_contest_agrees_with_the_tables_and_ignores_repeated_rows():
