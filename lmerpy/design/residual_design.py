@@ -200,7 +200,8 @@ def _check_series(series: Series, table: Table, positions: Ints) -> None:
     if len(tied):
         raise DataError(
             f"{structure!r} needs one row for each {covariates} in {group}, but {len(tied):,} repeat another's "
-            f"(rows {listing(table.row_labels(positions[tied]))}). Remove or average them, or name finer groups after the '|'."
+            f"(rows {listing(table.row_labels(positions[tied]))}). Remove or average them, or name finer groups "
+            "after the '|'."
         )
     count = np.ptp(series.times) + 1 if structure.name in ("toep", "toeph") else len(series.visits)
     if count > limits.VISITS and structure.name in (*_BY_VISIT, "toep", "toeph"):

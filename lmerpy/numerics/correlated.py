@@ -232,7 +232,7 @@ class CorrelatedLandscape(LinearLandscape):
         return start
 
     def search_afresh(self, given: Floats | None = None) -> Search[LinearSolution]:
-        """From the optima of the model with independent residuals, and from any `given` parameters (B, ...) of Sigma."""
+        """From the optima with independent residuals, and from any `given` parameters (B, ...) of Sigma."""
         basis = self.problem.basis
         correlation = self.problem.layout.rows.correlation
         usual, *others = correlation.starts
