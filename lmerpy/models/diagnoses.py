@@ -1,8 +1,10 @@
 """Why a generalised model has no ordinary optimum, in the user's terms."""
 
+import itertools
+
 import numpy as np
 
-from lmerpy.arrays import Floats
+from lmerpy.arrays import Bools, Floats
 from lmerpy.design.design import Design
 from lmerpy.errors import ConvergenceWarning, DataError, LmerpyWarning, SeparationWarning, counted, listing
 from lmerpy.families.classical import Classical
@@ -11,6 +13,7 @@ from lmerpy.numerics.cutpoints import vast_errors
 from lmerpy.numerics.laplace import LaplaceSolution
 from lmerpy.numerics.separation import separating_directions
 
+VAST_ERROR = 100  # in the conditioned basis, only a direction with no information left has such a standard error
 _LARGE_SD = 3  # on a log or logit scale
 _VAST_SD = 20
 _NO_SCORE = 1e-6
@@ -21,16 +24,19 @@ def diagnose(
     solution: LaplaceSolution, design: Design, names: list[str], converged: bool
 ) -> list[tuple[str, type[LmerpyWarning]]]:
     """If the fit did not converge, there are notes only when one of them is the cause, and it says so."""
-    causes = [
-        (None if converged else _exact_fit(solution) or _edge(solution, design), ConvergenceWarning),
-        (_separation(solution, design, names) or _separating_groups(solution, design), SeparationWarning),
+    separation = _separation(solution, design, names) or _separating_groups(solution, design)
+    failure = None if converged else _exact_fit(solution) or _edge(solution, design) or _breakdown(solution)
+    causes: list[tuple[str | None, type[LmerpyWarning]]] = [
+        (failure, ConvergenceWarning),
+        (separation, SeparationWarning),
     ]
-    notes: list[tuple[str, type[LmerpyWarning]]] = [(note, category) for note, category in causes if note]
-    if not converged:
-        return [(note + _UNCERTIFIED, category) for note, category in notes]
-    family = solution.problem.family
-    at_limit = family.boundary_note(family.values(solution.inputs), solution.y[0])
-    return [*notes, (at_limit, LmerpyWarning)] if at_limit else notes
+    if not failure:
+        family = solution.problem.family
+        at_limit = family.boundary_note(family.values(solution.inputs), solution.y[0])
+        causes.append((at_limit, LmerpyWarning))
+        if not (separation or family.is_classical or family.is_ordinal):
+            causes.append((_coefficients_at_limit(solution, design, names, bool(at_limit)), LmerpyWarning))
+    return [(note if converged else note + _UNCERTIFIED, category) for note, category in causes if note]
 
 
 def no_estimate(solution: LaplaceSolution, design: Design) -> DataError:
@@ -47,11 +53,7 @@ def _separation(solution: LaplaceSolution, design: Design, names: list[str]) -> 
     first = basis.columns_of[0]
     if not rows:
         return None
-    columns = design.columns[basis.kept[first]]
-    spreads = np.where(np.ptp(columns, axis=1) > 0, np.ptp(columns, axis=1), np.abs(columns[:, 0]))
-    involved = np.any(
-        np.abs(directions @ basis.to_coefficients[first, first].T) * spreads > 1e-5 * basis.units[0], axis=0
-    )
+    involved = _involved(solution, design, first, directions)
     if thresholds and involved[1:].any():  # users see no intercept
         involved[0] = False
     names = [name for name, is_involved in zip(names[first], involved, strict=True) if is_involved]
@@ -62,6 +64,49 @@ def _separation(solution: LaplaceSolution, design: Design, names: list[str]) -> 
     )
 
 
+def _involved(solution: LaplaceSolution, design: Design, own: slice, directions: Floats) -> Bools:
+    """Which of one predictor's coefficients change along `directions` in the conditioned basis."""
+    basis = solution.basis
+    columns = design.columns[basis.kept[own]]
+    spreads = np.where(np.ptp(columns, axis=1) > 0, np.ptp(columns, axis=1), np.abs(columns[:, 0]))
+    changes = np.abs(directions @ basis.to_coefficients[own, own].T) * spreads
+    return np.any(changes > 1e-5 * basis.units[basis.predictors[own]], axis=0)
+
+
+def _flat_directions(solution: LaplaceSolution, own: slice) -> Floats:
+    """(d, columns): unit vectors among one predictor's coefficients, along which the data say nothing."""
+    axes, errors, _ = np.linalg.svd(solution.conditional_root[0, own], full_matrices=False)
+    return np.round(axes.T[errors > VAST_ERROR], 6)
+
+
+def _coefficients_at_limit(solution: LaplaceSolution, design: Design, names: list[str], is_noted: bool) -> str | None:
+    """As when one level of a factor has no extra zeros. `is_noted`: the family has spoken of limits in all rows."""
+    family = solution.problem.family
+    notes = []
+    for parameter, own in zip(family.predicted, solution.basis.columns_of, strict=True):
+        directions = _flat_directions(solution, own) if names[own] else np.zeros((0, 0))
+        if not len(directions) or (is_noted and len(directions) == len(names[own])):
+            continue
+        involved = list(itertools.compress(names[own], _involved(solution, design, own, directions)))
+        meaning = "mean" if parameter == family.first else family.meanings.get(parameter, parameter)
+        notes.append(
+            f"In some rows the {meaning} has run to the end of its range, so there is no finite estimate for "
+            f"{listing(involved, 10)}, and standard errors and z tests there mean nothing."
+        )
+    advice = "The other estimates hold. Simplify that formula, or use likelihood-ratio tests or stan_glmer()."
+    return " ".join([*notes, advice]) if notes else None
+
+
+def _breakdown(solution: LaplaceSolution) -> str | None:
+    if not solution.breaks_down[0]:
+        return None
+    return (
+        "The Laplace approximation breaks down: some group's responses are explained equally well by two different "
+        "effects, as zeros can be by a low mean or as extra zeros, so the estimates are not reliable. Simplify the "
+        "random effects, beginning with any in ziformula or dispformula, or use stan_glmer()."
+    )
+
+
 def _separated_rows(solution: LaplaceSolution) -> tuple[Floats, int]:
     """As `separating_directions` gives them, for the first predictor."""
     basis = solution.basis
@@ -69,6 +114,8 @@ def _separated_rows(solution: LaplaceSolution) -> tuple[Floats, int]:
     y = solution.y[0]
     limits_of_eta = link.link(np.maximum(y, 0) if link.name == "log" else y)  # a Gaussian y can be negative
     sides = np.where(np.isinf(limits_of_eta), np.sign(limits_of_eta), 0)
+    if not (solution.problem.family.is_classical or np.abs(solution.conditional_root).max(initial=0) > VAST_ERROR):
+        return np.zeros((0, 0)), 0  # a zero that the family sets apart has no score either
     # The optimiser follows a separating direction until its rows have no information left.
     if not basis.p or np.all(np.abs(solution.modes.local.g[0, 0, sides != 0]) > _NO_SCORE):
         return np.zeros((0, 0)), 0

@@ -28,6 +28,7 @@ _SEARCHING = 1e-5
 _DIFFERENCING = 1e-8
 _TIGHT = 1e-10
 _FLAT = 1e-5  # a curvature below which a parameter counts as known
+_LEAST_LEVERAGE = -5  # see `LaplaceSolution.breaks_down`
 _WARM_ENOUGH = 30  # in deviance: the modes of a trial that is worse by more make a poor start
 
 
@@ -66,14 +67,27 @@ class LaplaceSolution:
         return quadrature.correction(self.modes, self.cholesky, self.problem.points)
 
     @cached_property
+    def _row_covariances(self) -> Floats:
+        return self.cholesky.row_covariances()
+
+    @cached_property
+    def breaks_down(self) -> Bools:
+        """(B,): whether some effects are about to have two modes, as they can if a density is not log-concave.
+
+        Their curvature then goes to 0 and the approximate deviance falls without bound, though the true one does not.
+        It shows in a row's leverage tr(C W), which is otherwise from about 0 to 1.
+        """
+        if self.problem.family.is_classical or not self.basis.pattern.q:
+            return np.zeros(len(self.y), dtype=bool)
+        return np.einsum("kbn,kbn->bn", self._row_covariances, self.system.W).min(axis=1) < _LEAST_LEVERAGE
+
+    @cached_property
     def rows(self) -> RowTerms:
         conditional = self.conditional
         density = conditional.density
         local = self.modes.local
         extra = self._quadrature
-        C = self.cholesky.row_covariances()
-        if extra:
-            C += extra.by_W
+        C = self._row_covariances + extra.by_W if extra else self._row_covariances
         eta = conditional.predictors(self.modes.point.eta)
         out = density.run(density.programs.rest, self.y, eta, conditional.scalars, C)
         inputs = len(density.programs.inputs)
@@ -156,7 +170,8 @@ class LaplaceSolution:
         return joint_information(self.cholesky, directions, alpha, gram, coefficients, self.problem.profiled)
 
     def evaluation(self) -> Evaluation:
-        return Evaluation(self.value, self.gradient, self.information)
+        """Where the approximation breaks down there is no gradient, which ends a search that goes there."""
+        return Evaluation(self.value, np.where(self.breaks_down[:, None], np.nan, self.gradient), self.information)
 
     def gradient_at(self, params: Floats, members: Ints) -> Floats:
         """Near this solution's own parameters."""
@@ -275,7 +290,7 @@ class LaplaceObjective:
         solution = LaplaceSolution(self.problem, self.y[members], params, self.start[members], tolerance)
         found = solution.modes.linearisation
         for values, kept, margin in ((self.latest, self.start, _WARM_ENOUGH), (self.lowest, self.at_lowest, 0)):
-            good = np.flatnonzero(solution.value < values[members] + margin)
+            good = np.flatnonzero((solution.value < values[members] + margin) & ~solution.breaks_down)
             kept[members[good]] = found if len(good) == len(members) else found[good]
             values[members[good]] = solution.value[good]
         return solution.evaluation()

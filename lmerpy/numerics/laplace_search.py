@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,11 +10,15 @@ from lmerpy.arrays import Bools, Floats, Ints, inner
 from lmerpy.numerics.conflicts import WorkingModel, conflict_starts
 from lmerpy.numerics.laplace import LaplaceObjective, LaplaceSolution
 from lmerpy.numerics.laplace_problem import LaplaceProblem
-from lmerpy.numerics.newton import Control, Optimum, minimise
-from lmerpy.numerics.optima import Search, Start, best_optima
-from lmerpy.numerics.pirls import Linearisation
+from lmerpy.numerics.newton import Control, Optimum, descend, minimise
+from lmerpy.numerics.optima import Search, Start, best_optima, keep_lower
+from lmerpy.numerics.pirls import Linearisation, WeightedSystem
 from lmerpy.numerics.solver import control_for
 from lmerpy.numerics.z_matrix import packed
+
+_ROUGH_TOLERANCE = 2e-3  # for each row
+_STILL_TO_GAIN = 5  # times that tolerance, at most
+_NEAR_SPECIAL = 1 / 8  # of its value on the link's scale
 
 
 class LaplaceLandscape:
@@ -60,7 +65,35 @@ class LaplaceLandscape:
         """The best optimum of every response, from starts (B, P) for all parameters."""
         members = np.arange(len(params))
         nearest = self.descend_from(members, params, linearisation)
+        if self.problem.family.special_case():
+            self._try_special_case(nearest, params, linearisation)
         return best_optima(self, nearest, self.solution(members, nearest.params))
+
+    def _try_special_case(self, best: Optimum, params: Floats, linearisation: Linearisation) -> None:
+        """Overwrite `best` wherever the simpler family inside this one is better, or an optimum near it is.
+
+        A rough search shows for most data that it cannot be.
+        """
+        problem = self.problem
+        everyone = np.arange(len(params))
+        control = replace(self.control, tolerance=0.5 + _ROUGH_TOLERANCE * problem.basis.n)
+        objective = LaplaceObjective(problem, self.y, linearisation)
+        rough = descend(objective, problem.space, self._towards_special_case(params, 1), everyone, control)
+        members = np.flatnonzero(rough.last.value < best.last.value + _STILL_TO_GAIN * control.tolerance)
+        for share in (1, _NEAR_SPECIAL) if len(members) else ():
+            start = self._towards_special_case(rough.params[members], share)
+            keep_lower(best, self.descend_from(members, start, objective.at_lowest[members], retry=False), members)
+
+    def _towards_special_case(self, params: Floats, share: float) -> Floats:
+        """With the predictors that define it constant, at that `share` of their values there."""
+        problem = self.problem
+        family = problem.family
+        moved = params.copy()
+        beta = moved[:, problem.beta]
+        for name, value in family.special_case().items():
+            own = problem.basis.columns_of[family.predicted.index(name)]
+            beta[:, own] = share * family.link_of(name).link(np.array(value)) * problem.basis.X[own].mean(axis=1)
+        return moved
 
     def other_starts(self, members: Ints, solution: LaplaceSolution) -> Iterator[Start]:
         basis = self.problem.basis
@@ -71,13 +104,29 @@ class LaplaceLandscape:
         Zb = basis.Z.times_each(solution.effects)
         weighted = solution.g[: len(basis.units)].copy()
         W = [*solution.system.W, *solution.rows.W[len(solution.system.W) :]]
+        system = solution.system
+        if self.problem.family.is_classical:
+            ZtWU, UtWU = solution.products
+        else:
+            W = _convex(W, len(basis.units))
+            system = WeightedSystem(basis, solution.modes.covariances, np.array(W[: len(system.W)]))
+            ZtWU, UtWU = system.products([basis.X[own] for own in basis.columns_of], W)
         for k, active in itertools.product(range(len(weighted)), range(len(Zb))):
             weighted[k] += W[packed(k, active)] * Zb[active]
-        ZtWU, UtWU = solution.products
         by_effects = np.concatenate([ZtWU[:, :p], basis.Z.transposed(*weighted[:, :, None])], axis=1)
         gram = np.zeros((len(members), p + 1, p + 1))  # the response's own sum of squares does not matter
         gram[:, :p, :p] = UtWU[:, :p, :p]
         gram[:, p, :p] = gram[:, :p, p] = basis.X_transposed(weighted)
-        effects, alpha = solution.cholesky.solve(by_effects)
-        model = WorkingModel(basis, self.problem.resolutions, solution.cholesky, gram, by_effects, has_sigma=False)
+        effects, alpha = system.cholesky.solve(by_effects)
+        model = WorkingModel(basis, self.problem.resolutions, system.cholesky, gram, by_effects, has_sigma=False)
         yield from conflict_starts(model, Start(members, solution.params), alpha, gram - inner(by_effects, effects))
+
+
+def _convex(W: list[Floats], predictors: int) -> list[Floats]:
+    """Packed weights that a linear model could have, for rows whose log-likelihood need not be concave."""
+    diagonal = [np.abs(W[packed(k, k)]) for k in range(predictors)]
+    convex = []
+    for k in range(predictors):
+        bounds = [np.sqrt(diagonal[k] * diagonal[j]) for j in range(k)]
+        convex += [*(np.clip(W[packed(k, j)], -bound, bound) for j, bound in enumerate(bounds)), diagonal[k]]
+    return convex

@@ -58,7 +58,7 @@ def best_optima(landscape: Landscape[S], first: Optimum, solution: S) -> Search[
         for start in _in_batches(list(landscape.other_starts(doubted, at_doubted)), landscape.batch_size):
             again = landscape.descend(start)
             met.append((start.members, again.params, np.where(again.converged, again.last.value, np.inf)))
-            _keep_lower(best, again, start.members)
+            keep_lower(best, again, start.members)
         doubted = np.flatnonzero(best.last.value < before - SAME_HEIGHT)
         if not len(doubted):
             break
@@ -87,7 +87,7 @@ def _in_batches(starts: list[Start], size: int) -> Iterator[Start]:
         yield Start(members[first : first + size], params[first : first + size])
 
 
-def _keep_lower(best: Optimum, other: Optimum, members: Ints) -> None:
+def keep_lower(best: Optimum, other: Optimum, members: Ints) -> None:
     """Overwrite the optima in `best` with any lower ones in `other`, whose rows belong to `members`."""
     for row in np.flatnonzero(other.last.value < best.last.value[members] - SAME_HEIGHT):
         member = members[row]
