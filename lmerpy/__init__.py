@@ -27,6 +27,7 @@ from lmerpy.errors import (
     SeparationWarning,
     SingularFitWarning,
 )
+from lmerpy.families.amounts import tweedie, ziGamma
 from lmerpy.families.angles import angle_difference, kappa_to_sd, sd_to_kappa
 from lmerpy.families.binomial import binomial
 from lmerpy.families.continuous import Gamma, gaussian, inverse_gaussian
@@ -36,9 +37,20 @@ from lmerpy.families.family import Family
 from lmerpy.families.family import Family as ProcessFamily
 from lmerpy.families.links import Link
 from lmerpy.families.lookup import neg_binomial_2
+from lmerpy.families.overdispersed import (
+    genpois,
+    nbinom1,
+    nbinom2,
+    truncated_nbinom1,
+    truncated_nbinom2,
+    truncated_poisson,
+)
+from lmerpy.families.proportions import beta_family, betabinomial, ordbeta
 from lmerpy.families.psychometric import psychometric
+from lmerpy.families.reaction_times import exgaussian, shifted_lognormal
 from lmerpy.families.student import t_family
 from lmerpy.families.von_mises import von_mises_mixture
+from lmerpy.families.wrappers import truncated
 from lmerpy.fits.bayesian import MetropolisFit, StanFit
 from lmerpy.fits.by_group import LmListFit
 from lmerpy.fits.fitters import glm, glmer, glmer_nb, lm, lmer, lmList
@@ -143,6 +155,8 @@ __all__ = [
     "augment",
     "bayes_R2",
     "bayes_factor",
+    "beta_family",
+    "betabinomial",
     "binomial",
     "bootMer",
     "bridge_sampler",
@@ -171,12 +185,14 @@ __all__ = [
     "emmeans",
     "emmip",
     "emtrends",
+    "exgaussian",
     "exponential",
     "fitted",
     "fixef",
     "flat",
     "gamma",
     "gaussian",
+    "genpois",
     "getME",
     "glance",
     "glm",
@@ -217,12 +233,15 @@ __all__ = [
     "mmrm",
     "model_matrix",
     "model_table",
+    "nbinom1",
+    "nbinom2",
     "neg_binomial_2",
     "negative_binomial",
     "ngrps",
     "nobs",
     "nominal_test",
     "normal",
+    "ordbeta",
     "pareto_k_table",
     "plot",
     "plot_categories",
@@ -258,6 +277,7 @@ __all__ = [
     "save",
     "scale_test",
     "sd_to_kappa",
+    "shifted_lognormal",
     "sigma",
     "simulate",
     "stan_glm",
@@ -269,10 +289,16 @@ __all__ = [
     "t_family",
     "tidy",
     "to_idata",
+    "truncated",
+    "truncated_nbinom1",
+    "truncated_nbinom2",
+    "truncated_poisson",
+    "tweedie",
     "uniform",
     "update",
     "vcov",
     "von_mises_mixture",
     "waic",
     "weights",
+    "ziGamma",
 ]
