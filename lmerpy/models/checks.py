@@ -196,7 +196,7 @@ def convergence_note(fit: LikelihoodFit) -> str | None:
     if fit.estimates.converged[0] or fit.diagnoses:  # a diagnosis names the cause instead
         return None
     return (
-        "The optimiser stopped before it could certify an optimum, so the estimates are not reliable. "
+        "The optimiser stopped before it reached an optimum, so the estimates are not reliable. "
         f"Simplify the random effects, or raise maxiter above {fit.control.maxiter} with lmerControl()."
     )
 

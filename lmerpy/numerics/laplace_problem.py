@@ -28,7 +28,9 @@ class LaplaceProblem:
         self.points = points
         self.profiled = 0 if points else basis.columns_of[0].stop
         self.beta = slice(basis.covariances.size, basis.covariances.size + basis.p - self.profiled)
-        self.resolutions = self._resolutions(y)
+        self._y = y[None]
+        self._own_guess = self._guess(self._y)
+        self.resolutions = self._resolutions()
         regions = basis.covariances.regions(self.resolutions)
         m = len(self.family.scalars)
         scalars = Line(m) if self.family.thresholds is None else Gaps(m, 1 / basis.n)
@@ -37,9 +39,9 @@ class LaplaceProblem:
         for_rows = (22 + 8 * inputs**2 + 3 * basis.p + 12 * (points - 1)) * basis.n
         self.batch_size = basis.batch_size(for_rows + 4 * m * (basis.pattern.q + 2 * m))
 
-    def _resolutions(self, y: Floats) -> list[float]:
+    def _resolutions(self) -> list[float]:
         """For each factor, the SD that one group's data resolve."""
-        W = self.first_guess(y[None]).W
+        W = self._own_guess.W
         information = max(W[packed(a, a)].sum() * self.basis.units[a] ** 2 for a in range(self.density.active))
         return [min((factor.levels / information) ** 0.5, 1.0) for factor in self.basis.Z.factors]
 
@@ -88,6 +90,9 @@ class LaplaceProblem:
 
     def first_guess(self, y: Floats) -> Linearisation:
         """About the typical parameters or, in a classical family, a mean between y and its average."""
+        return self._own_guess if np.array_equal(y, self._y) else self._guess(y)
+
+    def _guess(self, y: Floats) -> Linearisation:
         conditional = self._conditional(y, *self.typical(y))
         family = self.family
         if not (isinstance(family, Classical) and family.is_classical):
