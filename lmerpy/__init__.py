@@ -1,5 +1,8 @@
 """lme4 and rstanarm for Python: mixed models from R's formulas, with R's answers."""
 
+import typing as _typing
+
+from lmerpy import pointers as _pointers
 from lmerpy.bayes.accessors import hpd_interval, posterior_interval
 from lmerpy.bayes.arviz_data import to_idata
 from lmerpy.bayes.comparison import compare, loo_compare, loo_model_weights
@@ -51,6 +54,7 @@ from lmerpy.families.reaction_times import exgaussian, shifted_lognormal
 from lmerpy.families.student import t_family
 from lmerpy.families.von_mises import von_mises_mixture
 from lmerpy.families.wrappers import truncated
+from lmerpy.fits import planned  # noqa: F401  (the version of simulate for a formula)
 from lmerpy.fits.bayesian import MetropolisFit, StanFit
 from lmerpy.fits.by_group import LmListFit
 from lmerpy.fits.fitters import glm, glmer, glmer_nb, lm, lmer, lmList
@@ -59,20 +63,27 @@ from lmerpy.fits.loading import load
 from lmerpy.fits.ordinal import clm, clmm
 from lmerpy.fits.residual_fitters import gls, mmrm
 from lmerpy.fits.samplers import metropolis, stan_glm, stan_glmer, stan_glmer_nb, stan_lmer
+from lmerpy.inference.all_fit import allFit
 from lmerpy.inference.anova import KRmodcomp, anova, contest
 from lmerpy.inference.bootstrap import bootMer
+from lmerpy.inference.collinearity import check_collinearity
 from lmerpy.inference.deletions import PBmodcomp, drop1, ranova
+from lmerpy.inference.effect_sizes import cohens_f, cohens_f_squared, epsilon_squared, eta_squared, omega_squared
 from lmerpy.inference.explained import icc, r2, rePCA
 from lmerpy.inference.influence import cooks_distance, hatvalues, influence
 from lmerpy.inference.intervals import confint
 from lmerpy.inference.many import refit_many
 from lmerpy.inference.marginal_means import emmeans, emtrends
+from lmerpy.inference.pooling import pool
 from lmerpy.inference.power import power
 from lmerpy.inference.predict import predict
 from lmerpy.inference.profile import profile
 from lmerpy.inference.proportional_odds import nominal_test, scale_test
 from lmerpy.inference.psychometric import jnd, pse
 from lmerpy.inference.residual_checks import check_overdispersion, quantile_residuals
+from lmerpy.inference.scaled_residuals import resid, rstandard, rstudent
+from lmerpy.inference.standardised import standardize_parameters
+from lmerpy.inference.stepwise import step
 from lmerpy.models.accessors import (
     AIC,
     BIC,
@@ -93,11 +104,13 @@ from lmerpy.models.accessors import (
 from lmerpy.models.components import getME
 from lmerpy.models.control import lmerControl
 from lmerpy.models.effects import coef, ranef
+from lmerpy.models.model_frame import model_frame
 from lmerpy.models.predictions import fitted, residuals, simulate
 from lmerpy.models.refits import refit, refitML, update
 from lmerpy.models.variances import VarCorr
 from lmerpy.plots import criteria, resampling  # noqa: F401  (versions of plot for results such as profiles)
 from lmerpy.plots.categories import plot_categories
+from lmerpy.plots.coefficients import plot_coefficients
 from lmerpy.plots.curves import plot_groups, plot_psychometric
 from lmerpy.plots.draws import mcmc_areas, mcmc_intervals, mcmc_pairs, mcmc_trace, posterior_vs_prior
 from lmerpy.plots.effects import dotplot, plot_shrinkage
@@ -149,6 +162,7 @@ __all__ = [
     "SingularFitWarning",
     "StanFit",
     "VarCorr",
+    "allFit",
     "angle_difference",
     "anova",
     "apa_table",
@@ -161,10 +175,13 @@ __all__ = [
     "bootMer",
     "bridge_sampler",
     "cauchy",
+    "check_collinearity",
     "check_overdispersion",
     "clm",
     "clmm",
     "coef",
+    "cohens_f",
+    "cohens_f_squared",
     "compare",
     "confint",
     "contest",
@@ -185,6 +202,8 @@ __all__ = [
     "emmeans",
     "emmip",
     "emtrends",
+    "epsilon_squared",
+    "eta_squared",
     "exgaussian",
     "exponential",
     "fitted",
@@ -231,6 +250,7 @@ __all__ = [
     "mcmc_trace",
     "metropolis",
     "mmrm",
+    "model_frame",
     "model_matrix",
     "model_table",
     "nbinom1",
@@ -241,15 +261,18 @@ __all__ = [
     "nobs",
     "nominal_test",
     "normal",
+    "omega_squared",
     "ordbeta",
     "pareto_k_table",
     "plot",
     "plot_categories",
+    "plot_coefficients",
     "plot_diagnostics",
     "plot_groups",
     "plot_psychometric",
     "plot_shrinkage",
     "poisson",
+    "pool",
     "posterior_epred",
     "posterior_interval",
     "posterior_linpred",
@@ -273,7 +296,10 @@ __all__ = [
     "refit",
     "refitML",
     "refit_many",
+    "resid",
     "residuals",
+    "rstandard",
+    "rstudent",
     "save",
     "scale_test",
     "sd_to_kappa",
@@ -284,6 +310,8 @@ __all__ = [
     "stan_glmer",
     "stan_glmer_nb",
     "stan_lmer",
+    "standardize_parameters",
+    "step",
     "student_t",
     "summary",
     "t_family",
@@ -302,3 +330,8 @@ __all__ = [
     "weights",
     "ziGamma",
 ]
+
+if not _typing.TYPE_CHECKING:  # to a type checker, this would make every misspelt name exist
+
+    def __getattr__(name: str) -> None:
+        raise _pointers.no_such_name(name, __all__)

@@ -21,8 +21,9 @@ from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.boundary import public
 from lmerpy.errors import FormulaError, LimitError
 from lmerpy.fits.common import CommonMethods
-from lmerpy.inference import marginal_means, posterior_explained, psychometric
+from lmerpy.inference import collinearity, marginal_means, posterior_explained, psychometric, standardised
 from lmerpy.models import effects
+from lmerpy.plots import coefficients as coefficient_plots
 from lmerpy.plots import draws as draw_plots
 from lmerpy.plots import effects as effect_plots
 from lmerpy.plots import predictive
@@ -72,6 +73,8 @@ class StanFit(BayesFit, CommonMethods, DrawMethods):
     sigma = accessors.sigma_of_posterior
     vcov = accessors.vcov_of_posterior
     coef = effects.coef
+    standardize_parameters = standardised.standardize_parameters
+    check_collinearity = collinearity.check_collinearity
 
     # Parts of the fit
     prior_summary = prior_report.prior_summary
@@ -115,6 +118,7 @@ class StanFit(BayesFit, CommonMethods, DrawMethods):
     pp_check = predictive.pp_check
     posterior_vs_prior = draw_plots.posterior_vs_prior
     emmip = result_plots.emmip
+    plot_coefficients = coefficient_plots.plot_coefficients
     dotplot = effect_plots.dotplot
     to_idata = arviz_data.to_idata
     tidy = tidy_draws.tidy_posterior

@@ -3,7 +3,9 @@
 from dataclasses import fields
 from typing import Any, TypeVar
 
+from lmerpy.inference import scaled_residuals
 from lmerpy.models import accessors
+from lmerpy.models import model_frame as frame_module
 from lmerpy.models.fit import Fit
 from lmerpy.plots import curves
 from lmerpy.plots import effects as effect_plots
@@ -18,6 +20,8 @@ class CommonMethods(Fit, ShownAsHtml):
 
     nobs = accessors.nobs
     ngrps = accessors.ngrps
+    model_frame = frame_module.model_frame
+    resid = scaled_residuals.resid
     plot_shrinkage = effect_plots.plot_shrinkage
     plot_groups = curves.plot_groups
     plot_psychometric = curves.plot_psychometric

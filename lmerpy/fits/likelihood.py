@@ -8,11 +8,13 @@ from lmerpy.boundary import public
 from lmerpy.design.design import Design
 from lmerpy.errors import ArgumentError
 from lmerpy.fits.common import CommonMethods, converted
-from lmerpy.inference import anova as anova_module
 from lmerpy.inference import (
+    all_fit,
     bootstrap,
     category_predictions,
+    collinearity,
     deletions,
+    effect_sizes,
     explained,
     intervals,
     many,
@@ -20,7 +22,11 @@ from lmerpy.inference import (
     proportional_odds,
     psychometric,
     residual_checks,
+    scaled_residuals,
+    standardised,
+    stepwise,
 )
+from lmerpy.inference import anova as anova_module
 from lmerpy.inference import influence as influence_module
 from lmerpy.inference import power as power_module
 from lmerpy.inference import predict as predict_module
@@ -32,6 +38,7 @@ from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.linear import LinearFit
 from lmerpy.models.ordinal import OrdinalFit
 from lmerpy.plots import categories
+from lmerpy.plots import coefficients as coefficient_plots
 from lmerpy.plots import effects as effect_plots
 from lmerpy.plots import residuals as residual_plots
 from lmerpy.plots import results as result_plots
@@ -77,11 +84,15 @@ class MerFit(LikelihoodFit, CommonMethods):
     refit = refits.refit
     refitML = refits.refitML
     refit_many = many.refit_many
+    allFit = all_fit.allFit
+    step = stepwise.step
 
     # Predict and simulate
     predict = predict_module.predict
     fitted = predictions.fitted
     residuals = predictions.residuals
+    rstandard = scaled_residuals.rstandard
+    rstudent = scaled_residuals.rstudent
     simulate = predictions.simulate
     power = power_module.power
 
@@ -102,7 +113,16 @@ class MerFit(LikelihoodFit, CommonMethods):
     pse = psychometric.pse
     jnd = psychometric.jnd
 
+    # Effect sizes
+    eta_squared = effect_sizes.eta_squared
+    omega_squared = effect_sizes.omega_squared
+    epsilon_squared = effect_sizes.epsilon_squared
+    cohens_f = effect_sizes.cohens_f
+    cohens_f_squared = effect_sizes.cohens_f_squared
+    standardize_parameters = standardised.standardize_parameters
+
     # Explained variance and checks
+    check_collinearity = collinearity.check_collinearity
     r2 = explained.r2
     icc = explained.icc
     rePCA = explained.rePCA
@@ -116,6 +136,7 @@ class MerFit(LikelihoodFit, CommonMethods):
     plot = residual_plots.plot
     plot_diagnostics = residual_plots.plot_diagnostics
     qqmath = residual_plots.qqmath
+    plot_coefficients = coefficient_plots.plot_coefficients
     dotplot = effect_plots.dotplot
     emmip = result_plots.emmip
     tidy = tidy_module.tidy

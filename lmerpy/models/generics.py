@@ -17,6 +17,10 @@ _BAYESIAN = {
     "confint": "posterior_interval",
     "logLik": "log_lik",
     "AIC": "loo",
+    "step": "loo_compare",
+    "allFit": "mcmc_trace",
+    "rstandard": "pp_check",
+    "rstudent": "loo",
     "anova": "loo_compare",
 }
 

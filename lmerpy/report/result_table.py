@@ -1,19 +1,22 @@
 """Tables of tests, means, contrasts and effect sizes, laid out for a paper. Columns are known by R's names."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from lmerpy.design.column_labels import Labeller
+from lmerpy.design.column_labels import Column, Labeller
 from lmerpy.design.values import label
 from lmerpy.errors import ArgumentError, as_list, suggestion
+from lmerpy.inference.coefficient_summary import CoefficientTable
+from lmerpy.inference.grouped_table import GroupedTable
 from lmerpy.report.markup import Grid, Styled
 from lmerpy.report.table_numbers import Numbers
 from lmerpy.report.table_rows import STATISTICS, first_sentence
+from lmerpy.text import Printed
 
 _DASH = "\N{EM DASH}"
 _ENDS = {
@@ -65,6 +68,7 @@ class Result:
     keys: list[Any]  # the columns that name the rows; none if the index does
     heading: str
     notes: Sequence[str]
+    multiplied: Mapping[str, Column]  # by those rows that are coefficients
 
     @classmethod
     def of(cls, result: Any) -> "Result":
@@ -77,14 +81,12 @@ class Result:
         frame = pd.DataFrame(table if isinstance(table, pd.DataFrame) else table.to_frame())
         if not frame.columns.is_unique:
             raise ArgumentError("Two columns of this table have the same name. Rename one.")
-        is_plain = type(table) is pd.DataFrame  # whose attributes may be the user's columns
-        own = (
-            {} if is_plain else {name: getattr(table, name, None) for name in ("heading", "notes", "by", "keys_shown")}
-        )
-        keys = list(frame.columns[: own.get("keys_shown") or 0])
-        keys += [name for name in frame if name not in keys and frame[name].dtype.kind not in "fiu"]
-        by = [name for name in own.get("by") or () if name in keys]
-        return cls(frame, list(dict.fromkeys([*by, *keys])), own.get("heading") or "", own.get("notes") or ())
+        keys = list(frame.columns[: table.keys_shown]) if isinstance(table, GroupedTable) else []
+        keys += [name for name in frame if frame[name].dtype.kind not in "fiu"]
+        by = table.by if isinstance(table, GroupedTable) else ()
+        printed = table if isinstance(table, Printed) else Printed()
+        multiplied = table.multiplied if isinstance(table, CoefficientTable) else None
+        return cls(frame, list(dict.fromkeys([*by, *keys])), printed.heading, printed.notes, multiplied or {})
 
     @property
     def is_indexed(self) -> bool:
@@ -114,12 +116,15 @@ class Result:
             return _KNOWN[name][0], Styled.of(_KNOWN[name][1])
         return "count" if self.frame[name].dtype.kind in "iu" else "amount", name
 
+    def _row_label(self, text: str, labeller: Labeller) -> str:
+        return labeller.column(text, self.multiplied[text]) if text in self.multiplied else labeller.term(text)
+
     def label_columns(self, labeller: Labeller) -> Iterator[Shown]:
         if self.is_indexed:
             index = self.frame.index
             for place in range(index.nlevels):
                 texts = ["Full model" if name == "<none>" else label(name) for name in index.get_level_values(place)]
-                yield Shown("term", "label", "", [labeller.term(text) for text in texts])
+                yield Shown("term", "label", "", [self._row_label(text, labeller) for text in texts])
         for key in self.keys:
             texts = [f"{value:.6g}" if isinstance(value, float) else label(value) for value in self.frame[key]]
             heading = "Contrast" if key == "contrast" else str(key).removesuffix(".1")
