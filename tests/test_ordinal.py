@@ -222,3 +222,20 @@ def test_a_code_for_no_answer_draws_a_warning():
     data.loc[:5, "y"] = 99
     with pytest.warns(lp.DataWarning, match="the value 99 beside a scale from 1 to 5"):
         lp.clm("y ~ x", data)
+
+
+def test_a_far_origin_of_a_scale_effect_is_named_and_does_not_move_its_test():
+    data = ratings(8)
+    data["y"] = np.where(data["x"] > 0.5, np.where(data["y"] > 2, 5, 1), data["y"])  # a wider scale there
+    far = data.assign(x=data["x"] - 20)
+    with pytest.warns(lp.ConvergenceWarning, match="Centre its covariates"):
+        lp.clm("y ~ x", far, dispformula="~ x")
+    near, moved = (lp.scale_test(lp.clmm("y ~ x + (1 | g)", table))["LRT"] for table in (data, far))
+    assert_allclose(near, moved, atol=1e-5)
+
+
+def test_a_scale_that_runs_to_zero_is_named():
+    data = ratings(9)
+    data.loc[data["f"] == "c", "y"] = 3
+    with pytest.warns(lp.SeparationWarning, match="dispformula has no finite estimate"):
+        lp.clm("y ~ f", data, dispformula="~ f")

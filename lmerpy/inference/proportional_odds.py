@@ -136,9 +136,18 @@ def nominal_test(fit: OrdinalFit, scope: str | Sequence[str] | None = None) -> P
     return _table(fit, "nominal", wider)
 
 
-def _with_scale_effect(fit: OrdinalFit, label: str, place: int) -> _Wider:
+def _centred(fit: OrdinalFit, variable: str) -> str:
+    """A covariate's origin does not change the likelihood, but a far one makes its optimum hard to find."""
+    value = fit.design.values[variable]
+    is_in_scale = any(variable in predictor.fixed.terms.variables for predictor in fit.design.predictors[1:])
+    if is_in_scale or not isinstance(value, np.ndarray):
+        return f"({variable})"
+    return f"I(({variable}) - ({float(value.mean())!r}))"
+
+
+def _with_scale_effect(fit: OrdinalFit, place: int) -> _Wider:
     term = fit.design.predictors[0].fixed.terms.terms[place]
-    added = " * ".join(f"({node.text})" for node in term) if len(term) > 1 else label
+    added = " * ".join(_centred(fit, node.text) for node in term)
     family = cumulative(**{**fit.family.arguments, "disp": f"{fit.family.formulas.get('disp', '~ 1')} + {added}"})
     widened = replace(fit, design=replace(fit.design, options=for_family(fit.design.options, family)))
     try:
@@ -163,4 +172,4 @@ def scale_test(fit: OrdinalFit, scope: str | Sequence[str] | None = None) -> Pri
     [1.0, 0.105]
     """
     terms = _terms_in_scope(fit, scope)
-    return _table(fit, "scale", {label: _with_scale_effect(fit, label, place) for label, place in terms.items()})
+    return _table(fit, "scale", {label: _with_scale_effect(fit, place) for label, place in terms.items()})

@@ -10,7 +10,7 @@ import pandas as pd
 from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.design.design import Design
 from lmerpy.design.values import Factor, Value, as_factor
-from lmerpy.errors import ArgumentError
+from lmerpy.errors import ArgumentError, ConvergenceWarning, LmerpyWarning, SeparationWarning
 from lmerpy.families.cumulative import cumulative
 from lmerpy.families.thresholds import Thresholds
 from lmerpy.models.fit import LikelihoodFit
@@ -20,6 +20,10 @@ from lmerpy.models.parameters import Parameter, table_of_parameters
 from lmerpy.models.refits import update
 from lmerpy.numerics.cutpoints import vast_errors
 from lmerpy.numerics.laplace import LaplaceSolution
+
+# On the log of the latent scale.
+_FAR_FROM_ZERO = 2.5
+_WIDEST_RANGE = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,6 +102,32 @@ class OrdinalFit(GeneralisedFit):
             return super().residuals_of(eta, kind)
         log_likelihoods = self.problem.density.varying(self.y[None], eta[:, None], self.gaps[None])[0]
         return np.copysign(np.sqrt(2 * np.abs(log_likelihoods)), self.y - self.mean(eta))
+
+    # What can go wrong.
+
+    @cached_property
+    def diagnoses(self) -> list[tuple[str, type[LmerpyWarning]]]:
+        cause = None if self.saved or len(self.design.predictors) == 1 else self._scale_diagnosis()
+        return super().diagnoses if cause is None else [cause]
+
+    def _scale_diagnosis(self) -> tuple[str, type[LmerpyWarning]] | None:
+        """All other parameters are in units of the scale, so trouble with it is the cause of any with them."""
+        own = self.basis.columns_of[1]
+        log_scales = self.beta[own] @ self.design.columns[self.basis.kept[own]]
+        if vast_errors(self.solution.absorbed[2])[0, own].any() or np.ptp(log_scales) > _WIDEST_RANGE:
+            return (
+                "Separation: the latent scale runs to zero or infinity in some rows, as when a level's responses "
+                "are all in one inner category, so dispformula has no finite estimate. Simplify it.",
+                SeparationWarning,
+            )
+        if abs(log_scales.mean()) > _FAR_FROM_ZERO:
+            return (
+                "The unit of the thresholds and coefficients is the scale where all terms of dispformula are zero, "
+                "which is far from these rows' scale. So their z tests mean little, and the search may have missed "
+                "the optimum. Centre its covariates, as in dispformula='~ scale(age)'.",
+                ConvergenceWarning,
+            )
+        return None
 
     def separated(self, solution: LaplaceSolution) -> Bools:
         return vast_errors(solution.absorbed[2]).any(axis=1) & np.isfinite(solution.value)
