@@ -21,6 +21,7 @@ class Package:
 PACKAGES = {
     "lmerpy": Package("run_lmerpy"),
     "lme4": Package("run_lme4.R", ("r-lme4=2.0_6", "r-jsonlite")),
+    "ordinal": Package("run_ordinal.R", ("r-ordinal=2025.12_29", "r-jsonlite")),
     "statsmodels": Package("run_statsmodels", ("statsmodels==0.15.0",)),
     "glmm": Package("run_glmm", ("glmm==0.6.2", "pandas", "polars")),
     "mixedlm": Package("run_mixedlm", ("mixedlm==1.3.0", "pandas", "polars")),

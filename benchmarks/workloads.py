@@ -39,6 +39,7 @@ WORKLOADS = {
     "verbagg": Workload("glmer", "VerbAgg", "r2 ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)"),
     "items_logit": Workload("glmer", "items", "correct ~ a * b + (a + b | subj) + (a | item)"),
     "panel_logit": Workload("glmer", "panel_100k", "hit ~ t + x + (t | person)"),
+    "ordinal": Workload("clmm", "VerbAgg", "resp ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)"),
     # Other shapes and forms of data.
     "wide": Workload("lmer", "wide", f"y ~ {' + '.join(f'x{j}' for j in range(199))} + (1 | g)"),
     "factor_slope": Workload("lmer", "conditions", "y ~ cond + (cond | subj)"),
