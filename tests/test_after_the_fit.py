@@ -248,3 +248,17 @@ def test_the_coefficient_plot_draws_tidys_numbers():
         assert_close(points.get_xdata(), table["estimate"])
         assert_close(np.array(bars.get_segments())[..., 0], table[["conf.low", "conf.high"]])
     pyplot.close(figure)
+
+
+def test_one_dict_of_contrasts_serves_several_models(tmp_path):
+    cake = data_of("cake")
+    coding = {"recipe": "contr.sum", "factor(temp)": "contr.sdif"}
+    full = lp.lmer("angle ~ recipe + factor(temp) + (1 | replicate)", cake, contrasts=coding)
+    empty = lp.lmer("angle ~ (1 | replicate)", cake, contrasts=coding)
+    assert empty.update(". ~ . + recipe + factor(temp)").fixef().equals(full.fixef())
+    empty.save(tmp_path / "fit")
+    assert lp.load(tmp_path / "fit").fixef().equals(empty.fixef())
+    mistakes = {"recipy": "Did you mean 'recipe'", "temp": r"Did you mean 'factor\(temp\)'", "log(angle)": "a number"}
+    for key, message in mistakes.items():
+        with pytest.raises(lp.ArgumentError, match=message):
+            lp.lm("angle ~ recipe + factor(temp) + log(angle)", cake, contrasts={key: "contr.sum"})

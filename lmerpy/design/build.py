@@ -30,7 +30,7 @@ from lmerpy.design.table import Table
 from lmerpy.design.text_checks import check_labels, check_last_row, check_predictor
 from lmerpy.design.values import Factor, Value
 from lmerpy.design.variables import variables_of
-from lmerpy.errors import ArgumentError, DataError, choose, listing, suggestion
+from lmerpy.errors import ArgumentError, DataError, FormulaError, choose, listing, suggestion
 from lmerpy.formula.model import Formula, parse_formula
 from lmerpy.formula.nodes import Call, Name, Node
 
@@ -41,7 +41,7 @@ def build_design(
     """As in R, transformations see whole columns; then incomplete rows and unused levels go.
 
     A transformation that is in `table.learnt` takes its centre, knots or the like from there.
-    Contrasts that were meant for the `inherited` design lapse when their factor leaves the formula.
+    Contrasts that were meant for the `inherited` design wait while their factor is not in the formula.
     """
     if options.residuals is not None and options.residuals.is_mmrm:
         fixed_part, residuals = split_mmrm(source)
@@ -113,7 +113,8 @@ def _of_one_formula(
         if formula.response:
             check_last_row(formula.response.text, used[formula.response.text])
     values = {text: used[text] for text in predictors}
-    options = replace(options, contrasts=_applicable_contrasts(options.contrasts, formula, values, is_inherited))
+    if not (is_inherited or table.is_vetted):
+        _check_contrasts(options.contrasts, formula, values, table)
     fixed = lay_out(formula.fixed, values, requested_contrasts(options.contrasts, formula.fixed.variables, values))
     _check_names(fixed)
     offset_parts = list(offsets.values())
@@ -206,25 +207,47 @@ def _checked(options: Options) -> Options:
     return replace(options, na_action=action, contrasts=as_mapping(options.contrasts), functions=dict(functions))
 
 
-def _applicable_contrasts(
-    contrasts: Mapping[Any, Any], formula: Formula, values: Mapping[str, Value], is_inherited: bool
-) -> dict[Any, Any]:
-    """Contrasts apply to fixed factors and those under ||. Any others are refused, or lapse if they are inherited."""
+def _check_contrasts(contrasts: Mapping[Any, Any], formula: Formula, values: Mapping[str, Value], table: Table) -> None:
+    """Contrasts apply to fixed factors and those under ||. One dict serves several models, so it may name others.
+
+    It may not name what the data lack, or what this model takes as a number or under another name.
+    """
     variables = dict(formula.fixed.variables)
     for bar in formula.bars:
         if bar.split:
             variables |= bar.effects.variables
     factors = [text for text in variables if isinstance(values[text], Factor)]
-    applicable = {}
-    for key, contrast in contrasts.items():
-        if key is ALL_FACTORS or variable_named(key, factors) in factors:
-            applicable[key] = contrast
-        elif not is_inherited:
-            raise ArgumentError(
-                f"contrasts names {key!r}, which is not a factor among the fixed effects or under ||. "
-                f"{suggestion(key, factors)}"
-            )
-    return applicable
+    named = {variable_named(key, variables) for key in contrasts if key is not ALL_FACTORS}
+    uncoded = [variables[text] for text in factors if text not in named and not _is_logical(values[text])]
+    for key in contrasts:
+        if key is ALL_FACTORS or variable_named(key, variables) in factors:
+            continue
+        columns = _columns_of_key(str(key), table)
+        alike = [node.text for node in uncoded if _column_names([node]) == columns]
+        if variable_named(key, variables) in variables:
+            advice = f"It is a number here. Write factor({key}) in the formula and in contrasts."
+        elif alike:
+            advice = f"Did you mean {alike[0]!r}?"
+        elif not columns:
+            advice = suggestion(key, factors)
+        else:
+            continue
+        raise ArgumentError(
+            f"contrasts names {key!r}, which is not a factor among the fixed effects or under ||. {advice}"
+        )
+
+
+def _is_logical(value: Value) -> bool:
+    return isinstance(value, Factor) and value.origin == "logical"
+
+
+def _columns_of_key(key: str, table: Table) -> set[str]:
+    """Those that a key such as "factor(dose)" reads. None if it is no variable of these data."""
+    try:
+        names = _column_names([expression(key, table)])
+    except FormulaError:
+        return set()
+    return names if all(name in table for name in names) else set()
 
 
 def _check_names(layout: Layout) -> None:

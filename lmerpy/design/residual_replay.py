@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lmerpy.arrays import Bools, Floats, Ints
+from lmerpy.design.clock import stated_times
 from lmerpy.design.design import Design, Series
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.replay import group_codes, replay_scope, replay_variable
 from lmerpy.design.residual_design import coordinates_of, off_the_grid, row_numbers
 from lmerpy.design.residual_forms import Residuals
-from lmerpy.design.times import stated_times
 from lmerpy.design.values import Factor, as_factor, as_groups, is_missing
 from lmerpy.design.variables import columns_of
 from lmerpy.formula.nodes import Node

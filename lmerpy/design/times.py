@@ -1,6 +1,5 @@
 """The times of the effects of an ar1() term, from the labels of its factor."""
 
-import datetime as dt
 import re
 from collections.abc import Mapping
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lmerpy.arrays import Floats
+from lmerpy.design.clock import stated_times
 from lmerpy.design.evaluate import Scope, bare_name
 from lmerpy.design.values import Factor, Matrix, Value, as_factor
 from lmerpy.errors import DataError, DataWarning, FormulaError, listing, warn
@@ -16,7 +16,6 @@ from lmerpy.formula.bars import Bar
 from lmerpy.formula.nodes import Call, Name, Node
 
 _CONVERSIONS = {"factor", "as.factor", "ordered", "as.ordered", "C"}
-_DAY = pd.Timedelta(days=1)
 
 
 def time_factor(bar: Bar, values: Mapping[str, Value]) -> Node | None:
@@ -60,30 +59,6 @@ def times_of(
     if len(np.unique(times)) < len(times):
         raise DataError(f"Two levels of {node.text} are the same time: {listing(used.labels, 12)}. Merge them.")
     return times
-
-
-def stated_times(factor: Factor) -> Floats | None:
-    """The labels as numbers, and dates and durations in days. None for other labels."""
-    levels = pd.Index(list(factor.levels))
-    if all(isinstance(level, dt.date) for level in levels):
-        moments = _on_one_clock(levels)
-        return ((moments - moments.min()) / _DAY).to_numpy()
-    if isinstance(levels, pd.TimedeltaIndex):
-        return (levels / _DAY).to_numpy()
-    if isinstance(levels, pd.PeriodIndex):
-        return levels.astype(np.int64).to_numpy(np.float64)
-    if all(isinstance(level, dt.time) for level in levels):
-        return (pd.to_timedelta(factor.labels) / _DAY).to_numpy()
-    numbers = pd.to_numeric(pd.Series(factor.labels), errors="coerce").to_numpy(np.float64)
-    return numbers if np.isfinite(numbers).all() else None
-
-
-def _on_one_clock(levels: pd.Index) -> pd.DatetimeIndex:
-    """Visits at one time of day are whole days apart, also when summer time makes a day 23 or 25 hours long."""
-    local = pd.DatetimeIndex([pd.Timestamp(level).tz_localize(None) for level in levels])
-    if local.is_unique and len(set(local.time)) == 1:
-        return local
-    return pd.to_datetime(levels, utc=True)
 
 
 def _declaration(node: Node) -> Node:

@@ -18,6 +18,8 @@ _ROUNDING = 1e-10
 
 def _unexplained(fit: LikelihoodFit) -> pd.Series:
     """One less the leverage; NaN for a row that the model fits exactly, whatever its response."""
+    if fit.design.series is not None:
+        raise ArgumentError("These residuals are correlated. Use residuals(fit, type='normalized').")
     try:
         leverage = hatvalues(fit)
     except ArgumentError as refusal:
@@ -25,14 +27,22 @@ def _unexplained(fit: LikelihoodFit) -> pd.Series:
     return (1 - leverage).where(leverage < 1 - _ROUNDING)
 
 
+def _usual_kind(fit: LikelihoodFit) -> str:
+    """Only R's own families are sure to have deviance residuals."""
+    family = getattr(fit, "family", None)
+    return "deviance" if family is None or family.is_classical else "pearson"
+
+
 @generic
-def rstandard(fit: LikelihoodFit, type: str = "deviance") -> pd.Series:
+def rstandard(fit: LikelihoodFit, type: str | None = None) -> pd.Series:
     """Standardised residuals: of `type` "deviance" or "pearson", over sigma and the root of 1 - `hatvalues`.
+
+    The default is "deviance" for linear models and the families of R's `glm`, and otherwise "pearson".
 
     >>> rstandard(lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))).head(3).round(2).tolist()
     [-0.18, -0.63, -1.76]
     """
-    kind = choose("type", type, ["deviance", "pearson"])
+    kind = _usual_kind(fit) if type is None else choose("type", type, ["deviance", "pearson"])
     unexplained = _unexplained(fit)
     return residuals(fit, kind, scaled=True) / unexplained**0.5
 
@@ -48,7 +58,7 @@ def rstudent(fit: LikelihoodFit) -> pd.Series:
     [-0.04, -0.07, -0.45]
     """
     unexplained = _unexplained(fit)
-    deviance = residuals(fit, "deviance")
+    deviance = residuals(fit, _usual_kind(fit))
     squares = deviance**2 + (1 - unexplained) * residuals(fit, "pearson") ** 2 / unexplained
     variance = sigma(fit) ** 2
     if fit.takes_t_tests:
