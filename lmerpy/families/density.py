@@ -14,6 +14,7 @@ import numpy as np
 
 from lmerpy.arrays import Floats
 from lmerpy.errors import ArgumentError, listing
+from lmerpy.families.curves import traced_mean
 from lmerpy.families.family import Family
 from lmerpy.families.links import Link, TracedLink
 from lmerpy.families.thresholds import BOUNDS
@@ -27,6 +28,7 @@ _Y, _WEIGHTS, _PREDICTORS, _SCALARS, _EXTRA = range(5)
 Y = variable(_Y, 0)
 SIZE = variable(_WEIGHTS, 0)
 REPEATS = variable(_WEIGHTS, 1)
+_FIRST_COVARIATE = 2
 _OWN_LINK = [variable(_EXTRA, order) for order in range(4)]
 _ONE = traced(1)
 _LINK_STEP = 1e-5
@@ -42,8 +44,13 @@ class Trace(NamedTuple):
     scalars: int
 
 
+def _covariates(family: Family) -> dict[str, Expression]:
+    return {name: variable(_WEIGHTS, place) for place, name in enumerate(family.covariates, _FIRST_COVARIATE)}
+
+
 def _log_density(family: Family, values: Mapping[str, Expression]) -> Expression:
     constants = {name: traced(value) for name, value in family.constants.items()}
+    constants |= _covariates(family)
     try:
         return traced(family.log_density(Y, **family.with_size({**values, **constants}, SIZE), xp=xp))
     except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
@@ -72,7 +79,9 @@ def _trace(family: Family) -> Trace:
             values[name] = _OWN_LINK[0]
     log_likelihood = REPEATS * _log_density(family, values) + excluded
     mean = ZERO
-    if family.has_expected_information:
+    if family.curve:
+        mean = traced_mean(family.curve, values | _covariates(family))
+    elif family.has_expected_information:
         mean = traced(family.mean(**values, **family.constants))
     return Trace(log_likelihood, values[family.first], mean, len(predicted), len(scalars))
 
@@ -167,14 +176,24 @@ class Density:
     Responses are (B or 1, n), `eta` is (K, B, n) with any offset, and `scalars` is (B, m).
     """
 
-    def __init__(self, family: Family, sizes: Floats, repeats: Floats, active: int = 1, expected: bool = False) -> None:
+    def __init__(
+        self,
+        family: Family,
+        sizes: Floats,
+        repeats: Floats,
+        active: int = 1,
+        expected: bool = False,
+        covariates: Floats | None = None,
+    ) -> None:
         self.family = family
         self.weights = np.array([sizes, repeats], dtype=np.float64)[:, None]
+        self.covariates = np.zeros((0, len(sizes))) if covariates is None else covariates  # (C, n)
+        self.row_data = self.weights if covariates is None else np.vstack([self.weights, covariates[:, None]])
         self.active = active
         self.expected = expected
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Density, (self.family, *self.weights[:, 0], self.active, self.expected)
+        return Density, (self.family, *self.weights[:, 0], self.active, self.expected, self.covariates)
 
     @cached_property
     def programs(self) -> Programs:
@@ -187,11 +206,11 @@ class Density:
             extra = [np.concatenate([_own_link(self.family.link_of(self.family.first), eta[0]), *extra])]
         thresholds = self.family.thresholds
         by_row = scalars.T[..., None] if thresholds is None else thresholds.around(y, scalars)
-        return program(y[None], self.weights, eta, by_row, *extra)
+        return program(y[None], self.row_data, eta, by_row, *extra)
 
     def constants(self, y: Floats) -> Floats:
         """(B, n): the part that has no parameter in it."""
-        return self.programs.constant(y[None], self.weights)[0]
+        return self.programs.constant(y[None], self.row_data)[0]
 
     def varying(self, y: Floats, eta: Floats, scalars: Floats) -> Floats:
         """(B, n): the rest."""
@@ -202,7 +221,7 @@ class Density:
         names = [name for name in self.family.links if name not in self.family.constants]
         function = REPEATS * _log_density(self.family, dict(zip(names, _inputs(len(names), 0), strict=True)))
         stacked = np.array([np.broadcast_to(values[name], y.shape) for name in names], dtype=np.float64)
-        return _natural_program(function)(y[None, None], self.weights, stacked[:, None])[0, 0]
+        return _natural_program(function)(y[None, None], self.row_data, stacked[:, None])[0, 0]
 
     def typical(self, y: Floats) -> Floats:
         """(T,): the family's typical values for one response (n,), on the scales of their links."""

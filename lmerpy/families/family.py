@@ -12,6 +12,7 @@ from lmerpy.errors import ArgumentError, choose, listing, suggestion
 from lmerpy.families.arguments import beta_bar, checked_argument
 from lmerpy.families.links import LINKS, Link
 from lmerpy.families.thresholds import Thresholds
+from lmerpy.formula.curve import Curve
 
 _RESERVED = ("y", "xp", "rng", "self")
 _PROBES = (0.25, 0.75, 4.0)
@@ -84,6 +85,8 @@ class Family:
     mean_name: ClassVar[str] = "response"  # in tables of means
     is_ordinal: ClassVar[bool] = False
     thresholds: Thresholds | None = None  # of an ordinal family that has read a response; its scalars are their gaps
+    curve: Curve | None = None  # a nonlinear mean, of the parameters and of the rows' `covariates`
+    covariates: tuple[str, ...] = ()  # their names, under which the methods take them
 
     def __init__(self, link: str | Link | None = None, **formulas: str | float | None) -> None:
         self._check_definition()

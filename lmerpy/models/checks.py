@@ -155,6 +155,8 @@ def _singular_advice(design: Design, term: RandomTerm, root: Floats) -> str:
         return "has no variance, so the fit is the same without it"
     rank = f"varies in only {min(np.any(root, axis=0).sum(), len(root) - 1)} of its {len(root)} dimensions"
     grouping = term_text(term.grouping.variables)
+    if design.formula.curve:
+        return f"{rank}, so try fewer effects, or ({' + '.join(term.names)} || {grouping})"
     if term.bar.structure != "us":
         return f"{rank}, so try fewer effects or (1 | {grouping})"
     effects = term.bar.effects

@@ -189,7 +189,7 @@ class GeneralisedFit(LikelihoodFit):
         return Surface(objective, problem.space, params, np.zeros(self.basis.p), 1.0, False)
 
     def values(self, eta: Floats) -> dict[str, Floats]:
-        """The family's parameters (...), from the K linear predictors (K, ...)."""
+        """The family's parameters (...), from the K linear predictors and any C covariates (K + C, ...)."""
         return self.family.values([*eta, *self.problem.scalars(self.estimates.params)[0]])
 
     def mean(self, eta: Floats) -> Floats:
@@ -361,8 +361,9 @@ def stated_generalised(
         eta[0] += design.offset
     linked = on_link_scales(family, scalars)
     sizes = weights if trials is None else trials
-    y = family.draw_with(family.values([*eta, *linked[0]]), sizes, np.random.default_rng(0))  # sets the scale
-    response = Response(y, weights if trials is None else weights * trials, trials)
+    # One draw sets the scale.
+    y = family.draw_with(family.values([*eta, *design.covariates, *linked[0]]), sizes, np.random.default_rng(0))
+    response = Response(y, weights if trials is None else weights * trials, trials, covariates=design.covariates)
     problem = laplace_problem(design, family, nAGQ, response)
     basis = problem.basis
     kept = basis.aliases @ beta

@@ -42,6 +42,8 @@ def update(fit: SameFit, formula: str | None = None, data: Any = None, **changes
     >>> update(fit, ". ~ . - Days", REML=False).formula
     'Reaction ~ (Days | Subject)'
     """
+    if fit.design.formula.curve and "family" in changes:
+        raise ArgumentError("A nonlinear model has normal errors, and takes no family. Transform the response instead.")
     family = updated_family(fit, formula, changes)
     if family is not None and "family" not in fit.arguments:  # a linear model becomes a generalised one
         generalised = {name: changes.pop(name) for name in ("family", "nAGQ") if name in changes}

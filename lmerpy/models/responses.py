@@ -27,10 +27,12 @@ class Response:
     trials: Floats | None = None  # from cbind()
     success: str | None = None  # the label that counts as 1
     thresholds: Thresholds | None = None  # of an ordinal response
+    covariates: Floats | None = None  # (C, n), of a nonlinear mean
 
     def __getitem__(self, rows: slice) -> "Response":
         trials = None if self.trials is None else self.trials[rows]
-        return replace(self, y=self.y[rows], weights=self.weights[rows], trials=trials)
+        covariates = None if self.covariates is None else self.covariates[:, rows]
+        return replace(self, y=self.y[rows], weights=self.weights[rows], trials=trials, covariates=covariates)
 
     def settled(self, family: Family) -> Family:
         """The family, with this response's categories if it has any."""
@@ -47,7 +49,7 @@ class Response:
 
     def density(self, family: Family, active: int = 1, expected: bool = False) -> Density:
         sizes = self.sizes(family)
-        return Density(family, sizes, self.weights / sizes, active, expected)
+        return Density(family, sizes, self.weights / sizes, active, expected, self.covariates)
 
 
 def for_family(options: Options, family: Family, is_bayesian: bool = False) -> Options:
@@ -62,6 +64,7 @@ def for_family(options: Options, family: Family, is_bayesian: bool = False) -> O
     further = tuple(
         Further(name, formulas[name], name in family.rates, name in family.relative) for name in family.predicted[1:]
     )
+    options = replace(options, parameters=family.curve.parameters if family.curve else None)
     return replace(options, further=further if further or (is_bayesian and not family.is_classical) else None)
 
 
@@ -84,7 +87,7 @@ def read_response(design: Design, family: Family, is_vetted: bool = False) -> tu
     if is_bad.any():
         fault = f"{name} is outside the {family.name} family's range"
         _refuse(design, is_bad, fault, family.support, other_family(family, y, is_bad))
-    return design, Response(y, weights)
+    return design, Response(y, weights, covariates=design.covariates if family.curve else None)
 
 
 def _refuse(design: Design, bad: np.ndarray, fault: str, support: str, advice: str = "") -> None:

@@ -185,8 +185,9 @@ class LaplaceSolution:
 
     @property
     def inputs(self) -> list[Floats]:
-        """The predictors (B, n) at the modes, and the scalars (B, 1), as `Family.values` takes them."""
-        return [*self.conditional.predictors(self.modes.point.eta), *self.conditional.scalars.T[..., None]]
+        """The predictors (B, n) at the modes, any covariates and the scalars (B, 1), as `Family.values` takes them."""
+        predictors = self.conditional.predictors(self.modes.point.eta)
+        return [*predictors, *self.problem.density.covariates, *self.conditional.scalars.T[..., None]]
 
     @property
     def rows_at_edge(self) -> Bools:

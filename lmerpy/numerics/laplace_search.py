@@ -99,6 +99,8 @@ class LaplaceLandscape:
         basis = self.problem.basis
         if not (basis.pattern.q and basis.p):
             return
+        if self.problem.family.curve and not self.problem.density.expected:  # far starts would only find its poles
+            return
         # The working response, less X beta, enters only through W times it: g + W Z b.
         p = basis.p
         Zb = basis.Z.times_each(solution.effects)

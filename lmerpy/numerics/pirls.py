@@ -142,6 +142,8 @@ class Conditional:
         """Weights that lead downhill, for rows whose log-likelihood is not concave."""
         if self.density.family.is_classical:
             return np.fmax(W, self.expected(eta))
+        if self.density.family.curve:  # Gauss and Newton's
+            return self.expected(eta)
         if self.active == 1:
             return np.abs(W)
         matrices = np.moveaxis(W[packed_places(self.active)], (0, 1), (2, 3))

@@ -12,6 +12,7 @@ from lmerpy.families.density import Density
 from lmerpy.families.family import Family
 from lmerpy.families.links import LINKS
 from lmerpy.families.lookup import FAMILIES, as_family
+from lmerpy.families.nonlinear import nonlinear
 from lmerpy.families.thresholds import Thresholds
 from lmerpy.families.wrappers import Dispersed, Wrapper, ZeroInflated, truncated
 from lmerpy.storage import version1_families
@@ -21,6 +22,7 @@ from lmerpy.storage.labels import decode_label, encode_label
 
 _PROBES = np.array([-1.5, -0.25, 0.25, 0.75, 2.0])  # values of every predictor and scalar, on the scale of its link
 _WRAPPERS = {"zi": ZeroInflated, "disp": Dispersed}  # by the parameter that each adds
+_BUILT_IN = {**FAMILIES, nonlinear.__name__: nonlinear}
 _RESPONSES = np.array([0.0, 0.5, 1.0, 1.0, 3.0])
 
 
@@ -42,7 +44,7 @@ def encode_family(family: Family) -> Entry:
         (parameter,) = set(family.links) - set(family.base.links)
         return {"wrapper": parameter, "formula": family.formulas[parameter], "base": encode_family(family.base)}
     own = None
-    if type(family) is not FAMILIES.get(family.name):
+    if type(family) is not _BUILT_IN.get(family.name):
         own = "family"
     elif LINKS.get(family.link.name) != family.link:
         own = "link"
@@ -71,7 +73,7 @@ def decode_family(entry: Entry, given: Any) -> Family:
         return _decode_wrapper(entry, given)
     arguments = {name: decode_label(value) for name, value in (entry["arguments"] or {}).items()}
     if entry["own"] is None:
-        return _with_categories(FAMILIES[entry["name"]](**arguments), entry)
+        return _with_categories(_BUILT_IN[entry["name"]](**arguments), entry)
     own = f"family {entry['name']!r}" if entry["own"] == "family" else f"link {entry['link']!r}"
     if given is None:
         example = "..." if entry["own"] == "family" else f"{entry['name']}(link=...)"
