@@ -91,8 +91,14 @@ def _groups_as_fixed(model: WorkingModel) -> tuple[Floats, Floats]:
         matrices.append(np.tile(variance * np.eye(len(slots)), (len(ZtZ), 1, 1)))
     # The responses of a linear model share one factorisation.
     columns = model.by_effects.reshape(len(ZtZ), -1, pattern.q)
-    effects = factorise(model.basis.Z, ZtZ, matrices, is_rough=True).solve(columns)[0].reshape(model.by_effects.shape)
-    return effects, model.gram - inner(model.by_effects, effects)
+    solver = factorise(model.basis.Z, ZtZ, matrices, is_rough=True)
+    effects, alpha = solver.solve(columns)
+    shape = model.by_effects.shape
+    within = model.gram - inner(model.by_effects, effects.reshape(shape))
+    if pattern.is_iterative:  # with this term, the error of a rough solve enters only as a square
+        unsolved = columns - solver.times_ZtZ(effects) - alpha
+        within -= inner(effects.reshape(shape), unsolved.reshape(shape))
+    return effects.reshape(shape), within
 
 
 def conflict_starts(model: WorkingModel, found: Start, alpha: Floats, remainder: Floats) -> Iterator[Start]:

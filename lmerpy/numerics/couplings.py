@@ -53,10 +53,12 @@ class SparseCoupling:
         """The same, given the entries (B, k, entries) of K C wherever K has one."""
         pattern = self.pattern
         K = self._repeated(len(inverse))
-        covariances = np.zeros_like(K)
+        in_place = pattern.coupling(selected)
+        covariances = np.ascontiguousarray(in_place)  # a copy only for a batch of several
+        covariances[:] = 0
         KCKt = np.empty_like(inverse)
         kernels.close_groups(self.links.starts, K, KC, inverse, covariances, KCKt)
-        pattern.coupling(selected)[:] = covariances
+        in_place[:] = covariances
         return KCKt
 
     def _repeated(self, batch: int) -> Floats:

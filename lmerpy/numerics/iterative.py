@@ -143,13 +143,13 @@ class Iterative(Elimination):
 
     def _invert_core(self, selected: Floats, gradients: list[Floats], is_final: bool = False) -> Floats:
         pattern = self.pattern
-        KC = np.empty((self.batch, pattern.layer.width, pattern.entries))
+        KC = np.zeros((self.batch, pattern.layer.width, pattern.entries))
         for member, core in enumerate(self.cores):
             for piece, gradient in zip(pattern.core, core.gradients(), strict=True):
                 gradients[piece.factor][member] = gradient
             C = core.covariance(is_final)
             selected[member, : pattern.core_size] = C.at(self.Z.layout.upper)
-            KC[member] = C.at(core.K, rows=core.K).reshape(KC.shape[1:])
+            C.add_at(core.K, core.K, KC[member].reshape(-1))
         return self.coupling.close(KC, self.layer_inverse, selected)
 
     @cached_property
@@ -171,5 +171,7 @@ class Iterative(Elimination):
             part = slice(start, start + _PAIRS_AT_ONCE)
             effects, owners = np.unique(early[part], return_inverse=True)
             where = sparse.csr_array((np.ones(len(owners)), (owners, late[part])), (len(effects), pattern.m))
-            out[part] = with_values(where, C.at(where, rows=from_core[effects]))[owners, late[part]]
+            entries = np.zeros(where.nnz)
+            C.add_at(where, from_core[effects], entries)
+            out[part] = with_values(where, entries)[owners, late[part]]
         return out

@@ -1,7 +1,7 @@
 """Plan the factorisation of a sparse symmetric matrix: an order of elimination, and supernodes.
 
-The order is by multiple minimum degree (Liu 1985, ACM TOMS 11, 141-153), from SuperLU, or by the rows' degrees if a
-few hubs join everything. A supernode is a run of columns whose factor has nearly the same pattern, and so is one dense
+The order is by multiple minimum degree (Liu 1985, ACM TOMS 11, 141-153), from SuperLU, or from `hubs` if a
+few rows join everything. A supernode is a run of columns whose factor has nearly the same pattern, and so is one dense
 panel (Ashcraft and Grimes 1989, ACM TOMS 15, 291-309). The last supernode, the top, holds whatever is cheaper to leave
 to LAPACK.
 """
@@ -17,6 +17,7 @@ from scipy import sparse
 
 from lmerpy import limits
 from lmerpy.arrays import Floats, Ints
+from lmerpy.numerics.hubs import order_with_hubs
 from lmerpy.numerics.kernels import find_listed, kernel
 
 # Rough nanoseconds, to factorise and invert.
@@ -34,7 +35,8 @@ _LEAST_ORDERED_SHARE = 1 / 5  # of the rows; the others go last, as they come
 _SAMPLED_ROWS = 9  # whose neighbourhoods are followed
 _GROWTH_FILLS_HALF = 5  # of a neighbourhood with each step, at which half of the factor fills in
 _GROWTH_FILLS_ALL = 16
-_FILLING_DEGREE = 32  # rows of a small world that have so many neighbours end up in the top
+_FILLING_DEGREE = 32  # rows of a small world that have so many neighbours end up in the top,
+_SURE_SHARE = 0.75  # or at least this share of them
 _LOW_DEGREE = 64
 _LEAST_ELIMINATED_SHARE = 0.03  # of the rows, for another round of elimination to be worth it
 _LARGE_PART = 2000  # rows of a connected part
@@ -122,7 +124,7 @@ def least_top(links: sparse.csr_array, effects_met: Floats, rows: int) -> int:
     if not is_hub.all() and not _is_small_world(_GROWTH_FILLS_HALF, by_effect, by_group):
         return in_one_group
     degrees = by_effect @ (np.diff(by_group.indptr) - 1)
-    return max(in_one_group, int(is_hub.sum() + np.sum(degrees >= _FILLING_DEGREE)))
+    return max(in_one_group, int(_SURE_SHARE * (is_hub.sum() + np.sum(degrees >= _FILLING_DEGREE))))
 
 
 def _times_by_top(counts: Ints) -> Floats:
@@ -149,13 +151,13 @@ def _lay_out_supernodes(parents: Ints, counts: Ints, top: int) -> Supernodes:
 
 
 def _orders(graph: sparse.csr_array, splits: Sequence[int]) -> Iterator[Ints]:
-    """Those worth comparing. Where hubs join everything, the order by degree leaves only them to fill in."""
+    """Those worth comparing."""
     order = _order_around_hubs(graph, splits)
     if order is not None:
         yield order
     degrees = np.diff(graph.indptr)
     if degrees.max() > _HUB_DEGREE * np.median(degrees):
-        yield np.argsort(degrees, kind="stable")
+        yield order_with_hubs(graph)
 
 
 def _order_around_hubs(graph: sparse.csr_array, splits: Sequence[int]) -> Ints | None:

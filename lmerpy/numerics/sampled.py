@@ -10,13 +10,13 @@ from lmerpy.arrays import Floats
 from lmerpy.numerics.kernels import kernel
 from lmerpy.numerics.threads import in_parallel
 
-Indices = NDArray[np.int32]
+Indices = NDArray[np.uint32]
 
 _STRETCHES = 8  # of rows, which the cores share out
 
 
 class CompressedRows(NamedTuple):
-    """A sparse matrix as the kernels take it. The limits keep its indices within 32 bits."""
+    """A sparse matrix as the kernels take it. Unsigned indices save Numba a test, and the limits keep them small."""
 
     starts: Indices
     columns: Indices
@@ -24,7 +24,9 @@ class CompressedRows(NamedTuple):
 
     @classmethod
     def of(cls, matrix: sparse.csr_array) -> "CompressedRows":
-        return cls(np.asarray(matrix.indptr, np.int32), np.asarray(matrix.indices, np.int32), matrix.data)
+        starts = np.asarray(matrix.indptr, np.int32).view(np.uint32)
+        columns = np.asarray(matrix.indices, np.int32).view(np.uint32)
+        return cls(starts, columns, matrix.data)
 
 
 def with_values(where: sparse.csr_array, values: Floats) -> sparse.csr_array:
@@ -50,15 +52,18 @@ class Symmetric(NamedTuple):
         """T times the matrix times T'."""
         return Symmetric(*in_parallel(T.__matmul__, self))
 
-    def at(self, where: sparse.csr_array, rows: sparse.csr_array | None = None) -> Floats:
-        """The entries of the matrix itself, or of `rows` times it."""
-        if rows is None:
-            rows = sparse.eye_array(where.shape[0], format="csr")
+    def at(self, where: sparse.csr_array) -> Floats:
+        """The entries of the matrix."""
+        out = np.zeros(where.nnz)
+        self.add_at(where, sparse.eye_array(where.shape[0], format="csr"), out)
+        return out
+
+    def add_at(self, where: sparse.csr_array, rows: sparse.csr_array, out: Floats) -> None:
+        """out += the entries of `rows` times the matrix."""
         source = CompressedRows.of(rows)
         wanted = CompressedRows.of(where)
         left = CompressedRows.of(self.sparse_left)
         right = CompressedRows.of(self.sparse_right)
-        out = np.zeros(where.nnz)
 
         def fill(stretch: tuple[int, int]) -> None:
             _add_sparse(source, left, right, wanted, *stretch, out)
@@ -67,22 +72,21 @@ class Symmetric(NamedTuple):
 
         ends = np.linspace(0, where.shape[0], _STRETCHES + 1).astype(int).tolist()
         in_parallel(fill, [(ends[place], ends[place + 1]) for place in range(_STRETCHES)])
-        return out
 
 
 @kernel
 def _add_gram(K: CompressedRows, where: CompressedRows, out: Floats) -> None:
     spread = np.zeros(len(where.starts) - 1)  # one row of K, with its zeros
     for row in range(len(K.starts) - 1):
-        entries = range(np.uintp(K.starts[row]), np.uintp(K.starts[row + 1]))
+        entries = range(K.starts[row], K.starts[row + 1])
         for e in entries:
-            spread[np.uintp(K.columns[e])] = K.values[e]
+            spread[K.columns[e]] = K.values[e]
         for e in entries:
-            i = np.uintp(K.columns[e])
-            for place in range(np.uintp(where.starts[i]), np.uintp(where.starts[i + np.uintp(1)])):
-                out[place] += K.values[e] * spread[np.uintp(where.columns[place])]
+            i = K.columns[e]
+            for place in range(where.starts[i], where.starts[i + 1]):
+                out[place] += K.values[e] * spread[where.columns[place]]
         for e in entries:
-            spread[np.uintp(K.columns[e])] = 0.0
+            spread[K.columns[e]] = 0.0
 
 
 @kernel
@@ -125,13 +129,13 @@ def _add_dense(
             by_left[c] = 0.0
             by_right[c] = 0.0
         for e in range(rows.starts[row], rows.starts[row + 1]):
-            i = np.uintp(rows.columns[e])
+            i = rows.columns[e]
             weight = rows.values[e]
             for c in range(count):
                 by_left[c] += weight * left[i, c]
                 by_right[c] += weight * right[i, c]
         for place in range(where.starts[row], where.starts[row + 1]):
-            j = np.uintp(where.columns[place])
+            j = where.columns[place]
             total = 0.0
             for c in range(count):
                 total += by_left[c] * right[j, c] + by_right[c] * left[j, c]
