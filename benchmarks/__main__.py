@@ -43,8 +43,10 @@ def run_workload(name: str, commands: dict[str, list[str]], options: argparse.Na
     with tempfile.TemporaryDirectory() as folder:
         job = write_job(workload, data, Path(folder))
         digest = hashlib.sha256(repr(workload).encode() + job.with_name("data.csv").read_bytes())
-        row = Row(digest.hexdigest()[:16], origin)
+        row = Row(digest.hexdigest()[:16], origin, is_vast=workload.is_vast)
         for package, command in commands.items():
+            if workload.is_vast and not PACKAGES[package].iterates:
+                continue
             result = row.results[package] = measure(command, job, options.limit)
             outcome = f"{result.seconds:.3g} s" if result.status == "ok" else result.detail
             print(f"{name}, {package}: {outcome}", file=sys.stderr)
@@ -78,7 +80,7 @@ def main() -> int:
     print(report(record))
     ours = [row.results["lmerpy"] for row in record.rows.values() if "lmerpy" in row.results]
     failed = any(result.status != "ok" for result in [*ours, *record.startup.values()])
-    return int(failed or any("lmerpy" in misses(row.results) for row in record.rows.values()))
+    return int(failed or any("lmerpy" in misses(row.results, row.is_vast) for row in record.rows.values()))
 
 
 if __name__ == "__main__":

@@ -16,16 +16,18 @@ RUNNERS = Path(__file__).resolve().parent / "runners"
 class Package:
     runner: str
     requirements: tuple[str, ...] = ()
+    iterates: bool = False  # and so can run the vast workloads
 
 
 PACKAGES = {
-    "lmerpy": Package("run_lmerpy"),
+    "lmerpy": Package("run_lmerpy", iterates=True),
     "lme4": Package("run_lme4.R", ("r-lme4=2.0_6", "r-jsonlite")),
     "ordinal": Package("run_ordinal.R", ("r-ordinal=2025.12_29", "r-jsonlite")),
     "statsmodels": Package("run_statsmodels", ("statsmodels==0.15.0",)),
     "glmm": Package("run_glmm", ("glmm==0.6.2", "pandas", "polars")),
     "mixedlm": Package("run_mixedlm", ("mixedlm==1.3.0", "pandas", "polars")),
     "mixedlm-rs": Package("run_mixedlm_rs", ("mixedlm-rs==0.2.0",)),
+    "gpboost": Package("run_gpboost", ("gpboost==1.8.0",), iterates=True),
 }
 
 

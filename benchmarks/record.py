@@ -18,6 +18,7 @@ class Row:
     origin: str
     results: dict[str, Result] = field(default_factory=dict)
     reused: list[str] = field(default_factory=list)
+    is_vast: bool = False
 
 
 @dataclass

@@ -42,7 +42,7 @@ def _figure(value: float) -> str:
 
 
 def _line(name: str, row: Row, packages: list[str]) -> dict[str, str]:
-    missed = misses(row.results)
+    missed = misses(row.results, row.is_vast)
     times = {package: r.seconds for package, r in row.results.items() if r.status == "ok"}
     peers = [package for package in times if package != "lmerpy" and package not in missed]
     fastest = min(peers, key=times.__getitem__, default="")
@@ -61,6 +61,7 @@ def _line(name: str, row: Row, packages: list[str]) -> dict[str, str]:
 
 
 def _notes(name: str, row: Row) -> list[str]:
-    notes = {package: f"-2 logLik is off by {gap:+.3g}" for package, gap in misses(row.results).items()}
+    missed = misses(row.results, row.is_vast)
+    notes = {package: f"-2 logLik is off by {gap:+.3g}" for package, gap in missed.items()}
     notes |= {package: r.detail for package, r in row.results.items() if r.status not in ("ok", "n/a")}
     return [f"- {name}, {package}: {note}" for package, note in notes.items()]

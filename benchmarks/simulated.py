@@ -50,6 +50,16 @@ def ratings(rng: Generator) -> pd.DataFrame:
     return _frame({}, y=rng.normal(mean, 0.9), x=x, user=user, film=film)
 
 
+def sparse_ratings(rng: Generator, rows: int, users: int, films: int) -> pd.DataFrame:
+    """Ratings, and whether the film was liked, where the films' popularity follows a power law."""
+    popularity = 1 / np.arange(10, films + 10)
+    user = _uneven(rng, users, rows)
+    film = rng.choice(films, rows, p=popularity / popularity.sum())
+    x = rng.standard_normal(rows)
+    eta = 0.1 * x + _effects(rng, user, [0.4]) + _effects(rng, film, [0.6])
+    return _frame({}, y=rng.normal(3.5 + eta, 0.9), liked=_bernoulli(rng, 2 * eta), x=x, user=user, film=film)
+
+
 def items(rng: Generator) -> pd.DataFrame:
     """64 subjects by 48 items in a 2 x 2 Latin square, with 5% of the trials lost."""
     subj, item = np.divmod(np.sort(rng.choice(64 * 48, 2908, replace=False)), 48)
@@ -183,6 +193,8 @@ SIMULATED: dict[str, Callable[[Generator], pd.DataFrame]] = {
     "panel": partial(panel, rows=1_000_000, people=50_000),
     "panel_100k": partial(panel, rows=100_000, people=5_000),
     "ratings": ratings,
+    "ratings_sparse": partial(sparse_ratings, rows=1_000_000, users=100_000, films=30_000),
+    "ratings_32m": partial(sparse_ratings, rows=32_000_000, users=200_948, films=84_432),
     "items": items,
     "sternberg": sternberg,
     "Chem97": chem97,

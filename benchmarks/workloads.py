@@ -12,6 +12,8 @@ class Workload:
     family: str = "binomial"  # of a glmer task
     weights: str = ""  # a column
     form: str = "pandas"  # or "strings", with factors as plain text, or "polars"
+    reml: bool = True  # of an lmer task
+    is_vast: bool = False  # only packages with an iterative solver run it, and their criteria are estimates
 
 
 SLEEP = "Reaction ~ Days + (Days | Subject)"
@@ -19,6 +21,7 @@ MAXIMAL = "rt ~ a * b + (a * b | subj) + (a * b | item)"
 INSTEVAL = "y ~ service + (1 | s) + (1 | d) + (1 | dept)"
 PANEL = "y ~ t + x + (t | person)"
 MOVERS = "y ~ year + (1 | pupil) + (1 | school)"
+RATINGS = "~ x + (1 | user) + (1 | film)"
 COUNTS = "~ x + z + (1 | site) + (1 | species)"
 
 WORKLOADS = {
@@ -55,6 +58,9 @@ WORKLOADS = {
     # These include the fit, and no peer runs them.
     "kenward_roger": Workload("kenward_roger", "panel_100k", PANEL),
     "refit_many": Workload("refit_many", "sleepstudy", SLEEP, nsim=20_000),
-    # Last, because it takes the longest.
-    "ratings": Workload("lmer", "ratings", "y ~ x + (1 | user) + (1 | film)"),
+    # Last, because they take the longest.
+    "ratings": Workload("lmer", "ratings", f"y {RATINGS}"),
+    "ratings_sparse": Workload("lmer", "ratings_sparse", f"y {RATINGS}", reml=False, is_vast=True),
+    "liked_sparse": Workload("glmer", "ratings_sparse", f"liked {RATINGS}", is_vast=True),
+    "ratings_32m": Workload("lmer", "ratings_32m", f"y {RATINGS}", reml=False, is_vast=True),
 }

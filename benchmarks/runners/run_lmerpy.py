@@ -14,7 +14,7 @@ def _finish(fit: Any) -> float:
 
 
 def lmer(job: Job, data: pd.DataFrame) -> float:
-    return _finish(lmerpy.lmer(job["formula"], data, weights=job["weights"] or None))
+    return _finish(lmerpy.lmer(job["formula"], data, REML=job["reml"], weights=job["weights"] or None))
 
 
 def glmer(job: Job, data: pd.DataFrame) -> float:
