@@ -51,6 +51,9 @@ nav:
       - inference.md
       - marginal-means.md
       - Diagnostics: diagnostics.md
+      - effect-sizes.md
+      - model-selection.md
+      - missing-data.md
       - bayes.md
       - after-bayes.md
       - process-models.md

@@ -51,8 +51,20 @@ LIKELIHOOD = KEEPING | {
     "anova": Call(lambda c: c.fit.anova(), "anova(with_df(fit))"),
     "drop1": Call(lambda c: c.fit.drop1(test="Chisq"), 'drop1(fit, test = "Chisq")'),
     "emmeans": Call(lambda c: c.fit.emmeans(c.focal).to_frame(), "summary(emmeans::emmeans(fit, job$focal))"),
+    "APA table": Call(
+        lambda c: lmerpy.apa_table(c.fit).to_html(),
+        'insight::export_table(parameters::model_parameters(with_df(fit)), format = "markdown")',
+    ),
+    "standardize": Call(lambda c: c.fit.standardize_parameters(), "parameters::standardize_parameters(fit)"),
+    "collinearity": Call(lambda c: c.fit.check_collinearity(), "performance::check_collinearity(fit)"),
+    "rstudent": Call(lambda c: c.fit.rstudent(), "rstudent(fit)"),
+    "allFit": Call(lambda c: c.fit.allFit(seed=1), "allFit(fit, verbose = FALSE)"),
     "caterpillar plot": Call(lambda c: drawn(c.fit.dotplot()), "print(lattice::dotplot(ranef(fit)))"),
     "residual plot": Call(lambda c: drawn(c.fit.plot()), "print(plot(fit))"),
+}
+LINEAR = LIKELIHOOD | {
+    "eta_squared": Call(lambda c: c.fit.eta_squared(), "effectsize::eta_squared(with_df(fit))"),
+    "step": Call(lambda c: c.fit.step(), "lmerTest::step(with_df(fit))"),
 }
 GENERALISED = LIKELIHOOD | {
     "bootstrap 50": Call(
@@ -68,9 +80,9 @@ BAYESIAN = KEEPING | {
     "pp_check": Call(lambda c: drawn(c.fit.pp_check(seed=1)), "print(rstanarm::pp_check(fit))"),
 }
 FITS = {  # the model, a predictor for emmeans, and the calls
-    "sleep": (WORKLOADS["sleep"], "Days", LIKELIHOOD),
-    "insteval": (WORKLOADS["insteval"], "service", LIKELIHOOD),
-    "panel_100k": (Workload("lmer", "panel_100k", PANEL), "t", LIKELIHOOD),
+    "sleep": (WORKLOADS["sleep"], "Days", LINEAR),
+    "insteval": (WORKLOADS["insteval"], "service", LINEAR),
+    "panel_100k": (Workload("lmer", "panel_100k", PANEL), "t", LINEAR),
     "cbpp": (WORKLOADS["cbpp"], "period", GENERALISED),
     "verbagg": (WORKLOADS["verbagg"], "btype", GENERALISED),
     "stan sleep": (Workload("stan_lmer", "sleepstudy", WORKLOADS["sleep"].formula), "", BAYESIAN),
@@ -119,7 +131,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.calls", description=__doc__)
     add = parser.add_argument
     add("fits", nargs="*", default=list(FITS), metavar="FIT", help=f"default: {', '.join(FITS)}")
-    add("--rscript", metavar="PATH", help="an Rscript with lmerTest, emmeans, rstanarm and jsonlite")
+    add("--rscript", metavar="PATH", help="an Rscript with lmerTest, emmeans, easystats, rstanarm and jsonlite")
     add("--limit", type=int, default=10, metavar="SECONDS", help="stop a call in R after this long (default 10)")
     options = parser.parse_args()
     warnings.simplefilter("ignore", lmerpy.LmerpyWarning)

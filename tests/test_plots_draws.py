@@ -88,7 +88,7 @@ def test_the_prior_is_the_one_that_was_given(fit):
 def test_the_manuals_examples_run():
     page = (Path(__file__).parent.parent / "docs" / "plots.md").read_text("utf-8")
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
-    assert len(pyplot.get_fignums()) == 6
+    assert len(pyplot.get_fignums()) == 7
 
 
 def test_checks_by_a_column_show_its_rows(fit, sleep):
