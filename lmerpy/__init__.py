@@ -65,6 +65,7 @@ from lmerpy.fits.residual_fitters import gls, mmrm
 from lmerpy.fits.samplers import metropolis, stan_glm, stan_glmer, stan_glmer_nb, stan_lmer
 from lmerpy.inference.all_fit import allFit
 from lmerpy.inference.anova import KRmodcomp, anova, contest
+from lmerpy.inference.average_effects import avg_comparisons, avg_predictions, avg_slopes
 from lmerpy.inference.bootstrap import bootMer
 from lmerpy.inference.collinearity import check_collinearity
 from lmerpy.inference.deletions import PBmodcomp, drop1, ranova
@@ -72,8 +73,11 @@ from lmerpy.inference.effect_sizes import cohens_f, cohens_f_squared, epsilon_sq
 from lmerpy.inference.explained import icc, r2, rePCA
 from lmerpy.inference.influence import cooks_distance, hatvalues, influence
 from lmerpy.inference.intervals import confint
+from lmerpy.inference.johnson_neyman import johnson_neyman
+from lmerpy.inference.joint_tests import joint_tests
 from lmerpy.inference.many import refit_many
 from lmerpy.inference.marginal_means import emmeans, emtrends
+from lmerpy.inference.means_tools import contrast, eff_size, pairs, regrid
 from lmerpy.inference.pooling import pool
 from lmerpy.inference.power import power
 from lmerpy.inference.predict import predict
@@ -114,6 +118,7 @@ from lmerpy.plots.coefficients import plot_coefficients
 from lmerpy.plots.curves import plot_groups, plot_psychometric
 from lmerpy.plots.draws import mcmc_areas, mcmc_intervals, mcmc_pairs, mcmc_trace, posterior_vs_prior
 from lmerpy.plots.effects import dotplot, plot_shrinkage
+from lmerpy.plots.predictions import plot_predictions
 from lmerpy.plots.predictive import pp_check
 from lmerpy.plots.residuals import plot, plot_diagnostics, qqmath
 from lmerpy.plots.results import emmip
@@ -167,6 +172,9 @@ __all__ = [
     "anova",
     "apa_table",
     "augment",
+    "avg_comparisons",
+    "avg_predictions",
+    "avg_slopes",
     "bayes_R2",
     "bayes_factor",
     "beta_family",
@@ -185,6 +193,7 @@ __all__ = [
     "compare",
     "confint",
     "contest",
+    "contrast",
     "cooks_distance",
     "corAR1",
     "corARMA",
@@ -199,6 +208,7 @@ __all__ = [
     "df_residual",
     "dotplot",
     "drop1",
+    "eff_size",
     "emmeans",
     "emmip",
     "emtrends",
@@ -227,6 +237,8 @@ __all__ = [
     "isREML",
     "isSingular",
     "jnd",
+    "johnson_neyman",
+    "joint_tests",
     "kappa_to_sd",
     "kfold",
     "list_datasets",
@@ -263,12 +275,14 @@ __all__ = [
     "normal",
     "omega_squared",
     "ordbeta",
+    "pairs",
     "pareto_k_table",
     "plot",
     "plot_categories",
     "plot_coefficients",
     "plot_diagnostics",
     "plot_groups",
+    "plot_predictions",
     "plot_psychometric",
     "plot_shrinkage",
     "poisson",
@@ -296,6 +310,7 @@ __all__ = [
     "refit",
     "refitML",
     "refit_many",
+    "regrid",
     "resid",
     "residuals",
     "rstandard",

@@ -21,11 +21,20 @@ from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.boundary import public
 from lmerpy.errors import FormulaError, LimitError
 from lmerpy.fits.common import CommonMethods
-from lmerpy.inference import collinearity, marginal_means, posterior_explained, psychometric, standardised
+from lmerpy.inference import (
+    average_effects,
+    collinearity,
+    marginal_means,
+    posterior_explained,
+    psychometric,
+    standardised,
+)
+from lmerpy.inference import johnson_neyman as johnson_neyman_module
 from lmerpy.models import effects
 from lmerpy.plots import coefficients as coefficient_plots
 from lmerpy.plots import draws as draw_plots
 from lmerpy.plots import effects as effect_plots
+from lmerpy.plots import predictions as prediction_plots
 from lmerpy.plots import predictive
 from lmerpy.plots import results as result_plots
 from lmerpy.report import augment as augment_module
@@ -96,6 +105,10 @@ class StanFit(BayesFit, CommonMethods, DrawMethods):
     # Marginal means and thresholds
     emmeans = marginal_means.emmeans
     emtrends = marginal_means.emtrends
+    johnson_neyman = johnson_neyman_module.johnson_neyman
+    avg_predictions = average_effects.avg_predictions
+    avg_comparisons = average_effects.avg_comparisons
+    avg_slopes = average_effects.avg_slopes
     pse = psychometric.pse
     jnd = psychometric.jnd
 
@@ -118,6 +131,7 @@ class StanFit(BayesFit, CommonMethods, DrawMethods):
     pp_check = predictive.pp_check
     posterior_vs_prior = draw_plots.posterior_vs_prior
     emmip = result_plots.emmip
+    plot_predictions = prediction_plots.plot_predictions
     plot_coefficients = coefficient_plots.plot_coefficients
     dotplot = effect_plots.dotplot
     to_idata = arviz_data.to_idata

@@ -10,6 +10,7 @@ from lmerpy.errors import ArgumentError
 from lmerpy.fits.common import CommonMethods, converted
 from lmerpy.inference import (
     all_fit,
+    average_effects,
     bootstrap,
     category_predictions,
     collinearity,
@@ -28,6 +29,8 @@ from lmerpy.inference import (
 )
 from lmerpy.inference import anova as anova_module
 from lmerpy.inference import influence as influence_module
+from lmerpy.inference import johnson_neyman as johnson_neyman_module
+from lmerpy.inference import joint_tests as joint_tests_module
 from lmerpy.inference import power as power_module
 from lmerpy.inference import predict as predict_module
 from lmerpy.inference import profile as profile_module
@@ -40,6 +43,7 @@ from lmerpy.models.ordinal import OrdinalFit
 from lmerpy.plots import categories
 from lmerpy.plots import coefficients as coefficient_plots
 from lmerpy.plots import effects as effect_plots
+from lmerpy.plots import predictions as prediction_plots
 from lmerpy.plots import residuals as residual_plots
 from lmerpy.plots import results as result_plots
 from lmerpy.report import augment as augment_module
@@ -110,6 +114,11 @@ class MerFit(LikelihoodFit, CommonMethods):
     # Marginal means and thresholds
     emmeans = marginal_means.emmeans
     emtrends = marginal_means.emtrends
+    joint_tests = joint_tests_module.joint_tests
+    johnson_neyman = johnson_neyman_module.johnson_neyman
+    avg_predictions = average_effects.avg_predictions
+    avg_comparisons = average_effects.avg_comparisons
+    avg_slopes = average_effects.avg_slopes
     pse = psychometric.pse
     jnd = psychometric.jnd
 
@@ -139,6 +148,7 @@ class MerFit(LikelihoodFit, CommonMethods):
     plot_coefficients = coefficient_plots.plot_coefficients
     dotplot = effect_plots.dotplot
     emmip = result_plots.emmip
+    plot_predictions = prediction_plots.plot_predictions
     tidy = tidy_module.tidy
     glance = glance_module.glance
     augment = augment_module.augment

@@ -13,6 +13,8 @@ from lmerpy.errors import ArgumentError, LimitError, choose, listing, suggestion
 from lmerpy.inference.contrast_coefficients import METHODS, named_family, own_contrasts
 from lmerpy.inference.specs import name_list
 
+_SUM_TOLERANCE = 1e-9  # for the sum of a contrast's coefficients, relative to that of their absolute values
+
 
 @dataclass(frozen=True, eq=False)
 class Comparisons:
@@ -75,6 +77,23 @@ class Comparisons:
             coefficients = (family.rows[:, None, codes] * coefficients).reshape(-1, len(compared))
         groups = cells[by].iloc[places[:, 0]]
         return cls(names.iloc[:, ::-1], ratio_names.iloc[:, ::-1], coefficients, places, groups, "none")
+
+    @property
+    def are_differences(self) -> bool:
+        """Whether each contrast's coefficients sum to zero."""
+        sizes = np.abs(self.coefficients).sum(axis=1)
+        return bool(np.all(np.abs(self.coefficients.sum(axis=1)) <= _SUM_TOLERANCE * sizes))
+
+    @property
+    def ratio_notes(self) -> list[str]:
+        """Say what the ratios are, unless each is that of two means."""
+        coefficients = self.coefficients
+        is_simple = (np.count_nonzero(coefficients, axis=1) == 2) & (np.abs(coefficients).max(axis=1) == 1)
+        if is_simple.all():
+            return []
+        if self.names.shape[1] > 1 and np.isin(coefficients, [-1, 0, 1]).all():
+            return ["Each estimate is a ratio of ratios"]
+        return ["Each ratio is a product of the estimates, raised to the contrast's coefficients"]
 
     def at(self, places: Ints) -> "Comparisons":
         """For a larger table, in which its cells are at `places`."""

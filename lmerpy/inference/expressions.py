@@ -10,8 +10,9 @@ from lmerpy.design.design import Design
 from lmerpy.design.evaluate import Scope, bare_name
 from lmerpy.design.group_means import GroupMeans
 from lmerpy.design.group_replay import columns_outside_means
+from lmerpy.design.operands import plain
 from lmerpy.design.table import Table
-from lmerpy.design.values import Value
+from lmerpy.design.values import Factor, LongIntegers, Value, as_factor
 from lmerpy.design.variables import columns_of
 from lmerpy.formula.nodes import Call, Chain, Name, Node, Unary, without_parentheses
 
@@ -86,3 +87,14 @@ def scope_of(design: Design, columns: Mapping[str, Value], size: int, learnt: di
     # The scope is given its columns ready made, so the table supplies only their names and length.
     table = Table(pd.DataFrame(0, pd.RangeIndex(size), list(columns)))
     return Scope(table, design.options.functions, learnt, replaying=True, columns=dict(columns))
+
+
+def as_series(values: Any) -> pd.Series:
+    """A column's numbers or `Factor`, as `newdata` takes it."""
+    if isinstance(values, LongIntegers):  # floats would merge them
+        return pd.Series(plain(as_factor(values)), dtype=object)
+    if not isinstance(values, Factor):
+        return pd.Series(values)
+    if values.origin == "logical":
+        return pd.Series(values.codes == 1)
+    return pd.Series(pd.Categorical.from_codes(values.codes, pd.Index(values.levels), values.ordered))

@@ -1,7 +1,7 @@
 """Tables that print as those of R's emmeans do."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -25,9 +25,7 @@ class GroupedTable(text.Printed):
     keys_shown: int = 0  # how many leading columns name the rows
 
     @classmethod
-    def join(
-        cls, labels: pd.DataFrame, numbers: Mapping[str, Any], by: Sequence[str], notes: Sequence[str]
-    ) -> "GroupedTable":
+    def join(cls, labels: pd.DataFrame, numbers: Mapping[str, Any], by: Sequence[str], notes: Sequence[str]) -> Self:
         # A predictor may have the name of a column of results.
         renamed = {name: f"{name}.1" for name in labels.columns if name in numbers}
         columns = {name: np.ravel(values) for name, values in numbers.items()}

@@ -10,18 +10,17 @@ import pandas as pd
 
 from lmerpy import views
 from lmerpy.arrays import Floats
+from lmerpy.bayes.fit import BayesFit
 from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, choose, flag, probability, suggestion
 from lmerpy.families.links import Link
 from lmerpy.inference.comparisons import Comparisons, alike_parts, groups_of
 from lmerpy.inference.grouped_table import GroupedTable
 from lmerpy.inference.multiplicity import adjustment_name
-from lmerpy.inference.scales import DifferenceScale, Scale
+from lmerpy.inference.scales import DifferenceScale, Scale, bias_adjusted
 from lmerpy.inference.specs import name_list
 from lmerpy.inference.table_requests import Request
-from lmerpy.models.fit import Fit
-
-_SUM_TOLERANCE = 1e-9  # for the sum of a contrast's coefficients, relative to that of their absolute values
+from lmerpy.models.fit import LikelihoodFit
 
 NO_RESPONSE = (
     "NOTE: Some means on the {} scale are those of no possible response, and are not shown. "
@@ -42,7 +41,7 @@ class Contrasted(NamedTuple):
 class MarginalMeans(views.ShownAsHtml):
     """Means or trends, from `emmeans` or `emtrends`. `means["SE"]` is a column of `to_frame()`."""
 
-    fit: Fit
+    fit: LikelihoodFit | BayesFit
     cells: pd.DataFrame
     by: tuple[str, ...]
     rows: Floats  # a vector for each cell, such that a contrast of the vectors stands for that of the estimates
@@ -134,11 +133,13 @@ class MarginalMeans(views.ShownAsHtml):
     def update(self, **changes: Any) -> Self:
         """The same estimates, with another `by` ([] or None for no groups), `adjust`, `level` or `type`.
 
+        `bias_adjust` and `sigma` are as in `emmeans`.
+
         >>> means = emmeans(lmer("score ~ Machine + (1 | Worker/Machine)", load_dataset("Machines")), "Machine")
         >>> means.update(level=0.5)["lower.CL"].round(2).tolist()
         [50.6, 58.57, 64.52]
         """
-        means = self
+        means = self._with_bias(changes.pop("bias_adjust", None), changes.pop("sigma", None))
         for name, value in changes.items():
             if name == "by":
                 means = replace(means, by=tuple(name_list("by", value)))
@@ -150,9 +151,20 @@ class MarginalMeans(views.ShownAsHtml):
             elif name == "type":
                 means = means._on_scale(choose("type", value, ["link", "response"]) == "response")
             else:
-                known = ["by", "adjust", "level", "type"]
+                known = ["by", "adjust", "level", "type", "bias_adjust", "sigma"]
                 raise ArgumentError(f"There is no option {name!r} here. {suggestion(name, known)}")
         return means
+
+    def _with_bias(self, bias_adjust: Any, sigma: Any) -> Self:
+        if bias_adjust is not None and flag("bias_adjust", bias_adjust):
+            if self.contrasted is not None or self.is_trend:
+                raise ArgumentError("bias_adjust is for means. Adjust those, regrid() them, and contrast the result.")
+            return replace(self, scale=bias_adjusted(self.scale, sigma))
+        if sigma is not None:
+            raise ArgumentError("sigma= belongs to the adjustment for bias. Pass bias_adjust=True too.")
+        if bias_adjust is None or self.scale is None:
+            return self
+        return replace(self, scale=replace(self.scale, bias_sd=0.0))
 
     def _on_scale(self, on_response: bool) -> Self:
         if self.scale is None or on_response == self.on_response:
@@ -222,6 +234,7 @@ class MarginalMeans(views.ShownAsHtml):
         simple: str | Sequence[str] | None = None,
         ref: Any = None,
         level: float | None = None,
+        type: str | None = None,
     ) -> "Contrasts":
         """Contrasts within each `by` group, with tests and intervals adjusted within it.
 
@@ -234,7 +247,7 @@ class MarginalMeans(views.ShownAsHtml):
         simple: the variables to compare, within the levels of all others. It takes the place of `by`.
         interaction: contrasts of contrasts, by one method for all variables, or a list or a dict by variable of one
             for each. Each may be coefficients of your own. True takes `method`. They are not adjusted by default.
-        level: of the intervals; by default that of the means.
+        level, type: as in `emmeans`; by default those of the means.
 
         >>> means = emmeans(lmer("score ~ Machine + (1 | Worker/Machine)", load_dataset("Machines")), "Machine")
         >>> means.contrast({"A - others": [1, -0.5, -0.5]})["estimate"].round(2).tolist()
@@ -249,7 +262,7 @@ class MarginalMeans(views.ShownAsHtml):
         else:
             family_of = partial(Comparisons.crossed, methods=method if interaction is True else interaction, by=by)
         families = [family_of(self.cells.iloc[part]).at(part) for part in alike_parts(self.cells, by)]
-        contrasts = self._contrasts(families)
+        contrasts = (self if type is None else self.update(type=type))._contrasts(families)
         return Contrasts.shown(contrasts.update(adjust=self.adjustment(adjust, families[0].adjust), level=level))
 
     def _groups_for(self, by: Any, simple: Any) -> list[str]:
@@ -270,8 +283,8 @@ class MarginalMeans(views.ShownAsHtml):
         rows = np.vstack([family.of(self.rows).reshape(-1, width) for family in families])
         magnitudes = np.vstack([family.magnitudes(sizes).reshape(-1, width) for family in families])
         if earlier is None:
-            are_differences = all(_sum_to_zero(family.coefficients) for family in families)
-            ratio_notes = tuple(dict.fromkeys(note for family in families for note in _ratio_notes(family)))
+            are_differences = all(family.are_differences for family in families)
+            ratio_notes = tuple(dict.fromkeys(note for family in families for note in family.ratio_notes))
         else:
             are_differences = earlier.are_differences
             ratio_notes = ("Each ratio is a product of the earlier ones, raised to the contrast's coefficients",)
@@ -294,6 +307,7 @@ class MarginalMeans(views.ShownAsHtml):
         *,
         simple: str | Sequence[str] | None = None,
         level: float | None = None,
+        type: str | None = None,
     ) -> "Contrasts":
         """All pairwise comparisons, each the earlier level less the later unless `reverse`. See `contrast`.
 
@@ -304,7 +318,7 @@ class MarginalMeans(views.ShownAsHtml):
         [-7.97, -13.92, -5.95]
         """
         method = "revpairwise" if flag("reverse", reverse) else "pairwise"
-        return self.contrast(method, adjust, by, simple=simple, level=level)
+        return self.contrast(method, adjust, by, simple=simple, level=level, type=type)
 
     @public
     def plot(self, *, ax: Any = None) -> Any:
@@ -361,18 +375,3 @@ class MeansAndContrasts(NamedTuple):
     @public
     def _repr_html_(self) -> str:
         return views.html(self)
-
-
-def _sum_to_zero(coefficients: Floats) -> bool:
-    return bool(np.all(np.abs(coefficients.sum(axis=1)) <= _SUM_TOLERANCE * np.abs(coefficients).sum(axis=1)))
-
-
-def _ratio_notes(family: Comparisons) -> list[str]:
-    """Say what the ratios are, unless each is that of two means."""
-    coefficients = family.coefficients
-    is_simple = (np.count_nonzero(coefficients, axis=1) == 2) & (np.abs(coefficients).max(axis=1) == 1)
-    if is_simple.all():
-        return []
-    if family.names.shape[1] > 1 and np.isin(coefficients, [-1, 0, 1]).all():
-        return ["Each estimate is a ratio of ratios"]
-    return ["Each ratio is a product of the estimates, raised to the contrast's coefficients"]

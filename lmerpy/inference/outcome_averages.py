@@ -50,6 +50,11 @@ class Averager:
     selected: Mapping[int, Bools] = field(default_factory=dict)  # the effects that are as fitted; others are zero
     integrates: bool = False  # over all effects; only for an outcome that is not linear
 
+    @property
+    def terms(self) -> list[int]:
+        """The random terms whose columns the rows must have."""
+        return list(range(len(self.fit.design.terms)) if self.integrates else self.selected)
+
     def mean(self, rows: Matrices, shares: Any) -> Floats:
         """shares: sparse (G, n), the weight of each row in each average."""
         if isinstance(self.fit, BayesFit):
@@ -61,12 +66,13 @@ class Averager:
 
     def slope(self, rows: Matrices, derivatives: Matrices, spread: float, shares: Any) -> Floats:
         """The same for the outcome's derivative in a covariate, given those of the rows and its SD `spread`."""
+        if self.outcome.place is not None and self.outcome.place < len(self.fit.design.predictors):
+            return self.mean(derivatives, shares)
         sizes = self.fit.design.columns.std(axis=1)
         rates = np.abs(derivatives.columns[sizes > 0]) / sizes[sizes > 0, None]
         steps = _STEP / rates.max(axis=0, initial=1 / spread)
         scaled = shares @ sparse.diags_array(0.5 / steps)
-        above = self.mean(_moved(rows, derivatives, steps), scaled)
-        return above - self.mean(_moved(rows, derivatives, -steps), scaled)
+        return self.mean(_either_side(rows, derivatives, steps), sparse.hstack([scaled, -scaled], "csr"))
 
     def _check_size(self, averages: int, width: int) -> None:
         most = limits.GRID_ENTRIES // (width * self.outcome.size)
@@ -178,13 +184,20 @@ def _sample(inputs: Sequence[Floats], covariances: Floats) -> tuple[list[Floats]
     return [own[:, rows] for own in inputs], covariances[..., rows]
 
 
-def _moved(rows: Matrices, derivatives: Matrices, steps: Floats) -> Matrices:
-    return replace(
-        rows,
-        columns=rows.columns + steps * derivatives.columns,
-        effects={place: columns + steps * derivatives.effects[place] for place, columns in rows.effects.items()},
-        offset=rows.offset + steps * derivatives.offset,
-        covariates=None if derivatives.covariates is None else rows.covariates + steps * derivatives.covariates,
+def _either_side(rows: Matrices, derivatives: Matrices, steps: Floats) -> Matrices:
+    """The rows one step up, and then one step down. Taken together, they get the same rule of quadrature."""
+
+    def both(values: Any, slopes: Any) -> Floats:
+        return np.concatenate([values + steps * slopes, values - steps * slopes], axis=-1)
+
+    return Matrices(
+        pd.RangeIndex(2 * len(steps)),
+        slice(None),
+        both(rows.columns, derivatives.columns),
+        {place: both(columns, derivatives.effects[place]) for place, columns in rows.effects.items()},
+        {name: np.tile(codes, 2) for name, codes in rows.codes.items()},
+        both(rows.offset, derivatives.offset),
+        None if rows.covariates is None else both(rows.covariates, derivatives.covariates),
     )
 
 

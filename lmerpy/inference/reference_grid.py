@@ -123,11 +123,11 @@ class ReferenceGrid:
             if isinstance(observed[name], LongIntegers):  # floats would merge them
                 observed[name] = as_factor(observed[name])
         axes = {
-            name: _chosen(name, values, at[name]) if name in at else _default(values, name in discrete)
+            name: chosen_values(name, values, at[name]) if name in at else default_values(values, name in discrete)
             for name, values in observed.items()
         }
         for name in at.keys() & as_levels.keys():
-            _chosen(as_levels[name], as_factor(observed[name]), at[name])  # refuses a number that is not a level
+            chosen_values(as_levels[name], as_factor(observed[name]), at[name])  # refuses a number that is not a level
         _check_size(design, axes)
         constant_offset = _mean_offset_argument(design) if has_offset and not is_set else 0.0
         return cls(design, linear, axes, observed, frozenset(discrete), predictors, tuple(offsets), constant_offset)
@@ -294,7 +294,7 @@ def _mean_offset_argument(design: Design) -> float:
     return float(design.offset.mean() - in_formula)
 
 
-def _default(values: Axis, is_discrete: bool) -> Axis:
+def default_values(values: Axis, is_discrete: bool) -> Axis:
     if isinstance(values, Factor):
         return replace(values, codes=np.unique(values.codes[values.codes >= 0]))
     values = values[~np.isnan(values)]
@@ -302,13 +302,13 @@ def _default(values: Axis, is_discrete: bool) -> Axis:
     return np.unique(values) if is_discrete or has_two else values.mean(keepdims=True)
 
 
-def _chosen(name: str, values: Axis, given: Any) -> Axis:
-    """The values that `at` gives for one variable, whose observed `values` say what kind it is."""
+def chosen_values(name: str, values: Axis, given: Any, argument: str = "at") -> Axis:
+    """The values that an `argument` gives for one variable, whose observed `values` say what kind it is."""
     if isinstance(given, Mapping) or len(getattr(given, "columns", ())):
-        raise ArgumentError(f"at needs a value or a list of values for {name!r}, not a {type(given).__name__}.")
+        raise ArgumentError(f"{argument} needs a value or a list of values for {name!r}, not a {type(given).__name__}.")
     wanted = pd.unique(read_labels(given))
     if not len(wanted):
-        raise ArgumentError(f"at has no values for {name!r}. Give at least one, or leave it out.")
+        raise ArgumentError(f"{argument} has no values for {name!r}. Give at least one, or leave it out.")
     if isinstance(values, Factor):
         used = np.unique(values.codes[values.codes >= 0])
         found = match_levels(wanted, values.levels[used])
@@ -318,5 +318,5 @@ def _chosen(name: str, values: Axis, given: Any) -> Axis:
         return replace(values, codes=used[pd.unique(found)])
     numbers = pd.to_numeric(wanted, errors="coerce")
     if not np.isfinite(numbers).all():
-        raise ArgumentError(f"{name} is numeric, so at needs finite numbers for it, not {listing(wanted)}.")
+        raise ArgumentError(f"{name} is numeric, so {argument} needs finite numbers for it, not {listing(wanted)}.")
     return numbers

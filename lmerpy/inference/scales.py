@@ -1,9 +1,11 @@
 """The way back from the scale of the linear predictor to that of the response."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node
 from lmerpy.inference.expressions import columns_in, unwrapped
 from lmerpy.inference.transformations import NotInvertibleError, Transformation
 from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.variances import VarCorr
 
 _FAMILIAR = ("log", "log2", "log10", "sqrt")  # scales that go by the name of their function
 _STRAIGHT = 1e-9  # the largest departure from a line, relative to its rise
@@ -235,6 +238,39 @@ def scale_of(fit: LikelihoodFit | BayesFit) -> Scale | None:
     if link is None and response is None:
         return None
     return Scale(fit, link, response, "response" if family is None else family.mean_name)
+
+
+def bias_adjusted(scale: Scale | None, sigma: Any) -> Scale:
+    """`scale`, with the mean over a normal spread of SD `sigma` in place of its median."""
+    if scale is None:
+        raise ArgumentError("These means are on the response's scale, so there is no bias. Leave out bias_adjust.")
+    if sigma is None:
+        sigma = _total_sd(scale)
+    if not (isinstance(sigma, Real) and 0 <= float(sigma) < math.inf):
+        raise ArgumentError(f"sigma must be the SD on the model's scale to average over, not {sigma!r}.")
+    return replace(scale, bias_sd=float(sigma))
+
+
+def _total_sd(scale: Scale) -> float:
+    """Of the random intercepts and, if the response was transformed, of the residuals."""
+    fit = scale.fit
+    design = fit.design
+    family = getattr(fit, "family", None)
+    is_plain = len(design.predictors) == 1 and all(term.names == ("(Intercept)",) for term in design.terms)
+    if scale.response is None:
+        is_plain = is_plain and family is not None and family.first_is_mean and scale.link == family.link
+    else:
+        is_plain = is_plain and design.weights is None and (family is None or family.is_linear)
+    if not is_plain:
+        raise ArgumentError(
+            "The spread on the model's scale is not one SD in this model. Give the SD to average over as sigma=, or "
+            "use avg_predictions(fit, re_form='integrate')."
+        )
+    components = VarCorr(fit)  # type: ignore[arg-type]
+    variance = sum(frame.to_numpy().item() for frame in components.values())
+    if scale.response is not None:
+        variance += (components.sigma or 0) ** 2
+    return math.sqrt(variance)
 
 
 def _is_outcome(fit: LikelihoodFit | BayesFit, response: Node) -> bool:

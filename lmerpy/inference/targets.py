@@ -1,12 +1,8 @@
 """What marginal means are means of: one linear predictor, or an outcome that several parameters make."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any
-
-import numpy as np
 
 from lmerpy.arrays import Floats
 from lmerpy.bayes.fit import BayesFit
@@ -14,9 +10,8 @@ from lmerpy.design.predictor_choice import SEPARATE, chosen_predictors
 from lmerpy.errors import ArgumentError, choose, suggestion
 from lmerpy.families.links import LINKS, Link
 from lmerpy.inference.outcomes import Outcome, outcome_of
-from lmerpy.inference.scales import Scale, scale_of
+from lmerpy.inference.scales import Scale, bias_adjusted, scale_of
 from lmerpy.models.fit import LikelihoodFit
-from lmerpy.models.variances import VarCorr
 
 _OUTCOMES = {"response": "response", "cmean": "conditional"}  # emmeans' components for glmmTMB, as `predict` names them
 
@@ -106,19 +101,7 @@ class Target:
         return Target(self.predictors, None, outcome, None, scale.column, (*self.notes, *scale.notes), self.subject)
 
     def bias_adjusted(self, sigma: Any) -> "Target":
-        """With the mean over a normal spread of SD `sigma` on the model's scale in place of the median."""
-        if self.outcome is not None or self.predictors != (0,):
-            raise ArgumentError(
-                "bias_adjust is for a mean that the model's own formula predicts. "
-                "Use avg_predictions(fit, re_form='integrate')."
-            )
-        if self.scale is None:
-            raise ArgumentError("The model is on the response's scale, so there is no bias. Leave out bias_adjust.")
-        if sigma is None:
-            sigma = _total_sd(self.scale)
-        if not (isinstance(sigma, Real) and 0 <= float(sigma) < math.inf):
-            raise ArgumentError(f"sigma must be the SD on the model's scale to average over, not {sigma!r}.")
-        return replace(self, scale=replace(self.scale, bias_sd=float(sigma)))
+        return replace(self, scale=bias_adjusted(self.scale, sigma))
 
 
 def _component_name(fit: LikelihoodFit | BayesFit, component: object) -> str:
@@ -133,21 +116,3 @@ def _component_name(fit: LikelihoodFit | BayesFit, component: object) -> str:
     if isinstance(component, str) and component in SEPARATE:
         return component  # refused later, with its reason
     return choose("component", component, ["cond", *further, *([] if family is None else _OUTCOMES)])
-
-
-def _total_sd(scale: Scale) -> float:
-    """Of the random intercepts and, if the response was transformed, of the residuals."""
-    fit = scale.fit
-    design = fit.design
-    has_slopes = any(term.names != ("(Intercept)",) for term in design.terms)
-    has_residual = scale.response is not None
-    has_one_sd = scale.link is None and design.weights is None and len(design.predictors) == 1
-    components = VarCorr(fit)  # type: ignore[arg-type]
-    is_normal = not hasattr(fit, "family") or fit.family.is_linear
-    if has_slopes or (has_residual and not (has_one_sd and is_normal)):
-        raise ArgumentError(
-            "The spread on the model's scale is not one SD in this model. Give the SD to average over as sigma=, or "
-            "use avg_predictions(fit, re_form='integrate')."
-        )
-    variance = sum(float(frame.iloc[0, 0]) for frame in components.values())
-    return float(np.sqrt(variance + ((components.sigma or 0) ** 2 if has_residual else 0)))

@@ -6,12 +6,14 @@ the delta method for a function of it.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from lmerpy.arrays import Floats, Ints
@@ -252,17 +254,27 @@ def _test_notes(request: Request) -> list[str]:
     return notes
 
 
-def joint_test(fit: LikelihoodFit, tests: WaldTests, rows: Floats, magnitudes: Floats, accuracy: float) -> list[float]:
-    """That `rows` are all zero: df1, df2, F, the p-value, and whether only a part could be estimated."""
+class JointResult(NamedTuple):
+    df1: int
+    df2: float
+    statistic: float
+    p: float
+    is_partial: bool  # only a part of the hypothesis could be estimated
+
+
+def joint_test(fit: LikelihoodFit, tests: WaldTests, rows: Floats, magnitudes: Floats, accuracy: float) -> JointResult:
+    """The F test that `rows` are all zero."""
     estimable, is_partial = estimable_combinations(fit, rows, magnitudes, accuracy)
     if not len(estimable):
-        return [0, np.nan, np.nan, np.nan, is_partial]
+        return JointResult(0, np.nan, np.nan, np.nan, is_partial)
     tested = tests.jointly(estimable[:, :-1], -estimable[:, -1])
-    return [tested.rank, tested.df[0], tested.statistic[0], tested.p[0], is_partial]
+    return JointResult(tested.rank, tested.df[0], tested.statistic[0], tested.p[0], is_partial)
 
 
-def joint_table(labels: Any, by: Any, tested: list[list[float]], tests: WaldTests, notes: Any) -> GroupedTable:
-    """From a `joint_test` for each row of `labels`."""
+def joint_table(
+    labels: pd.DataFrame, by: Sequence[str], tested: list[JointResult], tests: WaldTests, notes: Sequence[str]
+) -> GroupedTable:
+    """With one result for each row of `labels`."""
     df1, df2, statistic, p, is_partial = np.array(tested, dtype=np.float64).T
     columns: dict[str, Any] = {"df1": df1.astype(np.int64), "df2": df2, "F.ratio": statistic}
     if tests.is_chi_square:

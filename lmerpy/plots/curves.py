@@ -19,7 +19,7 @@ from lmerpy.design.design import Design, Grouping
 from lmerpy.design.replay import new_matrices, replay_scope
 from lmerpy.design.values import Factor, as_factor, label, match_levels
 from lmerpy.errors import ArgumentError, as_list, listing, probability, silenced, suggestion
-from lmerpy.inference.expressions import columns_in
+from lmerpy.inference.expressions import as_series, columns_in
 from lmerpy.inference.lm_list import LmList
 from lmerpy.inference.predict import predict
 from lmerpy.models.fit import Fit
@@ -28,13 +28,13 @@ from lmerpy.plots import marks
 from lmerpy.plots.bands import confidence_band
 from lmerpy.plots.canvas import COLOURS, GREY, MARKERS, MOST_PANELS, Panels, key
 from lmerpy.plots.variables import (
-    as_series,
     column,
     combinations,
     grouping_named,
     has_trials,
     is_circular,
     response_name,
+    success_name,
 )
 
 _STEPS = 41
@@ -247,7 +247,7 @@ def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: A
             panels.title(axes, label(grouping.levels[code]))
     if is_factor:
         panels.name_columns(values.labels, 8 if len(shown) > 1 else 25)
-    panels.label(name, f"Proportion of {_success(fit)}" if is_binomial else response_name(fit))
+    panels.label(name, f"Proportion of {success_name(fit)}" if is_binomial else response_name(fit))
     entries = [(text, key(color=c, marker=m)) for text, c, m in zip(labels, COLOURS, MARKERS, strict=False) if text]
     if has_population:
         solid = "Mean of these groups" if grouping is None else f"This {grouping.name.strip('`')}"
@@ -259,13 +259,6 @@ def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: A
         note = f"{len(shown)} of {grouping.size:,} levels of {grouping.name}" if grouping and is_some else None
         panels.legend(entries or [("Separate fit", key(color=COLOURS[0]))], note)
     return panels.figure
-
-
-def _success(fit: Fit) -> str:
-    answers = fit.design.response
-    if isinstance(answers, Factor) and answers.origin != "logical" and len(answers.levels) == 2:
-        return f"{response_name(fit)} = {answers.labels[1]}"
-    return response_name(fit)
 
 
 @generic

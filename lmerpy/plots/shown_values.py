@@ -16,9 +16,9 @@ class Spotlights(NamedTuple):
     meanings: tuple[str, ...]  # such as "mean + SD"; empty for values of the data
 
 
-def along_axis(observed: Floats) -> Floats:
+def along_axis(observed: Floats, is_curve: bool = False) -> Floats:
     distinct = np.unique(observed[~np.isnan(observed)])
-    return distinct if len(distinct) <= _FEW_ALONG else np.linspace(distinct[0], distinct[-1], _STEPS)
+    return np.linspace(distinct[0], distinct[-1], _STEPS) if is_curve or len(distinct) > _FEW_ALONG else distinct
 
 
 def spotlights(observed: Floats) -> Spotlights:

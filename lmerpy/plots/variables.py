@@ -3,12 +3,10 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from lmerpy.arrays import Ints
 from lmerpy.design.design import Design, Grouping
-from lmerpy.design.operands import plain
-from lmerpy.design.values import Factor, LongIntegers, as_factor, crossed
+from lmerpy.design.values import Factor, as_factor, crossed
 from lmerpy.errors import ArgumentError, LimitError, suggestion
 from lmerpy.formula.model import grouping_name
 from lmerpy.inference.specs import name_list
@@ -20,6 +18,14 @@ def response_name(fit: Fit) -> str:
     response = fit.design.formula.response
     assert response is not None
     return (response.children[0] if response.text.startswith("cbind(") else response).text.strip("`")
+
+
+def success_name(fit: Fit) -> str:
+    """Of a binomial response, with the level that counts as a success."""
+    answers = fit.design.response
+    if isinstance(answers, Factor) and answers.origin != "logical" and len(answers.levels) == 2:
+        return f"{response_name(fit)} = {answers.labels[1]}"
+    return response_name(fit)
 
 
 def has_trials(fit: Fit) -> bool:
@@ -37,17 +43,6 @@ def is_circular(fit: Fit) -> bool:
 def column(design: Design, name: str) -> Any:
     """A column of the data in the rows used: numbers or a `Factor`."""
     return design.table.read(name)[design.rows.used]
-
-
-def as_series(values: Any) -> pd.Series:
-    """What `column` gave, as `newdata` takes it."""
-    if isinstance(values, LongIntegers):  # floats would merge them
-        return pd.Series(plain(as_factor(values)), dtype=object)
-    if not isinstance(values, Factor):
-        return pd.Series(values)
-    if values.origin == "logical":
-        return pd.Series(values.codes == 1)
-    return pd.Series(pd.Categorical.from_codes(values.codes, pd.Index(values.levels), values.ordered))
 
 
 def grouping_named(design: Design, group: str | None) -> Grouping:

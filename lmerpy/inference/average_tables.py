@@ -1,0 +1,143 @@
+"""Tables of average effects, from the vectors that an `Averager` gives."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, special
+
+from lmerpy.arrays import Floats
+from lmerpy.bayes.diagnostics import findings
+from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.intervals import tails
+from lmerpy.errors import ArgumentError, choose, probability
+from lmerpy.inference.comparisons import Comparisons
+from lmerpy.inference.differences import SLOPE_ACCURACY
+from lmerpy.inference.estimability import estimable_part
+from lmerpy.inference.grouped_table import GroupedTable, cell_names
+from lmerpy.inference.outcome_averages import Averager
+from lmerpy.inference.wald_means import NOT_ESTIMABLE
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generalised import GeneralisedFit
+
+_ROUNDING = 1e-10  # of a difference, relative to its terms
+_HYPOTHESES = {"pairwise": "revpairwise", "revpairwise": "pairwise", "reference": "trt.vs.ctrl", "sequential": "consec"}
+
+
+class AverageEffects(GroupedTable):
+    """A data frame with marginaleffects' columns, from `avg_predictions`, `avg_comparisons` or `avg_slopes`."""
+
+    _metadata = [*GroupedTable._metadata, "posterior"]  # noqa: RUF012
+    posterior: Floats | None = None  # (rows, S)
+
+    @property
+    def draws(self) -> pd.DataFrame:
+        """A Bayesian fit's draws, with a column for each row of the table."""
+        if self.posterior is None:
+            raise ArgumentError("Only a Bayesian fit has draws. These errors are those of the delta method.")
+        return pd.DataFrame(self.posterior.T.copy(), columns=cell_names(self.iloc[:, : self.keys_shown]))
+
+
+@dataclass(frozen=True, eq=False)
+class Averages:
+    averager: Averager
+    labels: pd.DataFrame
+    vectors: Floats  # (rows, width)
+    notes: tuple[str, ...] = ()
+    null: float = 0.0
+
+    def compared(self, hypothesis: Any, across: Sequence[str]) -> "Averages":
+        """With another null value, or with contrasts `across` some of the labels."""
+        if hypothesis is None:
+            return self
+        if isinstance(hypothesis, Real):
+            if isinstance(self.averager.fit, BayesFit):
+                raise ArgumentError("A Bayesian fit has no tests. Compare the result's .draws with that value.")
+            return replace(self, null=float(hypothesis))
+        if not across:
+            raise ArgumentError("hypothesis= compares the rows that by= makes. Name a variable there.")
+        if not isinstance(hypothesis, Mapping | pd.DataFrame):
+            hypothesis = _HYPOTHESES[choose("hypothesis", str(hypothesis).strip("~ "), list(_HYPOTHESES))]
+        family = Comparisons.among(self.labels, hypothesis, [name for name in self.labels if name not in across])
+        family = replace(family, names=family.names.set_axis(["hypothesis"], axis=1))
+        vectors = family.of(self.vectors)
+        vectors[np.abs(vectors) < _ROUNDING * family.magnitudes(self.vectors)] = 0
+        labels = family.labels()
+        labels = labels[[*labels.columns[1:], "hypothesis"]]
+        return replace(self, labels=labels, vectors=vectors.reshape(len(labels), -1), null=0.0)
+
+    def table(self, fit: LikelihoodFit | BayesFit, level: float, df: float | None) -> AverageEffects:
+        """`fit` is the whole fit, of which the averager may have only some draws."""
+        level = probability("conf_level", level)
+        if isinstance(fit, BayesFit):
+            if df is not None:
+                raise ArgumentError("A Bayesian fit has no degrees of freedom. Leave out df.")
+            estimate, lower, upper = np.quantile(self.vectors, [0.5, *tails(level)], axis=1)
+            columns = {"estimate": estimate, "std.error": self.vectors.std(axis=1, ddof=1)}
+            notes = [*findings(fit), *self.notes, f"Posterior medians and SDs, with central {100 * level:g}% intervals"]
+        else:
+            if not (df is None or (isinstance(df, Real) and float(df) > 0)):
+                raise ArgumentError(f"df must be a positive number, for t tests in place of z tests, not {df!r}.")
+            estimate, error = _with_errors(fit, self.averager, self.vectors)
+            statistic = np.where(error > 0, (estimate - self.null) / error, np.nan)
+            p = 2 * special.stdtr(df or np.inf, -np.abs(statistic))
+            margin = special.stdtrit(df or np.inf, (1 + level) / 2) * error
+            lower = estimate - margin
+            upper = estimate + margin
+            columns = {"estimate": estimate, "std.error": error, "statistic": statistic, "p.value": p}
+            notes = [NOT_ESTIMABLE] if np.isnan(estimate).any() else []
+            notes += [*(note for note, _ in fit.diagnoses), *self.notes]
+            tests = "z tests" if df is None else f"t tests on {df:g} df"
+            notes.append(f"Delta-method errors, {tests} against {self.null:g}, and {100 * level:g}% intervals")
+        table = AverageEffects.join(self.labels, columns | {"conf.low": lower, "conf.high": upper}, [], notes)
+        table.posterior = self.vectors if isinstance(fit, BayesFit) else None
+        return table
+
+
+def through(
+    averager: Averager, vectors: Floats, function: Callable[[Floats], Floats], slope: Callable[[Floats], Floats]
+) -> Floats:
+    """The vectors (..., width) of a `function` of the averages, which has the derivative `slope`."""
+    if isinstance(averager.fit, BayesFit):
+        return function(vectors)
+    values = vectors[..., -1:]
+    return np.concatenate([vectors[..., :-1] * slope(values), function(values)], axis=-1)
+
+
+def _with_errors(fit: LikelihoodFit, averager: Averager, vectors: Floats) -> tuple[Floats, Floats]:
+    """The estimates and their standard errors; NaN where the data do not determine them."""
+    estimable = estimable_part(fit, vectors, None, SLOPE_ACCURACY)
+    values = estimable[:, -1]
+    p = fit.basis.p
+    scalars = len(fit.scalars) if isinstance(fit, GeneralisedFit) else 0
+    by_beta, by_scalars, further = np.hsplit(np.nan_to_num(estimable[:, :-1]), [p, p + scalars])
+    if averager.integrates:
+        assert isinstance(fit, GeneralisedFit)
+        gradient = np.hstack([further, by_beta @ fit.basis.to_coefficients, by_scalars])
+        variances = np.sum((gradient @ fit.solution.parameter_root[0]) ** 2, axis=1)
+    else:
+        variances = _prediction_variances(fit, by_beta, by_scalars, further)
+    return values, np.where(np.isnan(values), np.nan, np.sqrt(variances))
+
+
+def _prediction_variances(fit: LikelihoodFit, by_beta: Floats, by_scalars: Floats, by_effects: Floats) -> Floats:
+    """About the true values, from the mixed-model equations (Henderson 1975, Biometrics 31, 423-447).
+
+    The modes fall as a coefficient rises, which offsets part of its error. Their own error is added.
+    """
+    has_scalars = isinstance(fit, GeneralisedFit) and by_scalars.any()
+    gradient = np.hstack([by_beta, by_scalars]) if has_scalars else by_beta.copy()
+    variances = np.zeros(len(gradient))
+    if by_effects.any():
+        solution = fit.solution
+        p = fit.basis.p
+        offsets = by_effects @ (solution.absorbed[0] if has_scalars else solution.fixed_shrinkage)[0].T
+        offsets[:, :p] = linalg.solve_triangular(fit.basis.to_coefficients, offsets[:, :p].T, trans="T").T
+        gradient -= offsets
+        solved = solution.cholesky.solve(np.ascontiguousarray(by_effects[None]))[0][0]
+        variances = fit.effects_unit**2 * np.vecdot(by_effects, solved)
+    root = fit.joint_root if isinstance(fit, GeneralisedFit) and has_scalars else fit.beta_root
+    return variances + np.sum((gradient @ root) ** 2, axis=1)
