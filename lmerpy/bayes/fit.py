@@ -244,7 +244,7 @@ class BayesFit(Fit, NamedDraws):
                 if name in kind:
                     name = name.removesuffix(term.grouping.name) + term.name
                 kind[name] = sds[:, i] if i == j else correlations[:, i, j]
-        if self.specification.is_process:
+        if self.specification.is_process and not self.family.curve:
             found |= self._by_parameter()
         return found
 

@@ -15,7 +15,6 @@ from lmerpy.bayes.psis import log_mean_exp
 from lmerpy.bayes.stan import on_design
 from lmerpy.design.design import Design, Grouping
 from lmerpy.errors import ConvergenceWarning, DataError, listing, silenced, warn
-from lmerpy.models.responses import Response
 
 
 def held_out_densities(fit: BayesFit, folds: Sequence[Ints], rng: np.random.Generator) -> list[Floats]:
@@ -42,7 +41,7 @@ def held_out_densities(fit: BayesFit, folds: Sequence[Ints], rng: np.random.Gene
 def _densities(fit: BayesFit, refit: BayesFit, kept: Ints, rows: Ints, rng: np.random.Generator) -> Floats:
     """(rows,), under the draws of `refit`, which was fitted to the rows `kept`."""
     design = _as_new_rows(fit.design, refit.design, kept, rows)
-    response = _take(fit.specification.response, rows)
+    response = fit.specification.response[rows]
     specification = replace(refit.specification, design=design, response=response)
     predictor = PosteriorPredictor(replace(refit, design=design, specification=specification), seed=rng)
     log_liks = (predictor.log_likelihoods(part, eta, response) for part, eta in predictor.chunks())
@@ -62,8 +61,3 @@ def _as_new_rows(whole: Design, trained: Design, kept: Ints, rows: Ints) -> Desi
         groupings[name] = replace(known, codes=new_codes[grouping.codes[rows]])
     design = whole.take(rows)
     return replace(design, terms=tuple(replace(term, grouping=groupings[term.grouping.name]) for term in design.terms))
-
-
-def _take(response: Response, rows: Ints) -> Response:
-    trials = None if response.trials is None else response.trials[rows]
-    return replace(response, y=response.y[rows], weights=response.weights[rows], trials=trials)

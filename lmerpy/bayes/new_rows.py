@@ -50,6 +50,7 @@ def new_response(fit: BayesFit, newdata: Any, weights: Any, rows: Matrices) -> R
     nothing = np.zeros(0, dtype=np.intp)
     only_response = replace(
         design,
+        formula=replace(design.formula, curve=None),
         table=table,
         rows=Rows(known, nothing, nothing),
         values={},
@@ -67,4 +68,6 @@ def new_response(fit: BayesFit, newdata: Any, weights: Any, rows: Matrices) -> R
         return full[rows.complete]
 
     trials = None if response.trials is None else padded(response.trials)
-    return replace(response, y=padded(response.y), weights=padded(response.weights), trials=trials)
+    return replace(
+        response, y=padded(response.y), weights=padded(response.weights), trials=trials, covariates=rows.covariates
+    )

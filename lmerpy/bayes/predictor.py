@@ -109,7 +109,7 @@ class PosteriorPredictor:
         return draw_logits(a, b, self.rng) - np.log(a / b)
 
     def chunks(self) -> Iterator[tuple[slice, Floats]]:
-        """Some of the n complete rows, and their K linear predictors (K, S, rows)."""
+        """Some of the n complete rows, and their K linear predictors and any C covariates (K + C, S, rows)."""
         step = max(_NUMBERS_PER_CHUNK // len(self.draws), 1)
         offset = np.broadcast_to(self.rows.offset, self.n)
         predictors = self.fit.design.predictors
@@ -122,6 +122,9 @@ class PosteriorPredictor:
             eta[0] += offset[part]
             for place, codes, columns, effects in self.contributions:
                 add_effects(codes[part].copy(), np.array(columns[:, part], order="C"), effects, eta[place])
+            if self.rows.covariates is not None:
+                covariates = self.rows.covariates[:, None, part]
+                eta = np.concatenate([eta, covariates.repeat(len(self.draws), axis=1)])
             yield part, eta
 
     def averaged(self) -> Floats:
@@ -138,6 +141,8 @@ class PosteriorPredictor:
 
     def linear(self, eta: Floats) -> Floats:
         """(S, rows): the first predictor as users see it. Reported thresholds hold an ordinal model's intercept."""
+        if self.fit.family.curve:
+            return self.mean(eta)
         return eta[0] - self.draws.beta[:, :1] if self.fit.family.is_ordinal else eta[0]
 
     def mean(self, eta: Floats) -> Floats:

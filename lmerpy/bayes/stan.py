@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from lmerpy.bayes.diagnostics import findings
 from lmerpy.bayes.fit import BayesFit, Sampling, Specification
 from lmerpy.bayes.guess import LENIENT
 from lmerpy.bayes.prior_choice import DEFAULT, Priors, choose_priors
+from lmerpy.bayes.process import curve_priors
 from lmerpy.bayes.process.priors import choose_process_priors
 from lmerpy.bayes.roots import check_size, check_structures
 from lmerpy.bayes.sampling import sample
@@ -38,7 +40,10 @@ from lmerpy.errors import (
 from lmerpy.families.classical import Classical
 from lmerpy.families.family import Family
 from lmerpy.families.further import FORMULA_ARGUMENTS, with_formulas
+from lmerpy.formula.curve import has_three_parts
+from lmerpy.formula.parser import parse
 from lmerpy.models import checks
+from lmerpy.models.curve_starts import inherited_start, read_start, started_family
 from lmerpy.models.generics import specialises
 from lmerpy.models.predictions import generator
 from lmerpy.models.refits import update, updated_design, updated_family
@@ -80,6 +85,8 @@ SameFit = TypeVar("SameFit", bound=BayesFit)
 
 @specialises(update)
 def update_posterior(fit: SameFit, formula: str | None = None, data: Any = None, **changes: Any) -> SameFit:
+    if fit.family.curve:
+        return _update_curve(fit, formula, data, changes)
     family = sampled_family(updated_family(fit, formula, changes) or fit.family)
     design, changes = updated_design(fit, formula, data, changes, family)
     arguments = {**fit.arguments, **_with_control(changes)}
@@ -87,6 +94,37 @@ def update_posterior(fit: SameFit, formula: str | None = None, data: Any = None,
     if "family" in changes or bool(design.terms) != bool(fit.design.terms):
         fitter = "stan_glmer" if design.terms else "stan_glm"
     return _fit(type(fit), fitter, design, arguments)
+
+
+def _update_curve(fit: SameFit, formula: str | None, data: Any, changes: dict[str, Any]) -> SameFit:
+    _check_normal_errors(changes)
+    start = _curve_start(changes.pop("start", None))
+    design, changes = updated_design(fit, formula, data, changes, None)
+    family = started_family(design, inherited_start(fit.family, design) | start, jointly=True)
+    return _fit(type(fit), fit.fitter, design, {**fit.arguments, **_with_control(changes), "family": family})
+
+
+def _check_normal_errors(arguments: Mapping[str, Any]) -> None:
+    has_family = "family" in arguments and not sampled_family(arguments["family"]).is_linear
+    if has_family or any(arguments.get(name) is not None for name in FORMULA_ARGUMENTS):
+        raise ArgumentError("A nonlinear model has normal errors with one SD. Transform the response instead.")
+
+
+def _curve_start(start: Any) -> dict[str, float]:
+    values, theta = read_start(start)
+    if theta is not None:
+        raise ArgumentError("A Bayesian fit takes no theta in start. Give the chains' starting SDs in init.")
+    return values
+
+
+def sample_curve(fit_class: type[SameFit], formula: str, data: Any, start: Any, arguments: dict[str, Any]) -> SameFit:
+    """For a formula of three parts."""
+    _check_normal_errors(arguments)
+    values = _curve_start(start)
+    options = replace(Options(*(arguments.pop(name) for name in OPTION_NAMES)), parameters=tuple(values))
+    design = build_design(formula, Table(data, callers_name_for(data)), options)
+    kept = {name: value for name, value in _with_control(arguments).items() if name not in FORMULA_ARGUMENTS}
+    return _fit(fit_class, "stan_nlmer", design, kept | {"family": started_family(design, values, jointly=True)})
 
 
 def on_design(fit: SameFit, design: Design, **changes: Any) -> SameFit:
@@ -106,6 +144,8 @@ def with_defaults(fitter: str, family: Any, arguments: Mapping[str, Any]) -> dic
 def sample_formula(
     fit_class: type[SameFit], fitter: str, formula: str, data: Any, arguments: dict[str, Any]
 ) -> SameFit:
+    if has_three_parts(parse(formula)):
+        return sample_curve(fit_class, formula, data, None, arguments)
     options = Options(*(arguments.pop(name) for name in OPTION_NAMES))
     formulas = {name: arguments.pop(name) for name in FORMULA_ARGUMENTS}
     arguments["family"] = with_formulas(sampled_family(arguments["family"]), formula, **formulas)
@@ -172,7 +212,8 @@ def specified(design: Design, arguments: Mapping[str, Any], is_vetted: bool = Fa
     if isinstance(family, Classical) and family.is_classical:
         priors = choose_priors(design, response.y, family, arguments)
     else:
-        priors = choose_process_priors(design, response.y, response.density(family), arguments)
+        given = curve_priors.by_predictor(design, family.typical(response.y), arguments) if family.curve else arguments
+        priors = choose_process_priors(design, response.y, response.density(family), given)
     if not (priors.choices or design.terms):
         raise FormulaError("The model has no parameters. Give it an intercept or a predictor.")
     if prior_only:

@@ -55,7 +55,9 @@ def model_fields(fit: BayesFit) -> dict[str, str]:
     success = fit.specification.response.success
     title = f"{family.name} [{family.link.name}]" + (f", success is {success!r}" if success else "")
     fields = {"family": title, "formula": fit.formula}
-    if fit.specification.is_process:
+    if family.curve:
+        fields["family"] = family.title({})
+    elif fit.specification.is_process:
         for name, given in {**family.arguments, **family.formulas}.items():
             if name in family.formulas and name not in family.rates:
                 fields[name] = f"{family.link_of(name).name}({name}) {given}"

@@ -125,6 +125,8 @@ def bambi_model(fit: BayesFit) -> bmb.Model:
 
 def _check_statable(fit: BayesFit) -> None:
     design = fit.design
+    if fit.family.curve:
+        raise FormulaError(f"Bambi has no formulas with a nonlinear mean. {_ADVICE}")
     if fit.family.rates:
         raise FormulaError(f"Bambi has no terms like beta({next(iter(fit.family.rates.values()))}). {_ADVICE}")
     if design.n == 1:

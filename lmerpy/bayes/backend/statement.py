@@ -74,12 +74,19 @@ def _by_name(family: Family, parameters: Sequence[Any]) -> dict[str, Any]:
     return dict(zip([*family.predicted, *family.scalars], [*parameters[:K], *scalars], strict=True))
 
 
-def draw_response(family: Family, parameters: Sequence[Floats], sizes: Floats, rng: np.random.Generator) -> Floats:
+def draw_response(
+    family: Family,
+    parameters: Sequence[Floats],
+    sizes: Floats,
+    rng: np.random.Generator,
+    covariates: Sequence[Floats] | Floats = (),
+) -> Floats:
     """As `posterior_predict` does, so a binomial response counts successes."""
     values = _by_name(family, parameters)
     if family.is_ordinal:  # whose methods take cuts for gaps
         values = family.values([family.link_of(name).link(value) for name, value in values.items()])
     values |= family.constants
+    values |= zip(family.covariates, covariates, strict=True)
     sizes, *arrays = np.broadcast_arrays(sizes, *values.values())
     drawn = family.draw_with(dict(zip(values, arrays, strict=True)), sizes, rng)
     return np.round(drawn * sizes) if family.has_trials else drawn
@@ -138,7 +145,9 @@ def observed_response(specification: Specification, name: str, parameters: Seque
         return density(y / sizes if family.has_trials else y, *own)[0]
 
     def random(*own: Any, rng: np.random.Generator, size: Any) -> Floats:
-        return draw_response(family, own, np.broadcast_to(sizes, size or sizes.shape), rng)
+        return draw_response(
+            family, own, np.broadcast_to(sizes, size or sizes.shape), rng, specification.design.covariates
+        )
 
     by_row = [pt.as_tensor(parameter) + np.zeros(len(sizes)) for parameter in parameters]
     return pm.CustomDist(name, *by_row, logp=logp, random=random, class_name=family.name, **given)

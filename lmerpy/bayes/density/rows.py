@@ -38,7 +38,7 @@ class _Rows(NamedTuple):
     predictors: _Predictors
     cells: Ints  # (n,)
     y: Floats  # (1, 1, n)
-    weights: Floats  # (2, 1, n)
+    weights: Floats  # (2 + C, 1, n): sizes, repeats and any covariates
     m: int  # scalars, which follow the coefficients
     power: float  # each is sampled as the family's own to this power
     to_cuts: Floats  # (J - 1, m) for J ordered categories; otherwise it has no rows
@@ -54,7 +54,8 @@ class _Rows(NamedTuple):
 def rows_for(cells: Cells, factors: Sequence[GroupedTerms], first_effect: int) -> Native:
     family = cells.specification.family
     cell, y, sizes, repeats = cells.distinct_rows()
-    density = Density(family.without_links(family.scalars), sizes, repeats)
+    covariates = cells.specification.design.covariates[:, cells.first[cell]]
+    density = Density(family.without_links(family.scalars), sizes, repeats, covariates=covariates)
     auxiliary = auxiliary_of(family)
     thresholds = family.thresholds
     own_kernel = None if family.scalars else family.cell_kernel(cell, y, repeats)
@@ -63,7 +64,7 @@ def rows_for(cells: Cells, factors: Sequence[GroupedTerms], first_effect: int) -
         predictors=_predictors(cells, factors, first_effect),
         cells=cell,
         y=np.asarray(y, dtype=float)[None, None],
-        weights=density.weights,
+        weights=density.row_data,
         m=len(family.scalars),
         power=float(auxiliary.power) if auxiliary else 1.0,
         to_cuts=np.zeros((0, 0)) if thresholds is None else thresholds.to_cuts,

@@ -19,7 +19,7 @@ class Cells:
     def __init__(self, specification: Specification) -> None:
         self.specification = specification
         design = specification.design
-        keys = list(design.columns)
+        keys = [*design.columns, *design.covariates]
         keys += [column for term in design.terms for column in term.columns]
         keys += [grouping.codes for grouping in design.groupings.values()]
         keys.append(np.zeros(design.n) if design.offset is None else design.offset)

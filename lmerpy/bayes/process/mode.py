@@ -100,7 +100,7 @@ class _Scoring:
             sizes = np.ceil(sizes)
         replicates = np.clip(simulated_rows // len(self.y), 1, _MOST_REPLICATES)
         scalars = self.scalars(u)
-        values = self.family.values([*eta.repeat(replicates, axis=1), *scalars[0]])
+        values = self.family.values([*eta.repeat(replicates, axis=1), *density.covariates, *scalars[0]])
         simulated = self.family.draw_with(values, sizes, self.rng)
         scores = density.run(density.programs.score, self.y[None], eta, scalars)[1 : 1 + len(eta), 0]
         simulated_scores = density.run(density.programs.score, simulated, eta, scalars)[1 : 1 + len(eta)]
