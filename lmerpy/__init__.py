@@ -58,8 +58,9 @@ from lmerpy.fits import planned  # noqa: F401  (the version of simulate for a fo
 from lmerpy.fits.bayesian import MetropolisFit, StanFit
 from lmerpy.fits.by_group import LmListFit
 from lmerpy.fits.fitters import glm, glmer, glmer_nb, lm, lmer, lmList
-from lmerpy.fits.likelihood import ClmmFit, GlmerFit, GlsFit, LmerFit, MerFit
+from lmerpy.fits.likelihood import ClmmFit, GlmerFit, GlsFit, LmerFit, MerFit, NlmerFit
 from lmerpy.fits.loading import load
+from lmerpy.fits.nonlinear import nlmer, stan_nlmer
 from lmerpy.fits.ordinal import clm, clmm
 from lmerpy.fits.residual_fitters import gls, mmrm
 from lmerpy.fits.samplers import metropolis, stan_glm, stan_glmer, stan_glmer_nb, stan_lmer
@@ -157,6 +158,7 @@ __all__ = [
     "LmerpyWarning",
     "MerFit",
     "MetropolisFit",
+    "NlmerFit",
     "PBmodcomp",
     "PriorWarning",
     "ProcessFamily",
@@ -270,6 +272,7 @@ __all__ = [
     "neg_binomial_2",
     "negative_binomial",
     "ngrps",
+    "nlmer",
     "nobs",
     "nominal_test",
     "normal",
@@ -325,6 +328,7 @@ __all__ = [
     "stan_glmer",
     "stan_glmer_nb",
     "stan_lmer",
+    "stan_nlmer",
     "standardize_parameters",
     "step",
     "student_t",

@@ -18,7 +18,7 @@ from lmerpy.inference.psychometric import Thresholds
 from lmerpy.models.effects import RandomEffects
 
 GENERICS = [name for name in lp.__all__ if hasattr(getattr(lp, name), "dispatch")]
-FIT_CLASSES = [lp.LmerFit, lp.GlmerFit, lp.ClmmFit, lp.LmListFit, lp.StanFit, lp.MetropolisFit]
+FIT_CLASSES = [lp.LmerFit, lp.GlmerFit, lp.ClmmFit, lp.NlmerFit, lp.LmListFit, lp.StanFit, lp.MetropolisFit]
 
 
 def later_parameters(function):

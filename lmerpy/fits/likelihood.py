@@ -39,6 +39,7 @@ from lmerpy.models.correlated import CorrelatedFit
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.linear import LinearFit
+from lmerpy.models.nonlinear import NonlinearFit
 from lmerpy.models.ordinal import OrdinalFit
 from lmerpy.plots import categories
 from lmerpy.plots import coefficients as coefficient_plots
@@ -228,9 +229,20 @@ class ClmmFit(GlmerFit, OrdinalFit):
     plot_categories = categories.plot_categories
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class NlmerFit(MerFit, NonlinearFit):
+    """A model with a nonlinear mean: from `nlmer`.
+
+    >>> isinstance(nlmer("height ~ SSasymp(age, Asym, R0, lrc) ~ Asym | Seed", load_dataset("Loblolly")), NlmerFit)
+    True
+    """
+
+
 def with_methods(fit: LikelihoodFit) -> MerFit:
     if isinstance(fit, MerFit):
         return fit
+    if fit.design.formula.curve:
+        return converted(fit, NlmerFit)
     if isinstance(fit, GeneralisedFit) and fit.family.is_ordinal:
         return converted(fit, ClmmFit)
     if isinstance(fit, CorrelatedFit):
