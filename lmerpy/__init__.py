@@ -87,6 +87,13 @@ from lmerpy.inference.proportional_odds import nominal_test, scale_test
 from lmerpy.inference.psychometric import jnd, pse
 from lmerpy.inference.residual_checks import check_overdispersion, quantile_residuals
 from lmerpy.inference.scaled_residuals import resid, rstandard, rstudent
+from lmerpy.inference.simulated_residuals import (
+    check_zeroinflation,
+    simulateResiduals,
+    testDispersion,
+    testUniformity,
+    testZeroInflation,
+)
 from lmerpy.inference.standardised import standardize_parameters
 from lmerpy.inference.stepwise import step
 from lmerpy.models.accessors import (
@@ -113,7 +120,11 @@ from lmerpy.models.model_frame import model_frame
 from lmerpy.models.predictions import fitted, residuals, simulate
 from lmerpy.models.refits import refit, refitML, update
 from lmerpy.models.variances import VarCorr
-from lmerpy.plots import criteria, resampling  # noqa: F401  (versions of plot for results such as profiles)
+from lmerpy.plots import (  # noqa: F401  (versions of plot for results such as profiles)
+    criteria,
+    resampling,
+    simulated_residuals,
+)
 from lmerpy.plots.categories import plot_categories
 from lmerpy.plots.coefficients import plot_coefficients
 from lmerpy.plots.curves import plot_groups, plot_psychometric
@@ -187,6 +198,7 @@ __all__ = [
     "cauchy",
     "check_collinearity",
     "check_overdispersion",
+    "check_zeroinflation",
     "clm",
     "clmm",
     "coef",
@@ -324,6 +336,7 @@ __all__ = [
     "shifted_lognormal",
     "sigma",
     "simulate",
+    "simulateResiduals",
     "stan_glm",
     "stan_glmer",
     "stan_glmer_nb",
@@ -334,6 +347,9 @@ __all__ = [
     "student_t",
     "summary",
     "t_family",
+    "testDispersion",
+    "testUniformity",
+    "testZeroInflation",
     "tidy",
     "to_idata",
     "truncated",

@@ -267,6 +267,15 @@ class Family:
         return "sigma" in self.scalars
 
     @property
+    def has_residual_sd(self) -> bool:
+        """Whether sigma is reported as the residuals' SD: because it is that, or because lme4 does so."""
+        return self.has_sigma and (self.is_classical or self.meanings.get("sigma", "SD") == "SD")
+
+    def labelled(self, parameter: str) -> str:
+        """Its name, with its meaning."""
+        return f"{parameter} ({self.meanings[parameter]})" if parameter in self.meanings else parameter
+
+    @property
     def first_is_mean(self) -> bool:
         """Whether the model's own formula predicts the mean, through the link."""
         count = len(self.predicted) + len(self.scalars)

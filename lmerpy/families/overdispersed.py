@@ -21,7 +21,7 @@ class nbinom2(negative_binomial):
     It is the distribution of `negative_binomial`, with glmmTMB's approximation in place of lme4's.
 
     >>> round(logLik(glmer("TICKS ~ YEAR + (1 | LOCATION)", load_dataset("grouseticks"), nbinom2)))
-    -949
+    -921
     """
 
     def __init__(self, link: str | Link | None = None, theta: float | str | None = None) -> None:

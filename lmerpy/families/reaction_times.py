@@ -53,9 +53,12 @@ class exgaussian(Family):
         return {"mu": y.mean(), "sigma": 0.6 * y.std(), "beta": 0.6 * y.std()}
 
     def boundary_note(self, values: Mapping[str, Floats], y: Floats) -> str | None:
-        if "beta" in self.constants or np.any(values["beta"] > _NEGLIGIBLE * values["sigma"]):
-            return None
-        return "The errors are not skewed to the right, so beta is 0. Use lmer()."
+        ratio = values["beta"] / values["sigma"]
+        if "beta" not in self.constants and ratio.max() < _NEGLIGIBLE:
+            return "The errors are not skewed to the right, so beta is 0. Use lmer()."
+        if "sigma" not in self.constants and ratio.min() > 1 / _NEGLIGIBLE:
+            return "The errors are as skewed as exponential ones, so sigma is 0. Use shifted_lognormal or Gamma."
+        return None
 
 
 class shifted_lognormal(Family):

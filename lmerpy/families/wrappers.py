@@ -16,11 +16,23 @@ from lmerpy.errors import ArgumentError
 from lmerpy.families.arguments import checked_argument
 from lmerpy.families.family import Family
 from lmerpy.families.inversion import draw_by_inversion, log_probability
-from lmerpy.families.links import LINKS, Link
+from lmerpy.families.links import LINKS, Link, Log
 
 _NEGLIGIBLE = 1e-6  # a probability
+_LARGEST_LOG = 120
 _MOST_REJECTIONS = 10
 _ALL_BUT_CERTAIN = -1e-4  # a log probability
+
+
+class BoundedLog(Log):
+    """A slope that has no finite estimate can take a dispersion to where its derivatives would overflow."""
+
+    @property
+    def name(self) -> str:
+        return "log"
+
+    def mean(self, eta: Floats) -> Floats:
+        return np.exp(np.minimum(eta, _LARGEST_LOG))
 
 
 class Wrapper(Family):
@@ -119,7 +131,7 @@ class Dispersed(Wrapper):
         self.replaced = base.dispersion
         del self._links[self.replaced.parameter]
         del self._given[self.replaced.parameter]
-        self._insert("disp", LINKS["log"], disp)
+        self._insert("disp", BoundedLog(), disp)
         meaning = self.replaced.meaning or base.meanings.get(self.replaced.parameter, "dispersion")
         self.meanings = {**base.meanings, "disp": meaning}
 
@@ -154,6 +166,10 @@ class ZeroInflated(Wrapper):
     @property
     def has_zeros(self) -> bool:
         return True
+
+    @property
+    def has_residual_sd(self) -> bool:
+        return False
 
     def of_base(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in parameters.items() if name != "zi"}

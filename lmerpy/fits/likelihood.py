@@ -24,6 +24,7 @@ from lmerpy.inference import (
     psychometric,
     residual_checks,
     scaled_residuals,
+    simulated_residuals,
     standardised,
     stepwise,
 )
@@ -137,6 +138,8 @@ class MerFit(LikelihoodFit, CommonMethods):
     icc = explained.icc
     rePCA = explained.rePCA
     check_overdispersion = residual_checks.check_overdispersion
+    check_zeroinflation = simulated_residuals.check_zeroinflation
+    simulateResiduals = simulated_residuals.simulateResiduals
     quantile_residuals = residual_checks.quantile_residuals
     hatvalues = influence_module.hatvalues
     cooks_distance = influence_module.cooks_distance

@@ -19,7 +19,7 @@ from lmerpy.design.design import Design
 from lmerpy.errors import ArgumentError, ConvergenceWarning, flag, warn
 from lmerpy.families.classical import Classical
 from lmerpy.families.cumulative import cumulative
-from lmerpy.models import checks
+from lmerpy.inference import whole_distribution
 from lmerpy.models.effects import ByName
 from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
@@ -59,7 +59,6 @@ def _distribution_variance(fit: LikelihoodFit) -> float:
         return float(fit.estimates.sigma[0] ** 2 * np.mean(1 / fit.prior_weights))
     if isinstance(fit, OrdinalFit):
         return latent_variance(fit.family)
-    checks.check_mean_has_one_predictor(fit, "The partition of variance")
     return float(link_scale_variance(fit, {**fit.scalars, **fit.held}, lambda: _typical_mean(fit)))
 
 
@@ -103,10 +102,17 @@ def link_scale_variance(
 
 def _partition(fit: LikelihoodFit) -> tuple[pd.Series, dict[str, float]]:
     """The fixed, random and residual variances, and the random one by grouping."""
-    batches, per_row = group_variances(fit.design, fit.estimates.roots)
+    if isinstance(fit, GeneralisedFit) and whole_distribution.is_needed(fit):
+        linked_means, design = whole_distribution.fixed_part(fit)
+        distribution = whole_distribution.distribution_variance(fit)
+    else:
+        linked_means = fit.beta @ fit.design.columns[fit.basis.kept]
+        design = fit.design
+        distribution = _distribution_variance(fit)
+    batches, per_row = group_variances(design, fit.estimates.roots)
     groups = {name: float(variances[0]) for name, variances in batches.items()}
-    fixed = np.var(fit.beta @ fit.design.columns[fit.basis.kept], ddof=1)
-    residual = _distribution_variance(fit) + np.asarray(per_row).item()
+    fixed = np.var(linked_means, ddof=1)
+    residual = distribution + np.asarray(per_row).item()
     return pd.Series({"fixed": fixed, "random": sum(groups.values()), "residual": residual}, dtype=float), groups
 
 
@@ -146,7 +152,7 @@ class IntraclassCorrelation:
 def r2(fit: LikelihoodFit) -> RSquared:
     """Nakagawa's R2: the share of variance of the fixed effects (`.marginal`), and of all effects (`.conditional`).
 
-    For `lm`, both are the ordinary R2.
+    For `lm`, both are the ordinary R2. With extra zeros or truncation, they concern the mean of all responses.
     The method is that of Nakagawa, Johnson and Schielzeth (2017, J. R. Soc. Interface 14, 20170213).
 
     >>> r2(lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy")))

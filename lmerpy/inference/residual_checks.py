@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from lmerpy.arrays import Seed
+from lmerpy.arrays import Floats, Seed
 from lmerpy.errors import ArgumentError, DataError, choose, flag, whole_number
 from lmerpy.inference.bootstrap import bootMer
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
-from lmerpy.models.predictions import Simulator, by_row, fitted_mean, fitted_predictors, generator
+from lmerpy.models.predictions import Simulator, by_row, drawing_weights, fitted_mean, fitted_predictors, generator
 
 _CHUNK_VALUES = 2_000_000
 
@@ -51,7 +51,22 @@ def _is_chi_square(fit: LikelihoodFit) -> bool:
     """Cochran's rule for expected counts. Conditional modes use up an unknown number of df, so none may be there."""
     mean = fitted_mean(fit)
     counts = np.minimum(mean, 1 - mean) * fit.prior_weights if fit.family.has_trials else mean
-    return not fit.design.terms and not fit.scalars and bool(np.mean(counts < 5) <= 0.2)
+    return fit.family.is_classical and not (fit.design.terms or fit.scalars) and bool(np.mean(counts < 5) <= 0.2)
+
+
+def check_rows_count_once(fit: LikelihoodFit) -> None:
+    family = getattr(fit, "family", None)
+    are_repeats = family is not None and (family.weights_are == "rows" or fit.trials is not None)
+    if are_repeats and fit.design.weights is not None and np.any(fit.design.weights != 1):
+        raise DataError("These weights count rows, which the test cannot allow for. Repeat the rows instead.")
+
+
+def observed_as_drawn(fit: LikelihoodFit) -> Floats:
+    """The response (n,), in which a rounded proportion ties with a simulated one."""
+    if not (hasattr(fit, "family") and fit.family.has_trials):
+        return fit.y
+    trials = drawing_weights(fit)
+    return np.round(fit.y * trials) / np.round(trials)
 
 
 def _check_counts(fit: LikelihoodFit) -> None:
@@ -69,9 +84,7 @@ def _check_counts(fit: LikelihoodFit) -> None:
         )
     if fit.trials is not None and fit.trials.max() == 1:
         raise DataError("Rows of one trial cannot show overdispersion. Sum the rows that share predictors and groups.")
-    are_trials = fit.family.has_trials and fit.trials is None
-    if fit.design.weights is not None and not are_trials and np.any(fit.design.weights != 1):
-        raise DataError("These weights count rows, which the test cannot allow for. Repeat the rows instead.")
+    check_rows_count_once(fit)
     if fit.design.n <= fit.npar:
         raise DataError(f"{fit.npar:,} parameters leave none of the {fit.design.n:,} rows to test. Simplify the model.")
 
@@ -116,12 +129,12 @@ def quantile_residuals(
     >>> round(float(quantile_residuals(fit, seed=1).std()), 1)  # a uniform variable has 0.29
     0.3
     """
-    nsim, rng, normal = whole_number("nsim", nsim), generator(seed), flag("normal", normal)
-    simulator, observed, n = Simulator.of_fitted_rows(fit, re_form), fit.y, fit.design.n
-    if fit.trials is not None:  # weights beside cbind() repeat a row; they add no trials to it
-        simulator.weights = fit.trials
-    if hasattr(fit, "family") and fit.family.has_trials:  # a rounded proportion must still tie
-        observed = np.round(observed * simulator.weights) / np.round(simulator.weights)
+    nsim = whole_number("nsim", nsim)
+    normal = flag("normal", normal)
+    rng = generator(seed)
+    simulator = Simulator.of_fitted_rows(fit, re_form)
+    observed = observed_as_drawn(fit)
+    n = fit.design.n
     below, ties, valid = np.zeros((3, n))
     size = max(_CHUNK_VALUES // n, 1)
     for start in range(0, nsim, size):

@@ -70,11 +70,16 @@ def vcov(fit: LikelihoodFit, *, component: str = "cond") -> pd.DataFrame:
 def sigma(fit: LikelihoodFit) -> float:
     """The residual standard deviation; 1 for a family that has none.
 
+    For glmmTMB's families it is the dispersion parameter that `summary` names, and NaN if that has a formula.
+
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> round(sigma(fit), 2)
     25.59
     """
-    return float(fit.estimates.sigma[0])
+    family = getattr(fit, "family", None)
+    if family is None or family.is_classical or family.dispersion is None:
+        return float(fit.estimates.sigma[0])
+    return {**fit.scalars, **fit.held}.get(family.dispersion.parameter, np.nan)
 
 
 def _criterion(fit: LikelihoodFit, reml: bool | None) -> float:

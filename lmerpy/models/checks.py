@@ -212,13 +212,16 @@ def identifiability_note(fit: LikelihoodFit) -> str | None:
             f"slope, keep only (1 | {term_text(like_residual[0].grouping.variables)}), or use rows that are not yet "
             "averaged."
         )
-    flat = [term.text for term, is_flat in zip(fit.design.terms, fit.flat_terms, strict=True) if is_flat]
+    flat = [term for term, is_flat in zip(fit.design.terms, fit.flat_terms, strict=True) if is_flat]
+    if fit.diagnoses:  # a predictor that has run to its limit hides its effects, and so does a search that failed
+        flat = [term for term in flat if fit.estimates.converged[0] and not term.predictors.all()]
     is_separated = any(category is SeparationWarning for _, category in fit.diagnoses)
     if not flat or is_separated or terms_in_place_of_residual(fit):  # which is then the cause
         return None
     return (
-        f"These data cannot identify the variances of {' and '.join(flat)}: other values fit equally well. "
-        "Remove a slope that is constant within groups, a grouping that is also a fixed effect, or a repeated term."
+        f"These data cannot identify the variances of {' and '.join(term.text for term in flat)}: other values fit "
+        "equally well. Remove a slope that is constant within groups, a grouping that is also a fixed effect, or a "
+        "repeated term."
     )
 
 

@@ -10,7 +10,7 @@ from lmerpy.errors import ConvergenceWarning, DataError, LmerpyWarning, Separati
 from lmerpy.families.classical import Classical
 from lmerpy.families.thresholds import Thresholds
 from lmerpy.numerics.cutpoints import vast_errors
-from lmerpy.numerics.laplace import LaplaceSolution
+from lmerpy.numerics.laplace import SUSPECT_LEVERAGE, LaplaceSolution
 from lmerpy.numerics.separation import separating_directions
 
 VAST_ERROR = 100  # in the conditioned basis, only a direction with no information left has such a standard error
@@ -98,7 +98,7 @@ def _coefficients_at_limit(solution: LaplaceSolution, design: Design, names: lis
 
 
 def _breakdown(solution: LaplaceSolution) -> str | None:
-    if not solution.breaks_down[0]:
+    if not solution.least_leverage[0] < SUSPECT_LEVERAGE:
         return None
     return (
         "The Laplace approximation breaks down: some group's responses are explained equally well by two different "

@@ -178,6 +178,10 @@ class LikelihoodFit(Fit):
         return "sigma" in self.scalar_links
 
     @property
+    def has_residual_sd(self) -> bool:
+        return self.family.has_residual_sd if hasattr(self, "family") else self.has_sigma
+
+    @property
     def takes_t_tests(self) -> bool:
         """As R's `lm`, and its `glm` with a sigma, on the residual degrees of freedom."""
         family = getattr(self, "family", None)

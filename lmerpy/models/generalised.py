@@ -23,7 +23,7 @@ from lmerpy.families.lookup import as_family
 from lmerpy.models import checks
 from lmerpy.models.control import FitControl, as_control
 from lmerpy.models.criterion_error import is_better_exact
-from lmerpy.models.diagnoses import diagnose, no_estimate
+from lmerpy.models.diagnoses import VAST_ERROR, diagnose, no_estimate
 from lmerpy.models.estimates import Estimates
 from lmerpy.models.fit import LikelihoodFit, Surface
 from lmerpy.models.linear import fit_linear
@@ -38,7 +38,6 @@ from lmerpy.numerics.optima import Search
 from lmerpy.numerics.pirls import Likelihood, Linearisation
 
 _TRIAL = Control(tolerance=1e-5, maxiter=PATIENCE + 4)  # ample for a smooth likelihood
-_VAST_ERROR = 100  # in the conditioned basis, only a direction with no information left has such a standard error
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,9 +71,11 @@ class GeneralisedFit(LikelihoodFit):
             model = f"mixed {model} ({method})"
         name = self.family.title(self.scalars)
         success = f", success is {self.response.success!r}" if self.response.success else ""
-        further = "".join(
-            f"\n   {self.family.link_of(name).name}({name}) {formula}" for name, formula in self.family.formulas.items()
-        )
+        further = ""
+        for parameter, formula in self.family.formulas.items():
+            further += f"\n   {self.family.link_of(parameter).name}({parameter}) {formula}"
+            if parameter in self.family.meanings:
+                further += f", where {parameter} is the {self.family.meanings[parameter]}"
         return f"Generalized linear {model}\n Family: {name}  ( {self.family.link.name} ){success}{further}"
 
     @property
@@ -208,7 +209,7 @@ class GeneralisedFit(LikelihoodFit):
 
     def separated(self, solution: LaplaceSolution) -> Bools:
         first = solution.conditional_root[:, self.basis.columns_of[0]]
-        is_vast = np.abs(first).max(axis=(1, 2), initial=0) > _VAST_ERROR
+        is_vast = np.abs(first).max(axis=(1, 2), initial=0) > VAST_ERROR
         return is_vast & np.isfinite(solution.value) & self.is_discrete
 
     def residuals_of(self, eta: Floats, kind: str | None) -> Floats:
@@ -231,6 +232,7 @@ def fit_generalised(
         return fit_linear(design, False, control, start)
     design, response = read_response(design, family)
     checks.check_variation(design, response.y)
+    family.check_trials(response.sizes(family))
     checks.check_levels(design, control, family.has_sigma)
     problem = laplace_problem(design, family, nAGQ, response, expected, control.solver)
     if expected is None and _is_degenerate(problem, response.y[None]):

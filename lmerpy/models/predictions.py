@@ -111,15 +111,16 @@ def fitted(fit: LikelihoodFit) -> pd.Series:
 def residuals(fit: LikelihoodFit, type: str | None = None, scaled: bool = False) -> pd.Series:
     """Residuals of `type` "response", "pearson", "deviance" or "working"; `scaled` divides by sigma.
 
-    As in lme4, the default is "response" for a linear model and "deviance" for its other families. Further
-    families have only "response" residuals, and "pearson" ones if they state a variance.
+    As in lme4, the default is "response" for a linear model and "deviance" for its other families. As in glmmTMB,
+    it is "response" for the rest, whose "pearson" residuals use the mean and variance of the whole distribution.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> residuals(fit).head(3).round(1).tolist()
     [-4.1, -14.6, -42.2]
     """
     kind = None if type is None else choose("type", type, ["response", "pearson", "deviance", "working"])
-    unit = fit.estimates.sigma[0] if flag("scaled", scaled) else 1
+    is_standard = kind in ("pearson", "deviance") and not fit.has_residual_sd
+    unit = fit.estimates.sigma[0] if flag("scaled", scaled) and not is_standard else 1
     return by_row(fit, fit.residuals_of(fitted_predictors(fit), kind) / unit)
 
 

@@ -22,10 +22,10 @@ def residuals_under(density: Density, y: Floats, values: Mapping[str, Floats], k
     gap = y - family.mean(**values)
     if kind == "response" or (kind is None and not family.is_classical):
         return wrapped(gap) if family.circular else gap
-    unit = values["sigma"] if family.has_sigma else 1.0
+    unit = values["sigma"] if family.has_residual_sd else 1.0
     if kind == "pearson":
         variance = family.variance(**family.with_size(values, sizes))
-        return unit * gap * np.sqrt(repeats / np.maximum(variance, _TINY))
+        return unit * (y - family.expectation(**values)) * np.sqrt(repeats / np.maximum(variance, _TINY))
     if not (len(family.predicted) == 1 and family.first_is_mean):
         raise ArgumentError(
             f"{family!r} has no {kind} residuals. Use type='response' or type='pearson', or quantile_residuals()."

@@ -119,7 +119,7 @@ def _within_between(design: Design, splits: dict[Node, list[Grouping]]) -> str:
         parts = [within, *(f"ave({column}, {by})" for by in groupings for column in columns)]
         return f"({' + '.join(parts)})"
 
-    affected = [term for term in design.fixed.terms.terms if splits.keys() & set(term)]
+    affected = [term for term in design.fixed.by_predictor[0].terms.terms if splits.keys() & set(term)]
     removed = "".join(f" - {term_text(term)}" for term in affected)
     added = "".join(f" + {':'.join(map(spelt, term))}" for term in affected)
     return updated(design.formula.text, f". ~ .{removed}{added}")

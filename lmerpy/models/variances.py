@@ -119,5 +119,5 @@ def VarCorr(fit: LikelihoodFit, *, component: str = "cond") -> VarianceComponent
      Residual             25.5918
     """
     covariances = [batch[0] for batch in fit.estimates.covariances]
-    sigma = float(fit.estimates.sigma[0]) if fit.has_sigma else None
+    sigma = float(fit.estimates.sigma[0]) if fit.has_residual_sd else None
     return VarianceComponents(fit.design, covariances, sigma, component)

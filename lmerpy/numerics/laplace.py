@@ -28,8 +28,11 @@ _SEARCHING = 1e-5
 _DIFFERENCING = 1e-8
 _TIGHT = 1e-10
 _FLAT = 1e-5  # a curvature below which a parameter counts as known
-_LEAST_LEVERAGE = -5  # see `LaplaceSolution.breaks_down`
 _WARM_ENOUGH = 30  # in deviance: the modes of a trial that is worse by more make a poor start
+
+# Of a row's leverage; see `LaplaceSolution.least_leverage`.
+SUSPECT_LEVERAGE = -1
+_BROKEN_LEVERAGE = -5
 
 
 class RowTerms(NamedTuple):
@@ -71,15 +74,15 @@ class LaplaceSolution:
         return self.cholesky.row_covariances()
 
     @cached_property
-    def breaks_down(self) -> Bools:
-        """(B,): whether some effects are about to have two modes, as they can if a density is not log-concave.
+    def least_leverage(self) -> Floats:
+        """(B,): the lowest of the rows' tr(C W), which are ordinarily from about 0 to 1.
 
-        Their curvature then goes to 0 and the approximate deviance falls without bound, though the true one does not.
-        It shows in a row's leverage tr(C W), which is otherwise from about 0 to 1.
+        If a density is not log-concave, some effects can have two modes. Where one is about to vanish its curvature
+        goes to 0, and a leverage and the approximate deviance fall without bound, though the true deviance does not.
         """
         if self.problem.family.is_classical or not self.basis.pattern.q:
-            return np.zeros(len(self.y), dtype=bool)
-        return np.einsum("kbn,kbn->bn", self._row_covariances, self.system.W).min(axis=1) < _LEAST_LEVERAGE
+            return np.zeros(len(self.y))
+        return np.einsum("kbn,kbn->bn", self._row_covariances, self.system.W).min(axis=1)
 
     @cached_property
     def rows(self) -> RowTerms:
@@ -171,7 +174,8 @@ class LaplaceSolution:
 
     def evaluation(self) -> Evaluation:
         """Where the approximation breaks down there is no gradient, which ends a search that goes there."""
-        return Evaluation(self.value, np.where(self.breaks_down[:, None], np.nan, self.gradient), self.information)
+        is_broken = self.least_leverage < _BROKEN_LEVERAGE
+        return Evaluation(self.value, np.where(is_broken[:, None], np.nan, self.gradient), self.information)
 
     def gradient_at(self, params: Floats, members: Ints) -> Floats:
         """Near this solution's own parameters."""
@@ -273,25 +277,35 @@ def _inverse_root(information: Floats) -> Floats:
 
 
 class LaplaceObjective:
-    """The deviance for a batch of responses, each evaluation starting from the modes of the last good one."""
+    """The deviance for a batch of responses, each evaluation starting from the modes of the last good one.
 
-    def __init__(self, problem: LaplaceProblem, y: Floats, start: Linearisation) -> None:
+    keeps_branch: start from those of the lowest one instead, so that a failed step cannot lead to another of two modes.
+    """
+
+    def __init__(self, problem: LaplaceProblem, y: Floats, start: Linearisation, keeps_branch: bool = False) -> None:
         self.problem = problem
         self.y = y
+        self.keeps_branch = keeps_branch
         owners = np.arange(len(y)) % start.W.shape[1]  # one start may serve all
         self.calls = 0
         self.latest = np.full(len(y), np.inf)
         self.start = start[owners]
         self.lowest = np.full(len(y), np.inf)
         self.at_lowest = start[owners]
+        self.lowest_params = np.full((len(y), problem.space.size), np.nan)
+        self.lowest_leverage = np.zeros(len(y))
 
     def __call__(self, params: Floats, members: Ints) -> Evaluation:
         self.calls += 1
         tolerance = _SEARCHING if self.calls < PATIENCE else _TIGHT  # from then on, gradients are differenced
-        solution = LaplaceSolution(self.problem, self.y[members], params, self.start[members], tolerance)
+        start = self.at_lowest if self.keeps_branch else self.start
+        solution = LaplaceSolution(self.problem, self.y[members], params, start[members], tolerance)
         found = solution.modes.linearisation
+        is_lowest = solution.value < self.lowest[members]
+        self.lowest_params[members[is_lowest]] = params[is_lowest]
+        self.lowest_leverage[members[is_lowest]] = solution.least_leverage[is_lowest]
         for values, kept, margin in ((self.latest, self.start, _WARM_ENOUGH), (self.lowest, self.at_lowest, 0)):
-            good = np.flatnonzero((solution.value < values[members] + margin) & ~solution.breaks_down)
+            good = np.flatnonzero(solution.value < values[members] + margin)
             kept[members[good]] = found if len(good) == len(members) else found[good]
             values[members[good]] = solution.value[good]
         return solution.evaluation()

@@ -8,14 +8,15 @@ import numpy as np
 
 from lmerpy.arrays import Bools, Floats, Ints, inner
 from lmerpy.numerics.conflicts import WorkingModel, conflict_starts
-from lmerpy.numerics.laplace import LaplaceObjective, LaplaceSolution
+from lmerpy.numerics.laplace import SUSPECT_LEVERAGE, LaplaceObjective, LaplaceSolution
 from lmerpy.numerics.laplace_problem import LaplaceProblem
 from lmerpy.numerics.newton import Control, Optimum, descend, minimise
-from lmerpy.numerics.optima import Search, Start, best_optima, keep_lower
+from lmerpy.numerics.optima import SAME_HEIGHT, Search, Start, best_optima, keep_lower
 from lmerpy.numerics.pirls import Linearisation, WeightedSystem
 from lmerpy.numerics.solver import control_for
 from lmerpy.numerics.z_matrix import packed
 
+_FALSE_GAIN = 8  # the most by which a vanishing mode lowers the deviance before a search ends there
 _ROUGH_TOLERANCE = 2e-3  # for each row
 _STILL_TO_GAIN = 5  # times that tolerance, at most
 _NEAR_SPECIAL = 1 / 8  # of its value on the link's scale
@@ -37,25 +38,39 @@ class LaplaceLandscape:
         return LaplaceSolution(self.problem, self.y[members], params, self.at_lowest[members])
 
     def descend_from(self, members: Ints, params: Floats, linearisation: Linearisation, retry: bool = True) -> Optimum:
-        """With `retry`, a search that fails begins again from a cautious start."""
+        """With `retry`, a search that fails begins again from a cautious start.
+
+        One that ends where a mode of the effects vanishes first goes on with the other mode.
+        """
+        optimum, objective = self._descend_once(members, params, linearisation)
+        rows = np.flatnonzero(~optimum.converged & (objective.lowest_leverage < SUSPECT_LEVERAGE))
+        if len(rows):
+            keep_lower(optimum, self._descend_once(members[rows], optimum.params[rows], objective.start[rows])[0], rows)
+        rows = np.flatnonzero(~optimum.converged)
+        if retry and len(rows):
+            cautious = self.problem.cautious_start(self.y[members[rows]])
+            keep_lower(optimum, self._descend_once(members[rows], *cautious)[0], rows)
+        return optimum
+
+    def _descend_once(self, members: Ints, params: Floats, start: Linearisation) -> tuple[Optimum, LaplaceObjective]:
+        """The value of a search that has not converged carries a penalty, so that a true optimum is preferred."""
         problem = self.problem
-        y = self.y[members]
-        objective = LaplaceObjective(problem, y, linearisation)
+        objective = LaplaceObjective(problem, self.y[members], start, keeps_branch=not problem.family.is_classical)
 
         def restarts(found: Floats, converged: Bools) -> Iterator[tuple[Bools, Floats]]:
-            if retry and not converged.all():
-                other, near = problem.cautious_start(y)
-                lost = np.flatnonzero(np.isinf(objective.lowest))
-                objective.start[lost] = near[lost]
-                yield ~converged, other
-            yield from problem.basis.covariances.restarts(found, np.ones_like(converged))
+            return problem.basis.covariances.restarts(found, np.ones_like(converged))
 
         optimum = minimise(objective, problem.space, np.nan_to_num(params), self.control, restarts)
-        rows = np.argsort(-objective.lowest)  # of a member's several rows, the lowest is written last
-        rows = rows[~(objective.lowest[rows] >= self.lowest[members[rows]])]
-        self.lowest[members[rows]] = objective.lowest[rows]
+        failed = ~optimum.converged & np.isfinite(objective.lowest)
+        penalties = failed * np.where(objective.lowest_leverage < SUSPECT_LEVERAGE, _FALSE_GAIN, 3 * SAME_HEIGHT)
+        optimum.params[failed] = objective.lowest_params[failed]
+        optimum.last.value[:] += penalties
+        values = objective.lowest + penalties
+        rows = np.argsort(-values)  # of a member's several rows, the lowest is written last
+        rows = rows[~(values[rows] >= self.lowest[members[rows]])]
+        self.lowest[members[rows]] = values[rows]
         self.at_lowest[members[rows]] = objective.at_lowest[rows]
-        return optimum
+        return optimum, objective
 
     def descend(self, start: Start) -> Optimum:
         params, modes = self.problem.params_at(self.y[start.members], start.params)

@@ -118,7 +118,6 @@ def descend(objective: Objective, space: Space, start: Floats, members: Ints, co
         if not usable.all():  # such a start can only be given up
             slopes[~usable] = 0
             hessian[~usable] = 0
-            here.value[~usable] = np.inf
         step, longest, gain, undamped_gain = _step(slopes, hessian, radius)
         trial = chart.move(step, False)
 

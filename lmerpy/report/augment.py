@@ -68,7 +68,7 @@ def augment(
             columns |= {".hat": hatvalues(fit), ".cooksd": cooks_distance(fit)}
         if fit.design.terms:
             columns |= {".fixed": predict(fit, re_form="~0", type=type_predict), ".mu": fitted(fit)}
-        elif has_leverage:
+        elif has_leverage and (isinstance(fit, LinearFit) or fit.family.is_classical):
             scaled = residuals(fit, "deviance") / np.sqrt(1 - columns[".hat"])
             columns[".sigma"] = np.sqrt((deviance(fit) - scaled**2) / (df_residual(fit) - 1))  # without the row
             columns[".std.resid"] = scaled / sigma(fit)

@@ -135,8 +135,10 @@ def scalars_line(fit: LikelihoodFit) -> str:
     """The family's own parameters, other than those that the title or the table of random effects shows."""
     if not isinstance(fit, GeneralisedFit) or fit.family.is_classical or fit.family.is_ordinal:
         return ""
-    shown = {name: value for name, value in fit.scalars.items() if name != "sigma" or not fit.design.terms}
-    values = ", ".join(f"{name} = {text.number(value, 4)}" for name, value in shown.items())
+    shown = dict(fit.scalars)
+    if fit.has_residual_sd and fit.design.terms:
+        del shown["sigma"]
+    values = ", ".join(f"{fit.family.labelled(name)} = {text.number(value, 4)}" for name, value in shown.items())
     return f"Parameters of the {fit.family.name} family: {values}" if values else ""
 
 

@@ -148,7 +148,7 @@ def tidy(
     conf_int = flag("conf_int", conf_int)
     default = "profile" if fit.fitter == "glm" else "Wald"
     kind = choose("conf_method", default if conf_method is None else conf_method, ["Wald", "profile", "boot"])
-    sigma = fit.estimates.sigma if fit.has_sigma else None
+    sigma = fit.estimates.sigma if fit.has_residual_sd else None
     varying = list(variations(fit.design.terms, fit.estimates.covariances, sigma, scales))
     parts = {}
     places = {}
@@ -168,10 +168,10 @@ def tidy(
         rows = [(entry.group, entry.term, entry.values[0], *no_interval) for entry in varying]
         parts["ran_pars"] = pd.DataFrame(rows, columns=["group", "term", "estimate", *ENDS * conf_int])
         spreads = [place for place, parameter in enumerate(fit.parameters) if parameter.kind in ("sd", "cor")]
-        places["ran_pars"] = spreads + chosen_parameters(fit, ["sigma"] if fit.has_sigma else [])
+        places["ran_pars"] = spreads + chosen_parameters(fit, ["sigma"] if fit.has_residual_sd else [])
     if "auxiliary" in wanted:
         names = [parameter.name for parameter in fit.parameters if parameter.kind == "scalar"]
-        names = [name for name in names if name != "sigma" or "ran_pars" not in parts]
+        names = [name for name in names if not (name == "sigma" and fit.has_residual_sd and "ran_pars" in parts)]
         parts["auxiliary"] = pd.DataFrame({"term": names, "estimate": [fit.scalars[name] for name in names]})
         if conf_int:
             parts["auxiliary"][ENDS] = np.nan
