@@ -66,6 +66,7 @@ from lmerpy.fits.residual_fitters import gls, mmrm
 from lmerpy.fits.samplers import metropolis, stan_glm, stan_glmer, stan_glmer_nb, stan_lmer
 from lmerpy.inference.all_fit import allFit
 from lmerpy.inference.anova import KRmodcomp, anova, contest
+from lmerpy.inference.autocorrelation import ACF, Variogram
 from lmerpy.inference.average_effects import avg_comparisons, avg_predictions, avg_slopes
 from lmerpy.inference.bootstrap import bootMer
 from lmerpy.inference.collinearity import check_collinearity
@@ -116,11 +117,13 @@ from lmerpy.models.accessors import (
 from lmerpy.models.components import getME
 from lmerpy.models.control import lmerControl
 from lmerpy.models.effects import coef, ranef
+from lmerpy.models.group_covariance import getVarCov
 from lmerpy.models.model_frame import model_frame
 from lmerpy.models.predictions import fitted, residuals, simulate
 from lmerpy.models.refits import refit, refitML, update
 from lmerpy.models.variances import VarCorr
 from lmerpy.plots import (  # noqa: F401  (versions of plot for results such as profiles)
+    autocorrelation,
     criteria,
     resampling,
     simulated_residuals,
@@ -147,6 +150,7 @@ from lmerpy.storage.files import save
 __version__ = "0.2.0"
 
 __all__ = [
+    "ACF",
     "AIC",
     "BIC",
     "ArgumentError",
@@ -180,6 +184,7 @@ __all__ = [
     "SingularFitWarning",
     "StanFit",
     "VarCorr",
+    "Variogram",
     "allFit",
     "angle_difference",
     "anova",
@@ -237,6 +242,7 @@ __all__ = [
     "gaussian",
     "genpois",
     "getME",
+    "getVarCov",
     "glance",
     "glm",
     "glmer",

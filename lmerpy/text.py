@@ -109,8 +109,9 @@ def stars(p: float) -> str:
 def starred_cells(table: pd.DataFrame, digits: int, together: Sequence[str] = ()) -> dict[str, list[str]]:
     """Each column as text, and last the significance stars, under no name. Those in `together` share their decimals."""
     cells: dict[str, list[str]] = {}
+    together = [name for name in together if name in table]
     if together:
-        joint = table[list(together)].to_numpy(np.float64)
+        joint = table[together].to_numpy(np.float64)
         smallest = np.abs(joint[np.isfinite(joint) & (joint != 0)]).min(initial=10.0 ** (digits - 2))
         exponent = int(np.floor(np.log10(smallest)))
         decimals = max(1, digits - 1 - exponent)

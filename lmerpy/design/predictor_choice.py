@@ -23,6 +23,11 @@ class Chosen(NamedTuple):
 def chosen_predictors(design: Design, component: str) -> list[int]:
     """For "cond", all but the zero part and the dispersion. For "all", all. Otherwise the one of that name."""
     names = [predictor.name for predictor in design.predictors]
+    if component == "disp" and design.residuals is not None and len(design.residuals.columns):
+        raise ArgumentError(
+            "In a linear model, component='disp' is for fixef() and vcov(). summary() and confint() cover each "
+            "coefficient, and anova(fit, update(fit, dispformula=...)) tests a term."
+        )
     if isinstance(component, str) and component in SEPARATE and component not in names:
         advice = " Its one dispersion is sigma(fit)." if component == "disp" else ""
         raise ArgumentError(f"The model has no {component}formula, so it has no component {component!r}.{advice}")

@@ -16,7 +16,7 @@ from lmerpy.limits import ARMA_ORDER
 MMRM_STRUCTURES = {"us": True, "ar1": False, "ar1h": True, "toep": False, "toeph": True}
 MMRM_STRUCTURES |= {"cs": False, "csh": True, "ad": False, "adh": True}
 NLME_STRUCTURES = ("corAR1", "corCAR1", "corARMA", "corCompSymm", "corSymm", "corExp", "corGaus")
-_SPATIAL = ("corExp", "corGaus")
+_SPATIAL = ("corExp", "corGaus", "Variogram")
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,7 +81,8 @@ def read_form(form: Any) -> tuple[tuple[Node, ...], tuple[Node, ...]]:
 def cor_struct(name: str, form: Any, p: int = 0, q: int = 0, nugget: bool = False) -> CorStruct:
     covariates, _ = read_form(form)
     if len(covariates) > 1 and name not in _SPATIAL:
-        raise FormulaError(f"{name}() takes one variable before the '|'. For coordinates, use corExp() or corGaus().")
+        instead = "Variogram()" if name == "ACF" else "corExp() or corGaus()"
+        raise FormulaError(f"{name}() takes one variable before the '|'. For coordinates, use {instead}.")
     if name == "corARMA":
         p = whole_number("p", p, 0)
         q = whole_number("q", q, 0)
@@ -179,6 +180,12 @@ class Residuals:
     @property
     def is_mmrm(self) -> bool:
         return self.correlation is not None and self.correlation.is_mmrm
+
+    @property
+    def text(self) -> str:
+        """As a call would have it, after the formula."""
+        arguments = {} if self.is_mmrm else {"correlation": self.correlation, "dispformula": self.dispformula}
+        return "".join(f", {name}={given!r}" for name, given in arguments.items() if given is not None)
 
     @cached_property
     def dispersion(self) -> TermList:

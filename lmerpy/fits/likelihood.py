@@ -10,6 +10,7 @@ from lmerpy.errors import ArgumentError
 from lmerpy.fits.common import CommonMethods, converted
 from lmerpy.inference import (
     all_fit,
+    autocorrelation,
     average_effects,
     bootstrap,
     category_predictions,
@@ -35,7 +36,7 @@ from lmerpy.inference import joint_tests as joint_tests_module
 from lmerpy.inference import power as power_module
 from lmerpy.inference import predict as predict_module
 from lmerpy.inference import profile as profile_module
-from lmerpy.models import accessors, components, effects, ordinal, predictions, refits, variances
+from lmerpy.models import accessors, components, effects, group_covariance, ordinal, predictions, refits, variances
 from lmerpy.models.correlated import CorrelatedFit
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
@@ -180,6 +181,10 @@ class LmerFit(MerFit, LinearFit):
     >>> isinstance(lm("Reaction ~ Days", load_dataset("sleepstudy")), LmerFit)
     True
     """
+
+    getVarCov = group_covariance.getVarCov
+    ACF = autocorrelation.ACF
+    Variogram = autocorrelation.Variogram
 
     @property
     @public

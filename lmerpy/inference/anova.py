@@ -208,8 +208,10 @@ def KRmodcomp(large: LikelihoodFit, small: Any) -> Printed:
     if not spans(large.design.columns, inner):
         raise ArgumentError("small has fixed effects that large lacks. Models that are not nested compare by AIC.")
     if _random_part(small) != _random_part(large):
-        raise ArgumentError("Kenward-Roger's test needs the same random effects in both models. Use PBmodcomp().")
-    if large.fitter == "lmer" and not large.reml:
+        raise ArgumentError(
+            "Kenward-Roger's test needs the same random effects and residuals in both. Use PBmodcomp()."
+        )
+    if large.fitter in ("lmer", "gls", "mmrm") and not large.reml:
         large = large.fit_design(replace(large.design, response=large.y), REML=True)
     test = requested_tests(large, "Kenward-Roger").jointly(restriction_to(large, inner))
     table = {"stat": test.statistic, "ndf": test.rank, "ddf": test.df, "F.scaling": test.scaling, "p.value": test.p}
@@ -217,4 +219,4 @@ def KRmodcomp(large: LikelihoodFit, small: Any) -> Printed:
 
 
 def _random_part(fit: LikelihoodFit) -> list[str]:
-    return sorted(term.text for term in fit.design.terms)
+    return [*sorted(term.text for term in fit.design.terms), repr(fit.design.options.residuals)]

@@ -24,6 +24,7 @@ from lmerpy.models.effects import ByName
 from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.generics import generic
+from lmerpy.models.linear import LinearFit
 from lmerpy.models.ordinal import OrdinalFit
 
 
@@ -55,8 +56,9 @@ def _typical_mean(fit: GeneralisedFit) -> float:
 
 def _distribution_variance(fit: LikelihoodFit) -> float:
     """The variance of a row about its mean, on the link's scale."""
-    if not isinstance(fit, GeneralisedFit):
-        return float(fit.estimates.sigma[0] ** 2 * np.mean(1 / fit.prior_weights))
+    if isinstance(fit, LinearFit):
+        return float(np.mean((fit.estimates.sigma[0] * fit.relative_sds) ** 2))
+    assert isinstance(fit, GeneralisedFit)
     if isinstance(fit, OrdinalFit):
         return latent_variance(fit.family)
     return float(link_scale_variance(fit, {**fit.scalars, **fit.held}, lambda: _typical_mean(fit)))
@@ -229,7 +231,7 @@ def rePCA(fit: LikelihoodFit) -> PrincipalComponents:
     importance, rotation = {}, {}
     for name in fit.design.groupings:
         own = [(t, r[0]) for t, r in zip(fit.design.terms, fit.estimates.roots, strict=True) if t.grouping.name == name]
-        axes, sds, _ = np.linalg.svd(linalg.block_diag(*(root for _, root in own)) / fit.effects_unit)
+        axes, sds, _ = np.linalg.svd(linalg.block_diag(*(root for _, root in own)) / fit.reported_unit)
         shares, components = sds**2 / np.sum(sds**2), [f"PC{place + 1}" for place in range(len(sds))]
         rows = ["Standard deviation", "Proportion of Variance", "Cumulative Proportion"]
         importance[name] = pd.DataFrame([sds, shares, shares.cumsum()], rows, components)

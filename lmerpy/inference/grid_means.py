@@ -141,7 +141,7 @@ class GridMeans:
             return PosteriorMeans(fit, rows=rows, notes=(*findings(fit), *notes), are_draws=not is_linear, **shared)
         tests = wald_tests(fit, "Satterthwaite" if self.ddf is None else self.ddf)
         notes = [*(note for note, _ in fit.diagnoses), *notes]
-        if fit.fitter == "lmer":
+        if fit.fitter in ("lmer", "gls", "mmrm"):
             notes.append(f"Degrees-of-freedom method: {tests.name.lower()}")
         if not is_linear:
             rows, tests = linearised_rows(fit, rows, tests)

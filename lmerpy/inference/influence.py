@@ -11,6 +11,7 @@ from lmerpy.errors import ArgumentError, ConvergenceWarning, DataError, listing,
 from lmerpy.inference.batches import spread
 from lmerpy.models import checks
 from lmerpy.models.components import getME
+from lmerpy.models.correlated import CorrelatedFit
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic, specialises
 from lmerpy.models.linear import LinearFit
@@ -21,6 +22,8 @@ def _leverage(fit: LikelihoodFit) -> Floats:
     checks.check_mean_has_one_predictor(fit, "Leverage", "Use influence(), which refits without each row or group.")
     basis = fit.basis
     solution = fit.solution
+    if isinstance(fit, CorrelatedFit):
+        return fit.problem.layout.unsorted(solution.leverage()[0])
     adjusted = basis.X - basis.Z.times(solution.fixed_shrinkage[0])
     leverage = np.sum((solution.conditional_root[0].T @ adjusted) ** 2, axis=0)
     leverage += solution.cholesky.row_variances()[0]
@@ -44,6 +47,13 @@ def cooks_distance(fit: LikelihoodFit) -> pd.Series:
     >>> round(float(cooks_distance(lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy")))[2]), 3)
     0.226
     """
+    if isinstance(fit, CorrelatedFit) and fit.design.series is not None:
+        if fit.design.terms:
+            raise ArgumentError(
+                "lme4's approximation does not hold for correlated residuals. Refit without each group, with "
+                f"cooks_distance(influence(fit, {fit.design.terms[0].grouping.name!r}))."
+            )
+        return by_row(fit, fit.problem.layout.unsorted(fit.solution.cooks_distances()[0]))
     leverage = hatvalues(fit)
     return (residuals(fit, "pearson", scaled=True) / (1 - leverage)) ** 2 * leverage / fit.basis.p
 
@@ -79,7 +89,7 @@ def _without(fit: LikelihoodFit, codes: Ints, level: int) -> Floats:
     design = replace(fit.design, response=fit.response_value).take(np.flatnonzero(codes != level))
     with suppress(DataError):  # too few groups or rows are left
         refitted = fit.fit_design(design, start={"theta": getME(fit, "theta")} if design.terms else None)
-        if refitted.estimates.converged[0] and refitted.reported_names == fit.reported_names:
+        if refitted.estimates.converged[0] and refitted.parameter_names == fit.parameter_names:
             values = refitted.parameter_values(refitted.estimates)[0]
             return np.concatenate([values, np.linalg.norm(refitted.reported_root, axis=1)])
     return np.full(len(fit.parameter_names) + len(fit.reported_names), np.nan)
@@ -95,7 +105,7 @@ def influence(fit: LikelihoodFit, groups: str | None = None, *, n_jobs: int | No
     >>> cooks_distance(influence(fit, "Subject")).head(2).round(3).tolist()
     [0.082, 0.132]
     """
-    groupings = fit.design.groupings
+    groupings = fit.design.all_groupings
     if groups is not None and not (isinstance(groups, str) and groups in groupings):
         raise ArgumentError(f"The model has no grouping {groups!r}. {suggestion(groups, groupings)}")
     codes = groupings[groups].codes if groups else np.arange(fit.design.n)

@@ -11,6 +11,7 @@ from lmerpy.errors import ArgumentError, choose, flag, probability, whole_number
 from lmerpy.inference.bootstrap import Statistic, bootMer, interval_frame, interval_type
 from lmerpy.inference.parameters import chosen_parameters, old_names
 from lmerpy.inference.profile import Profile, profile_intervals
+from lmerpy.models.correlated import CorrelatedFit
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic, specialises
 
@@ -65,6 +66,10 @@ def confint(
     ends = np.full((2, len(names)), np.nan)
     margins = stdtrit(df, tails) * np.linalg.norm(fit.reported_root, axis=1)
     ends[:, len(names) - len(fit.reported_names) :] = fit.reported_beta + margins
+    if isinstance(fit, CorrelatedFit) and fit.residual.dispersion_names:
+        of_dispersion = [place for place, parameter in enumerate(fit.parameters) if parameter.predictor == "disp"]
+        margins = stdtrit(df, tails) * np.linalg.norm(fit.dispersion_root[1:], axis=1)
+        ends[:, of_dispersion] = fit.dispersion_coefficients[1:] + margins
     if fit.fitter == "lm" and kind == "profile":
         ends[:, :1] = fit.estimates.sigma * np.sqrt(df / chdtri(df, tails))
     return interval_frame(ends[:, places], labels, level)

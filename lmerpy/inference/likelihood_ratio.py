@@ -196,12 +196,17 @@ def compare_models(fits: Sequence[LikelihoodFit], names: Sequence[str], refit: b
     }
     if fits[0].design.table.name:
         heading.append(f"Data: {fits[0].design.table.name}")
-    heading += ["Models:", *(f"{name}: {fit.formula}" for name, fit in zip(names, fits, strict=True))]
+    heading += ["Models:", *(f"{name}: {_model_text(fit)}" for name, fit in zip(names, fits, strict=True))]
     for name, fit in zip(names, fits, strict=True):
         note = checks.convergence_note(fit)
         if note:
             notes.append(f"{name}: {note}")
     return Printed.of(pd.DataFrame(table, pd.Index(names)), "\n".join(heading), notes)
+
+
+def _model_text(fit: LikelihoodFit) -> str:
+    residuals = fit.design.options.residuals
+    return fit.formula + ("" if residuals is None else residuals.text)
 
 
 def _same_fixed_effects(first: LikelihoodFit, second: LikelihoodFit) -> bool:

@@ -82,9 +82,9 @@ def _designs(design: Design, along: str | None, within: str | None, sizes: Any) 
         raise ArgumentError(
             "Give sizes with either along= (to vary a grouping's levels) or within= (its rows in each)."
         )
-    if name not in design.groupings:
-        raise ArgumentError(f"The model has no grouping {name!r}. {suggestion(name, design.groupings)}")
-    grouping = design.groupings[name]
+    if name not in design.all_groupings:
+        raise ArgumentError(f"The model has no grouping {name!r}. {suggestion(name, design.all_groupings)}")
+    grouping = design.all_groupings[name]
     if along:
         resized = resizing.with_levels
         least = 2

@@ -8,10 +8,11 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from lmerpy.arrays import Floats
-from lmerpy.design.replay import Matrices, new_matrices, new_weights
+from lmerpy.design.replay import Matrices, new_matrices
 from lmerpy.design.selection import selected_effects
 from lmerpy.errors import ArgumentError, choose, flag, probability
 from lmerpy.families.links import Power
+from lmerpy.inference.forecasts import Forecast, forecast_for
 from lmerpy.inference.quantities import quantity_of
 from lmerpy.inference.uncertainty import PredictionRows
 from lmerpy.models.estimability import estimable_rows
@@ -43,6 +44,8 @@ def predict(
     """One prediction for each row of `newdata`, or of the fitted data; NaN where a needed value is missing.
 
     A row that the data do not determine, such as one in an empty cell, is NaN too, with a warning.
+
+    With correlated residuals, a new time of a known group also gets its expected residual, unless `re_form` is given.
 
     re_form: the random effects to include: None for all, "~0" for none, or terms such as "~(1 | g)".
     allow_new_levels: predict groups that were not fitted at the population level.
@@ -81,6 +84,8 @@ def predict(
     if newdata is not None and has_fixed:
         rows = estimable_rows(fit, rows)
     predictors = linear_predictors(fit, rows, selected, has_fixed)
+    forecast = forecast_for(fit, rows, newdata, weights, is_conditional=re_form is None and has_fixed)
+    predictors[0] += forecast.mean
     value = quantity.value(fit, predictors)
     if kind == "none" and not has_errors:
         return pd.Series(rows.padded(value), rows.index)
@@ -88,13 +93,12 @@ def predict(
     link = quantity.link
     eta, slopes = quantity.linearised(fit, predictors)
     parts = PredictionRows(fit, rows, selected, has_fixed, is_observation, slopes)
-    estimation = parts.estimation_variance(fit.solution, parts.root(fit.solution) / fit.effects_unit)
+    estimation = forecast.estimation_variance(parts, fit.solution, parts.root(fit.solution) / fit.effects_unit)
     columns = {"fit": value}
     if has_errors:
         columns["se.fit"] = fit.effects_unit * np.sqrt(estimation) * np.abs(link.slopes(eta)[0])
     if kind != "none":
-        residual = _residual_variance(fit, rows, newdata, weights) if is_observation else 0.0
-        margin = _margin(fit, parts, estimation, residual, probability("level", level))
+        margin = _margin(forecast, parts, estimation, is_observation, probability("level", level))
         ends = np.array([eta - margin, eta + margin])
         if isinstance(link, Power):
             ends = np.where(ends * eta > 0, ends, _NEAR_ZERO * np.sign(eta))  # beyond 0 the mean is out of range
@@ -117,37 +121,34 @@ def _rows(
     return new_matrices(fit.design, newdata, terms, flag("allow_new_levels", allow_new_levels), offset, ungrouped)
 
 
-def _residual_variance(fit: LikelihoodFit, rows: Matrices, newdata: Any, weights: Any) -> Floats:
-    """(n,), in units of sigma^2."""
-    if newdata is None:
-        return 1 / fit.prior_weights
-    return 1 / new_weights(fit.design, newdata, weights)[rows.complete]
-
-
 def _margin(
-    fit: LikelihoodFit, parts: PredictionRows, estimation: Floats, residual: Floats | float, level: float
+    forecast: Forecast, parts: PredictionRows, estimation: Floats, is_observation: bool, level: float
 ) -> Floats:
     """(n,): half the width of each interval, on the link scale."""
-    variance = estimation + parts.unknown_variance(fit.estimates.params) + residual
+    fit = forecast.fit
+
+    def unknown_at(params: Floats) -> Floats:
+        return parts.unknown_variance(params) + (forecast.residual_variance(params) if is_observation else 0.0)
 
     def variance_at(solution: LinearSolution) -> Floats:
-        moved = parts.estimation_variance(solution, solution.conditional_root[0])
-        return moved + parts.unknown_variance(solution.params) + residual
+        root = solution.coefficient_root[0] / solution.sigma[0]
+        return forecast.estimation_variance(parts, solution, root) + unknown_at(solution.params)
 
+    variance = estimation + unknown_at(fit.estimates.params)
     df = _satterthwaite_df(fit, variance, variance_at) if isinstance(fit, LinearFit) else np.inf
     return stdtrit(df, (1 + level) / 2) * fit.effects_unit * np.sqrt(variance)
 
 
 def _satterthwaite_df(fit: LinearFit, variance: Floats, variance_at: Callable[[LinearSolution], Floats]) -> Any:
     """From how each variance (n,), in units of sigma^2, moves with the estimated covariance parameters."""
-    if not fit.design.terms:
+    if not fit.problem.space.size:
         return fit.design.n - fit.basis.p
     solution = fit.solution
     curvature = fit.curvature
     step = _STEP_FOR_VARIANCES * curvature.step_for(fit.basis.pattern.pieces).item()
     changes = []
     for direction in curvature.directions[0]:
-        moved = LinearSolution(fit.problem, solution.responses, solution.params + step * direction, fit.reml)
+        moved = solution.at(solution.params + step * direction, fit.reml)
         changes.append(variance_at(moved) - variance)
     slopes = np.nan_to_num(np.transpose(changes) / (step * variance[:, None]))
     return curvature.satterthwaite_df(slopes[None])[0]

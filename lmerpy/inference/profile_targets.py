@@ -8,10 +8,14 @@ import numpy as np
 from lmerpy.arrays import Floats
 from lmerpy.families.links import Link
 from lmerpy.inference.vanishing_residual import FLOOR, typical_if_vanishing
+from lmerpy.models.correlated import CorrelatedFit
 from lmerpy.models.fit import LikelihoodFit, Surface
 from lmerpy.models.ordinal import OrdinalFit
 from lmerpy.models.parameters import term_parameters
+from lmerpy.models.residual_parameters import ResidualParameters
 from lmerpy.numerics.covariances import Block
+
+_WIDEST_LINKED_ERROR = 0.5
 
 Measure = tuple[Floats, Floats, Floats]  # the value (B,), its gradient (B, P), and about one standard error (B,)
 
@@ -164,6 +168,51 @@ class Correlation(Target):
         return value, gradient, error
 
 
+@dataclass
+class ResidualCorrelation(Target):
+    """One of the values of a correlation structure, on the scale that the structure links it to."""
+
+    residual: ResidualParameters
+    place: int
+    error: float
+
+    def __post_init__(self) -> None:
+        self.bounds = tuple(self.residual.correlation.bounds[:, self.place])
+
+    def measure(self, points: Floats) -> Measure:
+        correlation = self.residual.correlation
+        own = self.residual.of_correlation
+        gradient = np.zeros_like(points)
+        gradient[:, own] = correlation.linked_slopes(points[:, own])[..., self.place]
+        return correlation.linked(points[:, own])[:, self.place], gradient, np.full(len(points), self.error)
+
+    def reported(self, value: Floats) -> Floats:
+        correlation = self.residual.correlation
+        value = np.select([value <= self.bounds[0], value >= self.bounds[1]], [-np.inf, np.inf], value)
+        linked = np.repeat(value.reshape(-1, 1), correlation.size, axis=1)
+        return correlation.reported(linked)[:, self.place].reshape(value.shape)
+
+
+def _residual_targets(fit: CorrelatedFit, surface: Surface) -> list[Target]:
+    """Of sigma, the correlation and the dispersion."""
+    residual = fit.residual
+    units = np.eye(surface.space.size)
+    of_delta = units[residual.of_dispersion]
+    errors = np.linalg.norm(fit.dispersion_root, axis=1)
+    by_log_variance = units[-1] + 2 * residual.dispersion.to_log_sigma @ of_delta
+    targets: list[Target] = [LogVariance(2 * np.log(surface.scale), by_log_variance, 2 * errors[0])]
+
+    own = residual.of_correlation
+    slopes = residual.correlation.linked_slopes(fit.estimates.params[:, own])[0]
+    wald = np.sqrt(np.abs(np.sum(slopes * (fit.parameter_covariance[own, own] @ slopes), axis=0)))
+    # At a boundary the information says nothing of the profile's width.
+    widths = np.where(wald > 0, wald, np.inf).clip(fit.basis.n**-0.5 / 10, _WIDEST_LINKED_ERROR)
+    targets += [ResidualCorrelation(residual, place, widths[place]) for place in residual.shown]
+    for row, error in zip(residual.dispersion.to_coefficients, errors[1:], strict=True):
+        targets.append(Linear(0.0, row @ of_delta, error or float(np.linalg.norm(row))))
+    return targets
+
+
 def targets_of(fit: LikelihoodFit, surface: Surface) -> list[Target]:
     """In the order of `fit.parameters`."""
     basis = fit.basis
@@ -184,7 +233,10 @@ def targets_of(fit: LikelihoodFit, surface: Surface) -> list[Target]:
     if isinstance(fit, OrdinalFit):
         return [*targets, *_thresholds_and_slopes(fit, units[count:])]
     typical = typical_if_vanishing(fit, surface)
-    if typical is not None:
+    if isinstance(fit, CorrelatedFit):
+        targets += _residual_targets(fit, surface)
+        count = fit.problem.space.size
+    elif typical is not None:
         targets.append(VanishingSigma(typical, surface, basis.n))
     elif surface.relative:
         targets.append(LogVariance(2 * np.log(surface.scale), units[-1], np.sqrt(2 / basis.n)))

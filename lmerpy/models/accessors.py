@@ -9,10 +9,10 @@ import pandas as pd
 from lmerpy.design.predictor_choice import of_component
 from lmerpy.errors import ArgumentError, LmerpyWarning, callers_name_for, flag, warn
 from lmerpy.models import predictions
+from lmerpy.models.correlated import CorrelatedFit
 from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generics import generic
 from lmerpy.models.linear import LinearFit
-from lmerpy.numerics.linear import LinearSolution
 
 
 class LogLik(float):
@@ -43,6 +43,10 @@ def fixef(fit: LikelihoodFit, add_dropped: bool = False, *, component: str = "co
     >>> fixef(fit).round(2).to_dict()
     {'(Intercept)': 251.41, 'Days': 10.47}
     """
+    if component == "disp" and isinstance(fit, CorrelatedFit) and fit.residual.dispersion_names:
+        assert fit.design.residuals is not None
+        estimates = pd.Series(fit.dispersion_coefficients, fit.dispersion_names)
+        return estimates.reindex(fit.design.residuals.layout.names) if flag("add_dropped", add_dropped) else estimates
     places, names = of_component(fit.design, component, *fit.reported_columns(fit.basis.kept))
     estimates = pd.Series(fit.reported_beta[places], names)
     if flag("add_dropped", add_dropped):
@@ -61,6 +65,8 @@ def vcov(fit: LikelihoodFit, *, component: str = "cond") -> pd.DataFrame:
     >>> vcov(fit).round(1).to_numpy().tolist()
     [[46.6, -1.5], [-1.5, 2.4]]
     """
+    if component == "disp" and isinstance(fit, CorrelatedFit) and fit.residual.dispersion_names:
+        return pd.DataFrame(fit.dispersion_root @ fit.dispersion_root.T, fit.dispersion_names, fit.dispersion_names)
     places, names = of_component(fit.design, component, *fit.reported_columns(fit.basis.kept))
     root = fit.reported_root[places]
     return pd.DataFrame(root @ root.T, names, names)
@@ -87,7 +93,7 @@ def _criterion(fit: LikelihoodFit, reml: bool | None) -> float:
         return float(fit.estimates.criterion[0])
     if not isinstance(fit, LinearFit):
         raise ArgumentError("Only linear models have a REML criterion. Use logLik(fit).")
-    return float(LinearSolution(fit.problem, fit.solution.responses, fit.estimates.params, reml).criterion[0])
+    return float(fit.solution.at(fit.estimates.params, reml).criterion[0])
 
 
 @generic

@@ -50,7 +50,7 @@ def _u(fit: LikelihoodFit) -> Floats:
 
 def _rx(fit: LikelihoodFit) -> Floats:
     """The upper triangular R_X, with R_X'R_X = X'V^-1 X."""
-    inverse: np.ndarray = np.linalg.inv(fit.beta_root / fit.effects_unit)
+    inverse: np.ndarray = np.linalg.inv(fit.beta_root / fit.reported_unit)
     return theta.lower_factor(inverse.T).T
 
 

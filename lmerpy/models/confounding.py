@@ -20,7 +20,7 @@ _VANISHED = 1e-4  # of the typical variance
 def covering_terms(fit: LikelihoodFit) -> Iterator[tuple[int, list[int]]]:
     """Each grouping of a linear model that has no more rows than effects in any group, with its terms' places."""
     design = fit.design
-    if fit.fitter != "lmer":
+    if fit.fitter != "lmer" or design.residuals is not None:
         return
     for factor, grouping in enumerate(design.groupings.values()):
         places = [place for place, term in enumerate(design.terms) if term.grouping.name == grouping.name]

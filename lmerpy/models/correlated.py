@@ -1,6 +1,5 @@
 """Linear models whose residuals are correlated or have unequal SDs: `gls`, `mmrm`, and `lmer` with their arguments."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -102,6 +101,10 @@ class CorrelatedFit(LinearFit):
         return float(self.estimates.sigma[0] * np.exp(-self.residual.log_sigma_ratio(self.estimates.params)[0]))
 
     @property
+    def reported_unit(self) -> float:
+        return float(self.estimates.sigma[0])
+
+    @property
     def params_of_R(self) -> Floats:
         return self.estimates.params[:, self.problem.of_R]
 
@@ -109,6 +112,14 @@ class CorrelatedFit(LinearFit):
     def relative_sds(self) -> Floats:
         sds = self.problem.layout.rows.sds(self.params_of_R)[0] * self.effects_unit / self.estimates.sigma[0]
         return sds / np.sqrt(self.prior_weights)
+
+    @property
+    def has_dispformula(self) -> bool:
+        return bool(self.residual.dispersion_names) and self.fitter != "mmrm"
+
+    @property
+    def dispersion_names(self) -> list[str]:
+        return ["(Intercept)", *self.residual.dispersion_names]
 
     @property
     def dispersion_coefficients(self) -> Floats:
@@ -163,10 +174,9 @@ class CorrelatedFit(LinearFit):
         """With this fit's correlation and ratios of SDs."""
         problem = correlated_problem(design)
         residual = residual_parameters(design, problem)
-        coefficients = np.zeros(len(self.residual.dispersion.all_columns))
-        coefficients[self.residual.dispersion.kept] = self.residual.coefficients(self.estimates.params)[0]
-        of_correlation = self.estimates.params[0, self.residual.of_correlation]
-        params = params_from_reported(residual, problem, roots, float(scalars[0]), of_correlation, coefficients)
+        delta, ratio = residual.dispersion.from_coefficients(self.residual.all_coefficients(self.estimates.params))
+        of_Sigma = problem.basis.params_from([root @ root.mT / (scalars[0] * ratio) ** 2 for root in roots])
+        params = np.hstack([of_Sigma, self.estimates.params[:, self.residual.of_correlation], delta[None]])
         kept = (problem.basis.aliases @ beta)[None]
         estimates = Estimates(params, kept, roots, scalars, scalars[None], np.array([np.nan]), np.array([True]))
         flat = (False,) * len(roots)
@@ -199,23 +209,6 @@ def correlated_problem(design: Design) -> CorrelatedProblem:
 
 def residual_parameters(design: Design, problem: CorrelatedProblem) -> ResidualParameters:
     return ResidualParameters(design, problem.layout, problem.of_R.start)
-
-
-def params_from_reported(
-    residual: ResidualParameters,
-    problem: CorrelatedProblem,
-    roots: Sequence[Floats],
-    sigma: float,
-    of_correlation: Floats,
-    coefficients: Floats,
-) -> Floats:
-    """(1, P), from the terms' `roots` (1, k, k) and the `coefficients` of all of the dispersion's columns."""
-    dispersion = residual.dispersion
-    log_sds = coefficients @ dispersion.all_columns
-    delta = problem.layout.rows.U @ log_sds / problem.basis.n
-    typical_sd = sigma * np.exp(log_sds.mean())
-    of_Sigma = problem.basis.params_from([root @ root.mT / typical_sd**2 for root in roots])
-    return np.concatenate([of_Sigma[0], of_correlation, delta])[None]
 
 
 def _estimates(residual: ResidualParameters, solution: LinearSolution, converged: Bools) -> Estimates:

@@ -174,6 +174,11 @@ class LikelihoodFit(Fit):
         return {}
 
     @property
+    def reported_unit(self) -> float:
+        """The SD relative to which theta is reported."""
+        return self.effects_unit
+
+    @property
     def has_sigma(self) -> bool:
         return "sigma" in self.scalar_links
 

@@ -15,7 +15,7 @@ from lmerpy.numerics.structures import Structure, structure_for
 @dataclass(frozen=True)
 class Parameter:
     name: str  # as `confint` gives it
-    kind: str  # "sd" or "cor", of a random term; "scalar", such as sigma or a shape; or "coefficient"
+    kind: str  # "sd" or "cor", of a random term; "scalar", such as sigma or a shape; "residual"; or "coefficient"
     predictor: str  # the linear predictor that it belongs to; empty for the model's own
     link: Link  # on whose scale it is unbounded or, for a coefficient, already is
     place: int  # of its term, or among the scalars or the coefficients

@@ -1,6 +1,6 @@
 """Fitted values, residuals, predictions and simulations."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,9 +24,12 @@ from lmerpy.errors import (
     warn,
     whole_number,
 )
+from lmerpy.models.correlated import CorrelatedFit
 from lmerpy.models.estimability import estimable_rows
 from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generics import generic
+from lmerpy.models.linear import LinearFit
+from lmerpy.models.new_residuals import NewRowDraws
 from lmerpy.numerics import kernels
 from lmerpy.numerics.z_matrix import runs_of
 
@@ -113,14 +116,18 @@ def residuals(fit: LikelihoodFit, type: str | None = None, scaled: bool = False)
 
     As in lme4, the default is "response" for a linear model and "deviance" for its other families. As in glmmTMB,
     it is "response" for the rest, whose "pearson" residuals use the mean and variance of the whole distribution.
+    A linear model also has "normalized" ones, which are freed of any correlation and always have unit variance.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> residuals(fit).head(3).round(1).tolist()
     [-4.1, -14.6, -42.2]
     """
-    kind = None if type is None else choose("type", type, ["response", "pearson", "deviance", "working"])
+    kinds = ["response", "pearson", "deviance", "working", "normalized"]
+    kind = None if type is None else choose("type", str(type).replace("ised", "ized"), kinds)
+    if kind == "normalized" and not isinstance(fit, LinearFit):
+        raise ArgumentError("Only linear models have normalized residuals. Use quantile_residuals(fit, normal=True).")
     is_standard = kind in ("pearson", "deviance") and not fit.has_residual_sd
-    unit = fit.estimates.sigma[0] if flag("scaled", scaled) and not is_standard else 1
+    unit = fit.estimates.sigma[0] if (flag("scaled", scaled) and not is_standard) or kind == "normalized" else 1
     return by_row(fit, fit.residuals_of(fitted_predictors(fit), kind) / unit)
 
 
@@ -165,6 +172,7 @@ class Simulator:
         self.rows = rows
         self.kept = kept
         self.weights = weights
+        self.draw: Callable[[Floats, Floats, np.random.Generator], Floats] = fit.draw
         self.known = linear_predictors(fit, rows, kept)
 
     @classmethod
@@ -174,7 +182,7 @@ class Simulator:
 
     def __call__(self, count: int, rng: np.random.Generator) -> Floats:
         """(count, n): one observation for each row."""
-        return self.fit.draw(self._predictors(count, rng), self.weights, rng)
+        return self.draw(self._predictors(count, rng), self.weights, rng)
 
     def replicates(self, count: int, rng: np.random.Generator) -> Floats:
         """(count, n) to refit. A row that its weight counts several times gets the average of so many draws."""
@@ -234,9 +242,12 @@ def simulate(
     else:
         rows = estimable_rows(fit, rows)
         sizes = _new_drawing_weights(fit, newdata, weights)[rows.complete]
-    draws = Simulator(fit, rows, kept, sizes)(nsim, generator(seed))
+    simulator = Simulator(fit, rows, kept, sizes)
+    if newdata is not None and isinstance(fit, CorrelatedFit) and len(sizes):
+        simulator.draw = NewRowDraws(fit, newdata, rows.complete)
+    draws = simulator(nsim, generator(seed))
     lost = np.sum(np.isnan(draws) & ~np.isnan(sizes))
-    if lost:
+    if lost and not isinstance(fit, LinearFit):
         warn(f"{lost:,} of the draws are NaN, since the link took their mean outside the family's range.", DataWarning)
     draws = rows.padded(draws if fit.trials is None else np.round(draws * sizes))
     return pd.DataFrame(draws.T, rows.index, [f"sim_{count + 1}" for count in range(nsim)], copy=False)

@@ -20,9 +20,11 @@ from lmerpy.families.further import FORMULA_ARGUMENTS, changed_family
 from lmerpy.families.lookup import as_family
 from lmerpy.formula.model import updated
 from lmerpy.models import checks
+from lmerpy.models.correlated import fit_with_residuals, updated_residuals
 from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit, fit_generalised
 from lmerpy.models.generics import generic
+from lmerpy.models.linear import LinearFit
 from lmerpy.models.responses import for_family
 
 SameFit = TypeVar("SameFit", bound=LikelihoodFit)
@@ -53,6 +55,8 @@ def update(fit: SameFit, formula: str | None = None, data: Any = None, **changes
     design, changes = updated_design(fit, formula, data, changes, family)
     if fit.fitter == "lm":
         changes.setdefault("REML", True)  # lmer's default, should the formula gain a bar
+    if design.residuals is not None:
+        return _announced(fit, fit_with_residuals(design, **(fit.arguments | changes)))
     return _announced(fit, fit.fit_design(design, **changes))
 
 
@@ -76,6 +80,11 @@ def updated_design(
 ) -> tuple[Design, dict[str, Any]]:
     """The design that `update` fits, for any new `family`, and those `changes` that concern the fitter."""
     design = fit.design
+    residuals = design.options.residuals
+    if isinstance(fit, LinearFit):
+        residuals = updated_residuals(fit, changes)
+        if residuals is not None and family is not None:
+            raise ArgumentError("A family cannot take over this fit's model of the residuals. Call glmer() or glm().")
     known = [*OPTION_NAMES, *fit.arguments]
     for name in changes:
         if name not in known:
@@ -83,7 +92,7 @@ def updated_design(
     for name in ("weights", "offset", "subset"):
         if data is not None and name not in changes and not isinstance(getattr(design.options, name), str | None):
             raise ArgumentError(f"{name} was given as an array for the old data. Pass {name}= again, or {name}=None.")
-    options = design.options
+    options = replace(design.options, residuals=residuals)
     if data is not None:
         options = replace(options, recorded=Recorded())
     elif "contrasts" in changes:

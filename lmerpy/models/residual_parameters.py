@@ -135,6 +135,12 @@ class ResidualParameters:
     def coefficients(self, params: Floats) -> Floats:
         return params[:, self.of_dispersion] @ self.dispersion.to_coefficients.T
 
+    def all_coefficients(self, params: Floats) -> Floats:
+        """For one fit, with zeros for the columns that were dropped."""
+        coefficients = np.zeros(len(self.dispersion.all_columns))
+        coefficients[self.dispersion.kept] = self.coefficients(params)[0]
+        return coefficients
+
     def log_sigma_ratio(self, params: Floats) -> Floats:
         """(B,): the log of sigma, the SD where the dispersion's columns are zero, over the SDs' geometric mean."""
         return params[:, self.of_dispersion] @ self.dispersion.to_log_sigma

@@ -29,7 +29,7 @@ def lower_factor(root: Floats) -> Floats:
 
 def relative_factors(fit: LikelihoodFit) -> list[Floats]:
     """Each term's lower Cholesky factor (k, k), relative to sigma in a linear model."""
-    return [lower_factor(root[0] / fit.effects_unit) for root in fit.estimates.roots]
+    return [lower_factor(root[0] / fit.reported_unit) for root in fit.estimates.roots]
 
 
 def theta_of(fit: LikelihoodFit) -> pd.Series:

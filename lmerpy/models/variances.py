@@ -1,7 +1,7 @@
 """The variances and correlations of the random effects, under lme4's names."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,11 @@ from lmerpy import text
 from lmerpy.arrays import Floats
 from lmerpy.design.design import Design, RandomTerm
 from lmerpy.design.predictor_choice import chosen_predictors, terms_of_component
+from lmerpy.models.correlated import CorrelatedFit
 from lmerpy.models.effects import ByName
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
+from lmerpy.models.group_covariance import visit_covariances
 from lmerpy.models.parameters import rho_of, sds_and_correlations, structure_of
 
 
@@ -93,6 +95,18 @@ class VarianceComponents(ByName):
         return self.format()
 
 
+class VisitCovariances(VarianceComponents):
+    """The covariance matrix of the visits of an `mmrm`, under the name of its subjects or of each arm."""
+
+    def __init__(self, frames: Mapping[str, pd.DataFrame]) -> None:
+        ByName.__init__(self, frames)
+        self.sigma = None
+
+    def format(self, digits: int = 5, variances: bool = False) -> str:
+        shown = {name: frame.to_string(float_format=f"{{:#.{digits}g}}".format) for name, frame in self._frames.items()}
+        return "\n\n".join(f"${name}\n{matrix}" for name, matrix in shown.items())
+
+
 def _correlations_text(term: RandomTerm, correlations: Floats, row: int, decimals: int) -> str:
     def number(value: Floats) -> str:
         return f"{value:{decimals + 3}.{decimals}f}".replace("nan", "NaN")
@@ -112,12 +126,17 @@ def VarCorr(fit: LikelihoodFit, *, component: str = "cond") -> VarianceComponent
 
     component: as in `fixef`. "all" includes the correlations between components.
 
+    For `mmrm` it is the covariance matrix of the visits.
+
     >>> VarCorr(lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy")))
      Groups   Name        Std.Dev. Corr
      Subject  (Intercept) 24.7405
               Days         5.9221  0.066
      Residual             25.5918
     """
+    if isinstance(fit, CorrelatedFit) and fit.fitter == "mmrm":
+        chosen_predictors(fit.design, component)
+        return VisitCovariances(visit_covariances(fit))
     covariances = [batch[0] for batch in fit.estimates.covariances]
     sigma = float(fit.estimates.sigma[0]) if fit.has_residual_sd else None
     return VarianceComponents(fit.design, covariances, sigma, component)

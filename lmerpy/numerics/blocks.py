@@ -178,6 +178,10 @@ class BlockCovariance(ResidualCovariance):
         by_group = [np.repeat(Q, bundle.shape[1], axis=1) for bundle, Q in zip(self.bundles, self.Q, strict=True)]
         return np.hstack([Q.reshape(len(Q), -1) for Q in by_group])
 
+    @cached_property
+    def diagonal(self) -> Floats:  # type: ignore[override]
+        return self.times([Q * np.eye(Q.shape[-1]) for Q in self.Q], np.ones((1, 1, len(self.blocks.order))))[:, 0]
+
     def moments(self, vectors: Floats, weights: Floats | None = None) -> list[Floats]:
         """The sums of vv' over the vectors and a pattern's groups, plus those of any `weights` (B, pairs)."""
         moments = []

@@ -182,6 +182,11 @@ class CorrelatedSolution(LinearSolution):
                 np.add.at(leverage, (slice(None), rows), forms * self.R.entries / 2)
         return leverage
 
+    def cooks_distances(self) -> Floats:
+        """(B, n), with no random effects: how far leaving out a row would move the coefficients, if R stayed."""
+        explained = np.sum(self.solved[:, :-1] ** 2, axis=1)
+        return self.dof * (self.solved[:, -1] / (self.R.diagonal - explained)) ** 2 * explained / self.basis.p
+
 
 def unprofiled(problem: CorrelatedProblem, response: RowResponses, params: Floats) -> Evaluation:
     """One response's deviance at `params` (B, P + p + 1): covariance parameters, coefficients and log(sigma^2)."""

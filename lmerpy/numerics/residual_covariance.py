@@ -27,6 +27,11 @@ class DispersionBasis:
         self.to_coefficients = np.linalg.inv(factor[1:, kept[1:]]) * np.sqrt(n)  # (r, r): from delta to the user's
         self.to_log_sigma = -self.centre @ self.to_coefficients  # (r,): and to the log SD where all columns are zero
 
+    def from_coefficients(self, coefficients: Floats) -> tuple[Floats, float]:
+        """delta, and the SDs' geometric mean over sigma, for coefficients of all the columns."""
+        log_sds = coefficients @ self.all_columns
+        return self.conditioned(self.all_columns) @ log_sds / len(log_sds), float(np.exp(log_sds.mean()))
+
     def conditioned(self, columns: Floats) -> Floats:
         return self.to_coefficients.T @ (columns[self.kept] - self.centre[:, None])
 
@@ -89,6 +94,7 @@ class ResidualCovariance:
     """R = LL' for a batch of B values of the P parameters. L is lower triangular, and vectors are (B, c, n)."""
 
     log_determinant: Floats  # (B,); infinite where R is singular to rounding
+    diagonal: Floats  # (B, n): of Q
 
     def solve(self, vectors: Floats) -> Floats:
         """Q times vectors."""

@@ -27,7 +27,9 @@ class _Residuals:
     def __init__(self, fit: LikelihoodFit, kind: str | None, seed: Seed) -> None:
         has_curve = fit.design.formula.curve is not None
         default = "pearson" if isinstance(fit, LinearFit) or has_curve else "quantile"
-        kind = choose("type", kind or default, ["pearson", "quantile", "response", "deviance", "working"])
+        if fit.design.series is not None:
+            default = "normalized"
+        kind = choose("type", kind or default, ["pearson", "normalized", "quantile", "response", "deviance", "working"])
         rows = fitted_matrices(fit.design, [])
         if kind == "quantile":
             # They are uniform for any number of simulations, so large data can do with fewer.

@@ -65,10 +65,12 @@ def augment(
         columns[".resid"] = residuals(fit, type_residuals)
         has_leverage = len(fit.design.predictors) == 1 and (isinstance(fit, LinearFit) or fit.family.first_is_mean)
         if has_leverage:
-            columns |= {".hat": hatvalues(fit), ".cooksd": cooks_distance(fit)}
+            columns[".hat"] = hatvalues(fit)
+        if has_leverage and not (fit.design.terms and fit.design.series):
+            columns[".cooksd"] = cooks_distance(fit)
         if fit.design.terms:
             columns |= {".fixed": predict(fit, re_form="~0", type=type_predict), ".mu": fitted(fit)}
-        elif has_leverage and (isinstance(fit, LinearFit) or fit.family.is_classical):
+        elif has_leverage and not fit.design.residuals and (isinstance(fit, LinearFit) or fit.family.is_classical):
             scaled = residuals(fit, "deviance") / np.sqrt(1 - columns[".hat"])
             columns[".sigma"] = np.sqrt((deviance(fit) - scaled**2) / (df_residual(fit) - 1))  # without the row
             columns[".std.resid"] = scaled / sigma(fit)

@@ -158,7 +158,9 @@ class FitsTable:
             family = getattr(fit, "family", None)
             return Styled.of("{OR}" if family and family.discrete and family.link.name == "logit" else "exp({b})")
         if statistic == "statistic":
-            return Styled.of("{z}" if self._tests(fit).is_chi_square and fit.fitter != "lmer" else "{t}")
+            return Styled.of(
+                "{z}" if self._tests(fit).is_chi_square and fit.fitter not in ("lmer", "gls", "mmrm") else "{t}"
+            )
         symbols = {"estimate": "{b}", "std.error": "{SE}", "df": "{df}", "p.value": "{p}"}
         return Styled.of(symbols[statistic])
 

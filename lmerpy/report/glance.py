@@ -37,7 +37,7 @@ def glance(fit: LikelihoodFit) -> pd.DataFrame:
     else:
         row["deviance"] = deviance(fit)
     row["df.residual"] = df_residual(fit)
-    if fit.design.terms or is_further_family:
+    if fit.design.terms or is_further_family or fit.design.residuals is not None:
         return pd.DataFrame([{"nobs": fit.design.n, "sigma": sigma(fit)} | row])
     return pd.DataFrame(
         [(_null(fit) if isinstance(fit, GeneralisedFit) else explained(fit)) | row | {"nobs": fit.design.n}]

@@ -21,6 +21,7 @@ from lmerpy.models.variances import VarCorr, VarianceComponents
 from lmerpy.report import posterior, summary
 from lmerpy.report.lm_list import LmListSummary, pooled_line
 from lmerpy.report.markup import Block, Grid, Heading, page
+from lmerpy.report.residual_covariance import residual_line, residual_tables
 
 _MOST_ROWS, _ROWS_AT_EACH_END = 200, 10
 _LEGEND = text.LEGEND.removeprefix("---\n")
@@ -129,6 +130,13 @@ def _random_effects(fit: Any) -> list[Block]:
     return [Heading("Random effects"), *_variances(VarCorr(fit, component="all")), summary.counts(fit)]
 
 
+def _residuals(fit: LikelihoodFit, with_dispersion: bool = False) -> list[Block]:
+    blocks: list[Block] = []
+    for heading, table in residual_tables(fit, with_dispersion).items():
+        blocks += [Heading(heading), *_numbers(table, 4)]
+    return [*blocks, *residual_line(fit).splitlines()]
+
+
 def _criteria(fit: LikelihoodFit) -> list[Block]:
     return [] if fit.fitter == "lm" else [summary.reml_line(fit, 1) if fit.reml else _row(summary.criteria(fit, 1))]
 
@@ -136,6 +144,7 @@ def _criteria(fit: LikelihoodFit) -> list[Block]:
 @shown_as_html(LikelihoodFit)
 def _fit(fit: LikelihoodFit) -> list[Block]:
     fixed = [
+        *_residuals(fit, with_dispersion=True),
         summary.scalars_line(fit),
         Heading("Fixed effects"),
         *_numbers(pd.DataFrame({"Estimate": fit.reported_beta}, fit.reported_names), 4),
@@ -148,7 +157,7 @@ def _summary(result: summary.Summary) -> list[Block]:
     fit = result.fit
     title, quartiles = result.quartiles
     blocks = [*_titled(summary.heading(fit, result.ddf)), *_criteria(fit), Heading(title), _row(quartiles)]
-    blocks += [*_random_effects(fit), summary.scalars_line(fit)]
+    blocks += [*_random_effects(fit), *_residuals(fit), summary.scalars_line(fit)]
     for heading, table in result.tables.items():
         blocks += [Heading(heading), *_starred(table, 4, result.aligned)]
     if fit.fitter == "lm":

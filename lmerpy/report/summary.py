@@ -26,6 +26,7 @@ from lmerpy.models.predictions import residuals
 from lmerpy.models.variances import VarCorr, VarianceComponents
 from lmerpy.report.abbreviations import abbreviations
 from lmerpy.report.glance import explained
+from lmerpy.report.residual_covariance import dispersion_table, residual_text
 
 _MOST_CORRELATIONS = 12  # coefficients, beyond which their correlations are not printed
 
@@ -59,7 +60,9 @@ class Summary(views.ShownAsHtml):
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
         """The coefficients of each component, by their heading."""
-        return by_component(self.fit, self.coefficients)
+        tables = by_component(self.fit, self.coefficients)
+        dispersion = dispersion_table(self.fit)
+        return tables if dispersion is None else tables | {"Dispersion model (log SD)": dispersion}
 
     @cached_property
     @public
@@ -105,7 +108,8 @@ class Summary(views.ShownAsHtml):
         if fit.fitter == "lm":
             middle = [spread, *tables, explained_lines(fit)]
         else:
-            middle = [_criteria(fit, 1), spread, _random_effects(fit, variances=True), scalars_line(fit), *tables]
+            middle = [_criteria(fit, 1), spread, _random_effects(fit, variances=True), residual_text(fit)]
+            middle += [scalars_line(fit), *tables]
             if self.correlation and len(self.coefficients) > 1:
                 middle.append(_correlations(fit))
         return "\n\n".join(filter(None, [heading(fit, self.ddf), *middle, "\n".join(self.notes)]))
@@ -176,6 +180,7 @@ def describe(fit: LikelihoodFit) -> str:
     named = dict(zip(fit.reported_names, text.numbers(fit.reported_beta, 4), strict=True)) if fit.names else {}
     estimates = text.named_numbers(named, 2) if named else "(none)"
     parts = [heading(fit), _criteria(fit, 4) if fit.fitter != "lm" else "", _random_effects(fit, variances=False)]
+    parts.append(residual_text(fit, with_dispersion=True))
     parts += [scalars_line(fit), "Fixed Effects:" if fit.design.terms else "Coefficients:", estimates, *notes(fit)]
     return "\n".join(filter(None, parts))
 

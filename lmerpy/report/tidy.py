@@ -142,7 +142,8 @@ def tidy(
     """
     wanted = chosen_effects(effects, ["fixed", "ran_pars", "auxiliary", "ran_vals", "ran_coefs"])
     is_mixed = bool(fit.design.terms)
-    if not is_mixed and "fixed" not in wanted and "auxiliary" not in wanted:
+    has_variances = is_mixed or fit.design.residuals is not None
+    if not is_mixed and not {"fixed", "auxiliary"} & set(wanted) and not (has_variances and "ran_pars" in wanted):
         raise ArgumentError(f"A fit by {fit.fitter}() has no random effects. Use effects='fixed'.")
     level = probability("conf_level", conf_level)
     conf_int = flag("conf_int", conf_int)
@@ -163,12 +164,15 @@ def tidy(
         if conf_int:
             df = table["df"] if "df" in table else df_residual(fit) if fit.takes_t_tests else np.inf
             parts["fixed"] = _with_margins(table, stdtrit(df, (1 + level) / 2))
-    if "ran_pars" in wanted and is_mixed:
+    if "ran_pars" in wanted and has_variances:
         no_interval = [np.nan, np.nan] if conf_int else []
         rows = [(entry.group, entry.term, entry.values[0], *no_interval) for entry in varying]
+        of_residuals = [place for place, parameter in enumerate(fit.parameters) if parameter.kind == "residual"]
+        values = fit.parameter_values(fit.estimates)[0]
+        rows += [("Residual", fit.parameters[place].name, values[place], *no_interval) for place in of_residuals]
         parts["ran_pars"] = pd.DataFrame(rows, columns=["group", "term", "estimate", *ENDS * conf_int])
         spreads = [place for place, parameter in enumerate(fit.parameters) if parameter.kind in ("sd", "cor")]
-        places["ran_pars"] = spreads + chosen_parameters(fit, ["sigma"] if fit.has_residual_sd else [])
+        places["ran_pars"] = spreads + chosen_parameters(fit, ["sigma"] if fit.has_residual_sd else []) + of_residuals
     if "auxiliary" in wanted:
         names = [parameter.name for parameter in fit.parameters if parameter.kind == "scalar"]
         names = [name for name in names if not (name == "sigma" and fit.has_residual_sd and "ran_pars" in parts)]
@@ -187,7 +191,7 @@ def tidy(
     if "ran_coefs" in wanted and is_mixed:
         parts["ran_coefs"] = by_level(coef(fit, component="all"))
     table = assembled(parts, exponentiate)
-    return table if is_mixed else table.drop(columns="effect")
+    return table if has_variances else table.drop(columns="effect")
 
 
 def _on_scale(table: pd.DataFrame, ends: Floats, effect: str) -> Floats:

@@ -16,6 +16,7 @@ from lmerpy.design.values import Factor, Matrix, Value
 from lmerpy.errors import LmerpyError, SavedFitError
 from lmerpy.storage.archive import shaped
 from lmerpy.storage.columns import Entry, decode_column, encode_column
+from lmerpy.storage.residuals import encode_residuals, with_saved_residuals
 
 _GOLDEN = (5**0.5 - 1) / 2
 _ROUNDING = 1e-10  # relative
@@ -35,6 +36,14 @@ def _parts(design: Design) -> Iterator[tuple[str, list[str], np.ndarray]]:
     for term in design.terms:
         yield f"effects of {term.name}", list(term.names), term.columns
         yield f"groups of {term.name}", [""], term.grouping.codes[None]
+    if design.residuals is not None:
+        yield "dispersion", list(design.residuals.layout.names[1:]), design.residuals.columns
+    if design.series is not None:
+        yield (
+            "series",
+            ["groups", *[""] * len(design.series.times)],
+            np.vstack([design.series.groups, design.series.times]),
+        )
     for name, value in (("response", design.response), ("weights", design.weights), ("offset", design.offset)):
         if value is not None:
             numbers = _numbers(value)
@@ -56,6 +65,7 @@ def encode_design(design: Design) -> Entry:
         "response": _replaced_response(design),
         "plain": sorted(design.options.recorded.plain or ()),
         "times": _times(design),
+        "residuals": encode_residuals(design),
         "checks": [{"part": part, "names": names, "sums": sums.tolist()} for part, names, _, sums in _sums(design)],
     }
 
@@ -112,6 +122,7 @@ def decode_design(entry: Entry, table: Table, options: Options) -> Design:
     vetted = copy.copy(table)
     vetted.is_vetted = True  # only for now: an update is checked like any other model
     options = replace(options, recorded=_recorded(entry, options.recorded))
+    options = with_saved_residuals(entry["residuals"], options, len(table))
     try:
         design = replace(build_design(entry["formula"], vetted, options), table=table)
     except LmerpyError as error:

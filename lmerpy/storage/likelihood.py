@@ -11,6 +11,7 @@ from lmerpy.design.design import Design
 from lmerpy.inference.lm_list import LmList
 from lmerpy.models import checks
 from lmerpy.models.control import as_control
+from lmerpy.models.correlated import CorrelatedFit, correlated_problem, residual_parameters
 from lmerpy.models.estimates import Estimates
 from lmerpy.models.fit import LikelihoodFit, Saved
 from lmerpy.models.generalised import GeneralisedFit, laplace_problem, on_link_scales
@@ -55,6 +56,14 @@ def encode_likelihood(fit: LikelihoodFit) -> Entry:
             for place, (term, block) in enumerate(zip(fit.design.terms, fit.basis.covariances.blocks, strict=True))
         ],
     }
+    if isinstance(fit, CorrelatedFit):
+        residual = fit.residual
+        entry["residuals"] = {
+            "names": residual.correlation_names,
+            "correlation": residual.correlations(estimates.params)[0],
+            "unconstrained": estimates.params[0, residual.of_correlation],
+            "dispersion": residual.all_coefficients(estimates.params),
+        }
     if isinstance(fit, GeneralisedFit):
         entry |= {"family": encode_family(fit.family), "nAGQ": fit.nAGQ, "scalars": fit.scalars}
         if fit.family.is_ordinal:
@@ -71,10 +80,28 @@ def _solver(entry: Entry) -> str:
 def decode_linear(document: Entry, design: Design, family: Any) -> LinearFit:
     check_design(document["design"], design)
     entry = document["model"]
+    if design.residuals is not None:
+        return _decode_correlated(entry, design)
     problem = linear_problem(design, _solver(entry))
     estimates = _estimates(entry, design, problem.basis, entry["sigma"])
     estimates = replace(estimates, scalars=estimates.sigma[None])
     return _restored(LinearFit, entry, design, problem, checks.numeric_response(design), estimates)
+
+
+def _decode_correlated(entry: Entry, design: Design) -> CorrelatedFit:
+    problem = correlated_problem(design)
+    residual = residual_parameters(design, problem)
+    saved = entry["residuals"]
+    coefficients = shaped(saved["dispersion"], len(residual.dispersion.all_columns), what="the dispersion")
+    delta, ratio = residual.dispersion.from_coefficients(coefficients)
+    estimates = _estimates(entry, design, problem.basis, entry["sigma"] * ratio)
+    of_correlation = shaped(saved["unconstrained"], residual.correlation.size, what="the correlation")
+    params = np.concatenate([estimates.params[0], of_correlation, delta])[None]
+    values = residual.correlations(params)[0]
+    if saved["names"] != residual.correlation_names or not np.allclose(values, saved["correlation"]):
+        raise differs("the residuals' correlation is another")
+    estimates = replace(estimates, params=params, scalars=estimates.sigma[None])
+    return _restored(CorrelatedFit, entry, design, problem, checks.numeric_response(design), estimates)
 
 
 def decode_generalised(document: Entry, design: Design, family: Any) -> GeneralisedFit:

@@ -37,6 +37,7 @@ def _from_version_1(document: Document) -> None:
     if "design" in document:
         document["design"]["plain"] = None  # || and ar1() coded every variable as a single bar does
         document["design"]["times"] = {}
+        document["design"]["residuals"] = None
         document["design"]["formula"] = _without_idle_removals(document["design"]["formula"])
     if "data" in document:
         document["data"]["places"] = {}
