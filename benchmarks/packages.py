@@ -22,6 +22,7 @@ class Package:
 PACKAGES = {
     "lmerpy": Package("run_lmerpy", iterates=True),
     "lme4": Package("run_lme4.R", ("r-lme4=2.0_6", "r-jsonlite")),
+    "glmmTMB": Package("run_glmmtmb.R", ("r-glmmtmb=1.1.14", "r-jsonlite")),
     "ordinal": Package("run_ordinal.R", ("r-ordinal=2025.12_29", "r-jsonlite")),
     "statsmodels": Package("run_statsmodels", ("statsmodels==0.15.0",)),
     "glmm": Package("run_glmm", ("glmm==0.6.2", "pandas", "polars")),

@@ -189,6 +189,31 @@ def counts(rng: Generator) -> pd.DataFrame:
     return _frame({"site": site, "species": species}, count=count, clumped=clumped, x=x, z=z)
 
 
+def survey(rng: Generator) -> pd.DataFrame:
+    """1,200 visits to 60 sites over 12 years, with a count that has extra zeros, a proportion and an amount."""
+    rows = 1_200
+    site = _uneven(rng, 60, rows, 0.3)
+    year = _uneven(rng, 12, rows, 0.1)
+    x = rng.standard_normal(rows)
+    wet = rng.integers(2, size=rows)
+    eta = 0.35 * x - 0.5 * wet + _effects(rng, site, [0.6, 0.3], x) + _effects(rng, year, [0.35])
+    is_absent = _bernoulli(rng, -0.9 + 0.9 * wet + _effects(rng, site, [0.8]))
+    count = (1 - is_absent) * rng.negative_binomial(2.5, 2.5 / (2.5 + np.exp(1.3 + eta)))
+    precision = np.exp(2 + 0.7 * wet)
+    cover = rng.beta(precision / (1 + np.exp(-eta)), precision / (1 + np.exp(eta))).clip(1e-5, 1 - 1e-5)
+    root = np.exp((0.8 + eta) / 2)  # of the mean, for Tweedie's power 1.5 and a dispersion of 1.5
+    biomass = rng.gamma(rng.poisson(root / 0.75), 0.75 * root)
+    return _frame({"site": site, "year": year, "wet": wet}, x=x, count=count, cover=cover, biomass=biomass)
+
+
+def inflated_counts(rng: Generator) -> pd.DataFrame:
+    """100,000 negative binomial counts with extra zeros, at 2,000 sites."""
+    site = _uneven(rng, 2_000, 100_000)
+    x = rng.standard_normal(len(site))
+    mean = np.exp(1 + 0.4 * x + _effects(rng, site, [0.6]))
+    return _frame({"site": site}, y=_bernoulli(rng, 1 - 0.7 * x) * rng.negative_binomial(2, 2 / (2 + mean)), x=x)
+
+
 SIMULATED: dict[str, Callable[[Generator], pd.DataFrame]] = {
     "panel": partial(panel, rows=1_000_000, people=50_000),
     "panel_100k": partial(panel, rows=100_000, people=5_000),
@@ -196,6 +221,8 @@ SIMULATED: dict[str, Callable[[Generator], pd.DataFrame]] = {
     "ratings_sparse": partial(sparse_ratings, rows=1_000_000, users=100_000, films=30_000),
     "ratings_32m": partial(sparse_ratings, rows=32_000_000, users=200_948, films=84_432),
     "items": items,
+    "survey": survey,
+    "inflated_counts": inflated_counts,
     "sternberg": sternberg,
     "Chem97": chem97,
     "star": star,

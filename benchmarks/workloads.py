@@ -10,6 +10,8 @@ class Workload:
     formula: str
     nsim: int = 0
     family: str = "binomial"  # of a glmer task
+    ziformula: str = "~ 0"  # of a glmmTMB task, with the next
+    dispformula: str = "~ 1"
     weights: str = ""  # a column
     form: str = "pandas"  # or "strings", with factors as plain text, or "polars"
     reml: bool = True  # of an lmer task
@@ -23,6 +25,7 @@ PANEL = "y ~ t + x + (t | person)"
 MOVERS = "y ~ year + (1 | pupil) + (1 | school)"
 RATINGS = "~ x + (1 | user) + (1 | film)"
 COUNTS = "~ x + z + (1 | site) + (1 | species)"
+SURVEY = "~ x + wet + (x | site) + (1 | year)"
 
 WORKLOADS = {
     "sleep": Workload("lmer", "sleepstudy", SLEEP),
@@ -42,6 +45,10 @@ WORKLOADS = {
     "verbagg": Workload("glmer", "VerbAgg", "r2 ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)"),
     "items_logit": Workload("glmer", "items", "correct ~ a * b + (a + b | subj) + (a | item)"),
     "panel_logit": Workload("glmer", "panel_100k", "hit ~ t + x + (t | person)"),
+    "zinb": Workload("glmmTMB", "survey", f"count {SURVEY}", family="nbinom2", ziformula="~ wet + (1 | site)"),
+    "beta": Workload("glmmTMB", "survey", f"cover {SURVEY}", family="beta_family", dispformula="~ wet"),
+    "tweedie": Workload("glmmTMB", "survey", f"biomass {SURVEY}", family="tweedie"),
+    "counts": Workload("glmmTMB", "inflated_counts", "y ~ x + (1 | site)", family="nbinom2", ziformula="~ x"),
     "ordinal": Workload("clmm", "VerbAgg", "resp ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)"),
     # Other shapes and forms of data.
     "wide": Workload("lmer", "wide", f"y ~ {' + '.join(f'x{j}' for j in range(199))} + (1 | g)"),

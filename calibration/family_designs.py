@@ -60,6 +60,7 @@ CAUSES = {
     "power has reached": "a parameter at its limit",
     "no maximum": "an unbounded likelihood",
     "Laplace approximation breaks down": "effects with several modes",
+    "no longer a distribution": "a parameter at its limit",
     "two optima": "two optima",
     "cannot identify": "variances not identified",
     "cannot be identified": "variances not identified",

@@ -18,7 +18,14 @@ def split_formula(job: Job, data: pd.DataFrame) -> None:
     predictors = [term for term in right.split(" + ") if not re.fullmatch(_INTERCEPT, term)]
     if not {response, *predictors} <= set(data.select_dtypes("number")) or job["weights"] or job["form"] != "pandas":
         raise UnsupportedError("a model that is not translated")
-    if job["reml"] if job["task"] == "lmer" else job["family"] not in _LIKELIHOODS:
+    is_translated = {
+        "lmer": not job["reml"],
+        "glmer": job["family"] in _LIKELIHOODS,
+        # Its zero part has the predictors of the mean, and no groups.
+        "glmmTMB": (job["family"], job["ziformula"], job["dispformula"])
+        == ("nbinom2", f"~ {' + '.join(predictors)}", "~ 1"),
+    }
+    if not is_translated[job["task"]]:
         raise UnsupportedError("another likelihood")
     job |= {"response": response, "predictors": predictors, "groupings": re.findall(_INTERCEPT, right)}
 
@@ -37,5 +44,9 @@ def glmer(job: Job, data: pd.DataFrame) -> float:
     return _fit(job, data, _LIKELIHOODS[job["family"]])
 
 
+def glmmTMB(job: Job, data: pd.DataFrame) -> float:
+    return _fit(job, data, "zero_inflated_regression_negative_binomial")
+
+
 if __name__ == "__main__":
-    main("gpboost", {"lmer": lmer, "glmer": glmer}, split_formula)
+    main("gpboost", {"lmer": lmer, "glmer": glmer, "glmmTMB": glmmTMB}, split_formula)

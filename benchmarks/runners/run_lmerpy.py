@@ -21,6 +21,11 @@ def glmer(job: Job, data: pd.DataFrame) -> float:
     return _finish(lmerpy.glmer(job["formula"], data, job["family"]))
 
 
+def glmmTMB(job: Job, data: pd.DataFrame) -> float:
+    dispformula = None if job["dispformula"] == "~ 1" else job["dispformula"]
+    return _finish(lmerpy.glmer(job["formula"], data, job["family"], job["ziformula"], dispformula))
+
+
 def clmm(job: Job, data: pd.DataFrame) -> float:
     response = job["formula"].partition("~")[0].strip()
     return _finish(lmerpy.clmm(job["formula"], data.assign(**{response: data[response].cat.as_ordered()})))
@@ -51,4 +56,7 @@ def refit_many(job: Job, data: pd.DataFrame) -> float:
 
 
 if __name__ == "__main__":
-    main("lmerpy", {task.__name__: task for task in (lmer, glmer, clmm, boot, profile, kenward_roger, refit_many)})
+    main(
+        "lmerpy",
+        {task.__name__: task for task in (lmer, glmer, glmmTMB, clmm, boot, profile, kenward_roger, refit_many)},
+    )

@@ -146,8 +146,8 @@ class Family:
         """Whether a response is exactly 0 with some probability. If not, a `ziformula` makes a hurdle."""
         return self.discrete and bool(self.in_range(np.zeros(1))[0])
 
-    def check_trials(self, trials: Floats) -> None:
-        """Raise an error if rows with these numbers of trials cannot determine the parameters."""
+    def check_response(self, y: Floats, trials: Floats) -> None:
+        """Raise an error if the response as a whole cannot determine the parameters."""
 
     def accepts(self, y: Floats, weights: Floats) -> Bools:
         """`in_range`, for a family whose possible responses depend on the weights."""

@@ -12,6 +12,7 @@ from lmerpy.families.inversion import draw_by_inversion
 from lmerpy.families.links import Link
 from lmerpy.families.wrappers import truncated
 
+_LEAST_PHI = 0.25
 _FAR_TAIL = 12  # SDs below the mean, where no count is ever drawn
 
 
@@ -115,6 +116,14 @@ class genpois(LinearVariance):
             rows = rows[born > 0]
             born = poisson_draws(born[born > 0] * (1 - shrinkage[rows]), rng)
         return drawn
+
+    def boundary_note(self, values: Mapping[str, Floats], y: Floats) -> str | None:
+        if values["phi"].min() >= _LEAST_PHI:
+            return None
+        return (
+            f"In some rows phi is below {_LEAST_PHI}, where genpois is no longer a distribution, so the estimates are "
+            "not reliable. Simplify any dispformula or, if the counts have an upper limit, use binomial."
+        )
 
 
 class truncated_poisson(truncated):

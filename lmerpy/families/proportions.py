@@ -16,6 +16,7 @@ from lmerpy.families.family import Dispersion, Family
 from lmerpy.families.links import Link
 
 _VAST_PRECISION = 1e6
+_EXACT = 1e-4
 _SMALLEST = np.finfo(np.float64).tiny
 _LARGEST = np.nextafter(1.0, 0.0)
 
@@ -32,6 +33,13 @@ class BetaBased(Family):
     def typical(self, y: Floats) -> Mapping[str, float]:
         mu = (y.sum() + 0.5) / (len(y) + 1)
         return {"mu": mu, "phi": 1 + mu * (1 - mu) / (y.var() or 1)}
+
+    def boundary_note(self, values: Mapping[str, Floats], y: Floats) -> str | None:
+        is_inside = (y > 0) & (y < 1)
+        gaps = np.abs(y - values["mu"])[..., is_inside]
+        if "phi" in self.constants or np.any(gaps > _EXACT * y[is_inside]):
+            return None
+        return "The model fits every response between 0 and 1 exactly, so the likelihood has no maximum. Remove terms."
 
 
 def _log_beta_density(y: Any, mu: Any, phi: Any, xp: Any) -> Any:
@@ -118,15 +126,22 @@ class ordbeta(BetaBased):
         return np.select([latent < lower, latent > upper], [0.0, 1.0], _beta_draws(mu, phi, rng))
 
     def typical(self, y: Floats) -> Mapping[str, float]:
-        typical = super().typical(y[(y > 0) & (y < 1)] if np.any((y > 0) & (y < 1)) else y)
+        typical = super().typical(y[(y > 0) & (y < 1)])
         eta = logit(typical["mu"])
         zeros, ones = (np.array([np.sum(y == 0), np.sum(y == 1)]) + 0.5) / (len(y) + 1.5)
         return {**typical, "lower": eta + logit(zeros), "upper": eta - logit(ones)}
+
+    def check_response(self, y: Floats, trials: Floats) -> None:
+        if not np.any((y > 0) & (y < 1)):
+            raise DataError("Every response is 0 or 1, which leaves ordbeta no proportions. Use binomial.")
 
     def units(self, y: Floats) -> Floats:
         return np.ones(len(self.predicted))
 
     def boundary_note(self, values: Mapping[str, Floats], y: Floats) -> str | None:
+        exact_fit = super().boundary_note(values, y)
+        if exact_fit:
+            return exact_fit
         ends = {"lower": 0, "upper": 1}
         unseen = {name: end for name, end in ends.items() if name not in self.constants and not np.any(y == end)}
         if len(unseen) == len(ends):
@@ -159,7 +174,7 @@ class betabinomial(BetaBased, Trials):
     def draw(self, mu: Floats, phi: Floats, size: Floats, rng: np.random.Generator) -> Floats:  # type: ignore[override]
         return super().draw(size, rng, mu=_beta_draws(mu, phi, rng))
 
-    def check_trials(self, trials: Floats) -> None:
+    def check_response(self, y: Floats, trials: Floats) -> None:
         if trials.max() <= 1 and "phi" not in self.constants:
             raise DataError(
                 "Rows of one trial cannot show overdispersion, so betabinomial's phi has no estimate. Use the "

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from lmerpy.arrays import Bools, Floats
-from lmerpy.errors import ArgumentError
+from lmerpy.errors import ArgumentError, DataError
 from lmerpy.families.arguments import checked_argument
 from lmerpy.families.family import Family
 from lmerpy.families.inversion import draw_by_inversion, log_probability
@@ -105,8 +105,8 @@ class Wrapper(Family):
     def accepts(self, y: Floats, weights: Floats) -> Bools:
         return self.base.accepts(y, weights) if self.has_trials else self.in_range(y)
 
-    def check_trials(self, trials: Floats) -> None:
-        self.base.check_trials(trials)
+    def check_response(self, y: Floats, trials: Floats) -> None:
+        self.base.check_response(y, trials)
 
     def ceilings(self, y: Floats) -> Mapping[str, float]:
         return self.base.ceilings(y)
@@ -206,6 +206,14 @@ class ZeroInflated(Wrapper):
         others = np.delete(y, extra)
         typical = self.base.typical(others if len(others) else np.array([0.25, 0.5, 0.75]))
         return {**typical, "zi": (len(extra) + 0.5) / (len(y) + 1)}
+
+    def check_response(self, y: Floats, trials: Floats) -> None:
+        super().check_response(y, trials)
+        if self.has_trials and trials.max() <= 1 and "zi" not in self.constants:
+            raise DataError(
+                "In rows of one trial an extra zero is the same as a failure. Remove ziformula, or sum the rows that "
+                "share their predictors and fit cbind(successes, failures). For lapses, see psychometric()."
+            )
 
     def special_case(self) -> Mapping[str, float]:
         return {"zi": _NEGLIGIBLE**2} if self.base.has_zeros and "zi" in self.predicted else {}

@@ -232,7 +232,7 @@ def fit_generalised(
         return fit_linear(design, False, control, start)
     design, response = read_response(design, family)
     checks.check_variation(design, response.y)
-    family.check_trials(response.sizes(family))
+    family.check_response(response.y, response.sizes(family))
     checks.check_levels(design, control, family.has_sigma)
     problem = laplace_problem(design, family, nAGQ, response, expected, control.solver)
     if expected is None and _is_degenerate(problem, response.y[None]):
