@@ -5,12 +5,13 @@ draws. If the sampler is right, the ranks are uniform. Their ECDFs are held to t
 Vehtari (2022, Stat. Comput. 32, 32), widened by Bonferroni's inequality so that a right sampler keeps all parameters of
 all models inside it with a probability of at least 99%. The simulation shares no code with lmerpy.
 
-    python calibration/sbc.py [--simulations 200] [--seed 1] [--plot FILE] [gaussian] [logistic]
+    python calibration/sbc.py [--simulations 200] [--seed 1] [--plot FILE] [gaussian] [logistic] [zeros] [ordinal]
 """
 
 import argparse
 import sys
 import warnings
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,26 +24,62 @@ GROUPS = 15
 ROWS_PER_GROUP = 10
 KEPT = 99  # draws of the 1,000, far enough apart to be independent
 LEVEL = 0.99
-MODELS = ("gaussian", "logistic")
+CATEGORIES = 4
+STANDARD = lmerpy.normal(0, 1)
+MODEST_SDS = lmerpy.lkj(sd=lmerpy.exponential(2))
+MODELS: dict[str, dict[str, Any]] = {
+    "gaussian": {"family": "gaussian", "prior_aux": lmerpy.exponential(1)},
+    "logistic": {"family": "binomial"},
+    "zeros": {
+        "family": "nbinom2",
+        "ziformula": "~ x",
+        "prior": {"mu": STANDARD, "zi": STANDARD},
+        "prior_intercept": {"mu": STANDARD, "zi": lmerpy.normal(-1, 1)},
+        "prior_aux": lmerpy.lognormal(1, 0.5),
+        "prior_covariance": MODEST_SDS,
+    },
+    "ordinal": {"family": "cumulative", "prior_aux": lmerpy.lognormal(0, 0.5), "prior_covariance": MODEST_SDS},
+}
 
 
 def simulate(model: str, rng: np.random.Generator) -> tuple[pd.DataFrame, dict[str, float]]:
-    """Data, and the parameters behind them. The covariance is drawn as decov() is documented."""
+    """Data, and the parameters behind them."""
     sigma = rng.exponential() if model == "gaussian" else 1.0
     intercept, slope = rng.normal(size=2)
-    trace = 2 * (sigma * rng.exponential()) ** 2
-    share = rng.uniform()
+    if "prior_covariance" in MODELS[model]:
+        sds = rng.exponential(1 / 2, 2)
+    else:  # as decov() is documented
+        trace = 2 * (sigma * rng.exponential()) ** 2
+        share = rng.uniform()
+        sds = np.sqrt(trace * np.array([share, 1 - share]))
     correlation = rng.uniform(-1, 1)
-    sds = np.sqrt(trace * np.array([share, 1 - share]))
     covariance = np.outer(sds, sds) * np.array([[1, correlation], [correlation, 1]])
     effects = rng.multivariate_normal([0, 0], covariance, GROUPS)
     g = np.repeat(np.arange(GROUPS), ROWS_PER_GROUP)
     x = rng.normal(0.5, 1, GROUPS * ROWS_PER_GROUP)
     eta = intercept + slope * (x - x.mean()) + effects[g, 0] + effects[g, 1] * x
-    y = rng.normal(eta, sigma) if model == "gaussian" else rng.binomial(1, special.expit(eta))
     truth = {"(Intercept)": intercept - slope * x.mean(), "x": slope}
+
     if model == "gaussian":
+        y = rng.normal(eta, sigma)
         truth["sigma"] = sigma
+    elif model == "logistic":
+        y = rng.binomial(1, special.expit(eta))
+    elif model == "zeros":
+        theta = rng.lognormal(1, 0.5)
+        zi_intercept, zi_slope = rng.normal([-1, 0])
+        is_extra_zero = rng.random(len(x)) < special.expit(zi_intercept + zi_slope * (x - x.mean()))
+        y = np.where(is_extra_zero, 0, rng.poisson(np.exp(eta) * rng.gamma(theta, 1 / theta, len(x))))
+        truth |= {"theta": theta, "zi_(Intercept)": zi_intercept - zi_slope * x.mean(), "zi_x": zi_slope}
+    else:
+        cuts = np.cumsum([0, *rng.lognormal(0, 0.5, CATEGORIES - 2)])
+        cuts -= cuts.mean()
+        y = 1 + np.digitize(rng.logistic(eta), cuts)
+        if len(set(y)) < CATEGORIES:  # a choice by the data alone leaves the ranks uniform
+            return simulate(model, rng)
+        thresholds = cuts - truth.pop("(Intercept)")
+        truth |= {f"{below}|{below + 1}": threshold for below, threshold in enumerate(thresholds, 1)}
+
     truth |= {"sd_(Intercept)|g": sds[0], "sd_x|g": sds[1], "cor_x.(Intercept)|g": correlation}
     truth |= {"b[(Intercept) g:0]": effects[0, 0], "b[x g:0]": effects[0, 1]}
     return pd.DataFrame({"y": y, "x": x, "g": g}), truth
@@ -50,16 +87,16 @@ def simulate(model: str, rng: np.random.Generator) -> tuple[pd.DataFrame, dict[s
 
 def ranks(model: str, simulations: int, rng: np.random.Generator) -> tuple[pd.DataFrame, int]:
     """A row of ranks, from 0 to KEPT, for each simulation; and the number of divergent transitions."""
-    prior = lmerpy.normal(0, 1)
-    family, further = ("gaussian", {"prior_aux": lmerpy.exponential(1)}) if model == "gaussian" else ("binomial", {})
-    settings = {"prior": prior, "prior_intercept": prior, "chains": 2, "iter": 900, "warmup": 400, "refresh": 0}
+    arguments: dict[str, Any] = {"prior": STANDARD, "prior_intercept": STANDARD, **MODELS[model]}
     rows = []
     divergences = 0
     for _ in range(simulations):
         data, truth = simulate(model, rng)
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", lmerpy.ConvergenceWarning)  # every fit counts, however it went
-            fit = lmerpy.stan_glmer("y ~ x + (x | g)", data, family, seed=rng, **settings, **further)  # type: ignore[arg-type]
+            warnings.simplefilter("ignore", lmerpy.LmerpyWarning)  # every fit counts, however it went
+            fit = lmerpy.stan_glmer(
+                "y ~ x + (x | g)", data, chains=2, iter=900, warmup=400, refresh=0, seed=rng, **arguments
+            )
         rows.append((fit.to_frame(list(truth)).iloc[: 10 * KEPT : 10] < pd.Series(truth)).sum())
         divergences += int(fit.sample_stats["diverging"].sum())
     return pd.DataFrame(rows), divergences
@@ -118,10 +155,10 @@ def main() -> int:
     parser.add_argument("--plot", metavar="FILE")
     options = parser.parse_args()
     if set(options.models) - set(MODELS):
-        parser.error(f"the models are {' and '.join(MODELS)}")
+        parser.error(f"the models are {', '.join(MODELS)}")
     results = {}
     for model in options.models:
-        rng = np.random.default_rng([options.seed, MODELS.index(model)])
+        rng = np.random.default_rng([options.seed, list(MODELS).index(model)])
         results[model], divergences = ranks(model, options.simulations, rng)
         print(f"{model}: {options.simulations} simulations, {divergences} divergent transitions in all", flush=True)
     low, high = band(options.simulations, sum(table.shape[1] for table in results.values()))

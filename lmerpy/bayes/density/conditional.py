@@ -59,6 +59,6 @@ class SampledEffects:
         if not self.is_centred:
             for batch in self._batches(len(b)):
                 by_factor = roots.by_factor(self.population.entries(values[batch]))
-                beta = values[batch, self.population.places.coefficients]
+                beta = values[batch, : len(self.centring.scores) - 1]
                 b[batch] = self.centring.standardised(b[batch], by_factor, beta)
         return b

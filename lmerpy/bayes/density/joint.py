@@ -78,7 +78,10 @@ class JointDensity:
             return Centring.of(specification.design, factors, self.columns, None)
         if specification.is_process:
             by_cell = self._cells.design(with_rates=False)
-            return Centring.of(by_cell, factors, by_cell.columns, self.guess.working)
+            # The scalars follow the coefficients in a point, and shift the effects' centres as those do.
+            K = by_cell.n // self._cells.count
+            of_scalars = self._rough_fit.scalar_columns[:, :K].reshape(-1, by_cell.n)
+            return Centring.of(by_cell, factors, np.vstack([by_cell.columns, of_scalars]), self.guess.working)
         return Centring.of(specification.design, factors, self.columns, self.guess.working)
 
     def start(self, guess: Guess | None = None) -> Floats:

@@ -27,7 +27,7 @@ _SCALAR_PRECISION = 0.2  # of a weak prior around a scalar's typical value
 _WIDE_PRIOR = 10.0  # in those units; stands in for a prior that has no scale
 # Lapses and guesses make a group's likelihood far flatter in its tails than at its peak. Effects that were centred
 # by the peak's curvature would seldom reach those tails.
-_TRUSTED_SHARE = 0.1
+_TRUSTED_SHARE = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,8 @@ class RoughFit:
     scalars: tuple[float, ...]  # on their own scales
     sds: list[Floats]  # for each term (k,)
     weights: Floats  # (K, C): the information about each predictor, as far as it is trusted
-    response: Floats  # (K, C): the working response, less the offset
+    response: Floats  # (K, C): the working response, less the offset, with the scalars' part
+    scalar_columns: Floats  # (m, K, C): the change in each predictor that has the effect of a unit change in a scalar
 
 
 class _Scoring:
@@ -91,8 +92,8 @@ class _Scoring:
         penalty = self.precision @ (theta - self.centre) ** 2 + _SCALAR_PRECISION * np.sum((u - self.typical_u) ** 2)
         return self.data_weight * log_likelihood - penalty / 2
 
-    def working(self, theta: Floats, u: Floats, simulated_rows: int) -> tuple[Floats, Floats]:
-        """The score and the information, each (K C,)."""
+    def working(self, theta: Floats, u: Floats, simulated_rows: int) -> tuple[Floats, Floats, Floats]:
+        """The predictors' score and information, each (K C,), and the information (m, K C) shared with the scalars."""
         density = self.density
         eta = self.predictors(theta)
         sizes, repeats = density.weights[:, 0]
@@ -103,10 +104,15 @@ class _Scoring:
         values = self.family.values([*eta.repeat(replicates, axis=1), *density.covariates, *scalars[0]])
         simulated = self.family.draw_with(values, sizes, self.rng)
         scores = density.run(density.programs.score, self.y[None], eta, scalars)[1 : 1 + len(eta), 0]
-        simulated_scores = density.run(density.programs.score, simulated, eta, scalars)[1 : 1 + len(eta)]
-        information = self._by_cell(np.mean(simulated_scores**2, axis=1) / repeats)
+        simulated_scores = density.run(density.programs.score, simulated, eta, scalars)[1:]
+        in_predictors, in_scalars = np.split(simulated_scores, [len(eta)])
+        information = self._by_cell(np.mean(in_predictors**2, axis=1) / repeats)
         information += _LEAST_INFORMATION / self.units[:, None] ** 2
-        return self._by_cell(scores).ravel(), information.ravel()
+        shared = np.zeros((len(u), information.size))
+        if not self.family.is_ordinal:  # whose cuts are centred, and so share little
+            for place, in_scalar in enumerate(in_scalars):
+                shared[place] = self._by_cell(np.mean(in_predictors * in_scalar, axis=1) / repeats).ravel()
+        return self._by_cell(scores).ravel(), information.ravel(), shared
 
     def _by_cell(self, by_row: Floats) -> Floats:
         """The sums (K, C) of the finite values among (K, n)."""
@@ -114,7 +120,7 @@ class _Scoring:
         return self.data_weight * np.array([self.cells.sums(values) for values in finite])
 
     def step(self, theta: Floats, u: Floats) -> Floats:
-        score, weights = self.working(theta, u, _SIMULATED_ROWS)
+        score, weights, _ = self.working(theta, u, _SIMULATED_ROWS)
         hessian = self.XZ.T @ sparse.diags_array(weights) @ self.XZ + sparse.diags_array(self.precision)
         scaling = sparse.diags_array(hessian.diagonal() ** -0.5)
         gradient = self.XZ.T @ score - self.precision * (theta - self.centre)
@@ -167,9 +173,13 @@ def _climbed(function: Callable[[Floats], float], start: Floats, step: Floats, h
 def rough_fit(cells: Cells) -> RoughFit:
     scoring = _Scoring(cells)
     theta, u = scoring.mode()
-    family = scoring.family
-    on_link_scales = zip(family.scalars, scoring.scalars(u)[0], strict=True)
-    score, weights = scoring.working(theta, u, 10 * _SIMULATED_ROWS)
+    score, weights, shared = scoring.working(theta, u, 10 * _SIMULATED_ROWS)
+    scalars = scoring.scalars(u)[0].copy()
+    scalar_columns = shared / weights
+    for place, name in enumerate(scoring.family.scalars):
+        link = scoring.family.link_of(name)
+        scalar_columns[place] /= link.slopes(scalars[place : place + 1])[0]
+        scalars[place] = link.mean(scalars[place])
     variances = 1 / (scoring.XZ.power(2).T @ weights + scoring.precision)
     squares = theta**2 + variances
     p = len(scoring.design.columns)
@@ -180,12 +190,13 @@ def rough_fit(cells: Cells) -> RoughFit:
         stop = start + k * term.grouping.size
         sds.append(np.sqrt(squares[start:stop].reshape(-1, k).mean(axis=0)))
         start = stop
-    response = scoring.XZ @ theta + score / weights
+    response = scoring.XZ @ theta + score / weights + scalars @ scalar_columns
     return RoughFit(
         beta=theta[:p],
         errors=np.sqrt(variances[:p]),
-        scalars=tuple(float(family.link_of(name).mean(value)) for name, value in on_link_scales),
+        scalars=tuple(scalars),
         sds=sds,
         weights=_TRUSTED_SHARE * weights.reshape(-1, cells.count),
         response=response.reshape(-1, cells.count),
+        scalar_columns=scalar_columns.reshape(len(scalars), len(scoring.units), cells.count),
     )
