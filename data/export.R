@@ -1,5 +1,5 @@
 # Writes the CSV files and catalogue.json of this folder. From the checkout: Rscript data/export.R
-# Needs lme4, nlme, ordinal, mmrm and jsonlite.
+# Needs lme4, nlme, ordinal, glmmTMB, mmrm and jsonlite.
 titles <- list(
   lme4 = c(
     sleepstudy = "Reaction times over days of restricted sleep",
@@ -29,6 +29,7 @@ titles <- list(
     wine = "Nine judges' ratings of the bitterness of wine",
     soup = "Consumers' sureness that a soup is not the reference"
   ),
+  glmmTMB = c(Salamanders = "Salamanders counted in streams with and without mining"),
   mmrm = c(fev_data = "Simulated lung function at four visits of a two-arm trial")
 )
 
