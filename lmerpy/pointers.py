@@ -59,9 +59,6 @@ FUNCTIONS = _by_name(
         "check_model": "Use plot_diagnostics().",
         "check_singularity is_singular": "Use isSingular().",
         "check_convergence": "Every fit warns if it has not converged. To search from other starts, use allFit().",
-        "testDispersion": "Use check_overdispersion().",
-        "testZeroInflation": "Use check_zeroinflation().",
-        "simulateResiduals": "Use quantile_residuals().",
         "dfbeta dfbetas": "Use influence(fit, 'g').dfbetas.",
         "testEstimates": "Use pool().",
         # Tables and figures

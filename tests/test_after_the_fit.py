@@ -136,6 +136,8 @@ def test_pool_takes_each_coefficients_own_df():
     assert_close(pooled.loc["age"], lp.pool(fits, dfcom=80).loc["age"], 1e-5)
     assert_close(pooled.variances["vcov"].iloc[-1], np.mean([fit.sigma() ** 2 for fit in fits]))
     assert lp.apa_table(pooled, labels={"Sex": "Child"}).to_frame()["term"].iloc[2] == "Child [Female]"
+    slope = lp.pool([lp.avg_slopes(fit, "age") for fit in fits])
+    assert_close(slope.iloc[0, :2], pooled.loc["age"].iloc[:2], 1e-6)
     contrast = lp.pool([lp.emmeans(fit, "Sex").pairs(reverse=True) for fit in fits])
     assert_close(contrast.iloc[0], pooled.loc[sex], 1e-6)
     assert list(lp.apa_table(pooled).to_frame())[1:7] == [
@@ -262,3 +264,20 @@ def test_one_dict_of_contrasts_serves_several_models(tmp_path):
     for key, message in mistakes.items():
         with pytest.raises(lp.ArgumentError, match=message):
             lp.lm("angle ~ recipe + factor(temp) + log(angle)", cake, contrasts={key: "contr.sum"})
+
+
+def test_scaled_residuals_follow_a_dispersion_formula():
+    data = data_of("Orthodont")
+    fit = lp.gls("distance ~ age", data, dispformula="~ Sex")
+    ratio = np.exp(fit.fixef(component="disp")["SexFemale"])
+    weighted = lp.lm("distance ~ age", data, weights=np.where(data["Sex"] == "Female", ratio**-2, 1))
+    assert_close(fit.rstandard(), weighted.rstandard(), 1e-6)
+    with pytest.raises(lp.ArgumentError, match="type='normalized'"):
+        lp.gls("distance ~ age", data, lp.corAR1(form="~ 1 | Subject")).rstudent()
+
+
+def test_an_ordinal_fit_is_standardised_and_stepped():
+    wine = lp.load_dataset("wine").assign(x=np.sin(np.arange(72)) * 5)
+    fit = lp.clmm("rating ~ temp + x + (1 | judge)", wine)
+    assert_close(fit.standardize_parameters()["Std_Coefficient"], fit.fixef().iloc[-2:] * [1, wine["x"].std()], 1e-4)
+    assert fit.step(alpha_random=0.5, alpha_fixed=0.01).model.formula == "rating ~ temp + (1 | judge)"

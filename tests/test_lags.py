@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib import pyplot
 from support import assert_close
 
 import lmerpy as lp
@@ -95,3 +96,14 @@ def test_rows_may_share_a_time_if_they_share_the_value(diary):
 def test_refusals(diary, call, message):
     with pytest.raises(lp.FormulaError, match=message):
         lp.lm(f"y ~ {call}", diary)
+
+
+def test_a_lag_can_be_stated_and_curves_keep_the_fitted_ones(fit, diary):
+    by_hand = lp.lmer(BY_HAND, with_earlier(diary))
+    new = {"id": ["a"], "day": [99]}
+    stated = fit.predict(new | {"lag(y, id, day)": [2.0], "lag(cue, id, day)": ["none"]})
+    assert_close(stated, by_hand.predict(new | {"y_before": [2.0], "cue_before": ["none"]}))
+    figures = [lp.plot_groups(model, "day", levels="a") for model in (fit, by_hand)]
+    for ours, expected in zip(*(figure.axes[0].lines for figure in figures), strict=True):
+        assert_close(ours.get_ydata(), expected.get_ydata())
+    pyplot.close("all")

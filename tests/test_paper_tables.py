@@ -105,6 +105,16 @@ def test_tests_and_contrasts(baked):
     assert pairs.to_frame().iloc[0].tolist() == ["A - B", "1.48", "2.46", f"[{MINUS}3.70, 6.66]", "0.60", "42", ".820"]
     assert "90% CI" in pairs.to_text()
     assert any("tukey" in note for note in pairs.notes)
+    means = lp.emmeans(baked, "recipe")
+    assert set(lp.apa_table(means.test(null=30)).to_frame()["null"]) == {"30.00"}
+    assert lp.apa_table(lp.joint_tests(baked)).to_frame().iloc[2].tolist() == tests.iloc[2].tolist()
+    assert "90% CI" in lp.apa_table(lp.avg_predictions(baked, by="recipe", conf_level=0.9)).to_text()
+
+
+def test_the_samplers_warnings_are_short():
+    table = lp.apa_table(lp.emmeans(lp.load(SAVED / "stan_glmer.lmerpy"), "period"))
+    assert table.notes[0] == "The draws do not pass all diagnostics."
+    assert "Rhat" not in table.to_text()
 
 
 @pytest.mark.parametrize(
@@ -123,3 +133,22 @@ def test_tests_and_contrasts(baked):
 def test_refusals(slopes, call, message):
     with pytest.raises(lp.ArgumentError, match=message):
         call(slopes)
+
+
+def test_every_part_of_other_kinds_of_fit_has_its_rows():
+    growth = lp.load_dataset("Orthodont")
+    fits = {
+        "ordinal": lp.clm("rating ~ temp", lp.load_dataset("wine")),
+        "counts": lp.glm("TICKS ~ YEAR", lp.load_dataset("grouseticks"), "poisson", ziformula="~ cHEIGHT"),
+        "serial": lp.gls("distance ~ age", growth, lp.corAR1(form="~ 1 | Subject"), "~ Sex"),
+        "visits": lp.mmrm("distance ~ age + us(factor(age) | Subject)", growth),
+    }
+    cells = lp.apa_table(fits, columns="estimate").to_frame().droplevel(1, axis=1).sort_index()
+    assert cells.loc["thresholds", "2|3"]["ordinal"] == f"{fits['ordinal'].fixef()['2|3']:.2f}"
+    assert cells.loc["zi"].index.tolist() == ["Intercept", "cHEIGHT"]
+    assert {"Correlation: Phi", "Log SD ratio: Sex [Female]", "Correlation of 8 and 12"} <= set(
+        cells.loc["residual"].index
+    )
+    conditional = lp.model_table(fits, component="cond").to_text()
+    assert "cHEIGHT" not in conditional
+    assert "SexFemale" not in conditional

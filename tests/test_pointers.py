@@ -1,5 +1,7 @@
 """A name from R that does not exist gets a pointer, and a guess is made only when it is likely."""
 
+import re
+
 import pytest
 
 import lmerpy as lp
@@ -22,6 +24,9 @@ def test_pointers_lead_from_what_is_missing_to_what_exists():
     assert not pointers.FUNCTIONS.keys() & vars(lp).keys()
     in_formulas = functions.STATEFUL.keys() | functions.STATELESS.keys()
     assert not pointers.IN_FORMULAS.keys() & in_formulas
+    advice = " ".join([*pointers.FUNCTIONS.values(), *pointers.IN_FORMULAS.values()])
+    called = set(re.findall(r"(?<![.\w])(\w+)\(", advice))
+    assert called - {*lp.__all__, *in_formulas, "Error", "diag"} == set()
 
 
 @pytest.mark.parametrize(

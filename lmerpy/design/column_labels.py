@@ -51,12 +51,15 @@ def _columns_of(design: Design, layout: Layout, place: int) -> Iterator[Column]:
 
 
 def columns_by_name(design: Design) -> dict[str, Column]:
-    """Those of the fixed and the random effects."""
+    """Those of the fixed and the random effects, and of a linear model's `dispformula`."""
     found: dict[str, Column] = {}
     for layout in (design.fixed, *(term.layout for term in design.terms)):
         parts = zip(layout.fed, layout.parts, strict=True) if isinstance(layout, Stack) else [(0, layout)]
         columns = [column for fed, part in parts for column in _columns_of(design, part, fed)]
         found |= zip(layout.names, columns, strict=True)
+    if design.residuals is not None:
+        for column in _columns_of(design, design.residuals.layout, 0):
+            found.setdefault(f"disp_{column.name}", column._replace(predictor="disp"))
     return found
 
 

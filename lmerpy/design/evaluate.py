@@ -104,6 +104,8 @@ class Scope:
                 return node.value
             case Name() if node.name in _CONSTANTS and node.name not in self.table:
                 return _CONSTANTS[node.name]
+            case Call(function="lag") if self.replaying and node.text in self.table.columns:  # new data state it
+                return self.table.read(node.text)
             case Name():
                 if node.name not in self.columns:
                     self.columns[node.name] = self.table.read(node.name)

@@ -117,12 +117,14 @@ def _of_fits(fits: Sequence[Any], ddf: str | None, dfcom: Any, level: float) -> 
 
 def _summary_of_means(table: GroupedTable) -> pd.DataFrame:
     name = table.columns[table.keys_shown]
-    if not (name in _ESTIMATES or name.endswith(".trend")) or "SE" not in table or "df" not in table:
+    error = "SE" if "SE" in table else "std.error"
+    if not (name in _ESTIMATES or name.endswith(".trend")) or error not in table:
         raise ArgumentError(
             "Means and contrasts are pooled on the link scale of likelihood fits. Leave out type='response', and "
             "transform the pooled results."
         )
-    columns = {"estimate": table[name], "std.error": table["SE"], "df": table["df"].fillna(np.inf)}
+    df = table["df"].fillna(np.inf) if "df" in table else np.inf
+    columns = {"estimate": table[name], "std.error": table[error], "df": df}
     return pd.DataFrame(columns).set_axis(cell_names(table.iloc[:, : table.keys_shown]))
 
 
@@ -135,7 +137,7 @@ def _mean_variances(fits: Sequence[Any]) -> pd.DataFrame:
 def pool(fits: Any, dfcom: float | None = None, *, ddf: str | None = None, level: float = 0.95) -> Pooled:
     """Combine one model's fits to several imputed data sets, by Rubin's rules. The imputations may come from anywhere.
 
-    fits: a list of fits, or of their results from `emmeans`, `emtrends`, `pairs` or `contrast`.
+    fits: a list of fits, or of their results from `emmeans`, `emtrends`, `pairs`, `contrast` or `avg_slopes`.
     dfcom: the df that complete data would give. By default they are each coefficient's own, by the method `ddf`.
     level: of the intervals.
 

@@ -19,7 +19,15 @@ from lmerpy.design.design import Design, Grouping
 from lmerpy.design.replay import new_matrices, replay_scope
 from lmerpy.design.values import Factor, as_factor, label, match_levels
 from lmerpy.errors import ArgumentError, as_list, listing, probability, silenced, suggestion
-from lmerpy.inference.expressions import as_series, columns_in
+from lmerpy.formula.nodes import Node
+from lmerpy.inference.expressions import (
+    as_series,
+    columns_in,
+    fitted_value,
+    groupwise_parts,
+    is_call_of,
+    with_stand_ins,
+)
 from lmerpy.inference.lm_list import LmList
 from lmerpy.inference.predict import predict
 from lmerpy.models.fit import Fit
@@ -52,9 +60,20 @@ class _Curve:
     grid: Floats  # values of x, or codes of its levels
 
 
-def _predictors(design: Design) -> list[str]:
+def _variables(design: Design) -> list[Node]:
     layouts = [design.fixed, *(term.layout for term in design.terms)]
-    nodes = [node for layout in layouts for node in layout.terms.variables.values()]
+    return [node for layout in layouts for node in layout.terms.variables.values()]
+
+
+def _lags(design: Design) -> dict[str, Node]:
+    """Along a curve they keep their fitted values, as other covariates do."""
+    parts = groupwise_parts(design, _variables(design))
+    return {text: call for text, call in parts.items() if is_call_of(design, call, ["lag"])}
+
+
+def _predictors(design: Design) -> list[str]:
+    lags = _lags(design)
+    nodes = [with_stand_ins(node, lags) for node in _variables(design)]
     covariates = design.formula.curve.covariates.values() if design.formula.curve else ()
     return columns_in(design, [*covariates, *nodes])
 
@@ -111,7 +130,9 @@ class _Predictions:
         design = fit.design
         self.fit = fit
         used = dict.fromkeys([*_predictors(design), *columns_in(design, [*_groupers(design), *design.formula.offsets])])
-        table = pd.DataFrame({variable: as_series(column(design, variable)) for variable in used})
+        values_of = {variable: column(design, variable) for variable in used}
+        values_of |= {text: fitted_value(design, call) for text, call in _lags(design).items()}
+        table = pd.DataFrame({variable: as_series(values) for variable, values in values_of.items()})
         offset = np.zeros(design.n)
         if design.options.offset is not None:  # the part that was given beside the formula
             offset = design.offset - sum(map(replay_scope(design, table).numeric, design.formula.offsets))
@@ -122,7 +143,7 @@ class _Predictions:
         values = []
         blocks = []
         for curve in curves:
-            kinds = others.iloc[curve.rows].groupby(list(used), observed=True, sort=False, dropna=False).ngroup()
+            kinds = others.iloc[curve.rows].groupby(list(table), observed=True, sort=False, dropna=False).ngroup()
             rows = curve.rows[np.unique(kinds, return_index=True)[1]]
             shares = np.bincount(kinds, sizes[curve.rows])
             kept = rng.permutation(len(rows))[:most]

@@ -23,6 +23,7 @@ _PARTS = {
     "thresholds": "Thresholds",
     **SEPARATE,
     "random": "Random effects",
+    "residual": "Residual structure",
     "auxiliary": "Further parameters",
     "fit": "Model",
 }

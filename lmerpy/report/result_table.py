@@ -21,7 +21,7 @@ from lmerpy.text import Printed
 _DASH = "\N{EM DASH}"
 _ENDS = {
     "lower.CL": "upper.CL", "asymp.LCL": "asymp.UCL", "lower.HPD": "upper.HPD", "lower": "upper",
-    "conf.low": "conf.high", "CI_low": "CI_high", "VIF_CI_low": "VIF_CI_high",
+    "conf.low": "conf.high", "CI_low": "CI_high", "VIF_CI_low": "VIF_CI_high", "CI.Lower": "CI.Upper",
 }  # fmt: skip
 # For each kind of number, the columns that hold it, with their headings. Braces mark italics.
 _KINDS = {
@@ -34,8 +34,9 @@ _KINDS = {
     "share": {
         "Eta2_partial": "Partial η²", "Omega2_partial": "Partial ω²", "Epsilon2_partial": "Partial ε²", "Eta2": "η²",
         "Omega2": "ω²", "Epsilon2": "ε²", "fmi": "FMI", "power": "Power", "Tolerance": "Tolerance",
+        "Post.Prob": "Probability",
     },
-    "std.error": {"SE": "{SE}", "Std. Error": "{SE}", "std.error": "{SE}"},
+    "std.error": {"SE": "{SE}", "Std. Error": "{SE}", "std.error": "{SE}", "Est.Error": "{SD}"},
     "statistic": {
         "t.ratio": "{t}", "t value": "{t}", "z.ratio": "{z}", "z value": "{z}", "F value": "{F}", "F": "{F}",
         "F.ratio": "{F}", "Chisq": "χ²", "LRT": "χ²", "stat": "Statistic", "statistic": "Statistic",
@@ -46,11 +47,13 @@ _KINDS = {
     },
     "criterion": {"AIC": "AIC", "BIC": "BIC", "logLik": "Log-likelihood", "deviance": "Deviance"},
     "count": {"npar": "Parameters", "Eliminated": "Step", "nobs": "Observations"},
-    "amount": {"Sum Sq": "{SS}", "Sum of Sq": "{SS}", "Mean Sq": "{MS}"},
+    "amount": {"Sum Sq": "{SS}", "Sum of Sq": "{SS}", "Mean Sq": "{MS}", "Evid.Ratio": "Evidence ratio"},
 }  # fmt: skip
 _KNOWN = {name: (kind, heading) for kind, headings in _KINDS.items() for name, heading in headings.items()}
-_SELDOM_SHOWN = {"null", "CI", "F.scaling", "riv", "lambda", "SE_factor", "Tolerance_CI_low", "Tolerance_CI_high"}
+_SELDOM_SHOWN = {"CI", "F.scaling", "riv", "lambda", "SE_factor"}
+_KEY_HEADINGS = {"contrast": "Contrast", "term": "Term", "model term": "Term"}
 _LEVEL = re.compile(r"(?:Confidence level used|HPD interval probability): ([\d.]+)")
+_PERCENTAGE = re.compile(r"([\d.]+)% intervals")
 
 
 class Shown(NamedTuple):
@@ -79,6 +82,7 @@ class Result:
                 " Of a result with several parts, give it one, such as .contrasts or .model."
             )
         frame = pd.DataFrame(table if isinstance(table, pd.DataFrame) else table.to_frame())
+        frame = frame.drop(columns="Star", errors="ignore")  # that of hypothesis() repeats its probability
         if not frame.columns.is_unique:
             raise ArgumentError("Two columns of this table have the same name. Rename one.")
         keys = list(frame.columns[: table.keys_shown]) if isinstance(table, GroupedTable) else []
@@ -100,6 +104,9 @@ class Result:
         stated = _LEVEL.search("\n".join(self.notes))
         if stated:
             return float(stated[1])
+        percentage = _PERCENTAGE.search("\n".join(self.notes))
+        if percentage:
+            return float(percentage[1]) / 100
         return float(self.frame["CI"].iloc[0]) if "CI" in self.frame and len(self.frame) else None
 
     def kind_and_heading(self, name: str) -> tuple[str, str]:
@@ -126,13 +133,17 @@ class Result:
                 texts = ["Full model" if name == "<none>" else label(name) for name in index.get_level_values(place)]
                 yield Shown("term", "label", "", [self._row_label(text, labeller) for text in texts])
         for key in self.keys:
-            texts = [f"{value:.6g}" if isinstance(value, float) else label(value) for value in self.frame[key]]
-            heading = "Contrast" if key == "contrast" else str(key).removesuffix(".1")
-            yield Shown(str(key), "label", labeller.name(str(key), heading), [labeller.name(text) for text in texts])
+            heading = _KEY_HEADINGS.get(key, str(key).removesuffix(".1"))
+            relabelled = labeller.term if heading == "Term" else labeller.name
+            cells = [relabelled(_level_text(value)) for value in self.frame[key]]
+            yield Shown(str(key), "label", labeller.name(str(key), heading), cells)
 
     def number_columns(self, numbers: Numbers) -> list[Shown]:
         """An interval's ends are one column. The usual statistics stand together, in their usual order."""
         frame = self.frame.drop(columns=self.keys).rename(columns=str).astype(np.float64)
+        usual_null = 1 if {"ratio", "odds.ratio"} & set(frame) else 0
+        if "null" in frame and (frame["null"] == usual_null).all():
+            frame = frame.drop(columns="null")  # it goes without saying
         kinds = {name: self.kind_and_heading(name) for name in frame}
         errors = next((frame[name] for name in frame if kinds[name][0] == "std.error"), np.ones(len(frame)))
         p_values = next((frame[name] for name in frame if kinds[name][0] == "p.value"), np.ones(len(frame)))
@@ -169,8 +180,16 @@ class Result:
             elif not line.endswith(":"):
                 yield line.rstrip(".") + "."
         for note in self.notes:
-            if not _LEVEL.match(note):
+            if ". Try " in note:  # as each of the sampler's findings ends
+                yield "The draws do not pass all diagnostics."
+            elif not (_LEVEL.match(note) or "may be misleading" in note):  # which is advice to the author
                 yield first_sentence(note.replace("nonEst", "a dash"))
+
+
+def _level_text(value: Any) -> str:
+    if pd.isna(value):
+        return ""
+    return f"{value:.6g}" if isinstance(value, float) else label(value)
 
 
 def _cell(value: float, kind: str, decimals: int, numbers: Numbers) -> str:

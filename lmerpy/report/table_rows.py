@@ -30,7 +30,7 @@ _SHORT_NOTES: dict[type, str] = {
 
 
 class Row(NamedTuple):
-    part: str  # "fixed", "thresholds", a separate component such as "zi", "random" or "auxiliary"
+    part: str  # "fixed", "thresholds", a separate component such as "zi", "random", "residual" or "auxiliary"
     meaning: object  # the same for one parameter in any fit
     name: str  # by which `terms` chooses it
     label: str
@@ -85,6 +85,8 @@ class FitRows:
         self.predictors = [fit.design.predictors[place].name for place in chosen_predictors(fit.design, component)]
         if fit.design.formula.curve and component in ("cond", "all"):
             self.predictors.append("")  # for sigma
+        if fit.design.residuals is not None and component == "all":
+            self.predictors.append("disp")
         self.terms = {term.name: term for term in fit.design.terms}
 
     def rows(self, options: Mapping[str, Any]) -> Iterator[Row]:
@@ -116,7 +118,23 @@ class FitRows:
             spelt = Styled.of("Residual {SD}" if kind == "sd" else "Residual variance")
             label = self.labeller.name(name, spelt if self.numbers.apa else None)
             return Row("random", name, name, label, cells, is_residual=True), []
+        if record.get("group") == "Residual":
+            return self._of_residuals(record), [name]
         return Row("auxiliary", ("auxiliary", name), name, self.labeller.name(name), cells), []
+
+    def _of_residuals(self, record: Mapping[str, Any]) -> Row:
+        """A parameter of the residuals' correlation, or a coefficient of the log of their SD."""
+        name = record["term"]
+        if name in self.columns:
+            effect = self.labeller.column(name, self.columns[name], with_predictor=False)
+            label: str = Styled.joined([Styled.of("Log {SD} ratio:"), effect])
+            return Row("residual", name, name, label, _cells(record, self.numbers, is_correlation=False))
+        own = name.removeprefix("cor_")
+        visits = itertools.combinations(self.fit.design.series.visits, 2)
+        pair = next((f"{first} and {second}" for first, second in visits if own == f"{second}.{first}"), None)
+        label = f"Correlation of {pair}" if pair else f"Correlation: {own}"
+        cells = _cells(record, self.numbers, is_correlation=pair is not None or own in ("Phi", "Rho", "rho"))
+        return Row("residual", name, name, self.labeller.name(name, label), cells)
 
     def _coefficient(self, name: str, cells: dict[str, str]) -> Row:
         column = self.columns.get(name)
@@ -160,6 +178,8 @@ def short_notes(fit: Any) -> list[str]:
     notes = []
     if response and response.success not in (None, "TRUE"):
         notes.append(f"success is {response.success!r}.")
+    if fit.design.residuals is not None and len(fit.design.residuals.columns):
+        notes.append("the residual SD is that of the reference, to which the ratios compare.")
     if not is_sampled:
         notes += [_SHORT_NOTES.get(category) or first_sentence(note) for note, category in checks.findings(fit)]
     elif fit.specification.prior_only:
