@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lmerpy.arrays import Floats
-from lmerpy.errors import listing
 from lmerpy.families.continuous import gaussian
 from lmerpy.families.curves import input_names, mean_program, traced_mean
 from lmerpy.families.family import Family
@@ -17,17 +16,6 @@ from lmerpy.formula.curve import Curve
 from lmerpy.formula.parser import parse
 
 _ERRORS = gaussian()
-_COLLINEAR = 1e-5  # the least singular value of the mean's slopes, each scaled to a length of 1
-_INVOLVED = 0.05  # a parameter's share in that direction
-
-
-def confounded(names: Sequence[str], slopes: Floats) -> list[str]:
-    """The parameters of which some combination leaves the mean as it is, given its slopes (K, n)."""
-    lengths = np.linalg.norm(slopes, axis=1, keepdims=True)
-    scaled = slopes / np.where(lengths > 0, lengths, 1)
-    strengths, axes = np.linalg.eigh(scaled @ scaled.T)
-    shares = np.linalg.norm(axes[:, strengths < _COLLINEAR**2], axis=1)
-    return [name for name, share in zip(names, shares, strict=True) if share > _INVOLVED]
 
 
 class nonlinear(Family):
@@ -79,12 +67,8 @@ class nonlinear(Family):
     def log_density(self, y: Any, sigma: Any, size: Any, xp: Any, **values: Any) -> Any:
         return _ERRORS.log_density(y, traced_mean(self.curve, values), sigma, size, xp)
 
-    def _evaluated(self, values: Mapping[str, Floats], with_slopes: bool) -> Floats:
-        inputs = [values[name] for name in input_names(self.curve)]
-        return mean_program(self.curve, with_slopes).elementwise(*inputs)
-
     def mean(self, **values: Floats) -> Floats:
-        return self._evaluated(values, False)[0]
+        return mean_program(self.curve).elementwise(*(values[name] for name in input_names(self.curve)))[0]
 
     def variance(self, sigma: Floats, size: Floats, **values: Floats) -> Floats:
         return sigma**2 / size
@@ -97,17 +81,6 @@ class nonlinear(Family):
 
     def units(self, y: Floats) -> Floats:
         return np.array([self.scales[name] for name in self.predicted])
-
-    def boundary_note(self, values: Mapping[str, Floats], y: Floats) -> str | None:
-        slopes = self._evaluated(values, True)[1:]
-        names = confounded(self.curve.parameters, slopes.reshape(len(slopes), -1))
-        if not names:
-            return None
-        return (
-            f"These data do not determine {listing(names)}: other values give the same curve, as when the data show "
-            "only its beginning. Those estimates and their errors mean nothing. Use a simpler curve, put a number in "
-            "the place of a parameter, or use stan_nlmer() with priors."
-        )
 
     @property
     def rates(self) -> dict[str, str]:

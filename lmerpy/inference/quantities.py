@@ -62,10 +62,10 @@ def input_units(fit: LikelihoodFit) -> Floats:
 
 
 def without_covariates(fit: LikelihoodFit, slopes: Floats) -> Floats:
-    """(T, ...), from an array over all of `inputs_of`."""
+    """(..., T, n), from slopes in all of `inputs_of`."""
     first = len(fit.design.predictors)
     count = len(fit.design.covariates)
-    return np.delete(slopes, slice(first, first + count), axis=0) if count else slopes
+    return np.delete(slopes, slice(first, first + count), axis=-2) if count else slopes
 
 
 def inputs_of(fit: LikelihoodFit, predictors: Floats) -> Sequence[Floats]:

@@ -1,6 +1,6 @@
 """Where a nonlinear fit starts: at the one curve that fits all rows best, found from the user's values or its own."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -12,13 +12,15 @@ from lmerpy.arrays import Floats
 from lmerpy.design.design import Design
 from lmerpy.errors import ArgumentError, DataError, counted, listing, suggestion
 from lmerpy.families.curves import mean_program
-from lmerpy.families.nonlinear import confounded, nonlinear
+from lmerpy.families.nonlinear import nonlinear
 from lmerpy.families.self_starts import self_start
 from lmerpy.formula.curve import Curve
 from lmerpy.models import checks
 
 _MOST_EVALUATIONS = 200
 _CLEARLY_BETTER = 0.99  # a ratio of residual SDs. Short of it, the user's start chooses among equivalent curves
+_COLLINEAR = 1e-5  # the least singular value of the mean's slopes, each scaled to a length of 1
+_INVOLVED = 0.05  # a parameter's share in that direction
 _EXACT = 1e-10  # a residual SD, over the response's
 
 
@@ -43,6 +45,15 @@ def read_start(start: Any) -> Start:
         if not (isinstance(value, Real) and np.isfinite(float(value))):
             raise ArgumentError(f"start[{name!r}] must be a finite number, not {value!r}.")
     return Start({str(name): float(value) for name, value in start.items()}, theta)
+
+
+def _confounded(names: Sequence[str], slopes: Floats) -> list[str]:
+    """The parameters of which some combination leaves the mean as it is, given its slopes (K, n)."""
+    lengths = np.linalg.norm(slopes, axis=1, keepdims=True)
+    scaled = slopes / np.where(lengths > 0, lengths, 1)
+    strengths, axes = np.linalg.eigh(scaled @ scaled.T)
+    shares = np.linalg.norm(axes[:, strengths < _COLLINEAR**2], axis=1)
+    return [name for name, share in zip(names, shares, strict=True) if share > _INVOLVED]
 
 
 class _Pooled:
@@ -70,7 +81,7 @@ class _Pooled:
         return np.flatnonzero(~np.isfinite(self.residuals(values) + self.slopes(values).sum(axis=0)))
 
     def is_determined(self, values: Floats) -> bool:
-        return not len(self.undefined(values)) and not confounded(self.curve.parameters, self.slopes(values))
+        return not len(self.undefined(values)) and not _confounded(self.curve.parameters, self.slopes(values))
 
     def improved(self, values: Floats) -> Floats:
         """By least squares, unless those run off to a limit of the curve, as pooled rows can where groups do not."""
@@ -128,7 +139,7 @@ def started_family(design: Design, given: Mapping[str, float], jointly: bool = F
             values = other
 
     slopes = pooled.slopes(values)
-    alike = confounded(curve.parameters, slopes)
+    alike = _confounded(curve.parameters, slopes)
     if alike:
         raise DataError(
             f"Near {_shown(curve, values)}, these rows do not determine {listing(alike, 20)}: other values give the "

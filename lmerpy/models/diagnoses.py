@@ -14,6 +14,7 @@ from lmerpy.numerics.laplace import SUSPECT_LEVERAGE, LaplaceSolution
 from lmerpy.numerics.separation import separating_directions
 
 VAST_ERROR = 100  # in the conditioned basis, only a direction with no information left has such a standard error
+_LARGE_ERROR = 5  # in that basis: a search that runs out of steps along a curved valley has got so far
 _LARGE_SD = 3  # on a log or logit scale
 _VAST_SD = 20
 _NO_SCORE = 1e-6
@@ -34,7 +35,9 @@ def diagnose(
         family = solution.problem.family
         at_limit = family.boundary_note(family.values(solution.inputs), solution.y[0])
         causes.append((at_limit, LmerpyWarning))
-        if not (separation or family.is_classical or family.is_ordinal):
+        if family.curve:
+            causes.append((_undetermined_curve(solution, design, names, converged), LmerpyWarning))
+        elif not (separation or family.is_classical or family.is_ordinal):
             causes.append((_coefficients_at_limit(solution, design, names, bool(at_limit)), LmerpyWarning))
     return [(note if converged else note + _UNCERTIFIED, category) for note, category in causes if note]
 
@@ -73,10 +76,10 @@ def _involved(solution: LaplaceSolution, design: Design, own: slice, directions:
     return np.any(changes > 1e-5 * basis.units[basis.predictors[own]], axis=0)
 
 
-def _flat_directions(solution: LaplaceSolution, own: slice) -> Floats:
+def _flat_directions(solution: LaplaceSolution, own: slice, least_error: float = VAST_ERROR) -> Floats:
     """(d, columns): unit vectors among one predictor's coefficients, along which the data say nothing."""
     axes, errors, _ = np.linalg.svd(solution.conditional_root[0, own], full_matrices=False)
-    return np.round(axes.T[errors > VAST_ERROR], 6)
+    return np.round(axes.T[errors > least_error], 6)
 
 
 def _coefficients_at_limit(solution: LaplaceSolution, design: Design, names: list[str], is_noted: bool) -> str | None:
@@ -95,6 +98,20 @@ def _coefficients_at_limit(solution: LaplaceSolution, design: Design, names: lis
         )
     advice = "The other estimates hold. Simplify that formula, or use likelihood-ratio tests or stan_glmer()."
     return " ".join([*notes, advice]) if notes else None
+
+
+def _undetermined_curve(solution: LaplaceSolution, design: Design, names: list[str], converged: bool) -> str | None:
+    involved = []
+    for own in solution.basis.columns_of:
+        directions = _flat_directions(solution, own, VAST_ERROR if converged else _LARGE_ERROR)
+        involved += itertools.compress(names[own], _involved(solution, design, own, directions))
+    if not involved:
+        return None
+    return (
+        f"These data do not determine {listing(involved, 10)}: other values give the same curve, as when the data show "
+        "only its beginning. Those estimates and their errors mean nothing. Use a simpler curve, put a number in the "
+        "place of a parameter, or use stan_nlmer() with priors."
+    )
 
 
 def _breakdown(solution: LaplaceSolution) -> str | None:
