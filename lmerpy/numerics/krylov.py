@@ -20,6 +20,7 @@ _ROUGH_STEPS = 100
 
 class Krylov(NamedTuple):
     solutions: Floats  # (m, c): NaN if the matrix is not positive definite, or if the steps ran out
+    residuals: Floats  # (m, c)
     lengths: Floats  # (steps, c): of each step, and 0 once a column has converged
     squares: Floats  # (steps + 1, c): of the residuals, before each step and after the last
 
@@ -57,7 +58,7 @@ def conjugate_gradients(
         squares.append(square)
     if not is_rough:
         solutions[:, ~(squares[-1] <= enough)] = np.nan
-    return Krylov(solutions, np.reshape(lengths, (len(lengths), len(enough))), np.array(squares))
+    return Krylov(solutions, residuals, np.reshape(lengths, (len(lengths), len(enough))), np.array(squares))
 
 
 @kernel

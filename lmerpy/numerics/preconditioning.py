@@ -9,9 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from lmerpy.arrays import Floats
+from lmerpy.numerics.kernels import kernel
 from lmerpy.numerics.krylov import conjugate_gradients
 from lmerpy.numerics.layout import Layout
-from lmerpy.numerics.sampled import gram_at, with_values
+from lmerpy.numerics.prefetching import AHEAD, prefetch_row
+from lmerpy.numerics.sampled import CompressedRows, gram_at, with_values
 from lmerpy.numerics.threads import by_panels
 
 _RESIDUAL = 1e-12  # of a solve, relative to its right-hand side
@@ -79,9 +81,12 @@ class Preconditioned:
         return self.R[rows, where.indices] - gram_at(self.K, where)
 
     def times(self, vectors: Floats) -> Floats:
-        """(m, c)."""
+        """For contiguous vectors (m, c)."""
         product = self.R @ vectors
-        product -= self.K.T @ (self.K @ vectors)
+        if vectors.shape[1] == 1:  # for which SciPy is the faster
+            product -= self.K.T @ (self.K @ vectors)
+        else:
+            _subtract_gram_times(CompressedRows.of(self.K), vectors, product)
         return product
 
     def E_times(self, vectors: Floats) -> Floats:
@@ -97,3 +102,26 @@ class Preconditioned:
             return self.T @ conjugate_gradients(self.times, scaled, enough, is_rough).solutions
 
         return by_panels(solve_panel, right)
+
+
+@kernel
+def _subtract_gram_times(K: CompressedRows, vectors: Floats, out: Floats) -> None:
+    """out (m, c) -= K'K vectors, in one pass over K."""
+    count = vectors.shape[1]
+    product = np.empty(count)  # one row of K vectors
+    for row in range(len(K.starts) - 1):
+        for c in range(count):
+            product[c] = 0.0
+        for e in range(K.starts[row], K.starts[row + 1]):
+            soon = K.columns[min(e + AHEAD, len(K.columns) - 1)]
+            prefetch_row(vectors, soon)
+            prefetch_row(out, soon)
+            i = K.columns[e]
+            weight = K.values[e]
+            for c in range(count):
+                product[c] += weight * vectors[i, c]
+        for e in range(K.starts[row], K.starts[row + 1]):
+            i = K.columns[e]
+            weight = K.values[e]
+            for c in range(count):
+                out[i, c] -= weight * product[c]

@@ -148,9 +148,12 @@ def _probed(system: Preconditioned, directions: int, count: int) -> Probed:
 
     def run(panel: int) -> _Panel:
         solved = deflated.solved(panel, _ENOUGH_FOR_INVERSE)
-        z = deflated.projected(signs(pattern, _PROBES, panel))
+        probes = signs(pattern, _PROBES, panel)
+        z = deflated.projected(probes)
         x = deflated.projected(solved.solutions)
-        return _Panel(deflated.estimates(solved), z, x, system.E_times(z), system.E_times(x))
+        # M Pi = S - UU', and the solve has already given S times its solutions.
+        Mx = probes - solved.residuals - deflated.U @ (deflated.U.T @ solved.solutions)
+        return _Panel(deflated.estimates(solved), z, x, system.E_times(z), x - Mx)
 
     panels = in_parallel(run, range(count))
     samples = np.hstack([panel.estimates for panel in panels])

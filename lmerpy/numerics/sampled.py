@@ -8,6 +8,7 @@ from scipy import sparse
 
 from lmerpy.arrays import Floats
 from lmerpy.numerics.kernels import kernel
+from lmerpy.numerics.prefetching import AHEAD, prefetch_row
 from lmerpy.numerics.threads import in_parallel
 
 Indices = NDArray[np.uint32]
@@ -129,6 +130,9 @@ def _add_dense(
             by_left[c] = 0.0
             by_right[c] = 0.0
         for e in range(rows.starts[row], rows.starts[row + 1]):
+            soon = rows.columns[min(e + AHEAD // 4, len(rows.columns) - 1)]  # these rows are long
+            prefetch_row(left, soon)
+            prefetch_row(right, soon)
             i = rows.columns[e]
             weight = rows.values[e]
             for c in range(count):
