@@ -123,6 +123,12 @@ def test_step_keeps_its_rows_and_ends_in_an_ordinary_fit(tmp_path):
     assert fit.step(reduce_fixed=False, reduce_random=False).model is fit
 
 
+def test_step_keeps_the_places_of_excluded_rows(sleep):
+    data = sleep.assign(Reaction=sleep["Reaction"].mask(sleep.index < 3), x=np.sin(sleep.index))
+    found = lp.lmer("Reaction ~ Days + x + (1 | Subject)", data, na_action="exclude").step().model
+    assert_close(found.fitted(), lp.lmer("Reaction ~ Days + (1 | Subject)", data, na_action="exclude").fitted())
+
+
 @pytest.mark.parametrize("case", R["pooled"])
 def test_pool(case):
     assert_close(lp.pool([fit_of(case, data) for data in imputed()], case["dfcom"]), case["values"], 1e-7)
@@ -131,6 +137,7 @@ def test_pool(case):
 def test_pool_takes_each_coefficients_own_df():
     fits = [lp.lmer("distance ~ age + Sex + (1 | Subject)", data) for data in imputed()]
     pooled = lp.pool(fits)
+    assert lp.summary(pooled) is pooled
     sex = pooled.index[2]
     assert_close(pooled.loc[sex], lp.pool(fits, dfcom=25).loc[sex], 1e-5)  # 27 children, less 2 means
     assert_close(pooled.loc["age"], lp.pool(fits, dfcom=80).loc["age"], 1e-5)

@@ -125,6 +125,7 @@ def test_the_samplers_warnings_are_short():
         (lambda fit: lp.apa_table(lp.anova(fit), lp.ranova(fit)), "only if they have the same rows"),
         (lambda fit: lp.apa_table(lp.anova(fit), columns="conf.int"), "does not have"),
         (lambda fit: lp.apa_table(fit, lp.anova(fit)), "one or more fits"),
+        (lambda fit: lp.apa_table(lp.load(SAVED / "metropolis.lmerpy")), "draws with no model"),
         (lambda fit: lp.apa_table("fit"), "not str"),
         (lambda fit: lp.model_table(fit, columns="df", statistic="p.value"), "not both"),
         (lambda fit: lp.model_table(fit, component="zi"), "no ziformula"),

@@ -84,7 +84,8 @@ def allFit(fit: LikelihoodFit, starts: int = 8, seed: Seed = None, *, n_jobs: in
     """Search again from many random starts, and report the optima. It is the check that lme4's `allFit` serves.
 
     The result has `.best`, a fit at the best optimum; `.fits`, one at each; `.searches`, where each start led; and
-    `.to_frame()`. Optima at which no search ended were met on the way. `seed` and `n_jobs` are as in `bootMer`.
+    `.to_frame()`. The fit's own search met any optimum at which none of these ended.
+    `seed` and `n_jobs` are as in `bootMer`.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> allFit(fit, seed=1).to_frame()[["searches", "logLik"]].round(3).to_numpy().tolist()

@@ -1,13 +1,14 @@
 """`step`: backward elimination, as in lmerTest (Kuznetsova, Brockhoff and Christensen 2017, J. Stat. Softw. 82(13))."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from lmerpy.design.design import Design, RandomTerm
-from lmerpy.errors import ArgumentError, as_list, flag, probability, suggestion
+from lmerpy.errors import ArgumentError, DataError, as_list, flag, probability, suggestion
 from lmerpy.formula.model import updated
 from lmerpy.inference.degrees import requested_tests
 from lmerpy.inference.deletions import drop1, ranova
@@ -15,7 +16,7 @@ from lmerpy.inference.submodels import outermost_terms, without_random_terms
 from lmerpy.models import checks
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
-from lmerpy.models.refits import on_same_rows
+from lmerpy.models.refits import on_same_rows, updated_design
 from lmerpy.text import Printed
 
 
@@ -37,10 +38,11 @@ class Elimination:
 
 def _changed(fit: LikelihoodFit, change: str) -> LikelihoodFit:
     """On the same rows, also when a variable with missing values has gone."""
-    design = on_same_rows(fit, updated(fit.formula, f". ~ . {change}"))
-    if fit.design.n == len(fit.design.table):
-        design = replace(design, options=replace(design.options, subset=fit.design.options.subset))
-    return fit.fit_design(design)
+    with suppress(DataError):  # a saved fit lacks the rows that it left out
+        design, _ = updated_design(fit, f". ~ . {change}", None, {}, None)
+        if design.n == fit.design.n:
+            return fit.fit_design(design)
+    return fit.fit_design(on_same_rows(fit, updated(fit.formula, f". ~ . {change}")))
 
 
 def _written(term: RandomTerm) -> str:

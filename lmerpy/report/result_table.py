@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.design.column_labels import Column, Labeller
 from lmerpy.design.values import label
 from lmerpy.errors import ArgumentError, as_list, suggestion
@@ -75,6 +76,8 @@ class Result:
 
     @classmethod
     def of(cls, result: Any) -> "Result":
+        if isinstance(result, NamedDraws):
+            raise ArgumentError("These are draws with no model. Give model_table() their tidy(draws, conf_int=True).")
         table = getattr(result, "grouped_table", result)
         if isinstance(table, tuple) or not (isinstance(table, pd.DataFrame) or hasattr(table, "to_frame")):
             raise ArgumentError(
@@ -83,6 +86,8 @@ class Result:
             )
         frame = pd.DataFrame(table if isinstance(table, pd.DataFrame) else table.to_frame())
         frame = frame.drop(columns="Star", errors="ignore")  # that of hypothesis() repeats its probability
+        if frame.empty:
+            raise ArgumentError("This result has no rows to show, as when a model has no terms to test.")
         if not frame.columns.is_unique:
             raise ArgumentError("Two columns of this table have the same name. Rename one.")
         keys = list(frame.columns[: table.keys_shown]) if isinstance(table, GroupedTable) else []
@@ -107,7 +112,7 @@ class Result:
         percentage = _PERCENTAGE.search("\n".join(self.notes))
         if percentage:
             return float(percentage[1]) / 100
-        return float(self.frame["CI"].iloc[0]) if "CI" in self.frame and len(self.frame) else None
+        return float(self.frame["CI"].iloc[0]) if "CI" in self.frame else None
 
     def kind_and_heading(self, name: str) -> tuple[str, str]:
         if name.startswith("Pr(") or name == "p.value":

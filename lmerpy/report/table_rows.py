@@ -48,8 +48,8 @@ def _usual_effects(fit: Any) -> list[str]:
 
 def _records(fit: Any, options: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Those of `tidy`, each with its `effect`."""
-    effects = as_list(options.get("effects")) or _usual_effects(fit)
-    if {"ran_vals", "ran_coefs"} & {str(effect).casefold() for effect in effects}:
+    effects = [str(effect).casefold() for effect in as_list(options.get("effects"))] or _usual_effects(fit)
+    if {"ran_vals", "ran_coefs"} & set(effects):
         raise ArgumentError("model_table() shows no single groups. Use tidy(fit, effects='ran_vals').")
     records: list[Any] = tidy(fit, **{**options, "effects": effects}).to_dict("records")
     coefficients = 0

@@ -8,6 +8,7 @@ from lmerpy.errors import ArgumentError
 from lmerpy.inference.grouped_table import GroupedTable
 from lmerpy.inference.intervals import confint
 from lmerpy.inference.means import Contrasts, MarginalMeans, MeansAndContrasts
+from lmerpy.inference.pooling import Pooled
 from lmerpy.models.generics import specialises
 from lmerpy.report.summary import summary
 from lmerpy.report.tidy import tidy
@@ -87,4 +88,9 @@ def _intervals_of_contrasts(fit: Contrasts, **options: Any) -> GroupedTable:
 def _intervals_of_table(fit: GroupedTable, *, level: float | None = None) -> GroupedTable:
     if level is not None:
         raise ArgumentError("These intervals are computed already. Pass level= to the function that made the table.")
+    return fit
+
+
+@specialises(summary)
+def _summary_of_pooled(fit: Pooled) -> Pooled:
     return fit
