@@ -51,6 +51,8 @@ def stirling_error(x: Any) -> Expression:
 
 
 def log_gamma(x: Any) -> Expression:
+    if traced(x).equals(1):  # exactly, since a truncated density subtracts the probability of 0 from 1
+        return traced(0)
     return (x - 0.5) * log(x) - x + math.log(2 * pi) / 2 + stirling_error(x)
 
 
