@@ -51,6 +51,15 @@ LIKELIHOOD = KEEPING | {
     "anova": Call(lambda c: c.fit.anova(), "anova(with_df(fit))"),
     "drop1": Call(lambda c: c.fit.drop1(test="Chisq"), 'drop1(fit, test = "Chisq")'),
     "emmeans": Call(lambda c: c.fit.emmeans(c.focal).to_frame(), "summary(emmeans::emmeans(fit, job$focal))"),
+    "joint_tests": Call(lambda c: c.fit.joint_tests(), "emmeans::joint_tests(fit)"),
+    "avg_comparisons": Call(
+        lambda c: c.fit.avg_comparisons(c.focal), "marginaleffects::avg_comparisons(fit, variables = job$focal)"
+    ),
+    "avg_slopes": Call(lambda c: c.fit.avg_slopes(), "marginaleffects::avg_slopes(fit)"),
+    "plot_predictions": Call(
+        lambda c: drawn(c.fit.plot_predictions(c.focal)),
+        "print(marginaleffects::plot_predictions(fit, condition = job$focal, points = 0.3))",
+    ),
     "APA table": Call(
         lambda c: lmerpy.apa_table(c.fit).to_html(),
         'insight::export_table(parameters::model_parameters(with_df(fit)), format = "markdown")',
@@ -131,7 +140,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.calls", description=__doc__)
     add = parser.add_argument
     add("fits", nargs="*", default=list(FITS), metavar="FIT", help=f"default: {', '.join(FITS)}")
-    add("--rscript", metavar="PATH", help="an Rscript with lmerTest, emmeans, easystats, rstanarm and jsonlite")
+    add("--rscript", metavar="PATH", help="an Rscript with the packages that benchmarks/README.md names")
     add("--limit", type=int, default=10, metavar="SECONDS", help="stop a call in R after this long (default 10)")
     options = parser.parse_args()
     warnings.simplefilter("ignore", lmerpy.LmerpyWarning)

@@ -41,6 +41,8 @@ class Sample:
         """ignored: columns that will always be set, so that rows may differ in them."""
         design = averager.fit.design
         recipe = Recipe.of(design, averager.terms, averager.selected)
+        staying = [name for name in recipe.groupings if name not in recipe.regrouped_by(ignored)]
+        ignored = set(ignored).difference(*map(recipe.group_columns, staying))
         sources = {name: Name(name) for name in (*recipe.columns, *by)} | recipe.held
         if newdata is None:
             count = design.n
@@ -61,12 +63,10 @@ class Sample:
         kinds = _kinds([offset, *(read[name] for name in needed)])
         first = np.unique(kinds, return_index=True)[1]
         columns = {name: read[name][first] for name in needed}
-        codes = {}
-        for name in recipe.groupings:
-            if newdata is None and recipe.group_columns(name).isdisjoint(ignored):
-                codes[name] = design.groupings[name].codes[first]
-            elif recipe.group_columns(name).isdisjoint(ignored):
-                codes[name] = recipe.codes(name, columns)
+        if newdata is None:
+            codes = {name: design.groupings[name].codes[first] for name in staying}
+        else:
+            codes = {name: recipe.codes(name, columns) for name in staying}
         shares = sparse.csr_array((weights / totals[groups], (groups, kinds)))
         return cls(averager, recipe, columns, offset[first], codes, labels, shares, count)
 
@@ -82,15 +82,11 @@ class Sample:
     def means(self, settings: Mapping[str, Any], count: int = 1) -> Floats:
         """(count, L, G, width), as an `Averager` gives them, under `count` settings of some columns.
 
-        A column's settings are one value for all rows each, (count,), or one for each row, (count, m). A factor that
-        is part of a grouping moves the rows to other groups, whose effects they then take.
+        A column's settings are one value for all rows each, (count,), or one for each row, (count, m).
         """
         recipe = self.recipe
         size = len(self.offset)
-        factors = {name for name in settings if observed_variable(recipe.design, name)[1]}
-        regrouped = [
-            name for name in recipe.groupings if name not in self.codes or factors & recipe.group_columns(name)
-        ]
+        regrouped = recipe.regrouped_by(settings)
         parts = []
         for batch in self._batches(count, size):
             chosen = np.arange(count)[batch]

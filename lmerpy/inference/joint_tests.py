@@ -59,7 +59,7 @@ def joint_tests(
     overall = averages.means(Specs([], by, ""))
     assert isinstance(overall, WaldMeans)
     by = list(overall.by)
-    labels = []
+    labels: list[list[Any]] = []
     tested = []
     for names in _effects(grid, by, nests, at or {}):
         means = replace(averages, grid=_with_steps(grid, names)).means(Specs(list(names), by, ""))
@@ -81,6 +81,8 @@ def joint_tests(
     order = np.argsort([row[0] for row in labels], kind="stable")
     table = pd.DataFrame([labels[place][1:] for place in order], columns=["model term", *by])
     notes = [note for note in overall.notes if "averaged over" not in note and "in interactions" not in note]
+    if component is None:
+        notes = [note for note in notes if note not in target.notes]
     return joint_table(table, by, [tested[place] for place in order], overall.tests, notes)
 
 

@@ -100,13 +100,13 @@ class Averager:
             slopes = self.outcome.slopes([own[0] for own in inputs])
         else:
             slopes = np.stack([differences.slope(t) for t in range(len(inputs))], axis=1)
-        slopes = without_covariates(fit, slopes)
         curvatures = {}
         if rule is not None:
-            curvatures = {pair: differences.curvature(*pair) for pair in itertools.product(rule.active, repeat=2)}
+            curvatures = {(s, t): differences.curvature(s, t) for s in rule.active for t in rule.active}
 
         levels = []
-        for level, (value, own) in enumerate(zip(values, slopes, strict=True)):
+        for level, (value, by_inputs) in enumerate(zip(values, slopes, strict=True)):
+            own = without_covariates(fit, by_inputs)
             parts = [shares @ (rows.columns * own[design.fixed.predictors]).T, shares @ own[len(design.predictors) :].T]
             if self.selected:
                 parts.append(_by_effects(fit, rows, self.selected, own, shares))

@@ -83,6 +83,22 @@ class Recipe:
     def group_columns(self, grouping: str) -> set[str]:
         return set(columns_in(self.design, self.design.groupings[grouping].variables))
 
+    def regrouped_by(self, names: Collection[str]) -> list[str]:
+        """The groupings in which setting these columns moves a row to another group.
+
+        A factor does that to `Worker:Machine`, but not to `arm:patient` if the patient alone settles the group.
+        """
+        factors = {name for name in names if observed_variable(self.design, name)[1]}
+        moved = []
+        for name in self.groupings:
+            grouping = self.design.groupings[name]
+            stays = np.array([factors.isdisjoint(columns_in(self.design, [node])) for node in grouping.variables])
+            if not stays.all() and (
+                not stays.any() or np.unique(grouping.parts[stays], axis=1).shape[1] < grouping.size
+            ):
+                moved.append(name)
+        return moved
+
     def codes(self, name: str, columns: Mapping[str, Value]) -> Ints:
         """Each row's fitted group."""
         grouping = self.design.groupings[name]

@@ -22,6 +22,7 @@ _BAYESIAN = {
     "rstandard": "pp_check",
     "rstudent": "loo",
     "anova": "loo_compare",
+    "joint_tests": "loo_compare",
 }
 
 

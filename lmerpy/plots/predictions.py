@@ -62,9 +62,10 @@ class _Role:
             values = along_axis(x, is_curve=True)
         else:
             values, meanings = spotlights(x)
-        texts = [f"{0 if abs(value) < 1e-12 * np.nanstd(x) else value:.4g}" for value in values]
+        texts = [f"{value:g}" for value in values]
         if meanings:
-            texts = [f"{text} ({meaning})" for text, meaning in zip(texts, meanings, strict=True)]
+            decimals = max(1 - int(np.floor(np.log10(np.diff(values).min()))), 0)
+            texts = [f"{value:z.{decimals}f} ({meaning})" for value, meaning in zip(values, meanings, strict=True)]
         return cls(name, values, texts, False, np.searchsorted((values[1:] + values[:-1]) / 2, x), x)
 
     @property
@@ -117,7 +118,12 @@ def plot_predictions(
         raise ArgumentError(f"condition must name from 1 to {most} predictors, the first for the horizontal axis.")
     roles = [_Role.of(fit, name, given, place == 0) for place, (name, given) in enumerate(wanted.items())]
     is_bayesian = isinstance(fit, BayesFit)
-    options = {"re_form": re_form, "type": type, "conf_level": conf_level, "draws": _DRAWS if is_bayesian else None}
+    options: dict[str, Any] = {
+        "re_form": re_form,
+        "type": type,
+        "conf_level": conf_level,
+        "draws": _DRAWS if is_bayesian else None,
+    }
     if len(roles) > 1 and not outcome.factor and flag("draw", draw):
         check_series(len(roles[1].values), roles[1].name, "Name it third, for panels, or choose its values.")
     table = avg_predictions(fit, {role.name: role.values for role in roles}, **options).to_frame()
@@ -151,12 +157,10 @@ def plot_predictions(
     if axis.is_factor:
         panels.name_columns(axis.texts, 20)
     panels.label(axis.name, _quantity(fit, outcome, type))
-    entries = [(text, key(color=c, marker=m)) for text, c, m in zip(colour.titles, COLOURS, MARKERS, strict=False)]
-    caption = f"Mean {treatment_of_groups(averager)}".strip() + f", with {100 * conf_level:g}% interval"
-    if colour.name:
-        panels.legend(entries, caption)
-    else:
-        panels.legend([(caption, key(color=COLOURS[0]))])
+    line = "none" if axis.is_factor else "-"
+    styles = zip(colour.titles, COLOURS, MARKERS, strict=False)
+    entries = [(text or "Model", key(color=c, marker=m, linestyle=line)) for text, c, m in styles]
+    panels.legend(entries, f"Mean {treatment_of_groups(averager)}".strip() + f", with {100 * conf_level:g}% interval")
     return panels.figure
 
 

@@ -13,7 +13,7 @@ _STEPS = 25
 
 class Spotlights(NamedTuple):
     values: Floats
-    meanings: tuple[str, ...]  # such as "mean + SD"; empty for values of the data
+    meanings: tuple[str, ...]  # such as "+1 SD"; empty for values of the data
 
 
 def along_axis(observed: Floats, is_curve: bool = False) -> Floats:
@@ -29,7 +29,7 @@ def spotlights(observed: Floats) -> Spotlights:
         return Spotlights(distinct, ())
     values = observed.mean() + observed.std(ddof=1) * np.array([-1.0, 0.0, 1.0])
     if distinct[0] <= values[0] and values[-1] <= distinct[-1]:
-        return Spotlights(values, ("mean - SD", "mean", "mean + SD"))
+        return Spotlights(values, ("-1 SD", "mean", "+1 SD"))
     quantiles = np.quantile(observed, [0.16, 0.5, 0.84])
     if len(np.unique(quantiles)) == len(quantiles):
         return Spotlights(quantiles, ("16th centile", "median", "84th centile"))
