@@ -195,3 +195,41 @@ def test_an_own_family_with_formulas_is_saved_by_name(data, tmp_path):
 def test_rates_from_a_beta_are_for_the_sampler(data):
     with pytest.raises(lp.ArgumentError, match="stan_glmer"):
         lp.glmer("cbind(k, 20 - k) ~ x + (1 | g)", data, lp.psychometric("~ beta(1 | g)"))
+
+
+def test_lapses_that_vary_by_observer_fall_back_on_the_expected_information(tmp_path):
+    """In these data one observer's effects have two modes."""
+    trials = lp.load_dataset("bisection_simulated").assign(blur=lambda d: d.cond - 1)
+    fit = lp.glmer("rr ~ blur * dx + (blur * dx | id)", trials, lp.psychometric("~ (1 | id)"), control=QUIET)
+    assert "expected information" in repr(fit)
+    lp.save(fit, tmp_path / "fit")
+    np.testing.assert_allclose(lp.load(tmp_path / "fit").summary().coefficients, fit.summary().coefficients, 1e-4)
+    common = lp.glmer("rr ~ blur * dx + (blur * dx | id)", trials, lp.psychometric(), control=QUIET)
+    table = lp.anova(common, fit)
+    assert "with the expected information" in table.heading
+    assert table["Chisq"].iloc[1] == pytest.approx(lp.ranova(fit, reduce_terms=False)["LRT"].iloc[-1], abs=1e-3)
+
+
+def test_the_expected_information_of_two_predictors_is_the_textbook_formula(data):
+    exact = lp.glmer("cbind(k, 20 - k) ~ x + (1 | p | g)", data, lp.psychometric("~ (1 | p | g)"), control=QUIET)
+    fit = exact.fit_design(exact.design, expected=True)
+    eta = lp.predict(fit).to_numpy()
+    lapse = lp.predict(fit, type="lapse").to_numpy()
+    p = lp.fitted(fit).to_numpy()
+    slopes = np.array([(1 - lapse) * stats.norm.pdf(eta), lapse * (1 - lapse) * (0.5 - special.ndtr(eta))])
+    root = fit.estimates.roots[0][0]
+    expected = stats.binom.logpmf(data.k, 20, p).sum() - np.sum((np.linalg.pinv(root) @ fit.effects[0]) ** 2) / 2
+    for group in range(GROUPS):
+        scaled = (root.T @ slopes * np.sqrt(20 / (p * (1 - p))))[:, data.g == group]
+        expected -= np.linalg.slogdet(np.eye(2) + scaled @ scaled.T)[1] / 2
+    assert lp.logLik(fit) == pytest.approx(expected, abs=1e-5)
+    assert lp.logLik(fit) == pytest.approx(lp.logLik(exact), abs=0.02 * GROUPS)
+
+
+def test_anova_compares_lme4s_negative_binomial_with_other_families_on_the_exact_curvature():
+    ticks = lp.load_dataset("grouseticks")
+    small = lp.glmer("TICKS ~ 1 + (1 | LOCATION)", ticks, "negative_binomial")
+    large = lp.glmer("TICKS ~ YEAR + (1 | LOCATION)", ticks, "nbinom2")
+    table = lp.anova(small, large)
+    assert "exact curvature" in table.heading
+    assert table["logLik"].iloc[0] == pytest.approx(lp.logLik(lp.update(small, family="nbinom2")), abs=1e-5)

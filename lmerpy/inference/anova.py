@@ -11,10 +11,11 @@ from scipy import special
 from lmerpy.design.predictor_choice import chosen_predictors
 from lmerpy.errors import ArgumentError, choose, flag, probability
 from lmerpy.inference.coefficients import joint_table, named_columns
-from lmerpy.inference.degrees import ddf_name, requested_tests
+from lmerpy.inference.degrees import WaldTests, ddf_name, requested_tests
 from lmerpy.inference.deletions import term_likelihood_ratios
 from lmerpy.inference.hypotheses import term_hypotheses
 from lmerpy.inference.likelihood_ratio import compare_models, not_smaller, pair_heading, smaller_model
+from lmerpy.inference.robust import chosen_tests
 from lmerpy.inference.stated_hypotheses import hypothesis_rows, null_values
 from lmerpy.inference.submodels import restriction_to, spans
 from lmerpy.models import checks
@@ -36,6 +37,8 @@ def anova(
     refit: bool | None = None,
     test: str | None = None,
     component: str = "cond",
+    vcov: str | None = None,
+    cluster: Any = None,
 ) -> Printed:
     """For one fit, a test of each fixed term. For several, likelihood-ratio tests, smallest model first.
 
@@ -47,6 +50,7 @@ def anova(
     test: "LRT" tests each term of one fit by its likelihood ratio. Otherwise the fits decide between "F" and
         "Chisq", and the other is refused.
     component: whose terms to test, as in `fixef`.
+    vcov, cluster: cluster-robust Wald tests, as in `summary`.
 
     >>> sleep = load_dataset("sleepstudy")
     >>> small = lmer("Reaction ~ Days + (1 | Subject)", sleep)
@@ -58,6 +62,9 @@ def anova(
     """
     if test is not None:
         test = choose("test", test, ["Chisq", "LRT", "F"])
+    is_robust = vcov is not None or cluster is not None
+    if is_robust and (others or test == "LRT"):
+        raise ArgumentError("Likelihood-ratio tests have no robust form. Use anova(fit) or contest() with vcov.")
     if others:
         if type is not None or ddf is not None or component != "cond":
             raise ArgumentError("type, ddf and component apply to one fit. For an F test between two, use KRmodcomp().")
@@ -70,11 +77,13 @@ def anova(
         if ddf is not None:
             raise ArgumentError("A likelihood-ratio test has no denominator df. Leave out ddf, or test.")
         return _likelihood_ratio_tests(fit, kind or 3, component)
-    if ddf is not None and ddf_name(ddf) == "lme4":
+    if ddf is not None and ddf_name(ddf) == "lme4" and not is_robust:
         if kind not in (None, 1) or test is not None:
             raise ArgumentError("ddf='lme4' gives sequential sums of squares only. Leave out type and test, or ddf.")
         return _sums_of_squares(fit)
-    return _term_tests(fit, kind or (1 if fit.fitter == "lm" else 3), ddf, test, component)
+    return _term_tests(
+        fit, kind or (1 if fit.fitter == "lm" else 3), chosen_tests(fit, ddf, vcov, cluster), test, component
+    )
 
 
 def _type_number(type: int | str) -> int:
@@ -99,8 +108,7 @@ def _between_fits(
     return compare_models(fits, list(names), refit is None or flag("refit", refit))
 
 
-def _term_tests(fit: LikelihoodFit, kind: int, ddf: str | None, test: str | None, component: str) -> Printed:
-    tests = requested_tests(fit, ddf)
+def _term_tests(fit: LikelihoodFit, kind: int, tests: WaldTests, test: str | None, component: str) -> Printed:
     made = "Chisq" if tests.is_chi_square else "F"
     if test not in (None, made):
         raise ArgumentError(
@@ -113,7 +121,7 @@ def _term_tests(fit: LikelihoodFit, kind: int, ddf: str | None, test: str | None
         heading += " with Wald chi-square tests"
     elif tests.name != "asymptotic":
         heading += f" with {tests.name}'s method"
-    return Printed.of(table, heading, _notes(fit, kind))
+    return Printed.of(table, heading, [*tests.notes, *_notes(fit, kind)])
 
 
 def _likelihood_ratio_tests(fit: LikelihoodFit, kind: int, component: str) -> Printed:
@@ -152,7 +160,15 @@ def _sums_of_squares(fit: LikelihoodFit) -> Printed:
 
 @generic
 def contest(
-    fit: LikelihoodFit, L: Any, rhs: Any = 0.0, joint: bool = True, ddf: str | None = None, level: float | None = None
+    fit: LikelihoodFit,
+    L: Any,
+    rhs: Any = 0.0,
+    joint: bool = True,
+    ddf: str | None = None,
+    level: float | None = None,
+    *,
+    vcov: str | None = None,
+    cluster: Any = None,
 ) -> pd.DataFrame:
     """Test L beta = rhs: all rows in one F test, or with `joint=False` each in a t test with its interval.
 
@@ -161,6 +177,7 @@ def contest(
     rhs: the value of L beta under the null hypothesis: one number, or one for each row.
     ddf: "Satterthwaite" (the default; Kuznetsova et al. 2017, J. Stat. Softw. 82(13)) or "Kenward-Roger".
     level: of the intervals; 0.95 by default.
+    vcov, cluster: cluster-robust tests, as in `summary`.
 
     >>> fit = lmer("angle ~ recipe + temp + (1 | recipe:replicate)", load_dataset("cake"))
     >>> contest(fit, {"recipeB": 1, "recipeC": -1}, joint=False)[["Estimate", "df"]].round(3)
@@ -169,7 +186,7 @@ def contest(
     """
     rows, labels = hypothesis_rows(fit, L)
     null = null_values(rhs, labels)
-    tests = requested_tests(fit, ddf).of_reported()
+    tests = chosen_tests(fit, ddf, vcov, cluster).of_reported()
     if flag("joint", joint):
         if level is not None:
             raise ArgumentError("A joint test has no interval. Leave out level, or use joint=False.")

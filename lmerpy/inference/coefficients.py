@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from lmerpy.arrays import Floats
-from lmerpy.inference.degrees import SingleTests, WaldTests, wald_tests
+from lmerpy.inference.degrees import SingleTests, WaldTests
+from lmerpy.inference.robust import RobustTests
 from lmerpy.models.fit import LikelihoodFit
 
 
@@ -27,11 +28,9 @@ def coefficient_columns(fit: LikelihoodFit, tests: WaldTests) -> dict[str, Float
     return named_columns(fit, tests, tests.of_reported().each(np.eye(len(fit.reported_names))))
 
 
-def coefficient_table(fit: LikelihoodFit, ddf: str) -> tuple[pd.DataFrame, str]:
-    """The table, and the name of the method that gave its degrees of freedom."""
-    tests = wald_tests(fit, ddf)
+def coefficient_table(fit: LikelihoodFit, tests: WaldTests) -> pd.DataFrame:
     columns = coefficient_columns(fit, tests)
-    return pd.DataFrame(np.vstack([*columns.values()]).T, fit.reported_names, list(columns)), tests.name
+    return pd.DataFrame(np.vstack([*columns.values()]).T, fit.reported_names, list(columns))
 
 
 def joint_table(
@@ -44,14 +43,14 @@ def joint_table(
     p = np.array([result.p[0] for result in results])
     if tests.is_chi_square:
         return pd.DataFrame({"Chisq": statistic * rank, "Df": rank, "Pr(>Chisq)": p}, list(hypotheses))
-    unscaled = np.array([(result.statistic / result.scaling)[0] for result in results])
-    mean_square = unscaled * fit.estimates.sigma[0] ** 2
     columns = {
-        "Sum Sq": mean_square * rank,
-        "Mean Sq": mean_square,
         "NumDF": rank,
         "DenDF": np.array([result.df[0] for result in results]),
         "F value": statistic,
         "Pr(>F)": p,
     }
+    if not isinstance(tests, RobustTests):  # which have no residual mean square behind them
+        unscaled = np.array([(result.statistic / result.scaling)[0] for result in results])
+        mean_square = unscaled * fit.estimates.sigma[0] ** 2
+        columns = {"Sum Sq": mean_square * rank, "Mean Sq": mean_square} | columns
     return pd.DataFrame(columns, list(hypotheses))

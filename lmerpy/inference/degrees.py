@@ -69,6 +69,7 @@ class WaldTests:
     """With fixed degrees of freedom: the residual's for `lm`, else infinite, which gives z and chi-square tests."""
 
     name = "asymptotic"
+    notes: tuple[str, ...] = ()  # on the standard errors, if they are not the model's own
 
     def __init__(self, solution: Any, fixed_df: float = np.inf) -> None:
         self.fixed_df = fixed_df

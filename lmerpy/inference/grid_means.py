@@ -12,13 +12,14 @@ from lmerpy.bayes.diagnostics import findings
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.errors import ArgumentError, probability
 from lmerpy.inference.averaging import Averaging
-from lmerpy.inference.degrees import wald_tests
+from lmerpy.inference.degrees import WaldTests
 from lmerpy.inference.differences import SLOPE_ACCURACY
 from lmerpy.inference.means import MarginalMeans
 from lmerpy.inference.outcome_averages import Averager, as_matrices
 from lmerpy.inference.outcomes import Outcome
 from lmerpy.inference.posterior_means import PARTLY_PRIOR, PosteriorMeans, rest_on_prior
 from lmerpy.inference.reference_grid import ReferenceGrid
+from lmerpy.inference.robust import chosen_tests
 from lmerpy.inference.specs import Specs
 from lmerpy.inference.targets import Target
 from lmerpy.inference.trends import Covariate, covariate_trends, trend_rows
@@ -34,10 +35,17 @@ class GridMeans:
     level: float = 0.95
     ddf: str | None = None
     weights: str = "equal"
+    vcov: str | None = None
+    cluster: Any = None
 
     @cached_property
     def averaging(self) -> Averaging:
         return Averaging(self.grid, self.fit.prior_weights)
+
+    @cached_property
+    def _tests(self) -> WaldTests:
+        assert isinstance(self.fit, LikelihoodFit)
+        return chosen_tests(self.fit, self.ddf, self.vcov, self.cluster, is_default=True)
 
     def means(self, specs: Specs) -> MarginalMeans:
         specs, cells, shares = self._layout(specs)
@@ -138,9 +146,11 @@ class GridMeans:
         if isinstance(fit, BayesFit):
             if self.ddf is not None:
                 raise ArgumentError("A Bayesian fit has no degrees of freedom. Leave out ddf and lmer_df.")
+            if self.vcov is not None or self.cluster is not None:
+                raise ArgumentError("A Bayesian fit has no robust standard errors. Leave out vcov and cluster.")
             return PosteriorMeans(fit, rows=rows, notes=(*findings(fit), *notes), are_draws=not is_linear, **shared)
-        tests = wald_tests(fit, "Satterthwaite" if self.ddf is None else self.ddf)
-        notes = [*(note for note, _ in fit.diagnoses), *notes]
+        tests = self._tests
+        notes = [*(note for note, _ in fit.diagnoses), *notes, *tests.notes]
         if fit.fitter in ("lmer", "gls", "mmrm"):
             notes.append(f"Degrees-of-freedom method: {tests.name.lower()}")
         if not is_linear:

@@ -33,11 +33,13 @@ def joint_tests(
     lmer_df: str | None = None,
     weights: str = "equal",
     component: str | None = None,
+    vcov: str | None = None,
+    cluster: Any = None,
 ) -> GroupedTable:
     """An F or chi-square test of each main effect and interaction, from the marginal means.
 
     by: tests the other terms within each level of these variables. Those are tests of simple effects.
-    at, ddf, lmer_df, weights, component: as in `emmeans`.
+    at, ddf, lmer_df, weights, component, vcov, cluster: as in `emmeans`.
 
     With factors alone, these are type 3 tests. A covariate is held at its mean for the other terms. Its own test is of
     its slope there, or of its values in `at`.
@@ -54,7 +56,7 @@ def joint_tests(
             "use emmeans(...).pairs().test(joint=True)."
         )
     grid = ReferenceGrid.of(fit.design, at, by, linear=target.predictors)
-    averages = GridMeans(fit, target, grid, ddf=lmer_df or ddf, weights=weights)
+    averages = GridMeans(fit, target, grid, ddf=lmer_df or ddf, weights=weights, vcov=vcov, cluster=cluster)
     nests = averages.averaging.nests
     overall = averages.means(Specs([], by, ""))
     assert isinstance(overall, WaldMeans)

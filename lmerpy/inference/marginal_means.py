@@ -77,6 +77,8 @@ def emmeans(
     regrid: str | None = None,
     bias_adjust: bool = False,
     sigma: float | None = None,
+    vcov: str | None = None,
+    cluster: Any = None,
 ) -> Any:
     """Estimated marginal means: predictions on a reference grid, averaged over the variables not in `specs`.
 
@@ -95,6 +97,7 @@ def emmeans(
     bias_adjust, sigma: back-transform to the approximate mean over a normal spread of SD `sigma` on the model's scale.
         By default that is the total of the random intercepts and, for a transformed response, the residuals.
     ddf, lmer_df: "Satterthwaite" (the default), "Kenward-Roger" or "asymptotic"; the two are one argument.
+    vcov, cluster: cluster-robust standard errors, as in `summary`.
     weights: of the cells averaged: "equal", "proportional" to their overall frequencies, or those in the "cells".
     offset: replaces the model's; 0 gives rates for each unit of exposure.
     by: variables within whose levels the means are shown and compared, like those after "|".
@@ -127,7 +130,7 @@ def emmeans(
     grid = ReferenceGrid.of(fit.design, at, named, linear=target.predictors)
     if offset is not None:
         grid = _with_offset(grid, offset, list(at or {}))
-    means = GridMeans(fit, target, grid, level, lmer_df or ddf, weights).means(wanted)
+    means = GridMeans(fit, target, grid, level, lmer_df or ddf, weights, vcov, cluster).means(wanted)
     if on_response:
         means = means.update(type="response")
     return _answer(means, wanted, adjust)
@@ -149,6 +152,8 @@ def emtrends(
     component: str | None = None,
     mode: str | None = None,
     regrid: str | None = None,
+    vcov: str | None = None,
+    cluster: Any = None,
 ) -> Any:
     """The slopes of the linear predictor in `var`, a numeric column or term, averaged as `emmeans` averages.
 
@@ -168,6 +173,8 @@ def emtrends(
     wanted = _with_categories(wanted, target)
     named = [name for name in wanted.names if name != target.factor]
     covariate = Covariate.of(fit.design, var, at, named, target.predictors)
-    trends = GridMeans(fit, target, covariate.grid, level, lmer_df or ddf, weights).trends(wanted, covariate)
+    trends = GridMeans(fit, target, covariate.grid, level, lmer_df or ddf, weights, vcov, cluster).trends(
+        wanted, covariate
+    )
     trends = replace(trends, column=f"{var}.trend")
     return _answer(trends, wanted, adjust)

@@ -27,6 +27,7 @@ from lmerpy.inference.grouped_table import GroupedTable
 from lmerpy.inference.max_t import MaxT, principal_axes
 from lmerpy.inference.means import NO_RESPONSE, MarginalMeans
 from lmerpy.inference.multiplicity import NEED_CORRELATIONS, adjusted_p, adjustment_notes, critical_values, suitable
+from lmerpy.inference.robust import PlainSandwich
 from lmerpy.inference.scales import DifferenceScale, Estimates, Scale
 from lmerpy.inference.table_requests import Request
 from lmerpy.models.fit import LikelihoodFit
@@ -49,7 +50,7 @@ def linearised_rows(fit: LikelihoodFit, averages: Floats, tests: WaldTests) -> t
     """Rows and their tests, from an `Averager`'s gradients and values (m, all columns + scalars + 1)."""
     columns = len(fit.design.columns)
     if isinstance(fit, GeneralisedFit) and np.nan_to_num(averages[:, columns:-1]).any():
-        tests = TestsWithScalars(fit)
+        tests = tests.with_scalars() if isinstance(tests, PlainSandwich) else TestsWithScalars(fit)
     gradients = averages[:, : columns + tests.beta.shape[1] - fit.basis.p]
     estimated = np.append(fit.basis.kept, np.arange(columns, gradients.shape[1]))
     return np.column_stack([gradients, averages[:, -1] - gradients[:, estimated] @ tests.beta[0]]), tests

@@ -1,18 +1,20 @@
 """Coefficients, likelihoods and counts of a fit."""
 
 from numbers import Real
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from lmerpy.design.predictor_choice import of_component
 from lmerpy.errors import ArgumentError, LmerpyWarning, callers_name_for, flag, warn
+from lmerpy.families.family import Family
 from lmerpy.models import predictions
 from lmerpy.models.correlated import CorrelatedFit
 from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generics import generic
 from lmerpy.models.linear import LinearFit
+from lmerpy.models.sandwiches import sandwich_of
 
 
 class LogLik(float):
@@ -56,9 +58,10 @@ def fixef(fit: LikelihoodFit, add_dropped: bool = False, *, component: str = "co
 
 
 @generic
-def vcov(fit: LikelihoodFit, *, component: str = "cond") -> pd.DataFrame:
+def vcov(fit: LikelihoodFit, type: str | None = None, cluster: Any = None, *, component: str = "cond") -> pd.DataFrame:
     """The covariance matrix of the fixed effects, as a frame. Its diagonal holds their squared standard errors.
 
+    type, cluster: a cluster-robust matrix, as for `vcov` and `cluster` in `summary`.
     component: as in `fixef`.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
@@ -68,7 +71,8 @@ def vcov(fit: LikelihoodFit, *, component: str = "cond") -> pd.DataFrame:
     if component == "disp" and isinstance(fit, CorrelatedFit) and fit.residual.dispersion_names:
         return pd.DataFrame(fit.dispersion_root @ fit.dispersion_root.T, fit.dispersion_names, fit.dispersion_names)
     places, names = of_component(fit.design, component, *fit.reported_columns(fit.basis.kept))
-    root = fit.reported_root[places]
+    sandwich = sandwich_of(fit, type, cluster, "type")
+    root = (fit.reported_root if sandwich is None else sandwich.reported_root(fit))[places]
     return pd.DataFrame(root @ root.T, names, names)
 
 
@@ -122,7 +126,8 @@ def REMLcrit(fit: LikelihoodFit) -> float:
 
 @generic
 def deviance(fit: LikelihoodFit, REML: bool | None = None) -> float:
-    """As in R: the sum of squared deviance residuals for R's own families, else -2 times the log-likelihood.
+    """As in R: the sum of squared deviance residuals for `lm` and R's own families, and for any other family whose one
+    parameter is its mean. For all other models, such as those of `lmer`, -2 times the log-likelihood.
 
     REML: as in `logLik`. Without it, a REML fit gives its REML criterion and a warning.
 
@@ -130,11 +135,15 @@ def deviance(fit: LikelihoodFit, REML: bool | None = None) -> float:
     >>> round(deviance(refitML(fit)), 1)
     1751.9
     """
-    if fit.fitter == "lm" or (not isinstance(fit, LinearFit) and fit.family.is_classical):
+    if fit.fitter == "lm" or (not isinstance(fit, LinearFit) and _has_residual_deviance(fit.family)):
         return float(np.nansum(predictions.residuals(fit, "deviance") ** 2))
     if fit.reml and REML is None:
         warn("This is the REML criterion. For the deviance, use deviance(refitML(fit)).", LmerpyWarning)
     return _criterion(fit, REML)
+
+
+def _has_residual_deviance(family: Family) -> bool:
+    return family.is_classical or (len(family.links) == 1 and family.first_is_mean)
 
 
 def _penalised(name: str, fits: tuple[LikelihoodFit, ...], k: float | None) -> float | pd.DataFrame:

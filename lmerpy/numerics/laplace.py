@@ -19,7 +19,7 @@ from lmerpy.numerics.covariances import outer_sums
 from lmerpy.numerics.information import joint_information
 from lmerpy.numerics.laplace_problem import LaplaceProblem
 from lmerpy.numerics.newton import PATIENCE, Evaluation, chart_hessian
-from lmerpy.numerics.pirls import PIRLS, Linearisation, WeightedSystem
+from lmerpy.numerics.pirls import PIRLS, Linearisation, Point, WeightedSystem
 from lmerpy.numerics.solver import least_step
 from lmerpy.numerics.z_matrix import packed
 
@@ -64,7 +64,7 @@ class LaplaceSolution:
         self.coefficients = np.hstack([modes.refined.beta, params[:, problem.beta]])
 
     @cached_property
-    def _quadrature(self) -> quadrature.Correction | None:
+    def correction(self) -> quadrature.Correction | None:
         if self.problem.points <= 1:
             return None
         return quadrature.correction(self.modes, self.cholesky, self.problem.points)
@@ -89,7 +89,7 @@ class LaplaceSolution:
         conditional = self.conditional
         density = conditional.density
         local = self.modes.local
-        extra = self._quadrature
+        extra = self.correction
         C = self._row_covariances + extra.by_W if extra else self._row_covariances
         eta = conditional.predictors(self.modes.point.eta)
         out = density.run(density.programs.rest, self.y, eta, conditional.scalars, C)
@@ -109,8 +109,8 @@ class LaplaceSolution:
         change = modes.refined.eta - modes.point.eta
         value = modes.penalised + self.cholesky.log_determinant + np.vecdot(self.rows.a[: len(change)], change).sum(0)
         value -= 2 * self.rows.held.sum(axis=1)
-        if self._quadrature:
-            value += self._quadrature.value
+        if self.correction:
+            value += self.correction.value
         is_mode = modes.converged if self.problem.density.expected else modes.converged & modes.is_concave
         return np.where(is_mode & np.isfinite(value), value, np.inf)
 
@@ -120,16 +120,25 @@ class LaplaceSolution:
         return _less_W_times(np.array(self.rows.g), self.rows.W, self.modes.refined.eta - self.modes.point.eta)
 
     @cached_property
+    def adjoint(self) -> Point:
+        """The solve that carries the determinant's dependence on the modes."""
+        return self.modes.system.solve(self.rows.a[: self.conditional.active], with_beta=not self.problem.points)
+
+    @property
+    def gradient_by_rows(self) -> Floats:
+        """(T, B, n): the deviance's derivatives in each row's inputs."""
+        return _less_W_times(self.rows.a - 2 * self.g, self.rows.W, self.adjoint.eta)
+
+    @cached_property
     def gradient(self) -> Floats:
         basis = self.basis
         problem = self.problem
         alpha = self.modes.refined.alpha[:, None]
-        adjoint = self.modes.system.solve(self.rows.a[: self.conditional.active], with_beta=not problem.points)
-        implicit = outer_sums(basis.pattern, adjoint.alpha[:, None] - alpha, alpha)
+        implicit = outer_sums(basis.pattern, self.adjoint.alpha[:, None] - alpha, alpha)
         by_matrix = [trace + own for trace, own in zip(self.cholesky.determinant_gradients, implicit, strict=True)]
-        if self._quadrature:
-            by_matrix[0] += self._quadrature.by_covariance
-        by_inputs = _less_W_times(self.rows.a - 2 * self.g, self.rows.W, adjoint.eta)
+        if self.correction:
+            by_matrix[0] += self.correction.by_covariance.sum(axis=1)
+        by_inputs = self.gradient_by_rows
         by_beta = basis.X_transposed(by_inputs[: len(basis.units)])
         by_rows = by_inputs[len(basis.units) :]
         thresholds = problem.family.thresholds

@@ -32,7 +32,7 @@ class Correction(NamedTuple):
     by_inputs: Floats  # (T, B, n), holding W and g fixed
     by_W: Floats  # packed
     by_g: Floats  # (A, B, n)
-    by_covariance: Floats  # (B, k, k)
+    by_covariance: Floats  # (B, G, k, k): each group's part
 
 
 @dataclass
@@ -155,7 +155,7 @@ def correction(modes: PIRLS, solver: Solver, points: int) -> Correction:
     by_C = _through_root(L, sums.slopes_z / total)
     by_A = L @ (sums.z_z / total) @ L.mT / 2 - C @ by_C @ C
     shrinkage = np.eye(L.shape[-1]) - C @ A
-    by_covariance = np.sum(shrinkage.mT @ by_C @ shrinkage, axis=1)
+    by_covariance = shrinkage.mT @ by_C @ shrinkage
     mean_shift = np.matvec(L, sums.z / total[..., 0])
     return Correction(
         value=-2 * np.sum(sums.peak + np.log(sums.total), axis=1),

@@ -10,7 +10,7 @@ from lmerpy.bayes.fit import BayesFit
 from lmerpy.design.column_labels import Labeller
 from lmerpy.design.predictor_choice import SEPARATE
 from lmerpy.errors import ArgumentError, as_list, suggestion
-from lmerpy.inference.degrees import wald_tests
+from lmerpy.inference.robust import chosen_tests
 from lmerpy.report.markup import Grid, Spanner, Styled
 from lmerpy.report.table_measures import LIKELIHOODS, measure_rows
 from lmerpy.report.table_numbers import Numbers
@@ -148,7 +148,8 @@ class FitsTable:
         return rows, breaks[1:]
 
     def _tests(self, fit: Any) -> Any:
-        return wald_tests(fit, self.options.get("ddf", "Satterthwaite"))
+        options = self.options
+        return chosen_tests(fit, options.get("ddf"), options.get("vcov"), options.get("cluster"), is_default=True)
 
     def _heading(self, name: str, statistic: str) -> str:
         fit = self.fits[name]
@@ -204,7 +205,9 @@ class FitsTable:
             yield f"CI = {f'{method} ' if method else ''}confidence interval."
         if "conf.int" in self.beside and len(fitted) < len(self.fits):
             yield "CrI = credible interval."
-        if {"df", "p.value"} & set(self.beside):
+        if self.options.get("vcov") is not None:
+            yield from dict.fromkeys(f"{note}." for fit in fitted for note in self._tests(fit).notes)
+        elif {"df", "p.value"} & set(self.beside):
             methods = {self._tests(fit).name for fit in fitted} - {"asymptotic"}
             yield from (f"Degrees of freedom by {method}'s method." for method in sorted(methods))
         if self.exponentiated:

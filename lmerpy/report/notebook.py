@@ -164,7 +164,7 @@ def _summary(result: summary.Summary) -> list[Block]:
         blocks.append(summary.explained_lines(fit))
     elif result.correlation and len(result.coefficients) > 1:
         names = fit.reported_names
-        lower = pd.DataFrame(summary.correlations(fit), names, names).where(np.tri(len(names), k=-1) > 0)
+        lower = pd.DataFrame(result.correlations, names, names).where(np.tri(len(names), k=-1) > 0)
         cells = lower.iloc[1:, :-1].map(lambda r: "" if np.isnan(r) else f"{r:.3f}")
         blocks += [Heading("Correlation of fixed effects"), *_table(cells, lambda part: part.to_dict("list"))]
     return [*blocks, *result.notes]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,8 @@ from lmerpy.boundary import public
 from lmerpy.design.predictor_choice import SEPARATE, of_component
 from lmerpy.families.family import Family
 from lmerpy.inference.coefficients import coefficient_table
+from lmerpy.inference.degrees import WaldTests
+from lmerpy.inference.robust import RobustTests, chosen_tests
 from lmerpy.models import checks
 from lmerpy.models.accessors import AIC, BIC, df_residual, logLik, ngrps, sigma, vcov
 from lmerpy.models.criterion_error import estimate_notes
@@ -37,8 +40,12 @@ class Summary(views.ShownAsHtml):
 
     fit: LikelihoodFit
     coefficients: pd.DataFrame
-    ddf: str
+    tests: WaldTests
     correlation: bool
+
+    @property
+    def ddf(self) -> str:
+        return self.tests.name
 
     @property
     def varcor(self) -> VarianceComponents:
@@ -50,7 +57,17 @@ class Summary(views.ShownAsHtml):
 
     @property
     def vcov(self) -> pd.DataFrame:
-        return vcov(self.fit)
+        if not isinstance(self.tests, RobustTests):
+            return vcov(self.fit)
+        root = self.tests.sandwich.reported_root(self.fit)
+        return pd.DataFrame(root @ root.T, self.coefficients.index, self.coefficients.index)
+
+    @property
+    def correlations(self) -> Floats:
+        """Of the coefficients, rounded."""
+        is_robust = isinstance(self.tests, RobustTests)
+        covariance = self.vcov if is_robust else vcov(self.fit, component="all")
+        return np.round(sds_and_correlations(covariance.to_numpy())[1], 3) + 0.0
 
     @property
     def residuals(self) -> pd.Series:
@@ -73,7 +90,7 @@ class Summary(views.ShownAsHtml):
     @property
     def notes(self) -> list[str]:
         advice = quadrature_note(self.fit, self.quadrature_shifts)
-        return [*notes(self.fit), advice] if advice else notes(self.fit)
+        return [*self.tests.notes, *notes(self.fit), *([advice] if advice else [])]
 
     def to_frame(self) -> pd.DataFrame:
         return self.coefficients.copy()
@@ -111,7 +128,7 @@ class Summary(views.ShownAsHtml):
             middle = [_criteria(fit, 1), spread, _random_effects(fit, variances=True), residual_text(fit)]
             middle += [scalars_line(fit), *tables]
             if self.correlation and len(self.coefficients) > 1:
-                middle.append(_correlations(fit))
+                middle.append(_correlations(fit, self.correlations))
         return "\n\n".join(filter(None, [heading(fit, self.ddf), *middle, "\n".join(self.notes)]))
 
 
@@ -147,11 +164,22 @@ def scalars_line(fit: LikelihoodFit) -> str:
 
 
 @generic
-def summary(fit: LikelihoodFit, ddf: str = "Satterthwaite", correlation: bool | None = None) -> Summary:
+def summary(
+    fit: LikelihoodFit,
+    ddf: str = "Satterthwaite",
+    correlation: bool | None = None,
+    *,
+    vcov: str | None = None,
+    cluster: Any = None,
+) -> Summary:
     """The fit in lme4's layout. `.coefficients` is the table of fixed effects.
 
     ddf: for a linear mixed model, "Satterthwaite" or "Kenward-Roger" df and p-values, or "lme4" for none.
     correlation: print the correlations of the fixed effects; by default, for up to 12 in one formula.
+    vcov: "CR2" for cluster-robust standard errors, which hold even if the random effects or the residuals' covariance
+        are wrong. A linear model gets Satterthwaite's df, and also takes "CR0" and "CR1". A generalised one gets the
+        plain sandwich.
+    cluster: a column's name, or a value for each row. By default the outermost grouping or, with none, each row.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> summary(fit).coefficients["t value"].round(2).tolist()
@@ -161,13 +189,13 @@ def summary(fit: LikelihoodFit, ddf: str = "Satterthwaite", correlation: bool | 
     (Intercept)    251.41        6.82    36.84
     Days            10.47        1.55     6.77
     """
-    table, ddf = coefficient_table(fit, ddf)
+    tests = chosen_tests(fit, ddf, vcov, cluster, is_default=True)
     if correlation is None:
         correlation = len(fit.names) <= _MOST_CORRELATIONS and (
             len(fit.design.predictors) == 1 or fit.fitter == "nlmer"
         )
         correlation &= not isinstance(fit, OrdinalFit)
-    return Summary(fit, table, ddf, correlation)
+    return Summary(fit, coefficient_table(fit, tests), tests, correlation)
 
 
 @specialises(coef)
@@ -229,14 +257,9 @@ def _random_effects(fit: LikelihoodFit, variances: bool) -> str:
     return f"Random effects:\n{VarCorr(fit, component='all').format(4, variances)}\n{counts(fit)}"
 
 
-def correlations(fit: LikelihoodFit) -> Floats:
-    return np.round(sds_and_correlations(fit.reported_root @ fit.reported_root.T)[1], 3) + 0.0
-
-
-def _correlations(fit: LikelihoodFit) -> str:
+def _correlations(fit: LikelihoodFit, values: Floats) -> str:
     names = fit.reported_names
     count = len(names)
-    values = correlations(fit)
     columns = [
         (name, [f"{values[i, j]:6.3f}" if i > j else "" for i in range(1, count)])
         for j, name in enumerate(abbreviations(names, 6)[:-1])

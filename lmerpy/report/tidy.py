@@ -14,7 +14,7 @@ from lmerpy.inference.coefficients import coefficient_table
 from lmerpy.inference.intervals import confint
 from lmerpy.inference.lm_list import LmList
 from lmerpy.inference.parameters import chosen_parameters
-from lmerpy.models.accessors import df_residual
+from lmerpy.inference.robust import chosen_tests
 from lmerpy.models.effects import coef, ranef
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic, specialises
@@ -112,6 +112,8 @@ def tidy(
     exponentiate: bool = False,
     scales: str = "sdcor",
     ddf: str = "Satterthwaite",
+    vcov: str | None = None,
+    cluster: Any = None,
     nsim: int = 500,
     seed: Seed = None,
     n_jobs: int | None = None,
@@ -125,7 +127,7 @@ def tidy(
         "profile" for `glm` and "Wald" otherwise. `nsim`, `seed` and `n_jobs` go to `confint`.
     exponentiate: give the coefficients as ratios, such as odds ratios.
     scales: "vcov" gives variances and covariances in place of SDs and correlations.
-    ddf: as in `summary`.
+    ddf, vcov, cluster: as in `summary`.
 
     Marginal means, contrasts and tables of tests get broom's column names, and take no options.
 
@@ -147,14 +149,17 @@ def tidy(
         raise ArgumentError(f"A fit by {fit.fitter}() has no random effects. Use effects='fixed'.")
     level = probability("conf_level", conf_level)
     conf_int = flag("conf_int", conf_int)
-    default = "profile" if fit.fitter == "glm" else "Wald"
+    default = "profile" if fit.fitter == "glm" and vcov is None else "Wald"
     kind = choose("conf_method", default if conf_method is None else conf_method, ["Wald", "profile", "boot"])
+    if vcov is not None and kind != "Wald":
+        raise ArgumentError(f"Robust standard errors give Wald intervals. Leave out conf_method={kind!r}, or vcov.")
     sigma = fit.estimates.sigma if fit.has_residual_sd else None
     varying = list(variations(fit.design.terms, fit.estimates.covariances, sigma, scales))
     parts = {}
     places = {}
     if "fixed" in wanted:
-        table = coefficient_table(fit, ddf)[0].rename(columns=_FROM_SUMMARY).reset_index(names="term")
+        tests = chosen_tests(fit, ddf, vcov, cluster, is_default=True)
+        table = coefficient_table(fit, tests).rename(columns=_FROM_SUMMARY).reset_index(names="term")
         if len(fit.design.predictors) > 1:
             table["component"] = [
                 fit.design.predictors[fed].name or "cond" for fed in fit.reported_columns(fit.basis.kept)[0]
@@ -162,7 +167,7 @@ def tidy(
         parts["fixed"] = table
         places["fixed"] = chosen_parameters(fit, "beta_")
         if conf_int:
-            df = table["df"] if "df" in table else df_residual(fit) if fit.takes_t_tests else np.inf
+            df = table.get("df", tests.fixed_df)
             parts["fixed"] = _with_margins(table, stdtrit(df, (1 + level) / 2))
     if "ran_pars" in wanted and has_variances:
         no_interval = [np.nan, np.nan] if conf_int else []

@@ -122,14 +122,14 @@ def decode_generalised(document: Entry, design: Design, family: Any) -> Generali
     if not np.isfinite(params).all():
         raise ValueError("its estimates are out of range")
     fit = replace(fit, estimates=replace(estimates, params=params, scalars=scalars[None]))
-    if fit.diagnoses or not estimates.converged[0]:
+    if fit.diagnoses or not estimates.converged[0] or not family.is_classical:
         assert fit.saved is not None
         return replace(fit, saved=replace(fit.saved, solution=_SavedSolution(fit, conditioned)))
     return fit
 
 
 class _SavedSolution(LaplaceSolution):
-    """Short of an optimum, as under separation, the solution depends on its start. Predictions need the saved one."""
+    """In a mixture, or short of an optimum, the solution depends on its start. Predictions need the saved one."""
 
     def __init__(self, fit: GeneralisedFit, conditioned_beta: Floats) -> None:
         problem = fit.problem
