@@ -280,7 +280,7 @@ def test_a_curve_whose_end_the_data_do_not_show_draws_a_warning(curve):
     x = np.tile(np.arange(1.0, 7), 8)
     data = {"x": x, "g": g, "y": np.exp(x**2 / 12) * rng.normal(1, 0.2, 8)[g] + rng.normal(0, 0.1, 48)}
     with pytest.warns(lp.LmerpyWarning, match="do not determine 'top'"):
-        lp.nlmer(f"y ~ {curve} ~ (top | g)", data, control={"maxiter": 40})
+        lp.nlmer(f"y ~ {curve} ~ (top | g)", data)
 
 
 @pytest.mark.parametrize(
@@ -320,7 +320,7 @@ def test_bad_input_is_refused_with_its_remedy(formula, arguments, message):
         (lambda fit: lp.lmer(fit.formula, ORANGE), "is for nlmer"),
         (lambda fit: lp.update(fit, family="poisson"), "normal errors"),
         (lambda fit: lp.predict(fit, random_only=True), "ranef"),
-        (lp.r2, "ranova"),
+        (lp.r2, "AIC"),
         (lp.hatvalues, "influence"),
     ],
 )
