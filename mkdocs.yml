@@ -48,6 +48,7 @@ nav:
       - data.md
       - lmer.md
       - glmer.md
+      - nonlinear.md
       - inference.md
       - marginal-means.md
       - Diagnostics: diagnostics.md

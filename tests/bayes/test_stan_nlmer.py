@@ -5,6 +5,7 @@ import pytest
 from bayes_support import ERRORS
 from scipy import special, stats
 from support import assert_close
+from test_docs import run_examples
 
 import lmerpy as lp
 
@@ -78,3 +79,8 @@ def test_default_priors_are_centred_on_the_pooled_curve_in_every_cell():
 def test_arguments_with_no_meaning_are_refused(arguments, message):
     with pytest.raises(lp.ArgumentError, match=message):
         lp.stan_glmer(FORMULA, ORANGE, **arguments)
+
+
+def test_the_manual_runs(capsys):
+    run_examples("docs/nonlinear.md")
+    assert "Asym   192.05      15.66" in capsys.readouterr().out
