@@ -139,6 +139,15 @@ def test_rows_keep_a_group_that_another_factor_or_a_number_settles():
     assert_close(avg_predictions(nested, "Sex", hypothesis="pairwise")["estimate"], plain["estimate"][:1], 1e-6)
 
 
+@pytest.mark.parametrize("days", ["Days", "sqrt(Days)"])
+def test_values_that_are_set_give_the_means_of_predict(days):
+    sleep = lp.load_dataset("sleepstudy").assign(z=np.random.default_rng(1).normal(size=180))[5:]
+    fit = lp.lmer(f"Reaction ~ {days} * z + ({days} | Subject)", sleep)
+    table = avg_predictions(fit, {"Days": [0, 7, 3], "z": [-1, 0.5, 2]})
+    assert_close(table["estimate"], [lp.predict(fit, sleep.assign(Days=d, z=z)).mean() for d, z in table.values[:, :2]])
+    assert_close(table["std.error"][7:8], avg_predictions(fit, {"Days": 3, "z": 0.5})["std.error"])
+
+
 def test_group_means_lags_and_steps_stay_as_they_are():
     sleep = lp.load_dataset("sleepstudy").assign(x=np.random.default_rng(1).normal(size=180))
     fit = lp.lm(

@@ -84,6 +84,10 @@ class Sample:
 
         A column's settings are one value for all rows each, (count,), or one for each row, (count, m).
         """
+        if self.averager.outcome.place is not None:
+            for name, values in settings.items():
+                if self.recipe.is_straight_in(name) and np.ndim(values) == 1 and len(np.unique(values)) > 2:
+                    return self._on_lines(settings, name)
         recipe = self.recipe
         size = len(self.offset)
         regrouped = recipe.regrouped_by(settings)
@@ -100,6 +104,18 @@ class Sample:
             averages = self.averager.mean(recipe.rows(columns, codes, self.offset[places]), shares)
             parts.append(averages.reshape(len(averages), len(chosen), len(self.labels), -1).swapaxes(0, 1))
         return np.concatenate(parts)
+
+    def _on_lines(self, settings: Mapping[str, Any], name: str) -> Floats:
+        """`means` that are straight lines in the column `name`, from its least and greatest values alone."""
+        x = np.asarray(settings[name], dtype=np.float64)
+        others = {other: values for other, values in settings.items() if other != name}
+        lines = _kinds([np.zeros(len(x)), *others.values()])
+        first = np.unique(lines, return_index=True)[1]
+        ends = {other: values[np.tile(first, 2)] for other, values in others.items()}
+        ends[name] = np.repeat([x.min(), x.max()], len(first))
+        low, high = np.split(self.means(ends, 2 * len(first)), 2)
+        shares = (x - x.min()) / np.ptp(x)
+        return low[lines] + shares[:, None, None, None] * (high - low)[lines]
 
     def slopes(self, name: str) -> Floats:
         """(L, G, width): of the outcome in the numeric column `name`."""

@@ -80,6 +80,12 @@ class Recipe:
         groups = [node for name in self.groupings for node in self.design.groupings[name].variables]
         return columns_in(self.design, [*self.nodes, *groups])
 
+    def is_straight_in(self, name: str) -> bool:
+        """Whether X, Z and the offset are straight lines in a numeric column, since no function is applied to it."""
+        moving = [node for node in self.nodes if name in grid_variables(self.design, [node])]
+        is_plain = all(isinstance(node, Name) for node in moving)
+        return is_plain and not observed_variable(self.design, name)[1]
+
     def group_columns(self, grouping: str) -> set[str]:
         return set(columns_in(self.design, self.design.groupings[grouping].variables))
 
