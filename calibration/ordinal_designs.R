@@ -1,8 +1,10 @@
-# The deviances of R's ordinal for the designs of ordinal_designs.py, which runs this script.
+# The fits of R's ordinal for the designs of ordinal_designs.py, which runs this script.
 suppressMessages(library(ordinal))
 paths <- commandArgs(trailingOnly = TRUE)
 
-ordinal_deviance <- function(job) {
+ordinal_fit <- function(job) {
+  setTimeLimit(cpu = as.numeric(paths[3]))
+  on.exit(setTimeLimit())
   data <- transform(as.data.frame(job$data), y = ordered(y), g = factor(g), h = factor(h), f = factor(f))
   formula <- as.formula(job$formula)
   fit <- if (grepl("|", job$formula, fixed = TRUE)) {
@@ -12,9 +14,10 @@ ordinal_deviance <- function(job) {
   } else {
     clm(formula, scale = as.formula(job$dispformula), data = data, link = job$link, threshold = job$threshold)
   }
-  -2 * c(logLik(fit))
+  covariances <- if (inherits(fit, "clmm")) lapply(VarCorr(fit), c)
+  list(deviance = -2 * c(logLik(fit)), thresholds = c(fit$Theta), beta = unname(fit$beta), covariances = covariances)
 }
 
 jobs <- jsonlite::read_json(paths[1], simplifyVector = TRUE, simplifyDataFrame = FALSE)
-found <- sapply(jobs, function(job) tryCatch(suppressWarnings(ordinal_deviance(job)), error = function(e) NA))
-jsonlite::write_json(as.numeric(found), paths[2], digits = NA, na = "null")
+found <- lapply(jobs, function(job) tryCatch(suppressWarnings(ordinal_fit(job)), error = function(e) NULL))
+jsonlite::write_json(found, paths[2], digits = NA, na = "null", null = "null")

@@ -18,10 +18,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import linalg, optimize, stats
 
 import lmerpy
 
-LINKS = ["logit", "probit", "cloglog", "loglog", "cauchit"]
+LATENT = {
+    "logit": stats.logistic,
+    "probit": stats.norm,
+    "cloglog": stats.gumbel_l,
+    "loglog": stats.gumbel_r,
+    "cauchit": stats.cauchy,
+}
 THRESHOLDS = ["flexible", "flexible", "equidistant", "symmetric"]
 TERMS = ["", " + (1 | g)", " + (1 | g)", " + (1 | g) + (1 | h)", " + (z | g)"]
 SLOPES = {"x": 0.5, "z": 0.3, "fb": -0.4}
@@ -34,6 +41,8 @@ CAUSES = {
     "two optima": "two optima",
     "Laplace approximation breaks down": "effects with several modes",
     "has two categories": "too few categories",
+    "only one category": "too few categories",
+    "Centre its covariates": "a scale at its limit",
     "boundary (singular)": "singular",
 }
 
@@ -60,7 +69,7 @@ class Case:
 def random_case(seed: int, is_regular: bool = False) -> Case:
     """A regular design has at least 50 groups, and no category that is rare."""
     rng = np.random.default_rng(seed)
-    link = str(rng.choice(LINKS))
+    link = str(rng.choice(list(LATENT)))
     threshold = str(rng.choice(THRESHOLDS))
     terms = str(rng.choice(TERMS[1:] if is_regular else TERMS))
     groups = int(rng.choice([50, 80] if is_regular else [8, 15, 30]))
@@ -119,8 +128,8 @@ def outcome(case: Case) -> tuple[float, list[str]]:
     return deviance, sorted(set(named))
 
 
-def r_deviances(rscript: str, cases: list[Case]) -> np.ndarray:
-    """NaN where R gives no fit."""
+def r_fits(rscript: str, cases: list[Case], seconds: float) -> list[Any]:
+    """None where R fails or needs more than `seconds`."""
     jobs = [
         {"formula": case.formula, "link": case.link, "threshold": case.threshold}
         | {"dispformula": case.dispformula or "~ 1", "data": case.data.to_dict("list")}
@@ -128,38 +137,79 @@ def r_deviances(rscript: str, cases: list[Case]) -> np.ndarray:
     ]
     with tempfile.TemporaryDirectory() as folder:
         given = Path(folder, "jobs.json")
-        found = Path(folder, "deviances.json")
+        found = Path(folder, "fits.json")
         given.write_text(json.dumps(jobs))
-        subprocess.run([rscript, Path(__file__).with_suffix(".R"), given, found], check=True)
-        return np.array(json.loads(found.read_text()), dtype=float)
+        subprocess.run([rscript, Path(__file__).with_suffix(".R"), given, found, str(seconds)], check=True)
+        return json.loads(found.read_text())
 
 
-def count_worse(deviances: dict[int, float], cases: list[Case], rscript: str) -> int:
-    """Than R's, which has scale effects only in clm."""
-    cases = [case for case in cases if not (case.dispformula and "|" in case.formula)]
-    excess = np.array([deviances[case.seed] for case in cases]) - r_deviances(rscript, cases)
-    for place in np.flatnonzero(excess > 1e-3):
-        print(f"WORSE than R by {excess[place]:.2g}: {cases[place]}")
-    worse = int(np.sum(excess > 1e-3))
-    counts = f"{np.sum(np.abs(excess) <= 1e-3)} equal to 1e-3, {np.sum(excess < -1e-3)} better, {worse} worse"
-    print(f"Against R: {counts}; it gave no fit for {np.isnan(excess).sum()}.")
-    return worse
+def dense_deviance(case: Case, estimates: dict[str, Any]) -> float:
+    """The Laplace approximation at R's estimates, by dense matrices and SciPy's distributions."""
+    data = case.data
+    design = case.fit().design
+    roots = []
+    for term in design.terms:
+        variances, axes = np.linalg.eigh(np.reshape(estimates["covariances"][term.name], (len(term.names), -1)))
+        roots.append(np.kron(np.eye(term.grouping.size), axes * np.sqrt(np.abs(variances))))
+    A = design.sparse_z() @ linalg.block_diag(*roots)
+    fixed = np.column_stack([data["x"], data["z"], data["f"] == "b"]) @ estimates["beta"]
+    cuts = np.array([-np.inf, *estimates["thresholds"], np.inf])
+    latent = LATENT[case.link]
+    step = 1e-4
+
+    def rows(u: np.ndarray) -> np.ndarray:
+        """(3, n): the log-likelihoods one step below, at and above each row's predictor."""
+        eta = fixed + A @ u + step * np.array([[-1], [0], [1]])
+        a = cuts[data["y"] - 1] - eta
+        b = cuts[data["y"]] - eta
+        near, far = np.where(a > -b, [latent.logsf(a), latent.logsf(b)], [latent.logcdf(b), latent.logcdf(a)])
+        return near + np.log(-np.expm1(far - near))
+
+    def penalised(u: np.ndarray) -> tuple[float, np.ndarray]:
+        below, at, above = rows(u)
+        return u @ u - 2 * at.sum(), 2 * u - A.T @ (above - below) / step
+
+    mode = optimize.minimize(penalised, np.zeros(A.shape[1]), jac=True)
+    W = np.array([-1, 2, -1]) @ rows(mode.x) / step**2
+    return mode.fun + np.linalg.slogdet(np.eye(A.shape[1]) + A.T * W @ A)[1]
 
 
-def endings(seeds: range, rscript: str | None) -> bool:
+def verdict(case: Case, deviance: float, theirs: Any) -> str:
+    if theirs is None or theirs["deviance"][0] is None:
+        return "no fit from R"
+    excess = deviance - theirs["deviance"][0]
+    if excess <= 1e-3:
+        return "better than R" if excess < -1e-3 else "equal to 1e-3"
+    if "|" in case.formula and dense_deviance(case, theirs) > deviance:
+        return "better than R, which reports a deviance that its estimates do not have"
+    print(f"WORSE than R by {excess:.2g}: {case}")
+    return "WORSE"
+
+
+def show(tally: Counter[str]) -> None:
+    print(*(f"{count:5}  {name}" for name, count in tally.most_common()), sep="\n", end="\n\n")
+
+
+def endings(seeds: range, rscript: str | None, seconds: float) -> bool:
     tally: Counter[str] = Counter()
-    cases = [random_case(seed) for seed in seeds]
-    deviances = {}
-    for case in cases:
-        deviances[case.seed], causes = outcome(case)
+    comparable = []
+    for case in map(random_case, seeds):
+        deviance, causes = outcome(case)
         faults = [cause for cause in causes if cause.startswith("FAULT")]
         if faults:
             print(case, *faults, sep="\n    ")
-        tally["FAULT" if faults else " and ".join(cause for cause in causes if cause != "singular") or "optimum"] += 1
-    for ending, count in tally.most_common():
-        print(f"{count:5}  {ending}")
-    worse = count_worse(deviances, cases, rscript) if rscript else 0
-    return not (tally["FAULT"] or worse)
+        serious = [cause for cause in causes if cause != "singular"]
+        tally["FAULT" if faults else " and ".join(serious) or "optimum"] += 1
+        if not serious and not (case.dispformula and "|" in case.formula):  # R has scale effects only in clm
+            comparable.append((case, deviance))
+    show(tally)
+    if rscript:
+        warnings.simplefilter("ignore")
+        theirs = r_fits(rscript, [case for case, _ in comparable], seconds)
+        verdicts = Counter(verdict(*ours, fit) for ours, fit in zip(comparable, theirs, strict=True))
+        show(verdicts)
+        tally += verdicts
+    return not (tally["FAULT"] or tally["WORSE"])
 
 
 def coverage(seeds: range) -> bool:
@@ -185,10 +235,11 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=500)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--ordinal", metavar="RSCRIPT", help="an Rscript that has ordinal and jsonlite")
+    parser.add_argument("--limit", type=float, default=60, metavar="SECONDS", help="for each of R's fits")
     parser.add_argument("--coverage", type=int, metavar="REPLICATES")
     arguments = parser.parse_args()
     seeds = range(arguments.first, arguments.first + (arguments.coverage or arguments.count))
-    return int(not (coverage(seeds) if arguments.coverage else endings(seeds, arguments.ordinal)))
+    return int(not (coverage(seeds) if arguments.coverage else endings(seeds, arguments.ordinal, arguments.limit)))
 
 
 if __name__ == "__main__":

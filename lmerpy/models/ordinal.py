@@ -107,11 +107,25 @@ class OrdinalFit(GeneralisedFit):
 
     @cached_property
     def diagnoses(self) -> list[tuple[str, type[LmerpyWarning]]]:
-        cause = None if self.saved or len(self.design.predictors) == 1 else self._scale_diagnosis()
+        cause = None if self.saved else self._scale_diagnosis() or self._tails_diagnosis()
         return super().diagnoses if cause is None else [cause]
+
+    def _tails_diagnosis(self) -> tuple[str, type[LmerpyWarning]] | None:
+        """Of the five links, only cauchit gives a row a log-likelihood that is not concave in its latent mean."""
+        if self.estimates.converged[0] or not self.design.terms or self.family.link.name != "cauchit":
+            return None
+        if self.separated(self.solution)[0]:
+            return None
+        return (
+            "The Laplace approximation breaks down: under the cauchit link, two different effects can explain a "
+            "group's responses equally well. The estimates are not reliable. Use another link, or stan_glmer().",
+            ConvergenceWarning,
+        )
 
     def _scale_diagnosis(self) -> tuple[str, type[LmerpyWarning]] | None:
         """All other parameters are in units of the scale, so trouble with it is the cause of any with them."""
+        if len(self.design.predictors) == 1:
+            return None
         own = self.basis.columns_of[1]
         log_scales = self.beta[own] @ self.design.columns[self.basis.kept[own]]
         if vast_errors(self.solution.absorbed[2])[0, own].any() or np.ptp(log_scales) > _WIDEST_RANGE:
