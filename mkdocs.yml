@@ -50,6 +50,9 @@ nav:
       - glmer.md
       - nonlinear.md
       - inference.md
+      - post-hoc-tests.md
+      - simple-slopes.md
+      - marginal-effects.md
       - marginal-means.md
       - Diagnostics: diagnostics.md
       - effect-sizes.md

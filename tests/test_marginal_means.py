@@ -159,7 +159,16 @@ def test_bad_input_is_named(call, error, message):
         call(fitted("logged"))
 
 
-@pytest.mark.parametrize(("page", "expected"), [("marginal-means", "odds.ratio"), ("diagnostics", "R2: 0.799")])
+@pytest.mark.parametrize(
+    ("page", "expected"),
+    [
+        ("marginal-means", "odds.ratio"),
+        ("post-hoc-tests", "sigma used for effect sizes: 6.139"),
+        ("simple-slopes", "age above 8.73"),
+        ("marginal-effects", "terbinafine - itraconazole -0.0047"),
+        ("diagnostics", "R2: 0.799"),
+    ],
+)
 def test_the_manuals_examples_run(page, expected, capsys):
     source = (Path(__file__).parent.parent / "docs" / f"{page}.md").read_text("utf-8")
     exec("\n".join(re.findall(r"```python\n(.*?)```", source, re.DOTALL)), {})
