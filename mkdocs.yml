@@ -48,6 +48,7 @@ nav:
       - data.md
       - lmer.md
       - glmer.md
+      - families.md
       - nonlinear.md
       - inference.md
       - post-hoc-tests.md

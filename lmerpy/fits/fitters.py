@@ -214,11 +214,14 @@ def power_of_planned_design(
     test: Any = None,
     *,
     family: Any = "gaussian",
+    ziformula: str | None = None,
+    dispformula: str | None = None,
     fixef: Any = None,
     VarCorr: Any = None,
     sigma: float | None = None,
     **arguments: Any,
 ) -> Printed:
+    family = with_formulas(as_family(family), formula, ziformula, dispformula)
     options = Options(
         **{name: arguments.pop(name) for name in ("weights", "offset", "contrasts", "functions") if name in arguments}
     )

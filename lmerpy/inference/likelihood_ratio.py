@@ -54,6 +54,11 @@ def check_comparable(fits: Sequence[Any], names: Sequence[str]) -> None:
                 f"Of {names[0]} and {name}, one gives probabilities of counts and the other densities, so their "
                 "likelihoods do not compare. Use two families of the same kind."
             )
+        if _has_zeros(fit) != _has_zeros(first) and not fit.y.all():
+            raise ArgumentError(
+                f"Of {names[0]} and {name}, one gives the zeros a probability and the other a density, so their "
+                "likelihoods do not compare. Check each with simulateResiduals()."
+            )
         # Precisions belong to the model, but trials and counts of rows belong to the data.
         pairs = [(fit.y, first.y)]
         if fit.is_discrete:
@@ -63,6 +68,10 @@ def check_comparable(fits: Sequence[Any], names: Sequence[str]) -> None:
                 f"{names[0]} and {name} have different responses, trials or rows, so their likelihoods do not compare. "
                 "Fit both to the same response."
             )
+
+
+def _has_zeros(fit: LikelihoodFit) -> bool:
+    return fit.is_discrete or (hasattr(fit, "family") and fit.family.has_zeros)
 
 
 def _other_rows_of_same_data(first: LikelihoodFit, second: LikelihoodFit) -> bool:
@@ -206,7 +215,9 @@ def compare_models(fits: Sequence[LikelihoodFit], names: Sequence[str], refit: b
 
 def _model_text(fit: LikelihoodFit) -> str:
     residuals = fit.design.options.residuals
-    return fit.formula + ("" if residuals is None else residuals.text)
+    further = fit.family.formulas if hasattr(fit, "family") else {}
+    formulas = [fit.formula, *(f"{name} {formula}" for name, formula in further.items())]
+    return ", ".join(formulas) + ("" if residuals is None else residuals.text)
 
 
 def _same_fixed_effects(first: LikelihoodFit, second: LikelihoodFit) -> bool:

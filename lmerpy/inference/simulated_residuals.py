@@ -18,8 +18,9 @@ from lmerpy.boundary import public
 from lmerpy.design.replay import fitted_matrices
 from lmerpy.errors import ArgumentError, DataError, LimitError, choose, whole_number
 from lmerpy.inference.residual_checks import check_rows_count_once, observed_as_drawn
+from lmerpy.models import predictions
 from lmerpy.models.fit import LikelihoodFit
-from lmerpy.models.generics import generic
+from lmerpy.models.generics import generic, specialises
 from lmerpy.models.predictions import Simulator, by_row, generator, linear_predictors
 
 _ALTERNATIVES = ["two.sided", "greater", "less"]
@@ -133,6 +134,11 @@ def simulateResiduals(
     uniform = rng.random(responses.shape)
     np.put_along_axis(uniform, order, uniform + np.arange(count + 1)[:, None], axis=0)
     return SimulatedResiduals(fit, responses, uniform / (count + 1), predicted)
+
+
+@specialises(predictions.residuals)
+def _scaled_residuals(simulated: SimulatedResiduals) -> pd.Series:
+    return simulated.scaledResiduals
 
 
 def _simulated(given: Any, seed: Seed) -> SimulatedResiduals:

@@ -83,7 +83,7 @@ COMPONENTS: dict[str, Callable[[Any], Any]] = {
     "mu": fitted_mean,
     "offset": lambda fit: np.zeros(fit.design.n) if fit.design.offset is None else fit.design.offset.copy(),
     "beta": lambda fit: fit.beta.copy(),
-    "fixef": accessors.fixef,
+    "fixef": lambda fit: accessors.fixef(fit, component="all"),
     "sigma": accessors.sigma,
     "theta": theta.theta_of,
     "lower": _lower,

@@ -153,7 +153,8 @@ def model_from(
     names = list(design.fixed.names)
     for name in family.scalars:
         if name != "sigma":
-            raise ArgumentError(f"State the shape too, as in family={family.name}({name}=2).")
+            meaning = family.meanings.get(name, name)
+            raise ArgumentError(f"State the {meaning} too, as in family={family.name}({name}=1.5).")
     beta = _coefficients(names, fixef, np.full(len(names), np.nan))
     roots = _roots(design, VarCorr, None)
     scalars = _scalars(sigma, dict.fromkeys(family.scalars, np.nan))
