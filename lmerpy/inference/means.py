@@ -122,8 +122,13 @@ class MarginalMeans(views.ShownAsHtml):
     def transformation_notes(self) -> list[str]:
         """On what the back-transformed estimates are."""
         back = self.way_back
+        if self.contrasted is None and isinstance(back, Scale):
+            return back.notes
         if self.contrasted is None:
-            return back.notes if isinstance(back, Scale) else []
+            is_waiting = self.scale is not None and self.scale.bias_sd
+            return (
+                ["NOTE: The adjustment for bias applies only under type='response' or regrid()"] if is_waiting else []
+            )
         notes = list(self.contrasted.ratio_notes) if isinstance(back, DifferenceScale) and back.is_ratio else []
         if self.scale is not None and self.scale.bias_sd:
             notes.append("NOTE: These contrasts are not adjusted for bias. For those that are, regrid() the means.")

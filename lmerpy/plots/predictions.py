@@ -117,6 +117,10 @@ def plot_predictions(
     if not 1 <= len(wanted) <= most:
         raise ArgumentError(f"condition must name from 1 to {most} predictors, the first for the horizontal axis.")
     roles = [_Role.of(fit, name, given, place == 0) for place, (name, given) in enumerate(wanted.items())]
+    has_data = type in (None, "response", "prob")
+    if isinstance(points, str) and not has_data:
+        raise ArgumentError(f"The data are not on the scale of type={type!r}. Leave out points.")
+    data = _Data.of(fit, points) if has_data else None
     is_bayesian = isinstance(fit, BayesFit)
     options: dict[str, Any] = {
         "re_form": re_form,
@@ -142,7 +146,6 @@ def plot_predictions(
     estimates = estimates.reshape(len(axis.values), len(colour.values), len(panel.values), 3)
     size = None if len(panel.values) == 1 else (3.2, 2.8)
     panels = Panels(ax, len(panel.values), size, remedy="Choose fewer values.", sharex=True, sharey=True)
-    data = _Data.of(fit, points) if type in (None, "response", "prob") else None
     for place, axes in enumerate(panels.axes):
         for series in range(len(colour.values)):
             slot = 0.6 / len(colour.values) if axis.is_factor else 0.0
