@@ -1,5 +1,7 @@
 """Names for the array types that every package passes around, and grouping by integer codes."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -33,3 +35,8 @@ def inner(left: Floats, right: Floats) -> Floats:
     if left.shape[-2] <= _FEW_ROWS and left.shape[-1] > _LONG_ROW:
         return np.vecdot(left[..., None, :], right[..., None, :, :])
     return left @ right.mT
+
+
+def held_once(array: Floats, earlier: Iterable[Floats]) -> Floats:
+    """An earlier array that is equal, or else this one. Crossed groupings mostly have the same columns."""
+    return next((other for other in earlier if np.array_equal(other, array)), array)

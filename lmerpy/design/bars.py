@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from lmerpy import limits
+from lmerpy.arrays import held_once
 from lmerpy.design.columns import Layout, check_cells, lay_out, widths_of
 from lmerpy.design.contrasts import requested_contrasts
 from lmerpy.design.design import Grouping, Options, RandomTerm
@@ -25,11 +26,11 @@ def random_terms(
     """In lme4's order, from the `values` of the n rows used."""
     _check_size(formula, values, n)
     groupings: dict[Term, Grouping] = {}
-    terms = []
+    terms: list[RandomTerm] = []
     for bar in formula.bars:
         times = bar_times(bar, values, options, scope)
         layout = bar_layout(bar, values, options)
-        columns = layout.build(values, n)
+        columns = held_once(layout.build(values, n), (term.columns for term in terms))
         columns.flags.writeable = False
         for part in bar_parts(bar, layout):
             for variables in bar.groupings:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from lmerpy.arrays import Floats, Ints, inner
+from lmerpy.arrays import Floats, Ints, held_once, inner
 from lmerpy.numerics.covariances import Covariances
 from lmerpy.numerics.structures import Structure
 from lmerpy.numerics.z_matrix import FactorColumns, ZMatrix, runs_of
@@ -107,6 +107,7 @@ class Basis:
             product = np.multiply if len(columns) == 1 else np.matmul
             product(self.whitenings[-1].T, columns, out=stacked[term.factor][block.rows])
             fed[term.factor] += term.predictors.tolist()
+        stacked = [held_once(columns, stacked[:place]) for place, columns in enumerate(stacked)]
         factors = {
             term.factor: FactorColumns(term.codes, term.levels, stacked[term.factor], runs_of(fed[term.factor]))
             for term in terms

@@ -54,5 +54,7 @@ class Layout:
 def _matrix(listing: Listing, m: int, copies: int) -> sparse.csr_array:
     """The listing's rows, `copies` times over."""
     starts = np.append(0, np.cumsum(np.tile(np.diff(listing.starts), copies))).astype(np.int32)
-    effects = np.tile(listing.effects.astype(np.int32), copies)
+    effects = listing.effects.astype(np.int32, copy=False)
+    if copies > 1:
+        effects = np.tile(effects, copies)
     return sparse.csr_array((np.ones(len(effects), dtype=bool), effects, starts), (len(starts) - 1, m))

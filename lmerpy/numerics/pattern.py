@@ -20,6 +20,7 @@ from lmerpy.numerics import kernels
 from lmerpy.numerics.costs import Cost, Costs
 from lmerpy.numerics.ordering import Plan, least_top, plan_for
 
+_PROBE_NUMBERS = 64  # that the iterative solver holds for each effect of the core
 _SLOW = 1e8  # nanoseconds for a factorisation, from which a fit shows its progress
 _CACHED_ENTRIES = 2_000_000  # a larger core does not stay in the processor's cache
 
@@ -101,6 +102,7 @@ class Pattern:
         self.plan: Plan | None = None  # of a sparse core's factorisation
         self.is_iterative = False
         self.is_slow = False
+        self.index_type: type = np.intp  # of arrays as long as the data, which are most of an iterative fit's memory
         self.has_exact_option = True  # whether the exact factor would fit in memory, whatever time it takes
         if self.core:
             self._choose_storage(cells, solver)
@@ -109,6 +111,8 @@ class Pattern:
         self.entries = len(self.links.effects) if self.links else self.layer.groups * self.m
         self.size = self.coupling_offset + self.layer.width * self.entries
         self.numbers = self.size + (self.plan.size if self.plan else 0)  # with a sparse core's factor
+        if self.is_iterative:
+            self.numbers += _PROBE_NUMBERS * self.m
         self._check_size(self.numbers, solver)
 
     def _check_size(self, numbers: float, solver: str | None) -> None:
@@ -150,7 +154,9 @@ class Pattern:
                 return
         self.is_slow = costs.iteration > _SLOW
         self.plan = None
-        self.links = self.links or Listing.of(self._incidence(layer, joined))
+        self.index_type = np.int32
+        links = self.links or Listing.of(self._incidence(layer, joined))
+        self.links = links._replace(effects=links.effects.astype(self.index_type))
         self.upper = Listing.of(sparse.triu(self._sharing_rows(joined), format="csr"))
 
     def _plan_factor(self, joined: Mapping[tuple[int, int], Ints], effects_met: Floats, costs: Costs) -> Cost:

@@ -163,7 +163,11 @@ def _probed(system: Preconditioned, directions: int, count: int) -> Probed:
 def _first_directions(pattern: Pattern) -> int:
     """Each effect of a small factor is tied to a sum of many others, which makes two more directions."""
     sizes = [piece.end - piece.start for piece in pattern.core]
-    return min(PANEL + 2 * sum(size for size in sizes if size <= _SMALL_FACTOR), pattern.m)
+    return min(PANEL + 2 * sum(size for size in sizes if size <= _SMALL_FACTOR), _most_directions(pattern.m))
+
+
+def _most_directions(m: int) -> int:
+    return min(m, _MOST_DIRECTIONS, max(int(np.sqrt(_DENSE_WORK / m)), PANEL))
 
 
 def _inverse(deflated: Deflated, panels: list[_Panel]) -> Symmetric:
@@ -199,7 +203,7 @@ def settled(system: Preconditioned, first: Probed) -> Settled:
     directions = first.directions
     if not standard_error(samples) > _TARGET_ERROR:
         return Settled(samples, directions)
-    most_directions = min(system.m, _MOST_DIRECTIONS, int(np.sqrt(_DENSE_WORK / system.m)))
+    most_directions = _most_directions(system.m)
     deflated = Deflated(system, directions)
     while directions < most_directions and np.median(np.abs(deflated.eigenvalues - 1)) > _FAR_FROM_ONE:
         directions = min(4 * directions, most_directions)

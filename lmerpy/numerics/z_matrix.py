@@ -89,9 +89,11 @@ class ZMatrix:
         widths = [len(factor.columns) for factor in factors]
         self.pattern = Pattern(sizes, widths, {pair: levels for pair, (_, levels) in pairs.items()}, solver)
         own = {(f, f): (factor.codes, np.tile(np.arange(factor.levels), (2, 1))) for f, factor in enumerate(factors)}
-        self.cells = [
-            _Cells(*pair, codes, self.pattern.places(*pair, levels)) for pair, (codes, levels) in (own | pairs).items()
-        ]
+        self.cells = [_Cells(*pair, codes, self.pattern.places(*pair, levels)) for pair, (codes, levels) in own.items()]
+        index = self.pattern.index_type
+        for pair, (codes, levels) in pairs.items():
+            places = self.pattern.places(*pair, levels)
+            self.cells.append(_Cells(*pair, codes.astype(index, copy=False), places.astype(index, copy=False)))
 
     @cached_property
     def layout(self) -> Layout:
