@@ -48,6 +48,7 @@ nav:
       - data.md
       - lmer.md
       - glmer.md
+      - large-designs.md
       - families.md
       - nonlinear.md
       - inference.md

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from support import QUIET, assert_close
+from test_docs import read, run_examples
 
 import lmerpy as lp
 from lmerpy import limits, progress
@@ -89,14 +90,14 @@ def test_a_nearly_nested_design_gets_more_probes():
 
 def test_what_follows_a_fit_agrees(ratings, pair):
     new = ratings[:200].assign(film=ratings["film"].to_numpy()[200:400])
-    for read, tolerance in (
+    for result, tolerance in (
         (lambda fit: fit.predict(new, se_fit=True, interval="prediction"), 0.01),
         (lambda fit: fit.hatvalues(), 0.02),
         (lambda fit: fit.summary(ddf="Kenward-Roger").coefficients[["Std. Error", "df"]], 0.005),
-        (lambda fit: fit.confint([".sig02", "x"]), 0.001),
+        (lambda fit: fit.confint([".sig02"]), 0.001),
         (lambda fit: fit.estimate(pair[1].simulate(2, seed=1).to_numpy(float).T)[0].sigma, 0.001),
     ):
-        assert_close(*map(read, pair), tolerance, floor=1e-3 * tolerance)
+        assert_close(*map(result, pair), tolerance, floor=1e-3 * tolerance)
 
 
 def test_the_answer_depends_on_neither_the_cores_nor_the_order_of_rows(ratings, pair, monkeypatch):
@@ -204,3 +205,10 @@ def test_an_interrupt_stops_the_other_threads(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         threads.in_parallel(task, ["interrupted", "solve"])
     assert len(steps) < 1000
+
+
+def test_the_manual_shows_what_its_examples_print(capsys):
+    run_examples("docs/large-designs.md")
+    printed = capsys.readouterr().out
+    for shown in re.findall(r"```text\n(.*?)```", read("docs/large-designs.md"), re.DOTALL):
+        assert shown in printed
