@@ -97,7 +97,7 @@ def _groups_by_row(fit: BayesFit, rng: np.random.Generator) -> Groups:
 def _replications(fit: BayesFit, rng: np.random.Generator) -> np.ndarray:
     """(chains, draws, n)."""
     predictor = PosteriorPredictor(fit, seed=rng)
-    parts = [predictor.responses(eta, fit.sizes[part]) for part, eta in predictor.chunks()]
+    parts = [predictor.responses(part, eta) for part, eta in predictor.chunks()]
     return _typed(fit, fit.by_chain(np.hstack(parts)))
 
 

@@ -11,6 +11,7 @@ from scipy.special import expit
 
 from lmerpy.arrays import Floats, Ints
 from lmerpy.bayes.auxiliary import family_scalars
+from lmerpy.bayes.correlation import scalars_for
 from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.bayes.prior_choice import Priors
 from lmerpy.design.design import Design, RandomTerm
@@ -43,6 +44,11 @@ class Specification:
     def is_process(self) -> bool:
         """Whether the family may have several predictors and scalars, as in brms. Otherwise it is rstanarm's."""
         return not self.family.is_classical
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the errors are normal, independent and alike, so that the group effects integrate out."""
+        return self.family.is_linear and self.design.series is None
 
     @property
     def counts_successes(self) -> bool:
@@ -80,9 +86,18 @@ class Draws:
     effects: tuple[Floats, ...]  # for each term (S, k, G)
     shapes: Floats | None = None  # (S, 2 R): a and b of the beta distribution of each of a process model's R rates
     scalars: Floats | None = None  # (S, m): those of a family that has no auxiliary parameter
+    correlation: Floats | None = None  # (S, P): the scalars behind the residuals' correlation
 
     def __post_init__(self) -> None:
-        for array in (self.beta, self.auxiliary, self.shapes, self.scalars, *self.roots, *self.effects):
+        for array in (
+            self.beta,
+            self.auxiliary,
+            self.shapes,
+            self.scalars,
+            self.correlation,
+            *self.roots,
+            *self.effects,
+        ):
             if array is not None:
                 array.flags.writeable = False
 
@@ -97,6 +112,7 @@ class Draws:
             effects=tuple(effects[chosen] for effects in self.effects),
             shapes=None if self.shapes is None else self.shapes[chosen],
             scalars=None if self.scalars is None else self.scalars[chosen],
+            correlation=None if self.correlation is None else self.correlation[chosen],
         )
 
     @property
@@ -216,6 +232,8 @@ class BayesFit(Fit, NamedDraws):
         if self.draws.shapes is not None:
             names = [choice.name for term in self.priors.terms for choice in term.shapes]
             found |= dict(zip(names, self.draws.shapes.T, strict=True))
+        if self.draws.correlation is not None:
+            found |= scalars_for(self.design).reported(self.draws.correlation)
         coefficients = self.design.fixed.names
         return {f"{name}.aux" if name in coefficients else name: values for name, values in found.items()}
 

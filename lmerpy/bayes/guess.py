@@ -7,10 +7,12 @@ import numpy as np
 from lmerpy.arrays import Floats
 from lmerpy.bayes.auxiliary import auxiliary_of, has_residual_sd
 from lmerpy.bayes.centring import Working
+from lmerpy.bayes.correlation import scalars_for
 from lmerpy.bayes.fit import Specification
 from lmerpy.errors import LmerpyError
 from lmerpy.families.classical import Classical
 from lmerpy.models.control import FitControl
+from lmerpy.models.correlated import CorrelatedFit, fit_with_residuals
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generalised import fit_generalised, on_link_scales
 from lmerpy.models.predictions import fitted_predictors
@@ -31,11 +33,14 @@ class Guess:
     working: Working | None = None
     rivals: tuple["Guess", ...] = ()  # from the likelihood's other optima
     scalars: tuple[float, ...] = ()  # of a family that has no auxiliary parameter
+    correlation: tuple[float, ...] = ()  # the scalars behind that of the residuals
 
 
 def first_guess(specification: Specification) -> Guess:
     if specification.prior_only:
         return _from_priors(specification)
+    if specification.design.series is not None:
+        return _from_correlated_fit(specification)
     if specification.parameterization == "marginal":  # whose own density is as quick to climb as lmer's
         return _from_least_squares(specification)
     try:
@@ -52,7 +57,34 @@ def _from_priors(specification: Specification) -> Guess:
     auxiliary = 1.0
     if priors.auxiliary and priors.auxiliary.used.typical:
         auxiliary = abs(priors.auxiliary.used.typical)
-    return Guess(beta, _errors(specification, np.zeros(specification.design.n)), auxiliary, auxiliary)
+    errors = _errors(specification, np.zeros(specification.design.n))
+    return Guess(beta, errors, auxiliary, auxiliary, correlation=mild_correlation(specification))
+
+
+def mild_correlation(specification: Specification) -> tuple[float, ...]:
+    scalars = scalars_for(specification.design)
+    return tuple(scalars.values(scalars.correlation.starts[:1])[0])
+
+
+def _from_correlated_fit(specification: Specification) -> Guess:
+    design = specification.design
+    rough = replace(_from_least_squares(specification), correlation=mild_correlation(specification))
+    try:
+        fit = fit_with_residuals(design, control=LENIENT)
+    except LmerpyError:
+        return rough
+    assert isinstance(fit, CorrelatedFit)
+    correlation = fit.residual.correlation
+    params = fit.estimates.params[:, fit.residual.of_correlation]
+    if len(fit.residual.at_bounds(fit.estimates.params)):
+        params = correlation.starts[:1]
+    # Correlated rows say less about their mean than as many independent ones.
+    share = fit.residual.layout.at(params).solve(np.ones((1, 1, design.n))).mean()
+    sigma = float(fit.estimates.sigma[0])
+    weights = share * specification.response.weights / sigma**2
+    working = Working(weights, specification.response.y - _offset(specification), fit.estimates.covariances)
+    values = tuple(scalars_for(design).values(params)[0])
+    return replace(rough, errors=_errors(specification, weights), auxiliary=sigma, working=working, correlation=values)
 
 
 def least_squares(columns: Floats, target: Floats) -> Floats:

@@ -189,8 +189,8 @@ def _from_other_variances(joint: JointDensity, first: Mode) -> Iterator[tuple[Fl
     population = joint.population
     for rival in joint.guess.rivals:
         yield joint.start(rival), np.zeros(population.size, dtype=bool)
-    if joint.specification.is_process:  # whose approximate density holds only near its own SDs
-        return
+    if joint.specification.is_process or joint.specification.design.series is not None:
+        return  # their approximate density holds only near their own SDs
     groupings = np.array(population.roots.scale_groupings)
     choices = [groupings == name for name in dict.fromkeys(population.roots.scale_groupings)]
     if len(choices) > 1:

@@ -12,14 +12,14 @@ import pandas as pd
 
 from lmerpy.arrays import Floats, Seed
 from lmerpy.bayes.fit import BayesFit
-from lmerpy.bayes.new_rows import new_response, new_sizes
+from lmerpy.bayes.new_rows import new_response
 from lmerpy.bayes.predictor import PosteriorPredictor
 from lmerpy.design.values import label
 from lmerpy.errors import ArgumentError, choose, flag, listing
 from lmerpy.families.angles import wrapped
 from lmerpy.families.cumulative import cumulative
 from lmerpy.models.generics import generic, specialises
-from lmerpy.models.predictions import by_row, check_new_weights, fitted, residuals
+from lmerpy.models.predictions import by_row, fitted, residuals
 
 
 @generic
@@ -121,25 +121,32 @@ def posterior_predict(
     (500, 2)
     """
     predictor = PosteriorPredictor(
-        fit, newdata, re_form, draws=draws, redraw=redraw, allow_new_levels=allow_new_levels, offset=offset, seed=seed
+        fit,
+        newdata,
+        re_form,
+        draws=draws,
+        redraw=redraw,
+        allow_new_levels=allow_new_levels,
+        weights=weights,
+        offset=offset,
+        seed=seed,
     )
-    check_new_weights(newdata, weights)
-    sizes = fit.sizes if newdata is None else new_sizes(fit, newdata, weights)[predictor.rows.complete]
-    return predictor.frame(lambda part, eta: predictor.responses(eta, sizes[part]))
+    return predictor.frame(predictor.responses)
 
 
 @generic
 def log_lik(fit: BayesFit, newdata: Any = None, *, weights: Any = None, **options: Any) -> pd.DataFrame:
     """Each row's log-likelihood under each draw, given the group effects. `newdata` must hold the response.
 
+    With correlated residuals, it is also given all the other fitted rows.
+
     >>> from lmerpy import load_dataset, log_lik, stan_lmer
     >>> fit = stan_lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"), seed=1)
     >>> log_lik(fit).shape
     (4000, 180)
     """
-    predictor = PosteriorPredictor(fit, newdata, **options)
+    predictor = PosteriorPredictor(fit, newdata, weights=weights, **options)
     response = fit.specification.response
-    check_new_weights(newdata, weights)
     if newdata is not None:
         response = new_response(fit, newdata, weights, predictor.rows)
     return predictor.frame(lambda part, eta: predictor.log_likelihoods(part, eta, response))
@@ -155,12 +162,12 @@ def pointwise(fit: BayesFit) -> Iterator[Floats]:
 def mean_ppd(fit: BayesFit) -> Floats:
     """(S,): the mean of each draw's new responses. The seed is fixed, so that a summary always prints alike."""
     predictor = PosteriorPredictor(fit, seed=0)
-    if fit.family.is_linear:  # a mean of normal responses is itself normal
+    if fit.specification.is_linear:  # a mean of normal responses is itself normal
         precision = predictor.n / np.mean(1 / fit.sizes)
-        return predictor.responses(predictor.averaged(), precision)[:, 0]
+        return predictor.independent_responses(predictor.averaged(), precision)[:, 0]
     total = np.zeros(len(fit.draws))
     for part, eta in predictor.chunks():
-        total += predictor.responses(eta, fit.sizes[part]).sum(axis=1)
+        total += predictor.responses(part, eta).sum(axis=1)
     return total / predictor.n
 
 

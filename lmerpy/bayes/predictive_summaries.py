@@ -81,7 +81,7 @@ def loo_pit(fit: BayesFit, seed: Seed) -> Floats:
     shares_of_ties = predictor.rng.random(len(y))
 
     def is_below(part: slice, eta: Floats) -> Floats:
-        replicated = predictor.responses(eta, fit.sizes[part])
+        replicated = predictor.responses(part, eta)
         return (replicated < y[part]) + shares_of_ties[part] * (replicated == y[part])
 
     return loo_expectations(predictor, is_below, "LOO-PIT")

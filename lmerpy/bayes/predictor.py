@@ -5,6 +5,8 @@ They are computed a few rows at a time, so that sums over the rows, such as `loo
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,13 +15,17 @@ import pandas as pd
 from lmerpy import limits
 from lmerpy.arrays import Bools, Floats, Ints, Seed
 from lmerpy.bayes.auxiliary import family_scalars
+from lmerpy.bayes.correlation import scalars_for
 from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.new_rows import new_sizes
 from lmerpy.bayes.process.rates import draw_logits
+from lmerpy.bayes.residual_draws import Places, ResidualDraws, new_places
 from lmerpy.design.predictors import is_rate
 from lmerpy.design.replay import Matrices
 from lmerpy.design.selection import selected_effects
 from lmerpy.errors import ArgumentError, LimitError, flag, whole_number
-from lmerpy.models.predictions import generator, matrices_for
+from lmerpy.models.predictions import check_new_weights, generator, matrices_for
+from lmerpy.models.residual_parameters import residual_rows
 from lmerpy.models.responses import Response
 from lmerpy.numerics.kernels import add_effects
 
@@ -47,14 +53,14 @@ class PosteriorPredictor:
         draws: int | None = None,
         redraw: bool = False,
         allow_new_levels: bool = True,
+        weights: Any = None,
         offset: Any = None,
         seed: Seed = None,
         **unknown: Any,
     ) -> None:
         if unknown:
-            raise ArgumentError(
-                f"There is no option {min(unknown)!r} here. Use draws, redraw, allow_new_levels, offset or seed."
-            )
+            known = "draws, redraw, allow_new_levels, weights, offset or seed"
+            raise ArgumentError(f"There is no option {min(unknown)!r} here. Use {known}.")
         self.fit = fit
         self.rng = generator(seed)
         selected = selected_effects(fit.design, re_form)
@@ -69,8 +75,29 @@ class PosteriorPredictor:
         self.scalars = family_scalars(fit.family, self.draws.further).copy()  # (S, m), on the scales of their links
         for place, name in enumerate(fit.family.scalars):
             self.scalars[:, place] = fit.family.link_of(name).link(self.scalars[:, place])
+        self.newdata = newdata
+        self.weights = weights
+        check_new_weights(newdata, weights)
+        if fit.design.series is not None:
+            self._correlate(is_conditional=newdata is not None and re_form is None and not self.redraw)
+
+    def _correlate(self, is_conditional: bool) -> None:
+        design = self.fit.design
+        fitted = residual_rows(design)
+        if self.newdata is None:
+            places = Places(fitted.groups, fitted.coordinates, np.ones(design.n, dtype=bool))
+        else:
+            places = new_places(design, fitted, self.newdata, self.rows.complete)
+        assert self.draws.correlation is not None
+        params = scalars_for(design).params(self.draws.correlation)
+        past = self._past if is_conditional else None
+        self.residuals = ResidualDraws(fitted, params, places, past, self.rng)
+
+    def _past(self) -> Floats:
+        return PosteriorPredictor(replace(self.fit, draws=self.draws)).standardised_residuals()
 
     def _take(self, rows: Matrices, selected: Mapping[int, Bools]) -> None:
+        self.residuals: ResidualDraws | None = None  # if they are correlated
         self.rows = rows
         self.n = rows.columns.shape[1]
         self.contributions: list[_Contribution] = []
@@ -125,7 +152,35 @@ class PosteriorPredictor:
             if self.rows.covariates is not None:
                 covariates = self.rows.covariates[:, None, part]
                 eta = np.concatenate([eta, covariates.repeat(len(self.draws), axis=1)])
+            if self.residuals is not None and self.residuals.is_informed.any():
+                eta[0] += self.residuals.forecast[0][:, part] * self._sds(eta, self.sizes[part])
             yield part, eta
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """(n,): each row's trials or precision."""
+        if self.newdata is None:
+            return self.fit.sizes
+        return new_sizes(self.fit, self.newdata, self.weights)[self.rows.complete]
+
+    def _sds(self, eta: Floats, sizes: Floats) -> Floats:
+        family = self.fit.family
+        return np.sqrt(family.variance(**family.with_size(self.values(eta), np.where(sizes > 0, sizes, 1))))
+
+    def standardised_residuals(self) -> Floats:
+        """(S, n), for the fitted rows of a linear model."""
+        return np.hstack(
+            [(self.fit.y[part] - eta[0]) / self._sds(eta, self.sizes[part]) for part, eta in self.chunks()]
+        )
+
+    @cached_property
+    def _residual_moments(self) -> tuple[Floats, Floats]:
+        """The means and variances (S, n) of correlated residuals around the chunks' means, given the fitted others."""
+        assert self.residuals is not None
+        if self.newdata is None and self.residuals.past is None:
+            return self.residuals.given_the_others(self.standardised_residuals())
+        _, variances = self.residuals.forecast
+        return np.zeros_like(variances), variances
 
     def averaged(self) -> Floats:
         """(1, S, 1): the mean of a lone linear predictor over the rows, without forming it."""
@@ -163,8 +218,15 @@ class PosteriorPredictor:
             out[places[part]] = function(part, eta).T
         return pd.DataFrame(out.T, columns=index, copy=False)
 
-    def responses(self, eta: Floats, sizes: Floats) -> Floats:
-        """New responses (S, rows), given each row's trials or precision. NaN where that or the mean is undefined."""
+    def responses(self, part: slice, eta: Floats) -> Floats:
+        """New responses (S, rows), from a chunk."""
+        if self.residuals is None:
+            return self.independent_responses(eta, self.sizes[part])
+        sizes = self.sizes[part]
+        return np.where(sizes >= 0, eta[0] + self._sds(eta, sizes) * self.residuals.noise[:, part], np.nan)
+
+    def independent_responses(self, eta: Floats, sizes: Floats) -> Floats:
+        """Given each row's trials or precision. NaN where that or the mean is undefined."""
         family = self.fit.family
         values = self.values(eta)
         first = values[family.first]
@@ -180,6 +242,12 @@ class PosteriorPredictor:
     def log_likelihoods(self, part: slice, eta: Floats, response: Response) -> Floats:
         """(S, rows)."""
         rows = response[part]
+        if self.residuals is not None:
+            means, variances = self._residual_moments
+            sds = self._sds(eta, rows.weights)
+            spreads = sds * np.sqrt(variances[:, part])
+            z = (rows.y - eta[0] - sds * means[:, part]) / spreads
+            return -(z**2 + np.log(2 * np.pi)) / 2 - np.log(spreads)
         density = rows.density(self.fit.family)
         is_known = ~np.isnan(rows.y)
         y = np.where(is_known, rows.y, self.fit.y[0])[None]  # a missing response has no category

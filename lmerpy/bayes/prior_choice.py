@@ -48,6 +48,7 @@ class Priors:
     terms: tuple[TermPrior, ...]
     centres: Floats  # (p,): the intercept's prior is on the linear predictor at these values of the others
     scalars: tuple[Choice, ...] = ()  # of a family that has no auxiliary parameter: one for each of its scalars
+    correlation: tuple[Choice, ...] = ()  # of the residuals
 
     @property
     def further(self) -> list[Choice]:
@@ -57,7 +58,7 @@ class Priors:
     @property
     def choices(self) -> list[Choice]:
         sds = [sd for term in self.terms for sd in (*term.sds, *term.shapes)]
-        return [*self.coefficients, *self.further, *sds]
+        return [*self.coefficients, *self.further, *sds, *self.correlation]
 
 
 def choose_priors(design: Design, y: Floats, family: Classical, given: Mapping[str, Any]) -> Priors:

@@ -10,6 +10,7 @@ from joblib import cpu_count
 
 from lmerpy import limits
 from lmerpy.bayes.auxiliary import sampled_family
+from lmerpy.bayes.correlation import correlation_priors
 from lmerpy.bayes.diagnostics import findings
 from lmerpy.bayes.fit import BayesFit, Sampling, Specification
 from lmerpy.bayes.guess import LENIENT
@@ -21,6 +22,7 @@ from lmerpy.bayes.sampling import sample
 from lmerpy.bayes.starts import checked_init
 from lmerpy.design.build import build_design
 from lmerpy.design.design import OPTION_NAMES, Design, Options
+from lmerpy.design.residual_forms import residuals_for
 from lmerpy.design.table import Table
 from lmerpy.errors import (
     ArgumentError,
@@ -55,6 +57,7 @@ DEFAULTS: dict[str, Any] = {
     "prior_intercept": DEFAULT,
     "prior_aux": DEFAULT,
     "prior_covariance": DEFAULT,
+    "prior_correlation": DEFAULT,
     "center_intercept": True,
     "prior_PD": False,
     "parameterization": None,
@@ -77,6 +80,7 @@ DEFAULTS: dict[str, Any] = {
     "functions": None,
 }
 
+_OF_ERRORS = (*FORMULA_ARGUMENTS, "correlation")  # further arguments, which the family or the design keeps
 _FEWEST_DRAWS = 10
 _CONTROLS = ("adapt_delta", "max_treedepth")
 
@@ -88,6 +92,9 @@ def update_posterior(fit: SameFit, formula: str | None = None, data: Any = None,
     if fit.family.curve:
         return _update_curve(fit, formula, data, changes)
     family = sampled_family(updated_family(fit, formula, changes) or fit.family)
+    if "correlation" in changes:
+        options = _with_correlation(fit.design.options, changes.pop("correlation"))
+        fit = replace(fit, design=replace(fit.design, options=options))
     design, changes = updated_design(fit, formula, data, changes, family)
     arguments = {**fit.arguments, **_with_control(changes)}
     fitter = fit.fitter
@@ -106,8 +113,10 @@ def _update_curve(fit: SameFit, formula: str | None, data: Any, changes: dict[st
 
 def _check_normal_errors(arguments: Mapping[str, Any]) -> None:
     has_family = "family" in arguments and not sampled_family(arguments["family"]).is_linear
-    if has_family or any(arguments.get(name) is not None for name in FORMULA_ARGUMENTS):
-        raise ArgumentError("A nonlinear model has normal errors with one SD. Transform the response instead.")
+    if has_family or any(arguments.get(name) is not None for name in _OF_ERRORS):
+        raise ArgumentError(
+            "A nonlinear model has independent normal errors with one SD. Transform the response instead."
+        )
 
 
 def _curve_start(start: Any) -> dict[str, float]:
@@ -123,7 +132,7 @@ def sample_curve(fit_class: type[SameFit], formula: str, data: Any, start: Any, 
     values = _curve_start(start)
     options = replace(Options(*(arguments.pop(name) for name in OPTION_NAMES)), parameters=tuple(values))
     design = build_design(formula, Table(data, callers_name_for(data)), options)
-    kept = {name: value for name, value in _with_control(arguments).items() if name not in FORMULA_ARGUMENTS}
+    kept = {name: value for name, value in _with_control(arguments).items() if name not in _OF_ERRORS}
     return _fit(fit_class, "stan_nlmer", design, kept | {"family": started_family(design, values, jointly=True)})
 
 
@@ -133,7 +142,7 @@ def on_design(fit: SameFit, design: Design, **changes: Any) -> SameFit:
 
 
 def with_defaults(fitter: str, family: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    defaults = DEFAULTS | dict.fromkeys(FORMULA_ARGUMENTS)
+    defaults = DEFAULTS | dict.fromkeys(_OF_ERRORS)
     for name in arguments:
         if name not in defaults:
             advice = "Use stan_glmer()." if name == "family" else suggestion(name, defaults)
@@ -149,10 +158,16 @@ def sample_formula(
     options = Options(*(arguments.pop(name) for name in OPTION_NAMES))
     formulas = {name: arguments.pop(name) for name in FORMULA_ARGUMENTS}
     arguments["family"] = with_formulas(sampled_family(arguments["family"]), formula, **formulas)
-    options = for_family(options, arguments["family"], is_bayesian=True)
+    options = for_family(
+        _with_correlation(options, arguments.pop("correlation")), arguments["family"], is_bayesian=True
+    )
     design = build_design(formula, Table(data, callers_name_for(data)), options)
     checks.check_bars(design, "stan_glmer", "stan_glm", wanted=fitter != "stan_glm")
     return _fit(fit_class, fitter, design, _with_control(arguments))
+
+
+def _with_correlation(options: Options, correlation: Any) -> Options:
+    return replace(options, residuals=residuals_for(correlation, None))
 
 
 def _with_control(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -214,11 +229,12 @@ def specified(design: Design, arguments: Mapping[str, Any], is_vetted: bool = Fa
     else:
         given = curve_priors.by_predictor(design, family.typical(response.y), arguments) if family.curve else arguments
         priors = choose_process_priors(design, response.y, response.density(family), given)
+    priors = replace(priors, correlation=correlation_priors(design, family, arguments["prior_correlation"]))
     if not (priors.choices or design.terms):
         raise FormulaError("The model has no parameters. Give it an intercept or a predictor.")
     if prior_only:
         _check_proper(priors)
-    parameterization = _parameterization(arguments["parameterization"], family, prior_only)
+    parameterization = _parameterization(arguments["parameterization"], design, family, prior_only)
     return Specification(design, family, response, priors, parameterization, prior_only)
 
 
@@ -228,14 +244,15 @@ def _check_proper(priors: Priors) -> None:
         raise ArgumentError(f"prior_PD=True cannot draw from the flat prior of {listing(names)}. Give a proper prior.")
 
 
-def _parameterization(given: str | None, family: Family, prior_only: bool) -> str:
-    linear = family.is_linear
+def _parameterization(given: str | None, design: Design, family: Family, prior_only: bool) -> str:
+    linear = family.is_linear and design.series is None
     default = "marginal" if linear else "adaptive"
     options = ["marginal", "adaptive", "centered", "noncentered"]
     chosen = choose("parameterization", default if given is None else given, options)
     if chosen == "marginal" and not linear:
+        obstacle = family if design.series is None else design.series.structure
         raise ArgumentError(
-            f"Group effects integrate out exactly only in a linear model, not with {family!r}. "
+            f"Group effects integrate out exactly only in a linear model, not with {obstacle!r}. "
             "Leave parameterization out."
         )
     if prior_only and chosen != "centered":

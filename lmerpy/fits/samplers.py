@@ -20,10 +20,12 @@ def stan_glmer(
     ziformula: str | None = None,
     dispformula: str | None = None,
     *,
+    correlation: Any = None,
     prior: Any = DEFAULT,
     prior_intercept: Any = DEFAULT,
     prior_aux: Any = DEFAULT,
     prior_covariance: Any = DEFAULT,
+    prior_correlation: Any = DEFAULT,
     center_intercept: bool = True,
     prior_PD: bool = False,
     parameterization: str | None = None,
@@ -49,10 +51,12 @@ def stan_glmer(
 
     family, ziformula, dispformula: as for `glmer`. If there are several formulas, `prior` and `prior_intercept` also
         take dicts by parameter, such as {"zi": normal(0, 1)}.
+    correlation: of a linear model's residuals, as for `lmer`, such as `corAR1("~ day | person")`.
     prior: for all coefficients but the intercept, such as `normal(0, 1)`, or a dict by name. None is flat.
     prior_intercept: for the intercept with the predictors at their means, or at zero if not `center_intercept`.
     prior_aux: for sigma or the family's shape, or a dict by name if the family has several such parameters.
     prior_covariance: `decov()` or `lkj()`, or a dict of them by grouping.
+    prior_correlation: for the parameters of `correlation`, or a dict by the names in `prior_summary`.
     prior_PD: ignore the response, and so draw from the prior.
     parameterization: of the group effects. The default is "marginal" for a linear model and otherwise
         "adaptive"; the others are "centered" and "noncentered". All give the same posterior.

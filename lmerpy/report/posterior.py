@@ -63,6 +63,8 @@ def model_fields(fit: BayesFit) -> dict[str, str]:
                 fields[name] = f"{family.link_of(name).name}({name}) {given}"
             elif given is not None and name != "link":
                 fields[name] = str(given)
+    if fit.design.series is not None:
+        fields["correlation"] = repr(fit.design.series.structure)
     return fields
 
 

@@ -41,6 +41,8 @@ class PriorSummary:
             blocks.append(["Coefficients", *_named_lines(slopes)])
         blocks += [[f"Auxiliary ({choice.name})", _line(choice)] for choice in priors.further]
         blocks += [_covariance(term, prior) for term, prior in zip(self.terms, priors.terms, strict=True)]
+        if priors.correlation:
+            blocks.append(["Correlation of the residuals", *_named_lines(priors.correlation)])
         return "Priors\n------\n" + "\n\n".join("\n".join(block) for block in blocks)
 
 

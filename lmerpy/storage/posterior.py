@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from lmerpy.bayes.correlation import scalars_for
 from lmerpy.bayes.fit import BayesFit, Draws, Specification
 from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.bayes.stan import DEFAULTS, sampling_for
@@ -38,6 +39,7 @@ def encode_posterior(fit: BayesFit) -> Entry:
         "auxiliary": draws.auxiliary,
         "shapes": draws.shapes,
         "scalars": draws.scalars,
+        "correlation": draws.correlation,
         "terms": [{"root": root, "effects": effects} for root, effects in zip(draws.roots, draws.effects, strict=True)],
         "statistics": dict(fit.sample_stats),
         "notes": list(fit.sampler_notes),
@@ -79,7 +81,9 @@ def _draws(entry: Entry, specification: Specification, count: int) -> Draws:
     shapes = shaped(entry["shapes"], count, shape_count, what="the table of shapes") if shape_count else None
     m = len(specification.priors.scalars)
     scalars = shaped(entry["scalars"], count, m, what="the table of scalars") if m else None
-    return Draws(beta, auxiliary, tuple(roots), tuple(effects), shapes, scalars)
+    P = len(scalars_for(design).names)
+    correlation = shaped(entry["correlation"], count, P, what="the table of correlations") if P else None
+    return Draws(beta, auxiliary, tuple(roots), tuple(effects), shapes, scalars, correlation)
 
 
 def _statistics(entry: Entry, chains: int, draws: int) -> dict[str, np.ndarray]:

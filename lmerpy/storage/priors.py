@@ -65,6 +65,7 @@ def encode_priors(priors: Priors) -> Entry:
         "centres": priors.centres,
         "auxiliary": priors.auxiliary and _encode_choice(priors.auxiliary),
         "scalars": [*map(_encode_choice, priors.scalars)],
+        "correlation": [*map(_encode_choice, priors.correlation)],
         "terms": [
             {
                 "lkj": term.regularization,
@@ -95,4 +96,5 @@ def decode_priors(entry: Entry, design: Design) -> Priors:
         ),
         shaped(entry["centres"], len(design.columns), what="the vector of centres"),
         tuple(map(_decode_choice, entry.get("scalars", ()))),
+        tuple(map(_decode_choice, entry.get("correlation", ()))),
     )

@@ -14,6 +14,7 @@ from lmerpy.bayes.libraries import arviz
 from lmerpy.bayes.stan import DEFAULTS, specified
 from lmerpy.design.build import build_design
 from lmerpy.design.design import Options
+from lmerpy.design.residual_forms import residuals_for
 from lmerpy.design.table import Table
 from lmerpy.models.responses import for_family
 
@@ -46,8 +47,10 @@ def quietly(function, *args, **kwargs):
         return function(*args, **kwargs)
 
 
-def specification(formula, data, family="gaussian", weights=None, **arguments):
-    options = for_family(Options(weights=weights), sampled_family(family), is_bayesian=True)
+def specification(formula, data, family="gaussian", weights=None, correlation=None, **arguments):
+    options = for_family(
+        Options(weights=weights, residuals=residuals_for(correlation, None)), sampled_family(family), is_bayesian=True
+    )
     design = build_design(formula, Table(data), options)
     return specified(design, {**DEFAULTS, "family": family, **arguments})
 

@@ -129,6 +129,8 @@ def _check_statable(fit: BayesFit) -> None:
         raise FormulaError(f"Bambi has no formulas with a nonlinear mean. {_ADVICE}")
     if fit.family.rates:
         raise FormulaError(f"Bambi has no terms like beta({next(iter(fit.family.rates.values()))}). {_ADVICE}")
+    if design.series is not None:
+        raise FormulaError(f"Bambi has no correlated residuals. {_ADVICE}")
     if design.n == 1:
         raise FormulaError(f"Bambi cannot state a model of one row. {_ADVICE}")
     levels = sum(grouping.size for grouping in design.groupings.values())

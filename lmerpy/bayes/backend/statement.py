@@ -12,7 +12,9 @@ from pytensor.graph import Apply, Op
 from lmerpy.arrays import Floats
 from lmerpy.bayes.auxiliary import auxiliary_of, family_scalars
 from lmerpy.bayes.backend.priors import create, stated
+from lmerpy.bayes.backend.sampled import sampled_model
 from lmerpy.bayes.bambi_terms import key, response_name
+from lmerpy.bayes.density.joint import JointDensity
 from lmerpy.bayes.density.population import Population
 from lmerpy.bayes.density.prior import Scalar
 from lmerpy.bayes.fit import BayesFit, Specification
@@ -206,6 +208,8 @@ def pymc_model(fit: BayesFit) -> pm.Model:
     specification = fit.specification
     design = fit.design
     family = fit.family
+    if design.series is not None:  # whose rows have no densities of their own
+        return sampled_model(JointDensity(specification))
     population = Population(specification)
     with pm.Model(coords={"row": np.arange(design.n)}, model=None) as model:
         further = [variable_for(scalar) for scalar in population.scalars[population.places.further]]

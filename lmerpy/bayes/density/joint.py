@@ -18,8 +18,9 @@ from lmerpy.bayes.density.population import Population
 from lmerpy.bayes.density.prior import Scalar, ScalarPriors
 from lmerpy.bayes.density.rates import Rates
 from lmerpy.bayes.density.rows import rows_for
+from lmerpy.bayes.density.series import correlated_rows
 from lmerpy.bayes.fit import Draws, Specification
-from lmerpy.bayes.guess import Guess, first_guess
+from lmerpy.bayes.guess import Guess, first_guess, mild_correlation
 from lmerpy.bayes.priors import flat
 from lmerpy.bayes.process.cells import Cells
 from lmerpy.bayes.process.mode import RoughFit, rough_fit
@@ -44,8 +45,13 @@ class JointDensity:
             self.effects = SampledEffects(self.population, self._centring(), form == "centered")
             self.size += self.effects.size
             rows = None
-            if not specification.prior_only:
-                rows = rows_for(self._cells, self.population.roots.factors, self.effects.first)
+            factors = self.population.roots.factors
+            if not specification.prior_only and specification.design.series is not None:
+                rows = correlated_rows(
+                    self._cells, factors, self.effects.first, self.population.places.correlation.start
+                )
+            elif not specification.prior_only:
+                rows = rows_for(self._cells, factors, self.effects.first)
                 if self.rates:
                     rows = self.rates.before(rows, self.population.places.shapes.start)
                     self.size += self.rates.size
@@ -69,7 +75,10 @@ class JointDensity:
         K = len(family.predicted) - len(family.rates)
         covariances = [np.diag(sds**2)[None] for sds in rough.sds[: len(self.population.roots.terms)]]
         working = Working(rough.weights[:K].ravel(), rough.response[:K].ravel(), covariances)
-        return Guess(rough.beta[:p], rough.errors[:p], 1.0, 1.0, working, scalars=rough.scalars)
+        correlation = mild_correlation(self.specification)
+        return Guess(
+            rough.beta[:p], rough.errors[:p], 1.0, 1.0, working, scalars=rough.scalars, correlation=correlation
+        )
 
     def _centring(self) -> Centring:
         specification = self.specification
@@ -94,7 +103,7 @@ class JointDensity:
     def in_default_form(self) -> "JointDensity":
         """The same model in the parameterisation whose density is nearest to the marginal one."""
         specification = self.specification
-        default = "marginal" if specification.family.is_linear else "adaptive"
+        default = "marginal" if specification.is_linear else "adaptive"
         if specification.prior_only:
             default = "noncentered"
         if default == specification.parameterization:
@@ -152,6 +161,8 @@ class JointDensity:
             effects = [root @ rng.standard_normal((*root.shape[:2], G)) for root, G in zip(roots, sizes, strict=True)]
         draws = Draws(population.beta(values), None, roots, tuple(effects))
         draws = population.with_further(draws, values[:, population.places.further])
+        if self.specification.priors.correlation:
+            draws = replace(draws, correlation=values[:, population.places.correlation].copy())
         if not self.rates:
             return draws
         z = None if self.specification.prior_only else points[:, -self.rates.size :]

@@ -39,8 +39,9 @@ NOTHING = Handle(0, 0)
 class Native:
     """`function`, bound to `data`: a named tuple of arrays, numbers, None, other `Native`s and such tuples."""
 
-    def __init__(self, function: Callable[..., int], data: tuple[Any, ...]) -> None:
-        self._held: list[Any] = []  # all that the table points to
+    def __init__(self, function: Callable[..., int], data: tuple[Any, ...], needs: Any = None) -> None:
+        """needs: whatever owns the function behind a `Handle` in `data`."""
+        self._held: list[Any] = [needs]  # all that the table points to
         layout, words = self._laid_out(data)
         self.table = np.array(words, dtype=np.int64)
         self.callback = _compiled(function, layout)

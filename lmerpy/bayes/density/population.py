@@ -1,5 +1,5 @@
 """A model's population parameters, each a scalar with a prior of its own: the coefficients, sigma or its like, the
-scales and fractions behind the covariances, and the shapes of any rates, in that order."""
+scales and fractions behind the covariances, the shapes of any rates, and any correlation of the residuals."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -26,6 +26,7 @@ class Places:
     scales: slice
     fractions: slice
     shapes: slice
+    correlation: slice
 
 
 class Population:
@@ -55,9 +56,12 @@ class Population:
             for name, (a, b) in zip(self.roots.fraction_names, self.roots.fraction_priors, strict=True)
         ]
         shapes = [Scalar(choice.name, choice.used, True) for term in priors.terms for choice in term.shapes]
-        ends = np.cumsum([0, *map(len, (coefficients, further, scales, fractions, shapes))]).tolist()
+        correlation = [
+            Scalar(choice.name, choice.used, choice.used.distribution != "uniform") for choice in priors.correlation
+        ]
+        ends = np.cumsum([0, *map(len, (coefficients, further, scales, fractions, shapes, correlation))]).tolist()
         self.places = Places(*map(slice, ends[:-1], ends[1:]))
-        self.scalars = [*coefficients, *further, *scales, *fractions, *shapes]
+        self.scalars = [*coefficients, *further, *scales, *fractions, *shapes, *correlation]
         self.size = len(self.scalars)
         self.priors = ScalarPriors(self.scalars)
         self.unit = self.places.further.start if priors.auxiliary else None  # the place of decov's unit
@@ -98,7 +102,8 @@ class Population:
             beta[:, intercept] += beta[:, columns] @ centres
         unit = np.ones(len(draws)) if draws.auxiliary is None else draws.auxiliary
         shapes = [] if draws.shapes is None else [draws.shapes]
-        return np.column_stack([beta, draws.further, self.roots.scalars(draws.roots, unit), *shapes])
+        correlation = [] if draws.correlation is None else [draws.correlation]
+        return np.column_stack([beta, draws.further, self.roots.scalars(draws.roots, unit), *shapes, *correlation])
 
     def log_prior(self, draws: Draws) -> dict[str, Floats]:
         """Each parameter's normalised log prior density (S,), on its own scale."""
@@ -128,6 +133,7 @@ class Population:
         values[self.places.further] = guess.scalars if self.unit is None else guess.auxiliary
         values[self.places.scales] = scales
         values[self.places.fractions] = [a / (a + b) for a, b in self.roots.fraction_priors]
+        values[self.places.correlation] = guess.correlation
         inside = [_inside(scalar, value) for scalar, value in zip(self.scalars, values, strict=True)]
         return self.priors.unconstrained(np.array(inside))
 

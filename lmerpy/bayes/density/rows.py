@@ -18,13 +18,14 @@ from lmerpy.bayes.roots import GroupedTerms
 from lmerpy.design.predictors import is_rate
 from lmerpy.families.density import Density
 from lmerpy.families.family import Family
+from lmerpy.numerics.kernels import kernel
 from lmerpy.tracing.calculus import derivatives
 from lmerpy.tracing.expressions import traced, variable
 from lmerpy.tracing.interpreter import run
 from lmerpy.tracing.program import Program
 
 
-class _Predictors(NamedTuple):
+class Predictors(NamedTuple):
     offset: Floats  # (C,), of the first predictor
     X: Floats  # (p, C)
     X_owners: Ints  # (p,): the predictor that each column feeds
@@ -35,7 +36,7 @@ class _Predictors(NamedTuple):
 
 
 class _Rows(NamedTuple):
-    predictors: _Predictors
+    predictors: Predictors
     cells: Ints  # (n,)
     y: Floats  # (1, 1, n)
     weights: Floats  # (2 + C, 1, n): sizes, repeats and any covariates
@@ -61,7 +62,7 @@ def rows_for(cells: Cells, factors: Sequence[GroupedTerms], first_effect: int) -
     own_kernel = None if family.scalars else family.cell_kernel(cell, y, repeats)
     program = _parameters_program(family) if own_kernel else density.programs.score
     table = _Rows(
-        predictors=_predictors(cells, factors, first_effect),
+        predictors=predictors_for(cells, factors, first_effect),
         cells=cell,
         y=np.asarray(y, dtype=float)[None, None],
         weights=density.row_data,
@@ -79,7 +80,7 @@ def rows_for(cells: Cells, factors: Sequence[GroupedTerms], first_effect: int) -
     return Native(log_likelihood, table)
 
 
-def _predictors(cells: Cells, factors: Sequence[GroupedTerms], first_effect: int) -> _Predictors:
+def predictors_for(cells: Cells, factors: Sequence[GroupedTerms], first_effect: int) -> Predictors:
     specification = cells.specification
     design = specification.design
     p = len(specification.priors.coefficients)
@@ -95,7 +96,7 @@ def _predictors(cells: Cells, factors: Sequence[GroupedTerms], first_effect: int
             places.append(start + term.grouping.codes[cells.first])
             owners.append(owner)
             start += term.grouping.size
-    return _Predictors(
+    return Predictors(
         offset=np.zeros(cells.count) if design.offset is None else design.offset[cells.first],
         X=specification.centred_columns[:p, cells.first],
         X_owners=design.fixed.predictors[:p],
@@ -116,15 +117,12 @@ def _parameters_program(family: Family) -> Program:
     return Program([*values, *(slope for eta in etas.values() for slope in derivatives(values, {eta: traced(1)}))])
 
 
-def log_likelihood(size: int, x_at: Any, gradient_at: Any, value_at: Any, table_at: Any) -> int:
-    table = table_at[0]
-    offset, X, X_owners, Z, Z_places, Z_owners, K = table.predictors
-    x = carray(x_at, size)
-    gradient = carray(gradient_at, size)
+@kernel
+def predict(predictors: Predictors, x: Floats) -> Floats:
+    """The K linear predictors (K C,), end to end."""
+    offset, X, X_owners, Z, Z_places, Z_owners, K = predictors
     p, C = X.shape
-    n = len(table.cells)
     start = np.intp(0)
-
     eta = np.zeros(K * C)
     add(1.0, offset, start, eta, start, C)
     for j in range(p):
@@ -133,6 +131,31 @@ def log_likelihood(size: int, x_at: Any, gradient_at: Any, value_at: Any, table_
         first = np.uintp(Z_owners[j] * C)
         for c in range(np.uintp(C)):
             eta[first + c] += Z[j, c] * x[np.uintp(Z_places[j, c])]
+    return eta
+
+
+@kernel
+def pull_back(predictors: Predictors, by_eta: Floats, gradient: Floats) -> None:
+    """Add to the gradient in x what passes through `predict`."""
+    _, X, X_owners, Z, Z_places, Z_owners, _ = predictors
+    p, C = X.shape
+    for j in range(p):
+        gradient[j] += dot(X[j], np.intp(0), by_eta, X_owners[j] * C, C)
+    for j in range(len(Z)):
+        first = np.uintp(Z_owners[j] * C)
+        for c in range(np.uintp(C)):
+            gradient[np.uintp(Z_places[j, c])] += Z[j, c] * by_eta[first + c]
+
+
+def log_likelihood(size: int, x_at: Any, gradient_at: Any, value_at: Any, table_at: Any) -> int:
+    table = table_at[0]
+    x = carray(x_at, size)
+    gradient = carray(gradient_at, size)
+    p, C = table.predictors.X.shape
+    K = table.predictors.K
+    n = len(table.cells)
+    start = np.intp(0)
+    eta = predict(table.predictors, x)
 
     # An ordinal row takes the two cuts around its category in place of the scalars.
     m = table.m
@@ -195,11 +218,6 @@ def log_likelihood(size: int, x_at: Any, gradient_at: Any, value_at: Any, table_
                     by_scalar += out[(K + 1 + j) * n + i]
                 gradient[p + j] += by_scalar * x[p + j] ** (1 / table.power - 1) / table.power
 
-    for j in range(p):
-        gradient[j] += dot(X[j], start, by_eta, X_owners[j] * C, C)
-    for j in range(len(Z)):
-        first = np.uintp(Z_owners[j] * C)
-        for c in range(np.uintp(C)):
-            gradient[np.uintp(Z_places[j, c])] += Z[j, c] * by_eta[first + c]
+    pull_back(table.predictors, by_eta, gradient)
     value_at[0] = value
     return 0

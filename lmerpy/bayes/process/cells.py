@@ -69,5 +69,6 @@ class Cells:
             columns=spread_out(specification.centred_columns, design.fixed.predictors)[:p],
             terms=terms,
             weights=None,
+            residuals=None,
             offset=None if design.offset is None else spread_out(design.offset[None], np.zeros(1))[0],
         )
