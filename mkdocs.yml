@@ -52,6 +52,7 @@ nav:
       - families.md
       - nonlinear.md
       - inference.md
+      - robust-errors.md
       - post-hoc-tests.md
       - simple-slopes.md
       - marginal-effects.md
