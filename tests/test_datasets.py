@@ -24,7 +24,8 @@ def test_every_value_is_a_number_or_a_known_level(name: str) -> None:
     data = load_dataset(name)
     assert len(data) == CATALOGUE.loc[name, "rows"]
     assert data.select_dtypes(exclude=["number", "category"]).columns.empty
-    assert data.notna().all(axis=None)  # a value outside its factor's levels would be missing
+    # A value outside its factor's levels would be missing. Only FEV1 has missed visits.
+    assert data.drop(columns="FEV1", errors="ignore").notna().all(axis=None)
 
 
 def test_sleepstudy_has_the_values_of_r() -> None:

@@ -34,7 +34,10 @@ def test_series_match_nlme(name):
     assert_close(np.sqrt(np.diag(lp.vcov(fit))), expected["se"], 1e-3)
     assert_close(lp.sigma(fit), expected["sigma"], 1e-3)
     assert_close(lp.tidy(fit).query("term.str.startswith('cor_')")["estimate"], expected["correlation"], 2e-3)
-    assert_close(lp.residuals(fit, "normalized"), expected["normalized"], 1e-3, floor=1e-3)
+    normalized = lp.residuals(fit, "normalized")
+    assert_close(np.sum(normalized**2), np.sum(np.square(expected["normalized"])), 1e-4)
+    if name != "symmetry":  # for which nlme gives contrasts that belong to no one row
+        assert_close(normalized, expected["normalized"], 1e-3, floor=1e-3)
     assert_close(lp.ACF(fit, maxLag=3).to_frame()["ACF"], expected["acf"], 1e-3, floor=1e-4)
 
 

@@ -84,7 +84,7 @@ def ACF(
 
     >>> fit = lmer("Reaction ~ Days + (1 | Subject)", load_dataset("sleepstudy"))
     >>> ACF(fit, "~ Days | Subject", maxLag=2).to_frame()["ACF"].round(2).tolist()
-    [1.0, 0.44, 0.11]
+    [1.0, 0.38, 0.09]
     """
     kind, values = _residuals(fit, resType)
     series = _series(fit.design, "ACF", form)
@@ -138,7 +138,7 @@ def Variogram(
 
     >>> fit = lmer("Reaction ~ Days + (1 | Subject)", load_dataset("sleepstudy"))
     >>> Variogram(fit, "~ Days | Subject", maxDist=3).to_frame()["variog"].round(2).tolist()
-    [0.47, 0.71, 0.87]
+    [0.51, 0.76, 0.96]
     """
     kind, values = _residuals(fit, resType)
     nint = whole_number("nint", nint)

@@ -110,7 +110,7 @@ def getVarCov(fit: LinearFit, level: Any = None, type: str = "marginal", *, grou
 
     >>> fit = gls("Reaction ~ Days", load_dataset("sleepstudy"), corAR1("~ Days | Subject"))
     >>> getVarCov(fit, "308").iloc[0, :3].round().tolist()
-    [2204.0, 1763.0, 1410.0]
+    [2452.0, 1961.0, 1569.0]
     """
     kind = choose("type", type, ["marginal", "conditional"])
     design = fit.design

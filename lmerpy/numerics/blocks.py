@@ -97,6 +97,17 @@ class Blocks(ResidualLayout):
             seconds.append(np.tile(members.reshape(-1, k), k).ravel())
         return np.concatenate(firsts), np.concatenate(seconds)
 
+    def _correlation_start(self, standardised: Floats) -> Floats:
+        products, squares = np.zeros((2, len(standardised), len(self.separations)))
+        standardised = standardised.take(self.order, axis=1)
+        for bundle in self.bundles:
+            own = bundle.of(standardised)
+            moments = own.mT @ own
+            sums = moments.diagonal(axis1=2, axis2=3)
+            np.add.at(products, (slice(None), bundle.keys), moments)
+            np.add.at(squares, (slice(None), bundle.keys), (sums[..., None] + sums[..., None, :]) / 2)
+        return self.rows.correlation.start_near(self.separations, products / np.where(squares > 0, squares, 1))
+
     def at(self, params: Floats) -> "BlockCovariance":
         return BlockCovariance(self, params)
 

@@ -253,7 +253,9 @@ class CorrelatedLandscape(LinearLandscape):
             self._untried.append(Start(everyone, self.start_at(given, usual)))
         if correlation.has_many_optima or basis.n <= _FEW_ROWS:
             self._untried += [Start(everyone, self.start_at(0 * of_Sigma, other)) for other in others]
-        return self.search(self.start_at(of_Sigma, usual))
+        if basis.pattern.q:
+            return self.search(self.start_at(of_Sigma, usual))
+        return self.search(self.problem.layout.moment_start(self.responses.rows))
 
     def other_starts(self, members: Ints, solution: LinearSolution) -> Iterator[Start]:
         while self._untried:

@@ -55,6 +55,10 @@ class Correlation:
         """(S, size): the usual start, and then others."""
         return np.zeros((1, self.size))
 
+    def start_near(self, separations: Floats, observed: Floats) -> Floats:
+        """(B, size), given rough correlations (B, L) at some separations."""
+        return np.repeat(self.starts[:1], len(observed), axis=0)
+
     def linked(self, params: Any) -> Any:
         return params
 

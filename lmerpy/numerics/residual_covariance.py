@@ -14,6 +14,9 @@ from lmerpy.arrays import Floats, Ints
 from lmerpy.numerics.conditioning import triangular_factor
 from lmerpy.numerics.correlations import Correlation
 
+_LEAST_SQUARE = 1e-3  # keeps the log of a residual that is fitted exactly finite
+_SCORING_STEPS = 2
+
 
 class DispersionBasis:
     """The change from the user's columns (all, n) of the log SD to U, which are centred and orthonormal."""
@@ -82,6 +85,20 @@ class ResidualLayout:
     def at(self, params: Floats) -> "ResidualCovariance":
         """For a batch of parameters (B, size)."""
         raise NotImplementedError
+
+    def moment_start(self, residuals: Floats) -> Floats:
+        """(B, size), from residuals (B, n) with a unit mean square, in the design's order."""
+        U = self.rows.U
+        n = U.shape[1]
+        squares = residuals**2 + _LEAST_SQUARE
+        delta = np.log(squares) @ U.T / (2 * n)
+        for _ in range(_SCORING_STEPS):
+            ratios = squares * np.exp(-2 * delta @ U)
+            delta += np.clip((ratios / ratios.mean(axis=1, keepdims=True)) @ U.T / (2 * n), -0.5, 0.5)
+        return np.hstack([self._correlation_start(residuals * np.exp(-delta @ U)), delta])
+
+    def _correlation_start(self, standardised: Floats) -> Floats:
+        return np.repeat(self.rows.correlation.starts[:1], len(standardised), axis=0)
 
     def unsorted(self, vectors: Floats) -> Floats:
         """(..., n) in the design's order."""

@@ -8,6 +8,8 @@ import numpy as np
 from lmerpy.arrays import Bools, Floats
 from lmerpy.numerics.correlations import Correlation, with_partial
 
+_CLEAR_VARIANCE = 0.02  # the least eigenvalue of a correlation matrix to start from
+
 
 @dataclass(frozen=True)
 class Toeplitz(Correlation):
@@ -106,6 +108,15 @@ class General(_ByVisit):
         factor *= np.cumprod(left_over, axis=2)
         return factor @ factor.mT
 
+    def start_near(self, separations: Floats, observed: Floats) -> Floats:
+        count = len(self.visits)
+        matrix = np.tile(np.eye(count), (len(observed), 1, 1))
+        matrix[:, *np.divmod(separations.astype(np.intp), count)] = observed
+        variances, axes = np.linalg.eigh(matrix)  # correlations from different groups need not fit together
+        factor = np.linalg.cholesky((axes * np.maximum(variances, _CLEAR_VARIANCE)[:, None]) @ axes.mT)
+        left_over = np.cumsum(factor[..., ::-1] ** 2, axis=2)[..., ::-1]
+        return np.arctanh(factor[:, *self.pairs] / np.sqrt(left_over[:, *self.pairs]))
+
     def linked(self, params: Any) -> Any:
         return np.arctanh(self.matrix(params)[:, *self.pairs])
 
@@ -147,6 +158,11 @@ class Stratified(Correlation):
         for stratum, own in enumerate(np.hsplit(params, len(self.strata))):
             correlations[:, strata == stratum] = self.inner.at(own, within[strata == stratum])
         return correlations
+
+    def start_near(self, separations: Floats, observed: Floats) -> Floats:
+        strata, within = np.divmod(separations, self.span)
+        masks = [strata == place for place in range(len(self.strata))]
+        return np.hstack([self.inner.start_near(within[is_own], observed[:, is_own]) for is_own in masks])
 
     def linked(self, params: Any) -> Any:
         return self.inner.linked(params.reshape(-1, self.inner.size)).reshape(params.shape)
