@@ -102,7 +102,7 @@ def corAR1(form: str = "~ 1") -> CorStruct:
 
     >>> sleep = load_dataset("sleepstudy")
     >>> round(AIC(lmer("Reaction ~ Days + (Days | Subject)", sleep, correlation=corAR1("~ Days | Subject"))), 1)
-    1738.2
+    1738.1
     """
     return cor_struct("corAR1", form)
 

@@ -26,7 +26,12 @@ from lmerpy.errors import (
     warn,
 )
 from lmerpy.formula.algebra import term_text
-from lmerpy.models.confounding import terms_in_place_of_residual, terms_like_residual
+from lmerpy.models.confounding import (
+    as_correlation,
+    series_like_residual,
+    terms_in_place_of_residual,
+    terms_like_residual,
+)
 from lmerpy.models.control import FitControl
 from lmerpy.models.criterion_error import imprecision_note
 from lmerpy.models.fit import LikelihoodFit
@@ -205,6 +210,15 @@ def convergence_note(fit: LikelihoodFit) -> str | None:
 
 def identifiability_note(fit: LikelihoodFit) -> str | None:
     like_residual = terms_like_residual(fit)
+    series = series_like_residual(fit)
+    if series is not None:
+        is_flat = fit.flat_terms[fit.design.terms.index(series)] and not terms_in_place_of_residual(fit)
+        if series in like_residual or is_flat or not fit.estimates.converged[0]:
+            return (
+                f"These data cannot tell {series.text} from the residual: it has an effect for every row, so other "
+                "splits between the two fit equally well. Remove the term, and let the residuals "
+                f"correlate instead, with {as_correlation(series)}."
+            )
     if like_residual:
         return (
             f"These data cannot identify the variances of {' and '.join(term.text for term in like_residual)}: a group "
@@ -229,6 +243,12 @@ def no_residual_note(fit: LikelihoodFit) -> str | None:
     terms = terms_in_place_of_residual(fit)
     if not terms or not fit.estimates.converged[0] or terms_like_residual(fit):
         return None
+    series = series_like_residual(fit)
+    if series is not None:
+        return (
+            f"boundary fit: the residual variance is estimated as zero, since {series.text} can take up all of the "
+            f"variation between rows. The fit is valid, and simpler with {as_correlation(series)} in its place."
+        )
     return (
         f"boundary fit: the residual variance is estimated as zero, since {' and '.join(term.text for term in terms)} "
         "can take up all of the variation between rows. The fit is valid."

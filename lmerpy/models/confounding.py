@@ -10,6 +10,8 @@ import numpy as np
 
 from lmerpy.arrays import Floats
 from lmerpy.design.design import RandomTerm
+from lmerpy.formula.algebra import term_text
+from lmerpy.formula.nodes import Call
 from lmerpy.models.fit import LikelihoodFit
 
 _UNEXPLAINED = 1e-10  # the share of the identity that rounding leaves
@@ -53,6 +55,32 @@ def terms_like_residual(fit: LikelihoodFit) -> list[RandomTerm]:
         if _spans_identity(fit.basis.weighted(Z), grouping.codes, directions):
             return [design.terms[place] for place in places]
     return []
+
+
+def series_like_residual(fit: LikelihoodFit) -> RandomTerm | None:
+    """An ar1() term with an effect for every row, if its grouping's other terms have too few effects for that."""
+    terms = fit.design.terms
+    for _, places in covering_terms(fit):
+        rows = np.bincount(terms[places[0]].grouping.codes).max()
+        over_time = [terms[place] for place in places if terms[place].bar.is_over_time]
+        others = sum(len(terms[place].columns) for place in places if not terms[place].bar.is_over_time)
+        if len(over_time) == 1 and others < rows <= len(over_time[0].columns):
+            return over_time[0]
+    return None
+
+
+def as_correlation(term: RandomTerm) -> str:
+    """The argument that gives the residuals themselves the correlation of an ar1() term."""
+    time = "1"
+    gaps = np.zeros(0)
+    if term.times is not None:
+        node = next(iter(term.bar.effects.variables.values()))
+        is_conversion = isinstance(node, Call) and node.function == "factor" and len(node.children) == 1
+        time = node.children[0].text if is_conversion else node.text
+        gaps = np.diff(term.times)
+    name = "corAR1" if np.allclose(gaps, np.round(gaps)) else "corCAR1"
+    form = f"~ {time} | {term_text(term.grouping.variables)}"
+    return f"correlation={name}({form!r})"
 
 
 def _spans_identity(Z: Floats, codes: np.ndarray, directions: Floats) -> bool:

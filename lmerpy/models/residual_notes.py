@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from lmerpy.design.design import Series
 from lmerpy.errors import ConvergenceWarning, LmerpyWarning, RankWarning, SingularFitWarning, listing
 from lmerpy.models.linear import LinearFit
 from lmerpy.models.residual_parameters import ResidualParameters
@@ -12,6 +13,9 @@ _VANISHED = 1e-3  # an SD, over the largest
 
 
 def residual_notes(fit: LinearFit, residual: ResidualParameters) -> list[tuple[str, type[LmerpyWarning]]]:
+    series = fit.design.series
+    if series is not None and series.visits and not fit.estimates.converged[0]:
+        return [(_too_rich_note(series, residual), ConvergenceWarning)]
     unshared = _unshared_note(fit, residual)
     boundary = _boundary_note(fit, residual)
     flat = None if unshared or boundary else _flat_note(fit, residual)
@@ -23,11 +27,17 @@ def residual_notes(fit: LinearFit, residual: ResidualParameters) -> list[tuple[s
     ]
     notes = [(note, category) for note, category in found if note]
     if notes and not fit.estimates.converged[0]:  # the general note gives way to these
-        advice = (
-            "The optimiser could not certify an optimum, so the estimates are not reliable. Use a simpler structure."
-        )
+        advice = "The optimiser stopped before it reached an optimum, so the estimates are not reliable."
         notes.append((advice, ConvergenceWarning))
     return notes
+
+
+def _too_rich_note(series: Series, residual: ResidualParameters) -> str:
+    return (
+        f"The optimiser stopped before it reached an optimum, so the estimates are not reliable. {series.structure!r} "
+        f"has {residual.layout.rows.size + 1:,} parameters for {series.groups.max() + 1:,} groups, and with too few "
+        "groups at some visits its matrix tends to a singular one. Use a structure with fewer, such as ar1h() or cs()."
+    )
 
 
 def _aliasing_note(fit: LinearFit, residual: ResidualParameters) -> str | None:

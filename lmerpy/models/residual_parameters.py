@@ -147,6 +147,4 @@ class ResidualParameters:
 
     def at_bounds(self, params: Floats) -> Ints:
         """For one fit, the places of the correlation's values that are at an end of their range."""
-        linked = self.correlation.linked(params[:, self.of_correlation])[0]
-        low, high = self.correlation.bounds
-        return np.flatnonzero(~((low < linked) & (linked < high)))
+        return np.flatnonzero(self.correlation.at_bounds(params[:, self.of_correlation])[0])

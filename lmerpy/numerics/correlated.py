@@ -8,24 +8,25 @@ in R's parameters are
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from lmerpy.arrays import Floats, Ints, inner
+from lmerpy.arrays import Bools, Floats, Ints, inner
 from lmerpy.numerics.blocks import Blocks
 from lmerpy.numerics.chains import Chains
 from lmerpy.numerics.charts import Line, Space
 from lmerpy.numerics.covariances import outer_sums
 from lmerpy.numerics.linear import LinearProblem, LinearSolution, Responses
 from lmerpy.numerics.linear_search import LinearLandscape
-from lmerpy.numerics.newton import Control, Evaluation
+from lmerpy.numerics.newton import PATIENCE, Control, Evaluation, Optimum, descend, minimise
 from lmerpy.numerics.optima import Search, Start
 from lmerpy.numerics.paired_z import PairedCholesky, PairedZ
 from lmerpy.numerics.residual_covariance import ResidualLayout, ResidualRows
 
 _FEW_ROWS = 5000  # with so few, a strong correlation and a group effect can each make an optimum
+_MOST_FOR_DIFFERENCES = 12  # parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,6 +227,31 @@ class CorrelatedLandscape(LinearLandscape):
 
     def solution(self, members: Ints, params: Floats) -> CorrelatedSolution:
         return CorrelatedSolution(self.problem, self.responses[members], params, self.reml)
+
+    def descend(self, start: Start) -> Optimum:
+        """With many parameters a Hessian by differences is too dear, so a slow search begins again from where it is."""
+        space = self.problem.space
+        if space.size <= _MOST_FOR_DIFFERENCES:
+            return super().descend(start)
+
+        def deviance(params: Floats, rows: Ints) -> Evaluation:
+            return self.solution(start.members[rows], params).evaluation()
+
+        def restarts(params: Floats, converged: Bools) -> Iterator[tuple[Bools, Floats]]:
+            return self.problem.basis.covariances.restarts(params, np.ones_like(converged))
+
+        brief = replace(self.control, maxiter=min(self.control.maxiter, PATIENCE))
+        optimum = minimise(deviance, space, start.params, brief, restarts)
+        for _ in range(self.control.maxiter // PATIENCE - 1):
+            going = np.flatnonzero(~optimum.converged)
+            if not len(going):
+                break
+            again = descend(deviance, space, optimum.params[going], going, brief)
+            optimum.params[going] = again.params
+            optimum.converged[going] = again.converged
+            for kept, new in zip(optimum.last, again.last, strict=True):
+                kept[going] = new
+        return optimum
 
     def start_at(self, of_Sigma: Floats, of_correlation: Floats) -> Floats:
         """(B, P): with equal SDs, and with Sigma near its parameters (B, ...) and clear of the boundary."""

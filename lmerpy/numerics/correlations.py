@@ -70,6 +70,12 @@ class Correlation:
         """(2, size): linked values beyond these stand for the ends of the parameter's range."""
         return np.tile([[-_FAR], [_FAR]], self.size)
 
+    def at_bounds(self, params: Floats) -> Bools:
+        """(B, size): which values are at an end of their range."""
+        low, high = self.bounds
+        linked = self.linked(params)
+        return ~((low < linked) & (linked < high))
+
     def identified(self, separations: Floats) -> Bools:
         """(size,): which of the values concern rows that the data have."""
         return np.ones(self.size, dtype=bool)
@@ -270,6 +276,10 @@ class Arma(Correlation):
             transition = transition @ transition
             lags = lags // 2
         return states[:, 0]
+
+    def at_bounds(self, params: Floats) -> Bools:
+        """The likelihood is flat where a moving average stops being invertible, so a search stops short of that."""
+        return np.abs(params) > np.repeat([_FAR, _FAR / 2], [self.p, self.q])
 
     @property
     def _is_alone(self) -> Bools:
