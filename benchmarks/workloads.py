@@ -50,6 +50,7 @@ WORKLOADS = {
     "tweedie": Workload("glmmTMB", "survey", f"biomass {SURVEY}", family="tweedie"),
     "counts": Workload("glmmTMB", "inflated_counts", "y ~ x + (1 | site)", family="nbinom2", ziformula="~ x"),
     "ordinal": Workload("clmm", "VerbAgg", "resp ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)"),
+    "loblolly": Workload("nlmer", "Loblolly", "height ~ SSasymp(age, Asym, R0, lrc) ~ (Asym | Seed)"),
     # Other shapes and forms of data.
     "wide": Workload("lmer", "wide", f"y ~ {' + '.join(f'x{j}' for j in range(199))} + (1 | g)"),
     "factor_slope": Workload("lmer", "conditions", "y ~ cond + (cond | subj)"),

@@ -126,7 +126,7 @@ def main() -> None:
     ):
         endings = {seed: ending(seed, groups) for seed in seeds}
         covered = [flag for _, flags in endings.values() for flag in flags]
-        print(f"{title}: {100 * np.mean(covered or [np.nan]):.1f}% of {len(covered):,} intervals cover the truth")
+        print(f"{title}: {sum(covered) / max(len(covered), 1):.1%} of {len(covered):,} intervals cover the truth")
         for kind, count in Counter(kind for kind, _ in endings.values()).most_common():
             first = [seed for seed, (own, _) in endings.items() if own == kind][:8]
             print(f"{count:6}  {kind}  (seeds {first})")

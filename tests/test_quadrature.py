@@ -8,6 +8,7 @@ import pytest
 from scipy import linalg, special, stats
 
 import lmerpy as lp
+from lmerpy.families.further import with_formulas
 from lmerpy.numerics import quadrature
 from lmerpy.numerics.laplace import LaplaceSolution
 
@@ -30,6 +31,7 @@ def data():
             "yes": rng.binomial(1, special.expit(1.5 * eta)),
             "count": rng.poisson(np.exp(eta)),
             "y": 0.4 * x + b[0] + np.exp(0.6 * b[1] + 0.3 * b[0]) * rng.standard_t(6, len(g)),
+            "some": rng.poisson(np.exp(1 + 0.4 * b[0])) * rng.binomial(1, special.expit(0.5 + 2 * b[1])),
         }
     )
 
@@ -45,6 +47,14 @@ MODELS = {
         "y ~ x + (1 | p | g)",
         lp.t_family(sigma="~ 1 + (1 | p | g)", df=6),
         lambda y, eta: stats.t.logpdf(y, 6, eta[0], np.exp(eta[1])),
+    ),
+    "zero inflation": (
+        "some ~ 1 + (1 | g)",
+        with_formulas(lp.poisson(), "some ~ 1", "~ 1 + (1 | g)", None),
+        lambda y, eta: np.logaddexp(
+            np.where(y == 0, special.log_expit(eta[1]), -np.inf),
+            special.log_expit(-eta[1]) + stats.poisson.logpmf(y, np.exp(eta[0])),
+        ),
     ),
     "the second predictor only": (
         "y ~ x",

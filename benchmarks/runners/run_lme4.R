@@ -18,6 +18,10 @@ tasks <- list(
     if (job$family == "negative_binomial") return(glmer.nb(as.formula(job$formula), data))
     glmer(as.formula(job$formula), data, job$family)
   },
+  nlmer = function() {
+    formula <- as.formula(job$formula)
+    nlmer(formula, data, start = getInitial(eval(formula[[2]]), data))
+  },
   boot = function() with_intervals(method = "boot", nsim = job$nsim, seed = 1),
   profile = function() with_intervals(method = "profile")
 )

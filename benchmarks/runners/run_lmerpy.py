@@ -31,6 +31,10 @@ def clmm(job: Job, data: pd.DataFrame) -> float:
     return _finish(lmerpy.clmm(job["formula"], data.assign(**{response: data[response].cat.as_ordered()})))
 
 
+def nlmer(job: Job, data: pd.DataFrame) -> float:
+    return _finish(lmerpy.nlmer(job["formula"], data))
+
+
 def boot(job: Job, data: pd.DataFrame) -> float:
     fit = lmerpy.lmer(job["formula"], data)
     lmerpy.confint(fit, method="boot", nsim=job["nsim"], seed=1)
@@ -58,5 +62,5 @@ def refit_many(job: Job, data: pd.DataFrame) -> float:
 if __name__ == "__main__":
     main(
         "lmerpy",
-        {task.__name__: task for task in (lmer, glmer, glmmTMB, clmm, boot, profile, kenward_roger, refit_many)},
+        {task.__name__: task for task in (lmer, glmer, glmmTMB, clmm, nlmer, boot, profile, kenward_roger, refit_many)},
     )

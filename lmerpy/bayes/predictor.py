@@ -196,7 +196,7 @@ class PosteriorPredictor:
 
     def linear(self, eta: Floats) -> Floats:
         """(S, rows): the first predictor as users see it. Reported thresholds hold an ordinal model's intercept."""
-        if self.fit.family.curve:
+        if self.fit.family.curve:  # which has the place of the first predictor
             return self.mean(eta)
         return eta[0] - self.draws.beta[:, :1] if self.fit.family.is_ordinal else eta[0]
 

@@ -53,7 +53,7 @@ def _split_bar(curve: Curve, bar: Bar, right: Node, columns: Sequence[str]) -> l
 
 
 class CurveFormulas(Formulas):
-    """`formulas` are those of the mean's parameters, and then any that sigma has."""
+    """`formulas` are those of the mean's parameters."""
 
     def __init__(self, source: str, table: Table, options: Options) -> None:
         tree = parse(source)
@@ -61,8 +61,7 @@ class CurveFormulas(Formulas):
         self.curve = curve = Curve.of(mean, table.columns, options.parameters or ())
         if Name(".") in right.walk():
             raise right.error("'.' has no meaning here. Name the parameters and their terms.")
-        others = [further for further in options.further or () if further.formula]
-        super().__init__(f"{response.text} ~ {right.text}", table.columns, others)
+        super().__init__(f"{response.text} ~ {right.text}", table.columns, ())
         if self.main.offsets or options.offset is not None:
             raise ArgumentError("A nonlinear model takes no offset. Add that column to the mean instead.")
         for node in mean.walk():
@@ -70,7 +69,7 @@ class CurveFormulas(Formulas):
                 raise node.error(f"Your own {node.function}() cannot be applied to a parameter. Write its arithmetic.")
 
         self.parameters = curve.parameters
-        self.further = (*(Further(name, "") for name in curve.parameters[1:]), *others)
+        self.further = [Further(name, "") for name in curve.parameters[1:]]
         self.bars = [_split_bar(curve, bar, right, table.columns) for bar in self.main.bars]
         fixed = _by_parameter(curve, self.main.fixed.terms, table.columns)
         is_written_out = any(terms.intercept for terms in fixed.values())  # and so means just what it says, as in lme4
@@ -79,7 +78,7 @@ class CurveFormulas(Formulas):
             terms = fixed.get(place, TermList(True, ()))
             bars = tuple(bar for parts in self.bars for owner, bar in parts if owner == place)
             own.append(replace(self.main, fixed=terms if is_written_out else replace(terms, intercept=True), bars=bars))
-        self.formulas = [*own, *self.formulas[1:]]
+        self.formulas = own
         self.main = replace(self.main, text=tree.text, fixed=own[0].fixed, curve=curve)
 
     @property
@@ -90,7 +89,7 @@ class CurveFormulas(Formulas):
         for text, node in self.curve.covariates.items():
             if isinstance(union.values[text], Factor | Matrix):  # only a condition will do, and this says so
                 Scope(union.table, union.options.functions).numeric(node)
-        options = replace(union.options, further=self.further, parameters=self.parameters)
+        options = replace(union.options, further=tuple(self.further), parameters=self.parameters)
         return replace(super().design(union), options=options)
 
     def _blocks(self) -> list[tuple[tuple[Node, ...], list[tuple[int, Bar]]]]:
@@ -98,4 +97,4 @@ class CurveFormulas(Formulas):
         for bar, parts in zip(self.main.bars, self.bars, strict=True):
             together = [[part] for part in parts] if bar.split else [parts]
             blocks += [(variables, members) for members in together for variables in bar.groupings]
-        return blocks + [(variables, own) for variables, own in super()._blocks() if own[0][0] >= len(self.parameters)]
+        return blocks

@@ -29,34 +29,26 @@ class nonlinear(Family):
     weights_are = "precisions"
     curve: Curve
 
-    def __init__(
-        self,
-        mean: str,
-        parameters: Sequence[str],
-        start: Sequence[float],
-        scales: Sequence[float],
-        sigma: str | float | None = None,
-    ) -> None:
+    def __init__(self, mean: str, parameters: Sequence[str], start: Sequence[float], scales: Sequence[float]) -> None:
         self.curve = Curve(parse(mean), tuple(parameters))
         self.links = dict.fromkeys(parameters, "identity") | {"sigma": "log"}  # type: ignore[misc]
         self.covariates = tuple(input_names(self.curve)[len(parameters) :])
         self.start = dict(zip(self.links, map(float, start), strict=True))
         self.scales = dict(zip(self.links, map(float, scales), strict=True))
-        super().__init__(sigma=sigma)
-        self._given = dict.fromkeys(parameters[1:], "") | {"sigma": self._given["sigma"]}
+        super().__init__()
+        self._given = dict.fromkeys(parameters[1:], "") | {"sigma": None}
 
     def _check_definition(self) -> None:
         """`Curve.of` has checked the names, which need not be Python's."""
 
     @property
     def arguments(self) -> Mapping[str, Any]:
-        stated = {
+        return {
             "mean": self.curve.mean.text,
             "parameters": self.curve.parameters,
             "start": tuple(self.start.values()),
             "scales": tuple(self.scales.values()),
         }
-        return stated if self._given["sigma"] is None else stated | {"sigma": self._given["sigma"]}
 
     def __repr__(self) -> str:
         return f"the nonlinear model {self.curve.mean.text}"

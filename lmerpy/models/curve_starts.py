@@ -34,7 +34,7 @@ def read_start(start: Any) -> Start:
     if start is None:
         return Start({}, None)
     theta = None
-    if isinstance(start, Mapping) and ("nlpars" in start or np.ndim(start.get("theta"))):
+    if isinstance(start, Mapping) and ("nlpars" in start or np.ndim(start.get("theta", 0))):
         if not start.keys() <= {"nlpars", "theta"}:
             raise ArgumentError("Beside 'theta', start takes only 'nlpars', a dict of the parameters' values.")
         theta = start.get("theta")

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 
+from lmerpy import limits
 from lmerpy.arrays import Bools, Floats
 from lmerpy.design.design import Design
 from lmerpy.errors import ConvergenceWarning, DataError, LmerpyWarning, SeparationWarning, counted, listing
@@ -101,7 +102,7 @@ def _coefficients_at_limit(solution: LaplaceSolution, design: Design, names: lis
 
 
 def _undetermined_curve(solution: LaplaceSolution, design: Design, names: list[str], converged: bool) -> str | None:
-    involved = []
+    involved: list[str] = []
     for own in solution.basis.columns_of:
         directions = _flat_directions(solution, own, VAST_ERROR if converged else _LARGE_ERROR)
         involved += itertools.compress(names[own], _involved(solution, design, own, directions))
@@ -117,10 +118,13 @@ def _undetermined_curve(solution: LaplaceSolution, design: Design, names: list[s
 def _breakdown(solution: LaplaceSolution) -> str | None:
     if not solution.least_leverage[0] < SUSPECT_LEVERAGE:
         return None
+    widths = solution.basis.covariances.widths
+    can_integrate = solution.problem.points == 1 and len(widths) == 1 and widths[0] <= limits.QUADRATURE_EFFECTS
+    exact = "nAGQ=9 or stan_glmer()" if can_integrate else "stan_glmer()"
     return (
         "The Laplace approximation breaks down: some group's responses are explained equally well by two different "
         "effects, as zeros can be by a low mean or as extra zeros, so the estimates are not reliable. Simplify the "
-        "random effects, beginning with any in ziformula or dispformula, or use stan_glmer()."
+        f"random effects, beginning with any in ziformula or dispformula, or use {exact}."
     )
 
 

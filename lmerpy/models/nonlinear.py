@@ -33,7 +33,7 @@ class NonlinearFit(GeneralisedFit):
         return {"start": None, "nAGQ": self.nAGQ, "control": self.control}
 
     def fit_design(self, design: Design, **changes: Any) -> LikelihoodFit:
-        arguments = self.arguments | {"expected": self.has_fallen_back or None} | changes
+        arguments: dict[str, Any] = self.arguments | {"expected": self.has_fallen_back or None} | changes
         values, theta = read_start(arguments.pop("start"))
         return fit_nonlinear(design, Start(inherited_start(self.family, design) | values, theta), **arguments)
 

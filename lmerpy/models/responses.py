@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lmerpy.arrays import Floats
+from lmerpy.arrays import Floats, Ints
 from lmerpy.design.design import Design, Further, Options
 from lmerpy.design.rows import Rows, refuse_rows
 from lmerpy.design.text_checks import check_labels
@@ -29,7 +29,7 @@ class Response:
     thresholds: Thresholds | None = None  # of an ordinal response
     covariates: Floats | None = None  # (C, n), of a nonlinear mean
 
-    def __getitem__(self, rows: slice) -> "Response":
+    def __getitem__(self, rows: slice | Ints) -> "Response":
         trials = None if self.trials is None else self.trials[rows]
         covariates = None if self.covariates is None else self.covariates[:, rows]
         return replace(self, y=self.y[rows], weights=self.weights[rows], trials=trials, covariates=covariates)
