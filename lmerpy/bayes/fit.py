@@ -226,7 +226,7 @@ class BayesFit(Fit, NamedDraws):
         return found
 
     def _auxiliaries(self) -> dict[str, Floats]:
-        found = {}
+        found: dict[str, Floats] = {}
         if not self.family.is_ordinal:  # whose gaps show in the thresholds
             found |= dict(zip([choice.name for choice in self.priors.further], self.draws.further.T, strict=True))
         if self.draws.shapes is not None:

@@ -44,6 +44,9 @@ class _Contribution(NamedTuple):
 class PosteriorPredictor:
     """For the fitted rows or for new ones. `posterior_predict` explains the arguments."""
 
+    rows: Matrices
+    residuals: ResidualDraws | None  # if they are correlated
+
     def __init__(
         self,
         fit: BayesFit,
@@ -97,7 +100,7 @@ class PosteriorPredictor:
         return PosteriorPredictor(replace(self.fit, draws=self.draws)).standardised_residuals()
 
     def _take(self, rows: Matrices, selected: Mapping[int, Bools]) -> None:
-        self.residuals: ResidualDraws | None = None  # if they are correlated
+        self.residuals = None
         self.rows = rows
         self.n = rows.columns.shape[1]
         self.contributions: list[_Contribution] = []

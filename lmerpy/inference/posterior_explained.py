@@ -10,8 +10,9 @@ from lmerpy.arrays import Floats
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.intervals import median_and_hpd
 from lmerpy.bayes.predictor import PosteriorPredictor
-from lmerpy.errors import ArgumentError, flag, probability
+from lmerpy.errors import flag, probability
 from lmerpy.families.cumulative import cumulative
+from lmerpy.inference import whole_distribution
 from lmerpy.inference.explained import (
     IntraclassCorrelation,
     RSquared,
@@ -79,22 +80,52 @@ def _typical_mean(fit: BayesFit, random: Floats | float) -> Floats:
 def _partition(fit: BayesFit) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The draws of the fixed, random and residual variances, and of the random one by grouping."""
     family = fit.family
-    if len(family.predicted) > 1 or not (family.first_is_mean or family.is_ordinal):
-        raise ArgumentError(
-            f"The partition of variance needs a family whose one formula predicts the mean, which {family!r} is not. "
-            "Use bayes_R2() or loo_R2()."
-        )
+    if whole_distribution.is_needed(fit):
+        return _partition_of_the_whole(fit)
     groups, per_row = group_variances(fit.design, fit.draws.roots)
     random = sum(groups.values())
     own = fit.design.predictors[0].columns
     X = fit.design.columns[own]
-    triangle = np.linalg.qr((X - X.mean(axis=1, keepdims=True)).T, mode="r")
+    triangle = np.asarray(np.linalg.qr((X - X.mean(axis=1, keepdims=True)).T, mode="r"))
     fixed = np.sum((fit.draws.beta[:, own] @ triangle.T) ** 2, axis=1) / (fit.design.n - 1)
     if isinstance(family, cumulative):
         residual: Floats | float = latent_variance(family)
     else:
         residual = link_scale_variance(fit, fit.scalars | family.constants, lambda: _typical_mean(fit, random))
     parts = pd.DataFrame({"fixed": fixed, "random": random, "residual": residual + per_row}, dtype=float)
+    return parts, pd.DataFrame(groups, parts.index)
+
+
+def _partition_of_the_whole(fit: BayesFit) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The same by `whole_distribution`, a few rows at a time."""
+    whole_distribution.check_link(fit)
+    design = fit.design
+    family = fit.family
+    units = fit.specification.density.units(fit.y)
+    offset = np.zeros(design.n) if design.offset is None else design.offset - design.offset.mean()
+    total, squares, first, residual = np.zeros((4, len(fit.draws)))
+    groups = {name: np.zeros(len(fit.draws)) for name in design.groupings}
+    origin = None  # keeps the sums of squares accurate
+    predictor = PosteriorPredictor(fit, re_form="~0")
+    for part, eta in predictor.chunks():
+        eta[0] -= offset[part]
+        means, slopes = whole_distribution.linked_means(family, predictor.values, eta, units)
+        origin = means[:, :1] if origin is None else origin
+        total += np.sum(means - origin, axis=1)
+        squares += np.sum((means - origin) ** 2, axis=1)
+        for term, root in zip(design.terms, fit.draws.roots, strict=True):
+            columns = term.columns[:, part] * slopes[term.predictors].swapaxes(0, 1)  # (S, k, rows)
+            groups[term.grouping.name] += np.sum((root.mT @ columns) ** 2, axis=(1, 2)) / design.n
+
+    predictor = PosteriorPredictor(fit)
+    for _, eta in predictor.chunks():
+        first += predictor.values(eta)[family.first].sum(axis=1) / design.n
+    for part, eta in predictor.chunks():
+        values = predictor.values(eta) | {family.first: np.broadcast_to(first[:, None], eta.shape[1:])}
+        residual += whole_distribution.row_variances(family, values, fit.sizes[part]).sum(axis=1) / design.n
+    residual += sum(groups.pop(name) for name, grouping in design.groupings.items() if grouping.size == design.n)
+    fixed = (squares - total**2 / design.n) / (design.n - 1)
+    parts = pd.DataFrame({"fixed": fixed, "random": sum(groups.values()), "residual": residual}, dtype=float)
     return parts, pd.DataFrame(groups, parts.index)
 
 

@@ -4,11 +4,13 @@ All three parts are on the scale of the link, applied to the mean of the whole d
 predicts the mean, they are the usual ones.
 """
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from lmerpy.arrays import Floats
+from lmerpy.bayes.fit import BayesFit
 from lmerpy.design.design import Design
 from lmerpy.design.replay import fitted_matrices
 from lmerpy.errors import ArgumentError
@@ -19,33 +21,56 @@ from lmerpy.models.predictions import drawing_weights, fitted_predictors, linear
 _STEP = 1e-5  # in a predictor's units
 
 
-def is_needed(fit: GeneralisedFit) -> bool:
+def is_needed(fit: GeneralisedFit | BayesFit) -> bool:
     family = fit.family
     is_plain = len(family.predicted) == 1 and type(family).expectation is Family.expectation
     return not (family.is_ordinal or (is_plain and family.first_is_mean))
 
 
-def _linked_mean(fit: GeneralisedFit, eta: Floats) -> Floats:
-    return fit.family.link.link(fit.family.expectation(**fit.values(eta)))
-
-
-def fixed_part(fit: GeneralisedFit) -> tuple[Floats, Design]:
-    """Each row's linked mean (n,) at the fixed effects, and a design whose terms give what their effects add to it."""
+def check_link(fit: GeneralisedFit | BayesFit) -> None:
     family = fit.family
     if family.circular or fit.design.formula.curve or family.link != family.link_of(family.first):
         raise ArgumentError(
             f"The partition of variance needs a family whose formulas predict the mean through a link, which "
-            f"{family!r} is not. Compare models by AIC()."
+            f"{family!r} is not. Compare models by {'loo' if isinstance(fit, BayesFit) else 'AIC'}()."
         )
+
+
+def linked_means(
+    family: Family, values: Callable[[Floats], Mapping[str, Floats]], eta: Floats, units: Floats
+) -> tuple[Floats, Floats]:
+    """The link of the mean (...), and its slopes (K, ...) in the predictors `eta` (K, ...), which have `units` (K,)."""
+
+    def linked(at: Floats) -> Floats:
+        return family.link.link(family.expectation(**values(at)))
+
+    slopes = []
+    for place, unit in enumerate(units):
+        step = np.zeros_like(eta)
+        step[place] = _STEP * unit
+        slopes.append((linked(eta + step) - linked(eta - step)) / (2 * _STEP * unit))
+    return linked(eta), np.array(slopes)
+
+
+def row_variances(family: Family, values: Mapping[str, Floats], sizes: Floats) -> Floats:
+    """On the link's scale."""
+    mean = family.expectation(**values)
+    variance = family.variance(**family.with_size(values, sizes))
+    if family.link.name == "log":  # the lognormal approximation
+        return np.log1p(variance / mean**2)
+    return variance / family.link.slopes(family.link.link(mean))[0] ** 2  # the delta method
+
+
+def fixed_part(fit: GeneralisedFit) -> tuple[Floats, Design]:
+    """Each row's linked mean (n,) at the fixed effects, and a design whose terms give what their effects add to it."""
+    check_link(fit)
     design = fit.design
     rows = fitted_matrices(design, [])
     eta = linear_predictors(fit, rows, {})
     eta[0] -= rows.offset - np.mean(rows.offset)  # an offset explains nothing
-    steps = _STEP * np.diag(fit.basis.units)[..., None]
-    changes = [_linked_mean(fit, eta + step) - _linked_mean(fit, eta - step) for step in steps]
-    slopes = np.array(changes) / (2 * steps.sum(axis=1))
+    means, slopes = linked_means(fit.family, fit.values, eta, fit.basis.units)
     terms = tuple(replace(term, columns=term.columns * slopes[term.predictors]) for term in design.terms)
-    return _linked_mean(fit, eta), replace(design, terms=terms)
+    return means, replace(design, terms=terms)
 
 
 def distribution_variance(fit: GeneralisedFit) -> float:
@@ -53,8 +78,4 @@ def distribution_variance(fit: GeneralisedFit) -> float:
     family = fit.family
     values = fit.values(fitted_predictors(fit))
     values[family.first] = np.full(fit.design.n, values[family.first].mean())
-    mean = family.expectation(**values)
-    variance = family.variance(**family.with_size(values, drawing_weights(fit)))
-    if family.link.name == "log":  # the lognormal approximation
-        return float(np.mean(np.log1p(variance / mean**2)))
-    return float(np.mean(variance / family.link.slopes(family.link.link(mean))[0] ** 2))  # the delta method
+    return float(np.mean(row_variances(family, values, drawing_weights(fit))))

@@ -1,12 +1,15 @@
 """`r2` and `icc` of draws, against their definitions and the likelihood fits'."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from bayes_support import HERDS, dataset, fit_of
+from bayes_support import HERDS, dataset, fit_of, quietly
 from planted import planted
 from support import SLOPES, assert_close
 
 import lmerpy as lp
+from lmerpy.families.further import with_formulas
 
 
 def test_each_draw_is_partitioned(sleep):
@@ -41,5 +44,16 @@ def test_the_likelihood_fits_values_are_inside_the_intervals(sleep):
 def test_models_without_such_a_partition_are_refused(sleep):
     with pytest.raises(lp.ArgumentError, match="needs random effects"):
         lp.icc(planted("Reaction ~ Days", sleep))
-    with pytest.raises(lp.ArgumentError, match="bayes_R2"):
-        lp.r2(planted(SLOPES, sleep, lp.t_family(sigma="~ Days")))
+    with pytest.raises(lp.ArgumentError, match="Compare models by loo"):
+        lp.r2(planted("I(Reaction / 500) ~ Days", sleep, lp.von_mises_mixture()))
+
+
+def test_a_zero_part_is_partitioned_as_in_the_likelihood_fit():
+    family = with_formulas(lp.poisson(), HERDS, "~ size")
+    formula = "incidence ~ period + offset(log(size)) + (1 | herd)"
+    best = quietly(lp.glmer, formula, dataset("cbpp"), family)
+    fit = planted(formula, dataset("cbpp"), family, np.tile(lp.fixef(best, component="all"), (20, 1)))
+    roots = (np.tile(best.estimates.roots[0], (20, 1, 1)),)
+    effects = (np.tile(lp.ranef(best)["herd"].T, (20, 1, 1)),)
+    at_estimates = replace(fit, draws=replace(fit.draws, roots=roots, effects=effects))
+    assert_close(lp.r2(at_estimates).variances, lp.r2(best).variances)
