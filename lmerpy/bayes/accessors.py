@@ -31,7 +31,11 @@ def fixef_of_posterior(fit: BayesFit, *, component: str = "cond") -> pd.Series:
 
 
 @specialises(vcov)
-def vcov_of_posterior(fit: BayesFit, *, component: str = "cond") -> pd.DataFrame:
+def vcov_of_posterior(
+    fit: BayesFit, type: None = None, cluster: None = None, *, component: str = "cond"
+) -> pd.DataFrame:
+    if type is not None or cluster is not None:
+        raise ArgumentError("A Bayesian fit has no robust standard errors. Use posterior_interval(), or fit by lmer().")
     places, names = of_component(fit.design, component, fit.coefficients.predictors, fit.coefficients.names)
     return pd.DataFrame(fit.coefficients.draws[:, places], columns=names).cov()
 

@@ -11,19 +11,40 @@ from lmerpy.models.fit import Fit
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_BAYESIAN = {
-    "predict": "posterior_epred",
-    "simulate": "posterior_predict",
-    "confint": "posterior_interval",
-    "logLik": "log_lik",
-    "AIC": "loo",
-    "step": "loo_compare",
-    "allFit": "mcmc_trace",
-    "rstandard": "pp_check",
-    "rstudent": "loo",
-    "anova": "loo_compare",
-    "joint_tests": "loo_compare",
+# The nearest tool of a Bayesian fit, and the functions of likelihood fits that it stands for.
+_NEAREST_FOR_DRAWS = {
+    "posterior_epred": "predict",
+    "posterior_predict": "simulate",
+    "posterior_interval": "confint profile",
+    "log_lik": "logLik deviance REMLcrit",
+    "loo": "AIC BIC rstudent",
+    "loo_compare": "anova drop1 ranova step joint_tests KRmodcomp PBmodcomp nominal_test scale_test",
+    "pareto_k_table": "hatvalues cooks_distance influence",
+    "hypothesis": "contest",
+    "mcmc_trace": "allFit",
+    "pp_check": "rstandard simulateResiduals quantile_residuals check_overdispersion check_zeroinflation qqmath",
+    "fit.to_frame": "bootMer",
+    "update": "refit",
+    "a fit by lmer() or glmer": "power refit_many refitML",
 }
+_NEAREST_FOR_LIKELIHOODS = {
+    "predict": "posterior_epred posterior_linpred predictive_interval",
+    "simulate": "posterior_predict",
+    "confint": "posterior_interval hpd_interval",
+    "logLik": "log_lik",
+    "AIC": "loo waic kfold loo_compare loo_model_weights compare",
+    "anova": "bayes_factor",
+    "r2": "bayes_R2 loo_R2",
+    "contest": "hypothesis",
+    "simulateResiduals": "pp_check",
+    "summary": "precis",
+}
+
+
+def _instead(name: str, fit: Fit) -> str:
+    nearest = _NEAREST_FOR_DRAWS if fit.fitter.startswith("stan") else _NEAREST_FOR_LIKELIHOODS
+    tools = [tool for tool, names in nearest.items() if name in names.split()]
+    return f" Use {tools[0]}()." if tools and fit.fitter != "lmList" else ""
 
 
 def generic(function: F) -> F:
@@ -33,8 +54,7 @@ def generic(function: F) -> F:
     def unsupported(fit: object, *args: object, **kwargs: object) -> None:
         if not isinstance(fit, Fit):
             raise ArgumentError(f"{name}() does not apply to {type(fit).__name__}; give it a fit.")
-        instead = f" Use {_BAYESIAN[name]}()." if fit.fitter.startswith("stan") and name in _BAYESIAN else ""
-        raise ArgumentError(f"{name}() does not apply to a fit made by {fit.fitter}().{instead}")
+        raise ArgumentError(f"{name}() does not apply to a fit made by {fit.fitter}().{_instead(name, fit)}")
 
     dispatcher = functools.singledispatch(unsupported)
     dispatcher.register(_first_type(function), function)
