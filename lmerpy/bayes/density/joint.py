@@ -23,6 +23,7 @@ from lmerpy.bayes.fit import Draws, Specification
 from lmerpy.bayes.guess import Guess, first_guess, mild_correlation
 from lmerpy.bayes.priors import flat
 from lmerpy.bayes.process.cells import Cells
+from lmerpy.bayes.process.curve_centring import tangent_centring
 from lmerpy.bayes.process.mode import RoughFit, rough_fit
 
 
@@ -85,6 +86,9 @@ class JointDensity:
         factors = self.population.roots.factors
         if specification.parameterization != "adaptive" or not factors:
             return Centring.of(specification.design, factors, self.columns, None)
+        tangent = tangent_centring(specification, factors) if specification.family.curve else None
+        if tangent is not None:
+            return tangent
         if specification.is_process:
             by_cell = self._cells.design(with_rates=False)
             # The scalars follow the coefficients in a point, and shift the effects' centres as those do.
