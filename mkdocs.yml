@@ -47,6 +47,7 @@ nav:
       - formulas.md
       - data.md
       - lmer.md
+      - residuals.md
       - glmer.md
       - large-designs.md
       - families.md

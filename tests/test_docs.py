@@ -131,3 +131,10 @@ def test_the_stated_causes_give_the_messages(message, cause, sleep):
         except LmerpyError as error:
             said = [str(error)]
     assert re.search(as_pattern(message), "\n".join(said))
+
+
+def test_the_page_on_residuals_shows_what_its_code_prints():
+    names = run_examples("docs/residuals.md")
+    plt.close("all")
+    for shown in (names["diary"], lmerpy.VarCorr(names["trial"])):
+        assert repr(shown).splitlines()[-1] in read("docs/residuals.md")
