@@ -30,7 +30,8 @@ def find_data(name: str, supplied: Path | None) -> tuple[pd.DataFrame, str]:
 
 def write_job(workload: Workload, data: pd.DataFrame, folder: Path) -> Path:
     """Only the formula's columns and complete rows go out, as the packages differ on missing values."""
-    words = re.findall(r"[\w.]+", f"{workload.formula} {workload.ziformula} {workload.dispformula} {workload.weights}")
+    texts = [workload.formula, workload.ziformula, workload.dispformula, workload.series, workload.weights]
+    words = re.findall(r"[\w.]+", " ".join(texts))
     data = data[[name for name in data.columns if name in words]].dropna()
     data.to_csv(folder / "data.csv", index=False)
     factors = {}

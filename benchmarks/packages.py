@@ -24,6 +24,8 @@ PACKAGES = {
     "lme4": Package("run_lme4.R", ("r-lme4=2.0_6", "r-jsonlite")),
     "glmmTMB": Package("run_glmmtmb.R", ("r-glmmtmb=1.1.14", "r-jsonlite")),
     "ordinal": Package("run_ordinal.R", ("r-ordinal=2025.12_29", "r-jsonlite")),
+    "nlme": Package("run_nlme.R", ("r-nlme=3.1_170", "r-jsonlite")),
+    "mmrm": Package("run_mmrm.R", ("r-mmrm=0.3.18", "r-jsonlite")),
     "statsmodels": Package("run_statsmodels", ("statsmodels==0.15.0",)),
     "glmm": Package("run_glmm", ("glmm==0.6.2", "pandas", "polars")),
     "mixedlm": Package("run_mixedlm", ("mixedlm==1.3.0", "pandas", "polars")),

@@ -214,6 +214,29 @@ def inflated_counts(rng: Generator) -> pd.DataFrame:
     return _frame({"site": site}, y=_bernoulli(rng, 1 - 0.7 * x) * rng.negative_binomial(2, 2 / (2 + mean)), x=x)
 
 
+def diary(rng: Generator, people: int = 2_000, days: int = 28) -> pd.DataFrame:
+    """Daily reports with a random slope, autocorrelated residuals and skipped days."""
+    person, day = np.divmod(np.arange(people * days), days)
+    lags = np.abs(np.subtract.outer(range(days), range(days)))
+    noise = rng.multivariate_normal(np.zeros(days), 0.5**lags, people).ravel()
+    x = rng.standard_normal(len(day))
+    y = 0.3 * x + _effects(rng, person, [1, 0.4], x, cor=0.25) + noise
+    return pd.DataFrame({"y": y, "x": x, "day": day + 1, "person": person})[rng.random(len(day)) > 0.15]
+
+
+def trial(rng: Generator, patients: int = 1_000, visits: int = 10) -> pd.DataFrame:
+    """A two-arm trial with growing variance and dropout."""
+    patient, visit = np.divmod(np.arange(patients * visits), visits)
+    lags = np.abs(np.subtract.outer(range(visits), range(visits)))
+    sds = np.linspace(1, 2, visits)
+    noise = rng.multivariate_normal(np.zeros(visits), (0.4 + 0.6 * 0.7**lags) * np.outer(sds, sds), patients).ravel()
+    arm = patient % 2
+    baseline = rng.standard_normal(patients)[patient]
+    data = pd.DataFrame({"y": 0.5 * baseline + 0.05 * visit * arm + noise, "baseline": baseline})
+    data = data.assign(arm=pd.Categorical(arm), visit=pd.Categorical(visit + 1), patient=pd.Categorical(patient))
+    return data[visit < rng.geometric(0.04, patients)[patient]]
+
+
 SIMULATED: dict[str, Callable[[Generator], pd.DataFrame]] = {
     "panel": partial(panel, rows=1_000_000, people=50_000),
     "panel_100k": partial(panel, rows=100_000, people=5_000),
@@ -221,6 +244,8 @@ SIMULATED: dict[str, Callable[[Generator], pd.DataFrame]] = {
     "ratings_sparse": partial(sparse_ratings, rows=1_000_000, users=100_000, films=30_000),
     "ratings_32m": partial(sparse_ratings, rows=32_000_000, users=200_948, films=84_432),
     "items": items,
+    "diary": diary,
+    "trial": trial,
     "survey": survey,
     "inflated_counts": inflated_counts,
     "sternberg": sternberg,

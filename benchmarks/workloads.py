@@ -12,6 +12,7 @@ class Workload:
     family: str = "binomial"  # of a glmer task
     ziformula: str = "~ 0"  # of a glmmTMB task, with the next
     dispformula: str = "~ 1"
+    series: str = ""  # of an lme task: the form of its AR(1) residuals
     weights: str = ""  # a column
     form: str = "pandas"  # or "strings", with factors as plain text, or "polars"
     reml: bool = True  # of an lmer task
@@ -22,6 +23,7 @@ SLEEP = "Reaction ~ Days + (Days | Subject)"
 MAXIMAL = "rt ~ a * b + (a * b | subj) + (a * b | item)"
 INSTEVAL = "y ~ service + (1 | s) + (1 | d) + (1 | dept)"
 PANEL = "y ~ t + x + (t | person)"
+TRIAL = "y ~ baseline + arm * visit + us(visit | patient)"
 MOVERS = "y ~ year + (1 | pupil) + (1 | school)"
 RATINGS = "~ x + (1 | user) + (1 | film)"
 COUNTS = "~ x + z + (1 | site) + (1 | species)"
@@ -51,6 +53,9 @@ WORKLOADS = {
     "counts": Workload("glmmTMB", "inflated_counts", "y ~ x + (1 | site)", family="nbinom2", ziformula="~ x"),
     "ordinal": Workload("clmm", "VerbAgg", "resp ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)"),
     "loblolly": Workload("nlmer", "Loblolly", "height ~ SSasymp(age, Asym, R0, lrc) ~ (Asym | Seed)"),
+    "diary": Workload("lme", "diary", "y ~ x + (x | person)", series="~ day | person"),
+    "trial": Workload("mmrm", "trial", TRIAL),
+    "trial_kr": Workload("mmrm_kenward_roger", "trial", TRIAL),
     # Other shapes and forms of data.
     "wide": Workload("lmer", "wide", f"y ~ {' + '.join(f'x{j}' for j in range(199))} + (1 | g)"),
     "factor_slope": Workload("lmer", "conditions", "y ~ cond + (cond | subj)"),

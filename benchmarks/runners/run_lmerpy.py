@@ -35,6 +35,20 @@ def nlmer(job: Job, data: pd.DataFrame) -> float:
     return _finish(lmerpy.nlmer(job["formula"], data))
 
 
+def lme(job: Job, data: pd.DataFrame) -> float:
+    return _finish(lmerpy.lmer(job["formula"], data, correlation=lmerpy.corAR1(job["series"])))
+
+
+def mmrm(job: Job, data: pd.DataFrame) -> float:
+    return _finish(lmerpy.mmrm(job["formula"], data))
+
+
+def mmrm_kenward_roger(job: Job, data: pd.DataFrame) -> float:
+    fit = lmerpy.mmrm(job["formula"], data)
+    lmerpy.summary(fit, ddf="Kenward-Roger")
+    return _finish(fit)
+
+
 def boot(job: Job, data: pd.DataFrame) -> float:
     fit = lmerpy.lmer(job["formula"], data)
     lmerpy.confint(fit, method="boot", nsim=job["nsim"], seed=1)
@@ -62,5 +76,21 @@ def refit_many(job: Job, data: pd.DataFrame) -> float:
 if __name__ == "__main__":
     main(
         "lmerpy",
-        {task.__name__: task for task in (lmer, glmer, glmmTMB, clmm, nlmer, boot, profile, kenward_roger, refit_many)},
+        {
+            task.__name__: task
+            for task in (
+                lmer,
+                glmer,
+                glmmTMB,
+                clmm,
+                nlmer,
+                lme,
+                mmrm,
+                mmrm_kenward_roger,
+                boot,
+                profile,
+                kenward_roger,
+                refit_many,
+            )
+        },
     )

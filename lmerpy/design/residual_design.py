@@ -111,7 +111,7 @@ def row_numbers(structure: CorStruct, whole: Mapping[str, Value], count: int) ->
         return np.arange(1.0, count + 1)
     factors = [as_groups(node.text, whole[node.text]) for node in structure.groups]
     with_missing = [Factor(factor.codes + 1, np.arange(len(factor.levels) + 1)) for factor in factors]
-    return ranks_within(crossed(with_missing)[0]) + 1.0
+    return ranks_within(crossed(with_missing)[0]).astype(np.float64) + 1
 
 
 def _times(structure: CorStruct, node: Node, whole: Value, positions: Ints, scope: Scope) -> Floats:

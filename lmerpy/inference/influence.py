@@ -16,6 +16,7 @@ from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic, specialises
 from lmerpy.models.linear import LinearFit
 from lmerpy.models.predictions import by_row, residuals
+from lmerpy.numerics.correlated import CorrelatedSolution
 
 
 def _leverage(fit: LikelihoodFit) -> Floats:
@@ -53,6 +54,7 @@ def cooks_distance(fit: LikelihoodFit) -> pd.Series:
                 "lme4's approximation does not hold for correlated residuals. Refit without each group, with "
                 f"cooks_distance(influence(fit, {fit.design.terms[0].grouping.name!r}))."
             )
+        assert isinstance(fit.solution, CorrelatedSolution)
         return by_row(fit, fit.problem.layout.unsorted(fit.solution.cooks_distances()[0]))
     leverage = hatvalues(fit)
     return (residuals(fit, "pearson", scaled=True) / (1 - leverage)) ** 2 * leverage / fit.basis.p

@@ -31,6 +31,10 @@ class Bundle(NamedTuple):
         """The view (..., T, G, k) of vectors (..., n)."""
         return vectors[..., self.span].reshape(*vectors.shape[:-1], *self.shape)
 
+    def add_by_separation(self, totals: Floats, matrices: Floats) -> None:
+        """totals (B, L) += the entries of matrices (B, T, k, k)."""
+        np.add.at(totals.T, self.keys, np.moveaxis(matrices, 0, -1))
+
 
 def _bundled_rows(rows: ResidualRows) -> Iterator[Ints]:
     """The design's rows (T, G, k) in each bundle."""
@@ -104,8 +108,8 @@ class Blocks(ResidualLayout):
             own = bundle.of(standardised)
             moments = own.mT @ own
             sums = moments.diagonal(axis1=2, axis2=3)
-            np.add.at(products, (slice(None), bundle.keys), moments)
-            np.add.at(squares, (slice(None), bundle.keys), (sums[..., None] + sums[..., None, :]) / 2)
+            bundle.add_by_separation(products, moments)
+            bundle.add_by_separation(squares, (sums[..., None] + sums[..., None, :]) / 2)
         return self.rows.correlation.start_near(self.separations, products / np.where(squares > 0, squares, 1))
 
     def at(self, params: Floats) -> "BlockCovariance":
@@ -116,7 +120,7 @@ def _lower_factors(correlations: Floats) -> tuple[Floats, Bools]:
     """Of matrices (B, T, k, k), and which (B,) have a singular one. Those get identities."""
     identity = np.eye(correlations.shape[-1])
     try:
-        factors = np.linalg.cholesky(correlations)
+        factors: np.ndarray = np.linalg.cholesky(correlations)
     except np.linalg.LinAlgError:
         if len(correlations) == 1:
             return np.broadcast_to(identity, correlations.shape), np.ones(1, dtype=bool)
@@ -242,7 +246,7 @@ class BlockCovariance(ResidualCovariance):
         for bundle, directions, sd_products, gradient in parts:
             by_log_sd = 2 * np.vecdot(directions, gradient[:, None])
             total[:, :, own:] += np.tensordot(by_log_sd, bundle.U, ((2, 3), (1, 2)))
-            np.add.at(by_separation, (slice(None), bundle.keys), gradient * sd_products)
+            bundle.add_by_separation(by_separation, gradient * sd_products)
         total[:, own:, :own] = total[:, :own, own:].mT
 
         def slope_at(params: Floats) -> Floats:

@@ -180,7 +180,7 @@ class CorrelatedSolution(LinearSolution):
         forms = self.cholesky.pair_forms()
         if forms is not None:
             for rows in self.problem.paired.pairs:
-                np.add.at(leverage, (slice(None), rows), forms * self.R.entries / 2)
+                np.add.at(leverage.T, rows, (forms * self.R.entries).T / 2)
         return leverage
 
     def cooks_distances(self) -> Floats:
@@ -221,7 +221,7 @@ class CorrelatedLandscape(LinearLandscape):
     problem: CorrelatedProblem
     responses: RowResponses
 
-    def __init__(self, problem: CorrelatedProblem, responses: RowResponses, reml: bool, control: Control) -> None:
+    def __init__(self, problem: CorrelatedProblem, responses: Responses, reml: bool, control: Control) -> None:
         super().__init__(problem, responses, reml, control)
         self._untried: list[Start] = []
 

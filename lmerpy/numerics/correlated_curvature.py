@@ -57,7 +57,7 @@ class RowCurvature(Curvature):
         step = self.step_for(self.basis.pattern.pieces)
         before = traces_at(here)
         traces = np.empty(self.directions.shape)
-        for a in range(traces.shape[1]):
+        for a in range(problem.space.size):
             there = here.at(self._moved(a, step), solution.reml)
             traces[:, a] = (before - traces_at(there)) / step
         return traces
@@ -67,7 +67,7 @@ class RowCurvature(Curvature):
         solution = self.solution
         step = _STEP_FOR_HESSIAN * self.step_for(self.basis.pattern.pieces)
         hessian = np.empty(self.directions.shape)
-        for a in range(hessian.shape[1]):
+        for a in range(solution.problem.space.size):
             there = solution.at(self._moved(a, step), solution.reml)
             hessian[:, a] = self.along(there.gradient - solution.gradient) / step
         return (hessian + hessian.mT) / 2

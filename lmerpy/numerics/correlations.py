@@ -17,7 +17,8 @@ _IMAGINARY_STEP = 1e-30
 _FAR = 7.0  # on the scale of atanh: a correlation beyond this is 1 to five decimals
 _MILD = 0.3  # correlations to start from
 _STRONG = 0.85
-_STATIONARY = 1 - 1e-12  # keeps a partial autocorrelation off 1, where a series has no variance to scale by
+_MOST_DOUBLINGS = 50
+_NEGLIGIBLE = 1e-20
 
 
 class Correlation:
@@ -228,6 +229,16 @@ def _autoregression(partials: Any) -> Any:
     return coefficients
 
 
+def _stationary_variance(transition: Any, variance: Any) -> Any:
+    """The sum of T^k S T'^k over all k, for the shocks' variance S. Each pass doubles the number of terms."""
+    for _ in range(_MOST_DOUBLINGS):
+        variance = variance + transition @ variance @ transition.mT
+        transition = transition @ transition
+        if np.all(np.abs(transition) < _NEGLIGIBLE):
+            break
+    return variance
+
+
 @dataclass(frozen=True)
 class Arma(Correlation):
     """A stationary, invertible ARMA(p, q) series.
@@ -255,7 +266,7 @@ class Arma(Correlation):
         return starts
 
     def _coefficients(self, params: Any) -> Any:
-        partials = _STATIONARY * np.tanh(params)
+        partials = np.tanh(params)
         return np.hstack([_autoregression(partials[:, : self.p]), -_autoregression(-partials[:, self.p :])])
 
     def at(self, params: Any, separations: Floats) -> Any:
@@ -266,9 +277,8 @@ class Arma(Correlation):
         transition[:, : self.p, 0] = coefficients[:, : self.p]
         shock = np.tile(np.eye(order, 1, dtype=params.dtype), (len(params), 1, 1))
         shock[:, 1 : self.q + 1, 0] = coefficients[:, self.p :]
-        twice = np.einsum("bij,bkl->bikjl", transition, transition).reshape(-1, order**2, order**2)
-        variance = np.linalg.solve(np.eye(order**2) - twice, (shock @ shock.mT).reshape(-1, order**2, 1))
-        states = np.repeat(variance[:, :order] / variance[:, :1], len(separations), axis=2)
+        variance = _stationary_variance(transition, shock @ shock.mT)
+        states = np.repeat(variance[:, :, :1] / variance[:, :1, :1], len(separations), axis=2)
         lags = separations.astype(np.int64)
         while lags.any():
             is_odd = lags % 2 == 1
