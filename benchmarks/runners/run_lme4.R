@@ -20,7 +20,7 @@ tasks <- list(
   },
   nlmer = function() {
     formula <- as.formula(job$formula)
-    nlmer(formula, data, start = getInitial(eval(formula[[2]]), data))
+    do.call(nlmer, list(formula, data, start = getInitial(eval(formula[[2]]), data)))
   },
   boot = function() with_intervals(method = "boot", nsim = job$nsim, seed = 1),
   profile = function() with_intervals(method = "profile")
