@@ -2,6 +2,7 @@
 
 import re
 import threading
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -212,3 +213,19 @@ def test_the_manual_shows_what_its_examples_print(capsys):
     printed = capsys.readouterr().out
     for shown in re.findall(r"```text\n(.*?)```", read("docs/large-designs.md"), re.DOTALL):
         assert shown in printed
+
+
+def test_both_of_two_optima_are_found():
+    """The slope is 1 within users and -1 between them. Each has an optimum."""
+    rng = np.random.default_rng(0)
+    user = np.arange(2000) // 20
+    film = rng.integers(80, size=len(user))
+    between = 3 * rng.normal(size=100)[user]
+    within = 0.4 * rng.normal(size=len(user))
+    y = rng.normal(within - between + rng.normal(size=80)[film])
+    data = {"y": y, "x": between + within, "user": user, "film": film}
+    with warnings.catch_warnings(action="ignore", category=lp.ConvergenceWarning):
+        exact = lp.lmer(CROSSED, data, control=QUIET)
+        iterative = lp.lmer(CROSSED, data, control=ITERATIVE)
+    assert len(iterative.rivals) == len(exact.rivals) == 1
+    assert_same_fit(iterative, exact)

@@ -31,6 +31,7 @@ _FALL = 0.5  # to this share of a sum of squares
 _AS_IF_FIXED = 1e5  # times the variance that one group's data resolve
 _COARSER = 1e3  # a factor with fewer levels gets so much more, so that a nested factor's slope prevails over it
 _LARGEST = 1e10
+_ITERATED_AS_IF_FIXED = 1e3  # for every factor: with more, conjugate gradients would take thousands of steps
 _MOST_SEPARATE_EFFECTS = 8  # the effects of a wider term are moved together
 
 
@@ -87,7 +88,8 @@ def _groups_as_fixed(model: WorkingModel) -> tuple[Floats, Floats]:
     matrices = []
     for slots, resolution in zip(pattern.slots, model.resolutions, strict=True):
         finer = sum(count > slots.shape[1] for count in levels)
-        variance = min(_AS_IF_FIXED * _COARSER**finer, _LARGEST) * resolution**2
+        ratio = _ITERATED_AS_IF_FIXED if pattern.is_iterative else min(_AS_IF_FIXED * _COARSER**finer, _LARGEST)
+        variance = ratio * resolution**2
         matrices.append(np.tile(variance * np.eye(len(slots)), (len(ZtZ), 1, 1)))
     # The responses of a linear model share one factorisation.
     columns = model.by_effects.reshape(len(ZtZ), -1, pattern.q)

@@ -15,7 +15,7 @@ from lmerpy.numerics.kernels import kernel
 from lmerpy.numerics.threads import checkpoint
 
 _MOST_STEPS = 5000
-_ROUGH_STEPS = 100
+_ROUGH_STEPS = 500
 
 
 class Krylov(NamedTuple):
