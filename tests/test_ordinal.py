@@ -148,7 +148,7 @@ def test_a_slider_fits_with_a_threshold_between_all_its_values():
     assert np.all(np.diff(replicates.t.iloc[:, 1:-1]) > -1e-12)
 
 
-def test_the_order_comes_from_numbers_or_an_ordered_categorical():
+def test_the_order_comes_from_numbers_or_an_ordered_categorical(tmp_path):
     polars = pytest.importorskip("polars")
     words = ["none", "slight", "moderate", "strong", "extreme"]
     codes = wine["rating"].cat.codes.to_numpy()
@@ -162,6 +162,10 @@ def test_the_order_comes_from_numbers_or_an_ordered_categorical():
     fit = lp.clmm(WINE, table)
     assert_allclose(lp.fixef(fit), expected, atol=1e-6)
     assert lp.fixef(fit).index[0] == "none|slight"
+    fit.save(tmp_path / "fit.lmerpy")
+    assert_allclose(lp.fixef(lp.update(lp.load(tmp_path / "fit.lmerpy"))), expected, atol=1e-6)
+    with pytest.warns(lp.DataWarning, match="alphabetical order"):
+        lp.clm("rating ~ temp", wine.assign(rating=pd.Categorical(text, ordered=True)))
     stated = WINE.replace("rating", f"ordered(rating, levels = c({str(words)[1:-1]}))")
     assert_allclose(lp.fixef(lp.clmm(stated, wine.assign(rating=text))), expected, atol=1e-6)
 
@@ -172,12 +176,14 @@ def test_the_order_comes_from_numbers_or_an_ordered_categorical():
         lp.clmm(WINE, wine.assign(rating=pd.Categorical((3 * codes).astype(str), ordered=True)))
 
 
-def test_structured_thresholds_keep_the_place_of_a_category_that_nobody_chose():
+def test_structured_thresholds_keep_the_place_of_a_category_that_nobody_chose(tmp_path):
     data = ratings(5, categories=7).query("y != 1 and y != 3")
     data["y"] = pd.Categorical(data["y"], range(1, 8), ordered=True)
     for threshold, kept in (("flexible", [2, 4, 5, 6, 7]), ("equidistant", range(2, 8)), ("symmetric", range(1, 8))):
         fit = lp.clm("y ~ x", data, threshold=threshold)
         assert lp.predict(fit, type="prob").columns.tolist() == list(kept)
+        fit.save(tmp_path / "fit.lmerpy")
+        assert_allclose(lp.fixef(lp.update(lp.load(tmp_path / "fit.lmerpy"))), lp.fixef(fit), atol=1e-6)
 
 
 def test_aliased_columns_are_dropped_as_in_any_model():

@@ -139,8 +139,11 @@ class cumulative(Family):
 
     def probabilities(self, eta: Floats, disp: Floats, **cuts: Floats) -> Floats:
         """(J, ...): of each category."""
-        bounds = [-np.inf, *cuts.values(), np.inf]
-        return np.array([self.between((a - eta) / disp, (b - eta) / disp) for a, b in pairwise(bounds)])
+        return np.array(list(self._each_probability(eta, disp, cuts)))
+
+    def _each_probability(self, eta: Floats, disp: Floats, cuts: Mapping[str, Floats]) -> Iterator[Floats]:
+        bounds: list[Floats | float] = [-np.inf, *cuts.values(), np.inf]
+        return (self.between((a - eta) / disp, (b - eta) / disp) for a, b in pairwise(bounds))
 
     def _above_cuts(self, eta: Floats, disp: Floats, cuts: Mapping[str, Floats]) -> Iterator[Floats]:
         return (self.exceeds((cut - eta) / disp) for cut in cuts.values())
@@ -153,8 +156,8 @@ class cumulative(Family):
     def variance(self, eta: Floats, disp: Floats, **cuts: Floats) -> Floats:
         mean = self.mean(eta, disp, **cuts)
         total = np.zeros_like(mean)
-        for score, (a, b) in zip(self._known.scores, pairwise([-np.inf, *cuts.values(), np.inf]), strict=True):
-            total += (score - mean) ** 2 * self.between((a - eta) / disp, (b - eta) / disp)
+        for score, probability in zip(self._known.scores, self._each_probability(eta, disp, cuts), strict=True):
+            total += (score - mean) ** 2 * probability
         return total
 
     def draw(self, eta: Floats, disp: Floats, rng: np.random.Generator, **cuts: Floats) -> Floats:

@@ -5,6 +5,7 @@ A row's density takes only the cut below its category and the one above, so its 
 the cuts less the intercept, in the parameters of Christensen (2018, Cumulative link models for ordinal regression).
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -130,7 +131,7 @@ class Thresholds:
     def _totals(self, cells: Ints, values: Floats, groups: int = 1) -> Floats:
         """(B, J, groups): `values` (B, n) summed by their `cells`."""
         shape = (len(values), len(self.labels), groups)
-        return np.bincount(cells.ravel(), values.ravel(), np.prod(shape)).reshape(shape)
+        return np.asarray(np.bincount(cells.ravel(), values.ravel(), math.prod(shape)), np.float64).reshape(shape)
 
     def sums(self, codes: Ints, by_bounds: Floats, groups: Ints | int = 0, count: int = 1) -> Floats:
         """(B, m, count): the chain rule from the rows' bounds (2, B, n) to the gaps, within `count` `groups` (n,)."""

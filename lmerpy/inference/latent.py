@@ -36,7 +36,8 @@ class Latent:
         self.thresholds = family.thresholds
         self.count = len(self.thresholds.labels)
         self.values = family.values(inputs)
-        self.cuts = [-np.inf, *(cut for name, cut in self.values.items() if name not in family.links), np.inf]
+        cuts = [cut for name, cut in self.values.items() if name not in family.links]
+        self.cuts: list[Floats | float] = [-np.inf, *cuts, np.inf]
 
     def bound(self, j: int) -> Floats:
         """Standardised."""

@@ -16,6 +16,7 @@ from lmerpy.formula.nodes import Call, Name
 from lmerpy.models import checks
 from lmerpy.numerics.conditioning import triangular_factor
 
+_SORTED_BY_CHANCE = 5  # fewer words can well be, as in no, perhaps, yes
 _RATING_SCALE = 12  # categories; among so few, a value far from all others is likelier a code than an answer
 
 
@@ -116,6 +117,7 @@ def _check_order(design: Design, name: str, factor: Factor) -> None:
     is_declared = _is_enum(design) or (factor.ordered and not _is_sorted_text(design))
     if is_declared and not (has_numerals and labels == sorted(labels)):
         check_labels(name, used)
+        _check_alphabetical(name, labels)
         return
     if has_numerals:
         raise DataError(
@@ -126,6 +128,18 @@ def _check_order(design: Design, name: str, factor: Factor) -> None:
         "List them from lowest to highest, as in pd.Categorical(column, ['low', 'mid', 'high'], ordered=True). "
         "From an SPSS or Stata file, read the numbers with convert_categoricals=False."
     )
+
+
+def _check_alphabetical(name: str, labels: list[str]) -> None:
+    """As `pd.Categorical(text, ordered=True)` leaves them. Letters such as grades, and a shared stem, are meant so."""
+    are_words = all(label[:2].isalpha() and len(label) > 2 for label in labels)
+    has_stem = len({label[:2] for label in labels}) == 1
+    if len(labels) >= _SORTED_BY_CHANCE and are_words and not has_stem and labels == sorted(labels):
+        warn(
+            f"The categories of {name} are in alphabetical order ({listing(labels, 7)}), and are fitted from lowest to "
+            "highest in that order. If that is not meant, list them in pd.Categorical(column, [...], ordered=True).",
+            DataWarning,
+        )
 
 
 def _is_sorted_text(design: Design) -> bool:

@@ -13,6 +13,7 @@ from lmerpy.design.values import Factor, Value, as_factor
 from lmerpy.errors import ArgumentError, ConvergenceWarning, LmerpyWarning, SeparationWarning
 from lmerpy.families.cumulative import cumulative
 from lmerpy.families.thresholds import Thresholds
+from lmerpy.models.categories import scores_among
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.generics import specialises
@@ -89,11 +90,22 @@ class OrdinalFit(GeneralisedFit):
         return Factor(self.thresholds.codes(scores), self.categories.to_numpy(object), ordered=True, origin="declared")
 
     def fit_design(self, design: Design, **changes: Any) -> LikelihoodFit:
-        given = design.response
-        is_refit = design.columns is self.design.columns and isinstance(self.design.response, Factor)
-        if is_refit and isinstance(given, np.ndarray) and self.family.in_range(given).all():  # as `simulate` gives it
-            design = replace(design, response=self._labelled(given))
+        scores = self._in_own_categories(design)
+        if scores is not None:
+            design = replace(design, response=self._labelled(scores))
         return super().fit_design(design, **changes)
+
+    def _in_own_categories(self, design: Design) -> Floats | None:
+        """Another design's response, if it has this fit's labels or, as from `simulate`, their places.
+
+        The fit knows their order even where its table does not, as after saving a Polars Enum.
+        """
+        given = design.response
+        is_same_column = design.table is self.design.table and design.formula.response == self.design.formula.response
+        if not (is_same_column and isinstance(self.design.response, Factor)):
+            return None
+        scores = scores_among(design, self.thresholds) if isinstance(given, Factor) else given
+        return scores if isinstance(scores, np.ndarray) and self.family.in_range(scores).all() else None
 
     def residuals_of(self, eta: Floats, kind: str | None) -> Floats:
         if kind == "working":
@@ -160,5 +172,5 @@ def update_ordinal(fit: SameFit, formula: str | None = None, data: Any = None, *
     if own and "family" in changes:
         raise ArgumentError(f"{' and '.join(own)} belong to the family. Pass them in cumulative(), or leave it out.")
     if own:
-        changes["family"] = cumulative(**{**fit.family.arguments, **own})
+        changes["family"] = cumulative(**(dict(fit.family.arguments) | own))
     return update.dispatch(LikelihoodFit)(fit, formula, data, **changes)  # type: ignore[attr-defined]
