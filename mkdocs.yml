@@ -51,6 +51,7 @@ nav:
       - glmer.md
       - large-designs.md
       - families.md
+      - Ordered categories: ordinal.md
       - nonlinear.md
       - inference.md
       - robust-errors.md
