@@ -6,10 +6,7 @@ python calibration/family_designs.py --coverage 2000      # how often 95% interv
 """
 
 import argparse
-import json
-import subprocess
 import sys
-import tempfile
 import warnings
 from collections import Counter
 from dataclasses import dataclass
@@ -18,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from random_designs import answers_from_r, outcome
 
 import lmerpy
 from lmerpy.families.further import with_formulas
@@ -144,24 +142,6 @@ def random_case(seed: int, is_regular: bool = False) -> Case:
     return Case(seed, name, formula, ziformula, dispformula, data, truth)
 
 
-def outcome(case: Case) -> tuple[Any, list[str]]:
-    """The fit, unless it was refused, and the causes that were named. Any other ending starts with FAULT."""
-    fit = None
-    messages = []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            fit = case.fit()
-            numbers = [*lmerpy.summary(fit).coefficients.to_numpy().ravel(), lmerpy.logLik(fit), *lmerpy.fitted(fit)]
-            if not np.isfinite(numbers).all():
-                messages.append("a number is not finite")
-        except Exception as error:
-            messages.append(repr(error))
-    messages += [str(warning.message) for warning in caught]
-    named = [next((cause for text, cause in CAUSES.items() if text in said), f"FAULT {said}") for said in messages]
-    return fit, sorted(set(named))
-
-
 def glmmtmb_deviances(rscript: str, cases: list[Case]) -> np.ndarray:
     """NaN where glmmTMB has no likelihood, as when its Hessian is not positive definite."""
     jobs = [
@@ -169,12 +149,7 @@ def glmmtmb_deviances(rscript: str, cases: list[Case]) -> np.ndarray:
         | {"ziformula": case.ziformula or "~ 0", "dispformula": case.dispformula or "~ 1"}
         for case in cases
     ]
-    with tempfile.TemporaryDirectory() as folder:
-        given = Path(folder, "jobs.json")
-        found = Path(folder, "deviances.json")
-        given.write_text(json.dumps(jobs))
-        subprocess.run([rscript, Path(__file__).with_suffix(".R"), given, found], check=True)
-        return np.array(json.loads(found.read_text()), dtype=float)
+    return np.array(answers_from_r(rscript, Path(__file__).with_suffix(".R"), jobs), dtype=float)
 
 
 def compare(fits: list[tuple[Case, Any]], theirs: np.ndarray) -> int:
@@ -192,7 +167,7 @@ def endings(seeds: range, rscript: str | None) -> bool:
     tally: Counter[str] = Counter()
     comparable = []
     for case in map(random_case, seeds):
-        fit, causes = outcome(case)
+        fit, causes = outcome(case, CAUSES)
         faults = [cause for cause in causes if cause.startswith("FAULT")]
         if faults:
             print(case, *faults, sep="\n    ")

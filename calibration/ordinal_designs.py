@@ -6,10 +6,7 @@ python calibration/ordinal_designs.py --coverage 2000      # how often 95% inter
 """
 
 import argparse
-import json
-import subprocess
 import sys
-import tempfile
 import warnings
 from collections import Counter
 from dataclasses import dataclass
@@ -18,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from random_designs import answers_from_r, outcome
 from scipy import linalg, optimize, stats
 
 import lmerpy
@@ -109,25 +107,6 @@ def random_case(seed: int, is_regular: bool = False) -> Case:
     return Case(seed, f"y ~ x + z + f{terms}", link, threshold, dispformula, data, truth)
 
 
-def outcome(case: Case) -> tuple[float, list[str]]:
-    """The deviance, which is infinite if the fit was refused, and the causes named. Any other starts with FAULT."""
-    deviance = np.inf
-    messages = []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            fit = case.fit()
-            deviance = -2 * lmerpy.logLik(fit)
-            numbers = [lmerpy.summary(fit).coefficients, lmerpy.predict(fit, type="prob"), deviance]
-            if not all(np.isfinite(part).all(axis=None) for part in numbers):
-                messages.append("a number is not finite")
-        except Exception as error:
-            messages.append(repr(error))
-    messages += [str(warning.message) for warning in caught]
-    named = [next((cause for text, cause in CAUSES.items() if text in said), f"FAULT {said}") for said in messages]
-    return deviance, sorted(set(named))
-
-
 def r_fits(rscript: str, cases: list[Case], seconds: float) -> list[Any]:
     """None where R fails or needs more than `seconds`."""
     jobs = [
@@ -135,12 +114,7 @@ def r_fits(rscript: str, cases: list[Case], seconds: float) -> list[Any]:
         | {"dispformula": case.dispformula or "~ 1", "data": case.data.to_dict("list")}
         for case in cases
     ]
-    with tempfile.TemporaryDirectory() as folder:
-        given = Path(folder, "jobs.json")
-        found = Path(folder, "fits.json")
-        given.write_text(json.dumps(jobs))
-        subprocess.run([rscript, Path(__file__).with_suffix(".R"), given, found, str(seconds)], check=True)
-        return json.loads(found.read_text())
+    return answers_from_r(rscript, Path(__file__).with_suffix(".R"), jobs, str(seconds))
 
 
 def dense_deviance(case: Case, estimates: dict[str, Any]) -> float:
@@ -194,14 +168,14 @@ def endings(seeds: range, rscript: str | None, seconds: float) -> bool:
     tally: Counter[str] = Counter()
     comparable = []
     for case in map(random_case, seeds):
-        deviance, causes = outcome(case)
+        fit, causes = outcome(case, CAUSES)
         faults = [cause for cause in causes if cause.startswith("FAULT")]
         if faults:
             print(case, *faults, sep="\n    ")
         serious = [cause for cause in causes if cause != "singular"]
         tally["FAULT" if faults else " and ".join(serious) or "optimum"] += 1
         if not serious and not (case.dispformula and "|" in case.formula):  # R has scale effects only in clm
-            comparable.append((case, deviance))
+            comparable.append((case, -2 * lmerpy.logLik(fit)))
     show(tally)
     if rscript:
         warnings.simplefilter("ignore")
