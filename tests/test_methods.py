@@ -59,7 +59,8 @@ def test_a_results_figure_has_the_parameters_of_the_function(result_class, name)
 
 def test_the_bayesian_fitters_share_their_defaults():
     parameters = inspect.signature(lp.stan_glmer).parameters.values()
-    assert {keyword.name: keyword.default for keyword in parameters if keyword.kind is keyword.KEYWORD_ONLY} == DEFAULTS
+    defaults = {keyword.name: keyword.default for keyword in parameters if keyword.kind is keyword.KEYWORD_ONLY}
+    assert defaults == DEFAULTS | {"correlation": None}  # which the design keeps
 
 
 @pytest.mark.filterwarnings("ignore::lmerpy.SingularFitWarning")

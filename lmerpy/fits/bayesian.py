@@ -27,6 +27,7 @@ from lmerpy.inference import (
     marginal_means,
     posterior_explained,
     psychometric,
+    simulated_residuals,
     standardised,
 )
 from lmerpy.inference import johnson_neyman as johnson_neyman_module
@@ -111,6 +112,10 @@ class StanFit(BayesFit, CommonMethods, DrawMethods):
     avg_slopes = average_effects.avg_slopes
     pse = psychometric.pse
     jnd = psychometric.jnd
+
+    # Checks
+    simulateResiduals = simulated_residuals.simulate_from_posterior
+    check_zeroinflation = simulated_residuals.check_zeroinflation
 
     # Explained variance
     r2 = posterior_explained.r2_of_posterior

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import special
 
 from lmerpy.arrays import Floats, Seed
+from lmerpy.bayes.fit import BayesFit
 from lmerpy.errors import ArgumentError, DataError, choose, flag, whole_number
 from lmerpy.inference.bootstrap import bootMer
 from lmerpy.models.fit import LikelihoodFit
@@ -54,7 +55,7 @@ def _is_chi_square(fit: LikelihoodFit) -> bool:
     return fit.family.is_classical and not (fit.design.terms or fit.scalars) and bool(np.mean(counts < 5) <= 0.2)
 
 
-def check_rows_count_once(fit: LikelihoodFit) -> None:
+def check_rows_count_once(fit: LikelihoodFit | BayesFit) -> None:
     family = getattr(fit, "family", None)
     are_repeats = family is not None and (family.weights_are == "rows" or fit.trials is not None)
     if are_repeats and fit.design.weights is not None and np.any(fit.design.weights != 1):

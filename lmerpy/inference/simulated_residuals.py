@@ -14,8 +14,11 @@ import pandas as pd
 
 from lmerpy import limits
 from lmerpy.arrays import Floats, Seed
+from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.predictor import PosteriorPredictor
 from lmerpy.boundary import public
 from lmerpy.design.replay import fitted_matrices
+from lmerpy.design.selection import selected_effects
 from lmerpy.errors import ArgumentError, DataError, LimitError, choose, whole_number
 from lmerpy.inference.residual_checks import check_rows_count_once, observed_as_drawn
 from lmerpy.models import predictions
@@ -27,12 +30,14 @@ _ALTERNATIVES = ["two.sided", "greater", "less"]
 _SIZE = 0.05
 _MOST_VALUES = limits.MATRIX_CELLS // 10  # ranking them takes several copies
 
+AnyFit = LikelihoodFit | BayesFit
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SimulatedResiduals:
     """From `simulateResiduals`. `scaledResiduals` are uniform on (0, 1) if the model is right."""
 
-    fit: LikelihoodFit
+    fit: AnyFit
     responses: Floats  # (1 + simulations, n): the observed one comes first. Those with trials are counts
     uniform: Floats  # the same: where each falls among all of its row's
     predicted: Floats  # (n,): the mean at the fixed effects alone
@@ -115,21 +120,48 @@ def simulateResiduals(
     >>> round(float(simulateResiduals(fit, seed=1).scaledResiduals.mean()), 1)
     0.5
     """
-    count = whole_number("n", n, 20)
+    count = _checked_count(fit, n)
     rng = generator(seed)
-    rows = fit.design.n
-    if count * rows > _MOST_VALUES:
-        raise LimitError(f"{count:,} simulations of {rows:,} rows exceed {_MOST_VALUES:,} values. Lower n.")
-    check_rows_count_once(fit)
     simulator = Simulator.of_fitted_rows(fit, re_form)
     responses = np.vstack([observed_as_drawn(fit), simulator(count, rng)])
-    if np.isnan(responses).any():
-        raise DataError("Some simulated means are outside the family's range. Use another link, or re_form=None.")
     predicted = fit.mean(linear_predictors(fit, fitted_matrices(fit.design, []), {}))
     if hasattr(fit, "family") and fit.family.has_trials:
         responses = np.round(responses * simulator.weights)
         predicted = predicted * simulator.weights
+    return _ranked(fit, responses, predicted, rng)
 
+
+@specialises(simulateResiduals)
+def simulate_from_posterior(
+    fit: BayesFit, n: int = 250, seed: Seed = None, *, re_form: object = "~0"
+) -> SimulatedResiduals:
+    """In a Bayesian fit, each simulation has a posterior draw of its own. `re_form` is "~0" or None."""
+    count = _checked_count(fit, n)
+    rng = generator(seed)
+    if re_form is not None and selected_effects(fit.design, re_form):
+        raise ArgumentError("A Bayesian fit draws all groups anew, with re_form='~0', or keeps all, with None.")
+    predictor = PosteriorPredictor(fit, draws=count, redraw=re_form is not None, seed=rng)
+    simulated = np.hstack([predictor.responses(part, eta) for part, eta in predictor.chunks()])
+    fixed = PosteriorPredictor(fit, re_form="~0", draws=count, seed=rng)
+    predicted = np.concatenate([np.median(fixed.mean(eta), axis=0) for _, eta in fixed.chunks()])
+    if fit.family.has_trials:
+        predicted = predicted * fit.sizes
+    return _ranked(fit, np.vstack([fit.observed, simulated]), predicted, rng)
+
+
+def _checked_count(fit: AnyFit, n: int) -> int:
+    count = whole_number("n", n, 20)
+    rows = fit.design.n
+    if count * rows > _MOST_VALUES:
+        raise LimitError(f"{count:,} simulations of {rows:,} rows exceed {_MOST_VALUES:,} values. Lower n.")
+    check_rows_count_once(fit)
+    return count
+
+
+def _ranked(fit: AnyFit, responses: Floats, predicted: Floats, rng: np.random.Generator) -> SimulatedResiduals:
+    if np.isnan(responses).any():
+        raise DataError("Some simulated means are outside the family's range. Use another link, or re_form=None.")
+    count = len(responses) - 1
     order = np.lexsort((rng.random(responses.shape), responses), axis=0)  # ties are broken at random
     uniform = rng.random(responses.shape)
     np.put_along_axis(uniform, order, uniform + np.arange(count + 1)[:, None], axis=0)
@@ -155,7 +187,7 @@ def _p_value(statistics: Floats, alternative: str) -> float:
     return float(tails.get(alternative, min(2 * min(tails.values()), 1)))
 
 
-def _check_numbers(fit: LikelihoodFit, what: str) -> None:
+def _check_numbers(fit: AnyFit, what: str) -> None:
     family = getattr(fit, "family", None)
     if family is not None and family.is_ordinal:
         raise ArgumentError(f"Categories have no {what}. Use testUniformity(), nominal_test() or scale_test().")
@@ -233,7 +265,7 @@ def testZeroInflation(residuals: Any, alternative: str = "two.sided", *, seed: S
 
 
 @generic
-def check_zeroinflation(fit: LikelihoodFit, nsim: int = 250, seed: Seed = None) -> ZeroInflation:
+def check_zeroinflation(fit: AnyFit, nsim: int = 250, seed: Seed = None) -> ZeroInflation:
     """The observed and the predicted number of zeros, as in performance, with the p-value of `testZeroInflation`.
 
     nsim, seed: the number of simulations, and a number or NumPy generator that makes them repeatable.
@@ -242,7 +274,7 @@ def check_zeroinflation(fit: LikelihoodFit, nsim: int = 250, seed: Seed = None) 
     >>> check_zeroinflation(fit, seed=1).observed_zeros
     126
     """
-    zeros = _zeros(simulateResiduals(fit, whole_number("nsim", nsim, 20), seed))
+    zeros = _zeros(simulateResiduals(fit, whole_number("nsim", nsim, 20), seed))  # type: ignore[arg-type]
     predicted = float(zeros[1:].mean())
     ratio = float(predicted / zeros[0]) if zeros.any() else 1.0
     return ZeroInflation(int(zeros[0]), predicted, ratio, _p_value(zeros, "two.sided"))

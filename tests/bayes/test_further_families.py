@@ -136,6 +136,15 @@ def test_a_fold_keeps_a_category_that_it_lacks():
     assert np.log(0.002) < elpd[-1, 0] < np.log(0.15)
 
 
+def test_simulated_residuals_find_the_zeros_that_a_model_lacks():
+    fit = fit_of("zeros")
+    assert lp.testUniformity(lp.simulateResiduals(fit, seed=1, re_form=None)).p_value > 0.05
+    assert lp.check_zeroinflation(fit, seed=1).ratio == pytest.approx(1, abs=0.1)
+    plain = quietly(lp.update, fit, family="poisson", ziformula=None, chains=1, iter=600)
+    assert lp.testZeroInflation(plain, seed=1).p_value < 0.02
+    plt.close(lp.plot(lp.simulateResiduals(plain, seed=1)))
+
+
 def test_the_mean_has_its_zeros():
     fit = fit_of("zeros")
     mu = lp.posterior_epred(fit, dpar="mu")
