@@ -216,3 +216,10 @@ def test_power_for_a_planned_design_with_extra_zeros():
     stated = {"fixef": [1.5, 1, -1], "VarCorr": {"g": 0.5}, "nsim": 8, "seed": 1, "n_jobs": 1}
     result = lp.power("y ~ x + (1 | g)", planned, "x", family="poisson", ziformula="~ 1", **stated)
     assert result["power"].item() == 1
+
+
+def test_an_infinite_variance_leaves_no_pearson_residuals():
+    fit = lp.glm("Reaction ~ Days", lp.load_dataset("sleepstudy"), lp.t_family(df=2))
+    assert "Scaled residuals" not in repr(lp.summary(fit))
+    with pytest.raises(lp.ArgumentError, match="variance is infinite"):
+        lp.residuals(fit, "pearson")

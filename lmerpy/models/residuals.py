@@ -25,6 +25,8 @@ def residuals_under(density: Density, y: Floats, values: Mapping[str, Floats], k
     unit = values["sigma"] if family.has_residual_sd else 1.0
     if kind == "pearson":
         variance = family.variance(**family.with_size(values, sizes))
+        if not family.is_classical and np.isinf(variance).any():
+            raise ArgumentError("The response's variance is infinite, so use type='response' or quantile_residuals().")
         return unit * (y - family.expectation(**values)) * np.sqrt(repeats / np.maximum(variance, _TINY))
     if not (len(family.predicted) == 1 and family.first_is_mean):
         raise ArgumentError(

@@ -11,7 +11,7 @@ from lmerpy import text, views
 from lmerpy.arrays import Floats
 from lmerpy.boundary import public
 from lmerpy.design.predictor_choice import SEPARATE, of_component
-from lmerpy.families.family import Family
+from lmerpy.errors import ArgumentError
 from lmerpy.inference.coefficients import coefficient_table
 from lmerpy.inference.degrees import WaldTests
 from lmerpy.inference.robust import RobustTests, chosen_tests
@@ -133,7 +133,14 @@ class Summary(views.ShownAsHtml):
 
 
 def _has_pearson_residuals(fit: LikelihoodFit) -> bool:
-    return not isinstance(fit, GeneralisedFit) or type(fit.family).variance is not Family.variance
+    """A family may state no variance, or an infinite one."""
+    if not isinstance(fit, GeneralisedFit) or fit.family.is_classical:
+        return True
+    try:
+        residuals(fit, "pearson")
+    except ArgumentError:
+        return False
+    return True
 
 
 def by_component(fit: LikelihoodFit, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
