@@ -10,13 +10,14 @@ from lmerpy.arrays import Bools, Floats, Ints, inner
 from lmerpy.numerics.conflicts import WorkingModel, conflict_starts
 from lmerpy.numerics.laplace import SUSPECT_LEVERAGE, LaplaceObjective, LaplaceSolution
 from lmerpy.numerics.laplace_problem import LaplaceProblem
-from lmerpy.numerics.newton import Control, Optimum, descend, minimise
+from lmerpy.numerics.newton import PATIENCE, Control, Optimum, descend, minimise
 from lmerpy.numerics.optima import SAME_HEIGHT, Search, Start, best_optima, keep_lower
 from lmerpy.numerics.pirls import Linearisation, WeightedSystem
 from lmerpy.numerics.solver import control_for
 from lmerpy.numerics.z_matrix import packed
 
 _FALSE_GAIN = 8  # the most by which a vanishing mode lowers the deviance before a search ends there
+_PROMISING = 20  # in deviance, above the lowest so far
 _ROUGH_TOLERANCE = 2e-3  # for each row
 _STILL_TO_GAIN = 5  # times that tolerance, at most
 _NEAR_SPECIAL = 1 / 8  # of its value on the link's scale
@@ -40,29 +41,38 @@ class LaplaceLandscape:
     def descend_from(self, members: Ints, params: Floats, linearisation: Linearisation, retry: bool = True) -> Optimum:
         """With `retry`, a search that fails begins again from a cautious start.
 
-        One that ends where a mode of the effects vanishes first goes on with the other mode.
+        One that ends where a mode of the effects vanishes first looks for the other mode there.
         """
         optimum, objective = self._descend_once(members, params, linearisation)
         rows = np.flatnonzero(~optimum.converged & (objective.lowest_leverage < SUSPECT_LEVERAGE))
         if len(rows):
-            keep_lower(optimum, self._descend_once(members[rows], optimum.params[rows], objective.start[rows])[0], rows)
+            afresh = self.problem.first_guess(self.y[members[rows]])
+            keep_lower(optimum, self._descend_once(members[rows], optimum.params[rows], afresh)[0], rows)
         rows = np.flatnonzero(~optimum.converged)
         if retry and len(rows):
             cautious = self.problem.cautious_start(self.y[members[rows]])
             keep_lower(optimum, self._descend_once(members[rows], *cautious)[0], rows)
         return optimum
 
-    def _descend_once(self, members: Ints, params: Floats, start: Linearisation) -> tuple[Optimum, LaplaceObjective]:
-        """The value of a search that has not converged carries a penalty, so that a true optimum is preferred."""
+    def _descend_once(
+        self, members: Ints, params: Floats, start: Linearisation, most_steps: int | None = None
+    ) -> tuple[Optimum, LaplaceObjective]:
+        """The value of a search that has not converged carries a penalty, so that a true optimum is preferred.
+
+        With `most_steps`, it only looks for a rival of the optimum, and such a search counts for nothing.
+        """
+        control = replace(self.control, maxiter=min(most_steps, self.control.maxiter)) if most_steps else self.control
         problem = self.problem
         objective = LaplaceObjective(problem, self.y[members], start, keeps_branch=not problem.family.is_classical)
 
         def restarts(found: Floats, converged: Bools) -> Iterator[tuple[Bools, Floats]]:
             return problem.basis.covariances.restarts(found, np.ones_like(converged))
 
-        optimum = minimise(objective, problem.space, np.nan_to_num(params), self.control, restarts)
+        optimum = minimise(objective, problem.space, np.nan_to_num(params), control, restarts)
         failed = ~optimum.converged & np.isfinite(objective.lowest)
         penalties = failed * np.where(objective.lowest_leverage < SUSPECT_LEVERAGE, _FALSE_GAIN, 3 * SAME_HEIGHT)
+        if most_steps:
+            penalties[failed] = np.inf
         optimum.params[failed] = objective.lowest_params[failed]
         optimum.last.value[:] += penalties
         values = objective.lowest + penalties
@@ -74,7 +84,16 @@ class LaplaceLandscape:
 
     def descend(self, start: Start) -> Optimum:
         params, modes = self.problem.params_at(self.y[start.members], start.params)
-        return self.descend_from(start.members, params, modes.linearisation, retry=False)
+        if self.problem.family.is_classical:
+            return self.descend_from(start.members, params, modes.linearisation, retry=False)
+        # A far start can wander for hundreds of costly steps, so only those that soon come near the best go on.
+        bounds = self.lowest[start.members] + _PROMISING
+        optimum, objective = self._descend_once(start.members, params, modes.linearisation, PATIENCE)
+        rows = np.flatnonzero(~optimum.converged & (objective.lowest < bounds))
+        if len(rows):
+            reached = (optimum.params[rows], objective.at_lowest[rows])
+            keep_lower(optimum, self._descend_once(start.members[rows], *reached, 3 * PATIENCE)[0], rows)
+        return optimum
 
     def search(self, params: Floats, linearisation: Linearisation) -> Search[LaplaceSolution]:
         """The best optimum of every response, from starts (B, P) for all parameters."""
