@@ -101,8 +101,8 @@ def corAR1(form: str = "~ 1") -> CorStruct:
         their order, and a row that the model leaves out is a gap. With no '|', all rows are one series.
 
     >>> sleep = load_dataset("sleepstudy")
-    >>> round(AIC(lmer("Reaction ~ Days + (Days | Subject)", sleep, correlation=corAR1("~ Days | Subject"))), 1)
-    1738.1
+    >>> round(AIC(lmer("Reaction ~ Days + (1 | Subject)", sleep, correlation=corAR1("~ Days | Subject"))), 1)
+    1746.2
     """
     return cor_struct("corAR1", form)
 

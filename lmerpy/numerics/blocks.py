@@ -18,6 +18,7 @@ from lmerpy.numerics.residual_covariance import ResidualCovariance, ResidualLayo
 
 _SINGULAR = 1e-13  # the share of a row's variance that the group's earlier rows leave
 _MATRICES_HELD = 5  # for each pattern, beside the derivatives
+_NUMBERS_PER_PAIR = 20  # of rows in a group, with random effects: their codes, columns and products
 _STEP = 1e-7
 
 
@@ -91,7 +92,7 @@ class Blocks(ResidualLayout):
     def pairs(self) -> tuple[Ints, Ints]:
         """Bundle by bundle, as arrays (T, G, k, k)."""
         count = sum(bundle.keys.size * bundle.shape[1] for bundle in self.bundles)
-        check_numbers(self.numbers + _MATRICES_HELD * count, self.longest)
+        check_numbers(self.numbers + _NUMBERS_PER_PAIR * count, self.longest)
         firsts = []
         seconds = []
         for bundle in self.bundles:

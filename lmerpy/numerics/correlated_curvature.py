@@ -7,12 +7,15 @@ from functools import cached_property
 
 import numpy as np
 
+from lmerpy import limits
 from lmerpy.arrays import Floats
+from lmerpy.errors import LimitError
 from lmerpy.numerics.blocks import BlockCovariance
 from lmerpy.numerics.correlated import CorrelatedSolution
 from lmerpy.numerics.curvature import Curvature
 
 _STEP_FOR_HESSIAN = 10  # times the step for the gradient of log|V| alone, which is less noisy
+_ARRAYS_HELD = 5  # each with a vector over the rows for every direction and coefficient
 
 
 class RowCurvature(Curvature):
@@ -32,6 +35,12 @@ class RowCurvature(Curvature):
 
     @cached_property
     def _fixed_terms(self) -> tuple[Floats, Floats]:
+        numbers = _ARRAYS_HELD * self.directions[..., 0].size * self.basis.p * self.basis.n
+        if numbers > limits.MATRIX_CELLS:
+            raise LimitError(
+                f"Kenward-Roger's method needs {numbers:,} numbers here; the limit is {limits.MATRIX_CELLS:,}. "
+                "Use ddf='Satterthwaite'."
+            )
         moved = np.stack([self._moved_column(column) for column in range(self.basis.p)], axis=2)
         return self.variance_slopes, moved
 
