@@ -1,6 +1,7 @@
 """The independent clusters of a design's rows, for robust standard errors."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from lmerpy.design.values import as_groups, is_missing
 from lmerpy.errors import ArgumentError, DataError, listing
 
 
-class Clustering(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Clustering:
     name: str
     codes: Ints  # (n,), from 0, with none unused
 

@@ -56,8 +56,10 @@ class LinearSandwich:
         scores = []
         for batch in batches:
             X, Z, e, R = batch.reduced()
-            L = np.linalg.cholesky(Z @ Z.mT + (np.eye(X.shape[1]) if R is None else R))
-            white_X, white_e = np.split(np.linalg.solve(L, np.concatenate([X, e], axis=2)), [-1], axis=2)
+            L: Floats = np.linalg.cholesky(Z @ Z.mT + (np.eye(X.shape[1]) if R is None else R))
+            whitened: Floats = np.linalg.solve(L, np.concatenate([X, e], axis=2))
+            white_X = whitened[..., :-1]
+            white_e = whitened[..., -1:]
             E = _adjusted(L, white_X) if is_adjusted else white_X
             self.parts.append((white_X, E))
             scores.append((E.mT @ white_e)[..., 0])
