@@ -56,7 +56,8 @@ class LinearSandwich:
         scores = []
         for batch in batches:
             X, Z, e, R = batch.reduced()
-            L: Floats = np.linalg.cholesky(Z @ Z.mT + (np.eye(X.shape[1]) if R is None else R))
+            Phi: Floats = Z @ Z.mT + (np.eye(X.shape[1]) if R is None else R)
+            L = np.asarray(np.linalg.cholesky(Phi), dtype=np.float64)
             whitened: Floats = np.linalg.solve(L, np.concatenate([X, e], axis=2))
             white_X = whitened[..., :-1]
             white_e = whitened[..., -1:]
