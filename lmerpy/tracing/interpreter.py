@@ -74,17 +74,20 @@ def _special(op: int, a: float, b: float) -> float:
 
 
 @exact_kernel
-def run(code: Ints, constants: Floats, registers: int, inputs: tuple[Floats, ...], out: Floats) -> None:
+def run(
+    code: Ints, constants: Floats, registers: int, inputs: tuple[Floats, ...], out: Floats, series: int | None
+) -> None:
     """Fill out (outputs, B, n). Each of `inputs` is (k, B or 1, n or 1).
 
     A row of `code` holds an operation, the register or output that it writes, and three operands. Those of INPUT are
     the place in `inputs` and the place in that array.
+
+    series: how many LOG_WRIGHT there are, or None. With None, Numba leaves their code out and compiles far sooner.
     """
     r = np.empty((registers + stirling.SCRATCH_ROWS, _STRETCH))
-    series_rows = 0
-    for line in range(len(code)):
-        series_rows = _STRETCH if code[line, 0] == Op.LOG_WRIGHT else series_rows
-    known, tables = wright.new_memory(series_rows)
+    if series is not None:
+        known = np.full((_STRETCH, wright.ORDERS + 2), np.nan)
+        tables = np.full(wright.TABLES, np.nan)
     for member in range(out.shape[1]):
         for first in range(0, out.shape[2], _STRETCH):
             start = np.uintp(first)
@@ -162,7 +165,8 @@ def run(code: Ints, constants: Floats, registers: int, inputs: tuple[Floats, ...
                 elif op == Op.STIRLING:
                     stirling.stirling_error_of(r[a, :count], int(r[b, 0]), r[registers:], r[to])
                 elif op == Op.LOG_WRIGHT:
-                    wright.log_wright_of(r[a, :count], r[b], int(r[c, 0]), known, tables, r[to])
+                    if series is not None:
+                        wright.log_wright_of(r[a, :count], r[b], int(r[c, 0]), known, tables, r[to])
                 else:
                     last_a = last_b = value = np.nan
                     for i in range(count):

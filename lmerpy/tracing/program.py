@@ -14,7 +14,7 @@ _UNUSED = np.zeros((1, 1, 1))
 
 
 class Program:
-    """Computes `outputs` for every row. `code`, `constants` and `registers` are as `interpreter.run` takes them."""
+    """Computes `outputs` for every row. `code`, `constants`, `registers` and `series` are for `interpreter.run`."""
 
     def __init__(self, outputs: Sequence[Expression]) -> None:
         self.outputs = len(outputs)
@@ -44,6 +44,7 @@ class Program:
             free += [register_of[part] for part in done]
         self.code = np.array(code, dtype=np.intp).reshape(-1, 5)
         self.constants = np.array(constants, dtype=np.float64)
+        self.series = sum(step.op == Op.LOG_WRIGHT for step in steps) or None
 
     def __call__(self, *inputs: Floats) -> Floats:
         """(outputs, B, n), from arrays (k, B or 1, n or 1)."""
@@ -51,7 +52,7 @@ class Program:
         batch = max(array.shape[1] for array in arrays)
         out = np.empty((self.outputs, batch, max(array.shape[2] for array in arrays)))
         arrays += [_UNUSED] * (INPUT_ARRAYS - len(arrays))
-        interpreter.run(self.code, self.constants, self.registers, tuple(arrays), out)
+        interpreter.run(self.code, self.constants, self.registers, tuple(arrays), out, self.series)
         return out
 
     def elementwise(self, *values: Floats | float) -> Floats:

@@ -17,6 +17,7 @@ IN_A = 1  # what one more derivative adds to an order
 IN_B = 4
 ORDERS = 3 * IN_B + 1
 _TERMS = 256
+TABLES = (3, 5, _TERMS)  # the shape of those of the first terms, of a row's own terms, and to work in
 _WIDTH = 9  # SDs of j, beyond which the terms are below rounding
 _LONGEST = 1e15
 
@@ -83,45 +84,31 @@ def _cumulants(a: float, table: Floats, start: int, stop: int, work: Floats, out
 
 
 @exact_kernel
-def new_memory(rows: int) -> tuple[Floats, Floats]:
-    """For each row, its last results by order, then its a and b. And tables: the first terms, a row's own, scratch."""
-    known = np.empty((rows, ORDERS + 2))
-    for i in range(rows):
-        known[i, ORDERS] = np.nan
-    tables = np.empty((3, 5, _TERMS if rows else 0))
-    if rows:
-        tables[0, 0, _TERMS - 1] = np.nan
-    return known, tables
-
-
-@exact_kernel
 def log_wright_of(a: Floats, b: Floats, order: int, known: Floats, tables: Floats, out: Floats) -> None:
-    """A derivative of L. All orders are summed together and remembered, in the arrays from `new_memory`."""
+    """A derivative of L. All orders are summed together, and kept in `known` (rows, ORDERS + 2) with their a and b.
+
+    That and `tables` start as NaN. The terms are like Poisson probabilities of j (1 + b), so a wide, smooth peak needs
+    only some of them.
+    """
     for i in range(len(a)):
-        if not (a[i] == known[i, ORDERS] and b[i] == known[i, ORDERS + 1]):
-            _sum_row(a[i], b[i], tables, known[i])
+        if a[i] == known[i, ORDERS] and b[i] == known[i, ORDERS + 1]:
+            out[i] = known[i, order]
+            continue
+        peak = (1 + b[i]) * math.exp((a[i] - b[i] * np.log(b[i])) / (1 + b[i]))
+        if not (peak < _LONGEST and a[i] > -np.inf):
+            out[i] = np.nan
+            continue
+        first = max(np.floor((peak - _WIDTH * math.sqrt(peak)) / (1 + b[i])), 1.0)
+        last = np.ceil((peak + _WIDTH * math.sqrt(peak) + 20) / (1 + b[i])) + 1
+        is_shared = last < _TERMS
+        table = tables[0 if is_shared else 1]
+        origin = 1.0 if is_shared else first
+        stride = 1.0 if is_shared else max(np.floor(math.sqrt(peak) / (1 + b[i]) / 3), 1.0)
+        stop = int((last - origin) / stride) + 1
+        if not (is_shared and table[0, _TERMS - 1] == b[i]):
+            _tabulate(b[i], origin, stride, _TERMS - 1 if is_shared else stop, table, tables[2])
+            table[0, _TERMS - 1] = b[i]  # the last column says what the table is for
+        _cumulants(a[i], table, int(first - origin), stop, tables[2], known[i])
+        known[i, ORDERS] = a[i]
+        known[i, ORDERS + 1] = b[i]
         out[i] = known[i, order]
-
-
-@exact_kernel
-def _sum_row(a: float, b: float, tables: Floats, out: Floats) -> None:
-    """The terms are like Poisson probabilities of j (1 + b). A wide, smooth peak needs only some of them."""
-    out[ORDERS] = a
-    out[ORDERS + 1] = b
-    peak = (1 + b) * math.exp((a - b * np.log(b)) / (1 + b))
-    if not (peak < _LONGEST and a > -np.inf):
-        for order in range(ORDERS):
-            out[order] = np.nan
-        return
-    first = max(np.floor((peak - _WIDTH * math.sqrt(peak)) / (1 + b)), 1.0)
-    last = np.ceil((peak + _WIDTH * math.sqrt(peak) + 20) / (1 + b)) + 1
-    if last < _TERMS:
-        if tables[0, 0, _TERMS - 1] != b:
-            _tabulate(b, 1.0, 1.0, _TERMS - 1, tables[0], tables[2])
-            tables[0, 0, _TERMS - 1] = b  # the last column says what the table is for
-        _cumulants(a, tables[0], int(first) - 1, int(last), tables[2], out)
-    else:
-        stride = max(np.floor(math.sqrt(peak) / (1 + b) / 3), 1.0)
-        count = int((last - first) / stride) + 2
-        _tabulate(b, first, stride, count, tables[1], tables[2])
-        _cumulants(a, tables[1], 0, count, tables[2], out)

@@ -48,6 +48,7 @@ class _Rows(NamedTuple):
     code: Ints  # of the program
     constants: Floats
     registers: int
+    series: int | None
     outputs: int
     by_cells: Handle  # a family's own faster function of each cell's parameters, which the program then gives
 
@@ -74,6 +75,7 @@ def rows_for(cells: Cells, factors: Sequence[GroupedTerms], first_effect: int) -
         code=program.code,
         constants=program.constants,
         registers=program.registers,
+        series=program.series,
         outputs=program.outputs,
         by_cells=Native(*own_kernel) if own_kernel else NOTHING,  # type: ignore[arg-type]
     )
@@ -182,7 +184,7 @@ def log_likelihood(size: int, x_at: Any, gradient_at: Any, value_at: Any, table_
                 inputs[k * n + i] = eta[k * C + table.cells[i]]
     out = np.empty(table.outputs * length)
     arrays = (table.y, table.weights, inputs.reshape(K, 1, length), scalars, scalars)
-    run(table.code, table.constants, table.registers, arrays, out.reshape(table.outputs, 1, length))
+    run(table.code, table.constants, table.registers, arrays, out.reshape(table.outputs, 1, length), table.series)
 
     value = table.constant
     by_eta = np.zeros(K * C)
