@@ -104,7 +104,7 @@ def test_tests_and_contrasts(baked):
     pairs = lp.apa_table(lp.emmeans(baked, "recipe", level=0.9).pairs())
     assert pairs.to_frame().iloc[0].tolist() == ["A - B", "1.48", "2.46", f"[{MINUS}3.70, 6.66]", "0.60", "42", ".820"]
     assert "90% CI" in pairs.to_text()
-    assert any("tukey" in note for note in pairs.notes)
+    assert any("Tukey" in note for note in pairs.notes)
     means = lp.emmeans(baked, "recipe")
     assert set(lp.apa_table(means.test(null=30)).to_frame()["null"]) == {"30.00"}
     assert lp.apa_table(lp.joint_tests(baked)).to_frame().iloc[2].tolist() == tests.iloc[2].tolist()
@@ -124,7 +124,7 @@ def test_the_samplers_warnings_are_short():
         (lambda fit: lp.apa_table(lp.anova(fit), ddf="KR"), "ddf applies to a table of fits"),
         (lambda fit: lp.apa_table(lp.anova(fit), lp.ranova(fit)), "only if they have the same rows"),
         (lambda fit: lp.apa_table(lp.anova(fit), columns="conf.int"), "does not have"),
-        (lambda fit: lp.apa_table(fit, lp.anova(fit)), "one or more fits"),
+        (lambda fit: lp.apa_table(fit, lp.anova(fit)), "fits or results, not both"),
         (lambda fit: lp.apa_table(lp.load(SAVED / "metropolis.lmerpy")), "draws with no model"),
         (lambda fit: lp.apa_table("fit"), "not str"),
         (lambda fit: lp.model_table(fit, columns="df", statistic="p.value"), "not both"),

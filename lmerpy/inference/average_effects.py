@@ -109,6 +109,8 @@ def avg_predictions(
     hypothesis: Any = None,
     conf_level: float = 0.95,
     df: float | None = None,
+    vcov: str | None = None,
+    cluster: Any = None,
     draws: int | None = None,
 ) -> AverageEffects:
     """The mean prediction over the rows of the data, on the response's scale.
@@ -124,6 +126,7 @@ def avg_predictions(
     hypothesis: a null value; or "pairwise", "revpairwise", "reference", "sequential" or coefficients by name, for
         contrasts across `variables` and `by`.
     conf_level, df: of the intervals and tests, which by default are z tests.
+    vcov, cluster: cluster-robust errors, as in `summary`. A mixed model needs re_form="~0", or if linear "integrate".
     draws: of a Bayesian fit, use only this many, evenly spaced.
 
     The result is a data frame with `estimate`, `std.error`, `conf.low` and `conf.high`; if Bayesian, with `.draws`.
@@ -138,7 +141,7 @@ def avg_predictions(
     sample = Sample.of(averager, newdata, by, wts, settings)
     averages = _labelled(sample, labels, sample.means(settings, len(labels)), type)
     across = [*averages.labels.columns[: len(settings)], *_last(averages.labels, len(by))]
-    return averages.compared(hypothesis, across).table(fit, conf_level, df)
+    return averages.compared(hypothesis, across).table(fit, conf_level, df, vcov, cluster)
 
 
 def _wanted(fit: LikelihoodFit | BayesFit, variables: Any) -> dict[str, Any]:
@@ -205,6 +208,8 @@ def avg_comparisons(
     hypothesis: Any = None,
     conf_level: float = 0.95,
     df: float | None = None,
+    vcov: str | None = None,
+    cluster: Any = None,
     draws: int | None = None,
 ) -> AverageEffects:
     """How the mean prediction changes when a variable is changed in every row: its average marginal effect.
@@ -225,7 +230,7 @@ def avg_comparisons(
     by = name_list("by", by)
     sample = Sample.of(averager_for(fit, type, re_form, draws), newdata, by, wts)
     averages = _effects(sample, _wanted(fit, variables), comparison, False, type)
-    return averages.compared(hypothesis, _last(averages.labels, len(by))).table(fit, conf_level, df)
+    return averages.compared(hypothesis, _last(averages.labels, len(by))).table(fit, conf_level, df, vcov, cluster)
 
 
 @generic
@@ -241,6 +246,8 @@ def avg_slopes(
     hypothesis: Any = None,
     conf_level: float = 0.95,
     df: float | None = None,
+    vcov: str | None = None,
+    cluster: Any = None,
     draws: int | None = None,
 ) -> AverageEffects:
     """Average marginal effects: the derivative of the prediction in each variable, averaged over the rows.
@@ -255,4 +262,4 @@ def avg_slopes(
     by = name_list("by", by)
     sample = Sample.of(averager_for(fit, type, re_form, draws), newdata, by, wts)
     averages = _effects(sample, _wanted(fit, variables), "difference", True, type)
-    return averages.compared(hypothesis, _last(averages.labels, len(by))).table(fit, conf_level, df)
+    return averages.compared(hypothesis, _last(averages.labels, len(by))).table(fit, conf_level, df, vcov, cluster)

@@ -14,11 +14,15 @@ from lmerpy.bayes.diagnostics import findings
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.intervals import tails
 from lmerpy.errors import ArgumentError, choose, probability
+from lmerpy.inference.coefficient_summary import check_no_vcov
 from lmerpy.inference.comparisons import Comparisons
+from lmerpy.inference.degrees import WaldTests
 from lmerpy.inference.differences import SLOPE_ACCURACY
 from lmerpy.inference.estimability import estimable_part
 from lmerpy.inference.grouped_table import GroupedTable, cell_names
 from lmerpy.inference.outcome_averages import Averager
+from lmerpy.inference.robust import PlainSandwich, chosen_tests
+from lmerpy.inference.table_requests import Request
 from lmerpy.inference.wald_means import NOT_ESTIMABLE
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
@@ -69,32 +73,58 @@ class Averages:
         labels = labels[[*labels.columns[1:], "hypothesis"]]
         return replace(self, labels=labels, vectors=vectors.reshape(len(labels), -1), null=0.0)
 
-    def table(self, fit: LikelihoodFit | BayesFit, level: float, df: float | None) -> AverageEffects:
+    def table(
+        self, fit: LikelihoodFit | BayesFit, level: float, df: float | None, vcov: str | None, cluster: Any
+    ) -> AverageEffects:
         """`fit` is the whole fit, of which the averager may have only some draws."""
         level = probability("conf_level", level)
         if isinstance(fit, BayesFit):
             if df is not None:
                 raise ArgumentError("A Bayesian fit has no degrees of freedom. Leave out df.")
+            check_no_vcov(vcov, cluster)
             estimate, lower, upper = np.quantile(self.vectors, [0.5, *tails(level)], axis=1)
             columns = {"estimate": estimate, "std.error": self.vectors.std(axis=1, ddof=1)}
             notes = [*findings(fit), *self.notes, f"Posterior medians and SDs, with central {100 * level:g}% intervals"]
         else:
             if not (df is None or (isinstance(df, Real) and float(df) > 0)):
                 raise ArgumentError(f"df must be a positive number, for t tests in place of z tests, not {df!r}.")
-            estimate, error = _with_errors(fit, self.averager, self.vectors)
-            statistic = np.where(error > 0, (estimate - self.null) / error, np.nan)
-            p = 2 * special.stdtr(df or np.inf, -np.abs(statistic))
-            margin = special.stdtrit(df or np.inf, (1 + level) / 2) * error
-            lower = estimate - margin
-            upper = estimate + margin
-            columns = {"estimate": estimate, "std.error": error, "statistic": statistic, "p.value": p}
-            notes = [NOT_ESTIMABLE] if np.isnan(estimate).any() else []
-            notes += [*(note for note, _ in fit.diagnoses), *self.notes]
-            tests = "z tests" if df is None else f"t tests on {df:g} df"
+            columns, notes = self._wald_tests(fit, df, vcov, cluster)
+            margin = special.stdtrit(columns.get("df", np.inf), (1 + level) / 2) * columns["std.error"]
+            margin[columns["std.error"] == 0] = 0
+            lower = columns["estimate"] - margin
+            upper = columns["estimate"] + margin
+            tests = "t tests" if "df" in columns else "z tests"
             notes.append(f"Delta-method errors, {tests} against {self.null:g}, and {100 * level:g}% intervals")
         table = AverageEffects.join(self.labels, columns | {"conf.low": lower, "conf.high": upper}, [], notes)
         table.posterior = self.vectors if isinstance(fit, BayesFit) else None
+        table.request = Request(null=self.null)
         return table
+
+    def _wald_tests(
+        self, fit: LikelihoodFit, df: float | None, vcov: str | None, cluster: Any
+    ) -> tuple[dict[str, Floats], list[str]]:
+        """The columns but the intervals, and their notes."""
+        estimable = estimable_part(fit, self.vectors, None, SLOPE_ACCURACY)
+        estimate = estimable[:, -1]
+        gradients = np.nan_to_num(estimable[:, :-1])
+        notes = [NOT_ESTIMABLE] if np.isnan(estimate).any() else []
+        notes += [*(note for note, _ in fit.diagnoses), *self.notes]
+        if vcov is None and cluster is None:
+            error = _errors(fit, self.averager, gradients)
+            degrees = np.full(len(error), np.inf)
+        else:
+            tests = chosen_tests(fit, None, vcov, cluster)
+            error, degrees = _robust_errors(fit, self.averager, gradients, tests)
+            notes += tests.notes
+        if df is not None:
+            degrees = np.full(len(error), df, dtype=np.float64)
+        error = np.where(np.isnan(estimate), np.nan, error)
+        statistic = np.where(error > 0, (estimate - self.null) / error, np.nan)
+        columns = {"estimate": estimate, "std.error": error, "statistic": statistic}
+        if not np.isinf(degrees).all():
+            columns["df"] = degrees
+        columns["p.value"] = 2 * special.stdtr(degrees, -np.abs(statistic))
+        return columns, notes
 
 
 def through(
@@ -107,20 +137,39 @@ def through(
     return np.concatenate([vectors[..., :-1] * slope(values), function(values)], axis=-1)
 
 
-def _with_errors(fit: LikelihoodFit, averager: Averager, vectors: Floats) -> tuple[Floats, Floats]:
-    """The estimates and their standard errors; NaN where the data do not determine them."""
-    estimable = estimable_part(fit, vectors, None, SLOPE_ACCURACY)
-    values = estimable[:, -1]
-    p = fit.basis.p
+def _parts(fit: LikelihoodFit, gradients: Floats) -> list[Floats]:
+    """Those in the coefficients, in the family's scalars, and in the groups' effects or their covariances."""
     scalars = len(fit.scalars) if isinstance(fit, GeneralisedFit) else 0
-    by_beta, by_scalars, further = np.hsplit(np.nan_to_num(estimable[:, :-1]), [p, p + scalars])
+    return np.hsplit(gradients, [fit.basis.p, fit.basis.p + scalars])
+
+
+def _robust_errors(
+    fit: LikelihoodFit, averager: Averager, gradients: Floats, tests: WaldTests
+) -> tuple[Floats, Floats]:
+    """And their degrees of freedom."""
+    if averager.selected or averager.integrates:
+        choices = "'integrate' or '~0'" if averager.outcome.place is not None else "'~0'"
+        raise ArgumentError(
+            "Robust errors cover the coefficients, but not the groups' effects or their variances. "
+            f"Pass re_form={choices}, or leave out vcov."
+        )
+    rows, by_scalars, _ = _parts(fit, gradients)
+    if isinstance(tests, PlainSandwich) and by_scalars.any():
+        tests = tests.with_scalars()
+        rows = np.hstack([rows, by_scalars])
+    tested = tests.each(rows)
+    return tested.error[0], tested.df[0]
+
+
+def _errors(fit: LikelihoodFit, averager: Averager, gradients: Floats) -> Floats:
+    by_beta, by_scalars, further = _parts(fit, gradients)
     if averager.integrates:
         assert isinstance(fit, GeneralisedFit)
         gradient = np.hstack([further, by_beta @ fit.basis.to_coefficients, by_scalars])
         variances = np.sum((gradient @ fit.solution.parameter_root[0]) ** 2, axis=1)
     else:
         variances = _prediction_variances(fit, by_beta, by_scalars, further)
-    return values, np.where(np.isnan(values), np.nan, np.sqrt(variances))
+    return np.sqrt(variances)
 
 
 def _prediction_variances(fit: LikelihoodFit, by_beta: Floats, by_scalars: Floats, by_effects: Floats) -> Floats:

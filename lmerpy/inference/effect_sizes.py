@@ -22,6 +22,13 @@ from lmerpy.text import Printed
 _NEAREST = "Use standardize_parameters() or r2(), or for odds and rate ratios tidy(fit, exponentiate=True)."
 
 
+class EffectSizes(Printed):
+    """It knows its F tests, so that a paper's table does not set it beside others."""
+
+    _metadata = ["heading", "notes", "tests"]  # noqa: RUF012
+    tests: Floats  # (terms, 2): F and its second df
+
+
 def _f_tests(fit: Any, options: dict[str, Any]) -> Printed:
     if isinstance(fit, BayesFit) or getattr(fit, "fitter", None) == "glm":
         raise ArgumentError(f"This effect size needs the F tests of a linear model, not {fit.fitter}(). {_NEAREST}")
@@ -83,7 +90,7 @@ def _effect_sizes(
     side = choose("alternative", str(alternative).replace("-", ".").replace("_", "."), ["greater", "two.sided", "less"])
     shares = _shares(table, "Eta2" if name.startswith("Cohens") else name, partial)
     sizes = pd.DataFrame({f"{name}_partial" if partial else name: shares}, table.index.rename("Parameter"))
-    notes = []
+    notes = [note for note in table.notes if note.startswith("Standard errors: ")]
     if ci is not None:
         tail = (1 - probability("ci", ci)) / (2 if side == "two.sided" else 1)
         sizes["CI_low"] = 0 * shares if side == "less" else _limits(table, shares, 1 - tail)
@@ -94,7 +101,11 @@ def _effect_sizes(
         sizes.insert(1, "CI", ci)
         if side != "two.sided":
             notes.append("Intervals are one-sided. For two limits, use alternative='two.sided'.")
-    return Printed.of(sizes, f"Effect Size for ANOVA (Type {table.heading.split()[1]})", notes)
+    result = EffectSizes(sizes)
+    result.heading = f"Effect Size for ANOVA (Type {table.heading.split()[1]})"
+    result.notes = tuple(notes)
+    result.tests = table[["F value", "DenDF"]].to_numpy(np.float64)
+    return result
 
 
 @public

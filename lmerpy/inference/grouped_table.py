@@ -1,5 +1,6 @@
 """Tables that print as those of R's emmeans do."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -8,8 +9,20 @@ import pandas as pd
 
 from lmerpy import text
 from lmerpy.design.values import label
+from lmerpy.inference.table_requests import Request
 
 _ROUNDING = 1e-10  # an estimate that is this small a part of its standard error prints as 0
+_LEVEL = re.compile(r"(?:Confidence level used|HPD interval probability): ([\d.]+)")
+_PERCENTAGE = re.compile(r"([\d.]+)% intervals")
+
+
+def stated_level(notes: Sequence[str]) -> float | None:
+    """Of the intervals of a table with these notes."""
+    stated = _LEVEL.search("\n".join(notes))
+    if stated:
+        return float(stated[1])
+    percentage = _PERCENTAGE.search("\n".join(notes))
+    return float(percentage[1]) / 100 if percentage else None
 
 
 def cell_names(cells: pd.DataFrame) -> list[str]:
@@ -20,9 +33,10 @@ def cell_names(cells: pd.DataFrame) -> list[str]:
 class GroupedTable(text.Printed):
     """A data frame that prints one block for each `by` group, then notes."""
 
-    _metadata = ["heading", "notes", "by", "keys_shown"]  # noqa: RUF012
+    _metadata = ["heading", "notes", "by", "keys_shown", "request"]  # noqa: RUF012
     by: tuple[str, ...] = ()
     keys_shown: int = 0  # how many leading columns name the rows
+    request: Request = Request()  # what its tests ask, on the scale shown; a margin of ratios is a log
 
     @classmethod
     def join(cls, labels: pd.DataFrame, numbers: Mapping[str, Any], by: Sequence[str], notes: Sequence[str]) -> Self:

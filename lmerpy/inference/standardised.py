@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -168,6 +169,8 @@ def standardize_parameters(
     *,
     two_sd: bool = False,
     ddf: str | None = None,
+    vcov: str | None = None,
+    cluster: Any = None,
     component: str = "cond",
 ) -> Printed:
     """Standardised coefficients, `Std_Coefficient`, with their intervals from `CI_low` to `CI_high`.
@@ -176,7 +179,8 @@ def standardize_parameters(
         "basic" multiplies each coefficient by the SD of its column of X, be that a factor's or a product.
         "pseudo" does so too, against the response's SD within or between groups, as the column varies.
     two_sd: for "refit", divide by two SDs, so that a slope compares with the effect of a binary factor.
-    ci, ddf, component: the intervals' level; and as in `anova` and `fixef`.
+    ci: the intervals' level.
+    ddf, vcov, cluster, component: as in `summary` and `fixef`.
 
     The response is standardised only in a linear model. Draws are converted one by one, without sampling again.
 
@@ -197,7 +201,8 @@ def standardize_parameters(
         shift = np.zeros(len(L))
     names = [fit.design.fixed.names[place] for place in _kept(fit)]
     places, shown = in_component(fit, names, component)
-    found = combination_summary(fit, L[places], shift[places], level, ddf).set_axis(pd.Index(shown, name="Parameter"))
+    found = combination_summary(fit, L[places], shift[places], level, ddf, vcov, cluster)
+    found.index = pd.Index(shown, name="Parameter")
     table = {
         "Std_Coefficient": found["estimate"],
         "CI": level,
@@ -210,7 +215,7 @@ def standardize_parameters(
         notes.append("Predictors are in units of two SDs.")
     result = CoefficientTable(pd.DataFrame(table)[is_reported])
     result.heading = f"Standardization method: {method}"
-    result.notes = tuple(notes)
+    result.notes = (*notes, *found.attrs.get("notes", ()))
     columns = columns_by_name(fit.design)
     result.multiplied = {own: columns[names[place]] for place, own in zip(places, shown, strict=True)}
     return result

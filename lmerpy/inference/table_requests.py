@@ -50,3 +50,10 @@ class Request:
     def beyond(self, gaps: Floats) -> Floats:
         """How far estimates, less the null, lie within a one-sided alternative or the margin of equivalence."""
         return self.delta - np.abs(gaps) if self.is_equivalence else self.side * gaps + self.delta
+
+    def statistics(self, gaps: Floats, error: Floats) -> tuple[Floats, Floats]:
+        """The statistics as they are shown, and with the sign that makes large ones speak against the null."""
+        if not (self.side or self.delta):
+            return gaps / error, gaps / error
+        size = self.beyond(gaps) / error
+        return size * (self.side or -1), size

@@ -111,18 +111,21 @@ class WaldMeans(MarginalMeans):
         columns = {self.column if back is None else back.column: shown.value, "SE": shown.error, "df": df}
         if request.has_intervals:
             columns |= self._limits(shown.limits)
+        shown_null = null if back is None else back.inverse(null)
         if request.has_tests:
-            shown_null = null if back is None else back.inverse(null)
             if shown_null.any():
                 columns["null"] = shown_null
-            statistic, size = _statistics(request, direction * (value - null), np.where(error > 0, error, np.nan))
+            statistic, size = request.statistics(direction * (value - null), np.where(error > 0, error, np.nan))
             columns["z.ratio" if self.tests.is_chi_square else "t.ratio"] = statistic
             columns["p.value"] = families.p_values(size)
             notes += _test_notes(request)
             if isinstance(back, Scale) or (back is not None and back.is_ratio):
                 notes.append(f"Tests are performed on the {self.scale_name} scale")
         notes += [*self.transformation_notes, *families.changes]
-        return GroupedTable.join(self.cells, columns, self.by, notes)
+        table = GroupedTable.join(self.cells, columns, self.by, notes)
+        unit = abs(back.unit) if isinstance(back, DifferenceScale) else 1
+        table.request = replace(request, null=shown_null, delta=request.delta / unit)
+        return table
 
     def _limits(self, limits: Floats) -> dict[str, Floats]:
         names = ("asymp.LCL", "asymp.UCL") if self.tests.is_chi_square else ("lower.CL", "upper.CL")
@@ -212,6 +215,8 @@ class _Families:
         groups = groups_of(means.cells, () if self.adjust == "none" else means.by)
         self.order = np.concatenate(groups)
         sizes = np.array([len(group) for group in groups])
+        if sizes.max() == 1:  # no method changes a lone test
+            self.changes = []
         self.is_cell = np.arange(sizes.max()) < sizes[:, None]  # groups of unequal size are padded
         self.df = self._grouped(means._estimates[2])
         self.correlated = []
@@ -235,14 +240,6 @@ class _Families:
 
     def notes(self) -> list[str]:
         return adjustment_notes(self.adjust, self.df, self.request.has_intervals, self.request.has_tests)
-
-
-def _statistics(request: Request, gaps: Floats, error: Floats) -> tuple[Floats, Floats]:
-    """The statistics as they are shown, and with the sign that makes large ones speak against the null."""
-    if not (request.side or request.delta):
-        return gaps / error, gaps / error
-    size = request.beyond(gaps) / error
-    return size * (request.side or -1), size
 
 
 def _test_notes(request: Request) -> list[str]:

@@ -57,6 +57,10 @@ def sandwich_of(fit: LikelihoodFit, kind: str | None, cluster: Any, argument: st
         return None
     if not isinstance(kind, str):
         raise ArgumentError(f"{argument} names a kind of robust standard errors, such as 'CR2'. It takes no matrix.")
+    if kind.upper().startswith("HC"):
+        raise ArgumentError(
+            f"{argument}={kind!r} is not offered. With no grouping and no cluster, 'CR2' is HC2 and 'CR0' is HC0."
+        )
     kind = choose(argument, kind, ["CR2", "CR1", "CR0"])
     clustering = clustering_of(fit.design, cluster)
     linear = None

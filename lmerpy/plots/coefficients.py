@@ -21,12 +21,12 @@ _INCHES_PER_FIT = 0.13
 _COLUMNS = ["estimate", "conf.low", "conf.high"]
 
 
-def _estimates(fit: Any, level: float, standardize: bool, component: str) -> pd.DataFrame:
+def _estimates(fit: Any, level: float, standardize: bool, component: str, **errors: Any) -> pd.DataFrame:
     """By the coefficients' full names."""
     if standardize:
-        table = standardize_parameters(fit, ci=level, component="all").to_frame().drop(columns="CI")
+        table = standardize_parameters(fit, ci=level, component="all", **errors).to_frame().drop(columns="CI")
     else:
-        table = coefficient_summary(fit, level, None)[_COLUMNS]
+        table = coefficient_summary(fit, level, None, **errors)[_COLUMNS]
     return table.set_axis(_COLUMNS, axis=1).iloc[in_component(fit, list(table.index), component).places]
 
 
@@ -94,11 +94,13 @@ def plot_coefficients(
     exponentiate: bool = False,
     standardize: bool = False,
     component: str = "cond",
+    vcov: str | None = None,
+    cluster: Any = None,
     ax: Any = None,
 ) -> Any:
     """A coefficient plot, or forest plot: each fixed effect with its interval, in a colour for each fit.
 
-    fits, names, terms, labels, component: as in `model_table`.
+    fits, names, terms, labels, component, vcov, cluster: as in `model_table`.
     level: of the intervals, which are Wald's on the tests' df, or central ones of the draws.
     intercept: show intercepts and thresholds too.
     exponentiate: show ratios, such as odds ratios, on a logarithmic axis.
@@ -114,7 +116,7 @@ def plot_coefficients(
     exponentiate = flag("exponentiate", exponentiate)
     standardize = flag("standardize", standardize)
     labeller = Labeller(labels, in_words=True)
-    tables = [_estimates(fit, level, standardize, component) for fit in models.values()]
+    tables = [_estimates(fit, level, standardize, component, vcov=vcov, cluster=cluster) for fit in models.values()]
     rows = _rows(list(models.values()), tables, terms, flag("intercept", intercept), labeller)
     labeller.check_all_used()
     if not rows:

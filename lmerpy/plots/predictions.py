@@ -231,7 +231,7 @@ class _Data:
             return
         rng = np.random.default_rng(0)
         kept = rng.permutation(len(x))[:_MOST_POINTS]
-        jitter = rng.uniform(-0.25, 0.25, len(kept)) * slot
+        jitter = rng.uniform(0.2, 0.55, len(kept)) * slot  # beside the estimate, which a dense cloud would hide
         marks.points(axes, x[kept] + shift + jitter, y[kept], COLOURS[series], **style)
 
 

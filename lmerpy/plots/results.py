@@ -10,7 +10,8 @@ from lmerpy.arrays import Floats
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.design.values import label
 from lmerpy.errors import ArgumentError
-from lmerpy.inference.grouped_table import GroupedTable
+from lmerpy.inference.expressions import columns_in
+from lmerpy.inference.grouped_table import GroupedTable, stated_level
 from lmerpy.inference.marginal_means import emmeans, read_specs
 from lmerpy.inference.means import MarginalMeans, MeansAndContrasts
 from lmerpy.inference.psychometric import Thresholds
@@ -122,7 +123,9 @@ def _quantity(means: MarginalMeans) -> str:
     if has_trials(means.fit):
         return "Probability"
     if means.column != "emmean" or (means.scale is not None and means.on_response):
-        return "Marginal mean on the response scale"
+        response = means.fit.design.formula.response
+        assert response is not None
+        return f"Marginal mean of {', '.join(columns_in(means.fit.design, [response]))}"
     return f"Marginal mean of {response_name(means.fit)}"
 
 
@@ -151,8 +154,9 @@ def _thresholds(result: Thresholds, *, ax: Any = None) -> Any:
 @specialises(plot)
 def _contrasts(table: GroupedTable, *, ax: Any = None) -> Any:
     quantity = str(table.columns[table.keys_shown]).replace(".", " ").capitalize()
-    kind = "HPD" if "lower.HPD" in table else "confidence"
-    return _forest(table, f"{quantity}, with its {kind} interval", ax)
+    level = stated_level(table.notes)
+    kind = "HPD interval" if "lower.HPD" in table else "interval"
+    return _forest(table, f"{quantity}, {100 * level:g}% {kind}" if level else quantity, ax)
 
 
 def _with_covariates(fit: LikelihoodFit | BayesFit, left: str, right: str, at: Any) -> tuple[Any, frozenset[str]]:

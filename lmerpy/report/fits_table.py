@@ -11,11 +11,13 @@ from lmerpy.design.column_labels import Labeller
 from lmerpy.design.predictor_choice import SEPARATE
 from lmerpy.errors import ArgumentError, as_list, suggestion
 from lmerpy.inference.robust import chosen_tests
+from lmerpy.inference.standardised import standardize_parameters
 from lmerpy.report.markup import Grid, Spanner, Styled
 from lmerpy.report.table_measures import LIKELIHOODS, measure_rows
 from lmerpy.report.table_numbers import Numbers
 from lmerpy.report.table_rows import FitRows, Row, short_notes
 
+STANDARDISED = "std.estimate"
 _BELOW = {"std.error": "Standard errors", "statistic": "Test statistics", "df": "Df", "p.value": "P-values"}
 _COEFFICIENTS = ("fixed", "thresholds", *SEPARATE)
 _PARTS = {
@@ -58,12 +60,21 @@ class FitsTable:
             return {key: value for key, value in options.items() if key not in ("ddf", "nsim", "seed", "n_jobs")}
         return options
 
+    def _standardised(self, fit: Any) -> dict[str, str]:
+        if STANDARDISED not in self.beside:
+            return {}
+        betas = standardize_parameters(fit, component="all")["Std_Coefficient"]
+        return {str(name): self.numbers.decimal(beta, self.numbers.decimals()) for name, beta in betas.items()}
+
     def lines(self) -> list[Line]:
         """A parameter is labelled as in the first fit that has it."""
         first: dict[object, Row] = {}
         cells: dict[object, list[Mapping[str, str]]] = {}
         for place, (name, fit) in enumerate(self.fits.items()):
+            betas = self._standardised(fit)
             for row in FitRows(fit, self.numbers, self.labeller, self.component).rows(self._options_for(name)):
+                if row.part in _COEFFICIENTS and row.name in betas:
+                    row.cells[STANDARDISED] = betas[row.name]
                 first.setdefault(row.meaning, row)
                 cells.setdefault(row.meaning, [{}] * len(self.fits))[place] = row.cells
         lines = [Line(row.part, row.label, cells[row.meaning]) for row in self._ordered(list(first.values()))]
@@ -154,6 +165,8 @@ class FitsTable:
     def _heading(self, name: str, statistic: str) -> str:
         fit = self.fits[name]
         is_sampled = isinstance(fit, BayesFit)
+        if statistic == STANDARDISED:
+            return "β"
         if statistic == "conf.int":
             return f"{self._level} {'CrI' if is_sampled else 'CI'}"
         if statistic == "estimate" and name in self.exponentiated:
@@ -205,6 +218,8 @@ class FitsTable:
             yield f"CI = {f'{method} ' if method else ''}confidence interval."
         if "conf.int" in self.beside and len(fitted) < len(self.fits):
             yield "CrI = credible interval."
+        if STANDARDISED in self.beside:
+            yield "β = coefficient of the model in standardised variables."
         if self.options.get("vcov") is not None:
             yield from dict.fromkeys(f"{note}." for fit in fitted for note in self._tests(fit).notes)
         elif {"df", "p.value"} & set(self.beside):

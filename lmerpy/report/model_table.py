@@ -9,13 +9,14 @@ from lmerpy.design.column_labels import Labeller
 from lmerpy.errors import ArgumentError, as_list, choose, flag, probability, suggestion, whole_number
 from lmerpy.inference.named_fits import is_model, named_fits, unpacked
 from lmerpy.models.fit import Fit
-from lmerpy.report.fits_table import FitsTable
+from lmerpy.report.fits_table import STANDARDISED, FitsTable
 from lmerpy.report.paper_table import ModelTable
 from lmerpy.report.result_table import results_laid_out
 from lmerpy.report.table_measures import requested_measures
 from lmerpy.report.table_numbers import Numbers
 from lmerpy.report.table_rows import STATISTICS
 from lmerpy.report.tidy import tidy
+from lmerpy.text import Printed
 
 _MEASURES = ("nobs", "ngrps", "AIC", "BIC", "logLik")
 _APA_MEASURES = ("nobs", "ngrps", "r2")
@@ -47,8 +48,8 @@ def model_table(
 
     fits: likelihood or Bayesian fits, or one list of them, or one dict by name. Or results that have the same rows.
     names: the fits' headings; by default, your variables' names.
-    columns: statistics to set side by side: any of "estimate", "std.error", "conf.int", "statistic", "df" and
-        "p.value". A result also takes the names of its own columns.
+    columns: statistics to set side by side: any of "estimate", "std.error", "conf.int", "statistic", "df",
+        "p.value" and "std.estimate", the β of `standardize_parameters`. A result takes its own columns' names too.
     statistic: without `columns`, which of those stand below each estimate: one, several or None.
     stars: mark p-values below 0.05, 0.01 and 0.001.
     digits: decimals. By default 3, or 2 with `apa`, and more for a coefficient that would otherwise show as zero.
@@ -71,11 +72,16 @@ def model_table(
     for name in options:
         if name not in _TIDY_OPTIONS:
             known = [*inspect.signature(model_table).parameters, *_TIDY_OPTIONS]
-            raise ArgumentError(f"model_table() has no argument {name!r}. {suggestion(name, known)}")
+            raise ArgumentError(f"A table has no argument {name!r}. {suggestion(name, known)}")
     decimals = None if digits is None else whole_number("digits", digits, 0)
     numbers = Numbers(flag("apa", apa), decimals, flag("stars", stars))
     labeller = Labeller(labels, numbers.apa)
     given = unpacked(fits)
+    if any(map(is_model, given)) and any(isinstance(item, Printed) for item in given):
+        raise ArgumentError(
+            "A table takes fits or results, not both. For standardised coefficients beside a fit's own, "
+            "pass columns=['estimate', 'std.error', 'std.estimate', 'p.value']."
+        )
     if not given or any(isinstance(item, Fit) for item in given):
         models = named_fits("model_table", fits, names)
         beside, below = _statistics(columns, statistic)
@@ -134,7 +140,7 @@ def _statistics(columns: Any, statistic: Any) -> tuple[list[str], list[str]]:
         raise ArgumentError("Give columns (statistics side by side) or statistic (below the estimate), not both.")
     if not as_list(columns):
         raise ArgumentError(f"columns is empty. Choose from {', '.join(STATISTICS)}.")
-    return chosen("columns", columns, STATISTICS), []
+    return chosen("columns", columns, (*STATISTICS, STANDARDISED)), []
 
 
 def _exponentiated(names: list[str], given: Any) -> list[str]:

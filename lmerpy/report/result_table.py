@@ -13,10 +13,13 @@ from lmerpy.design.column_labels import Column, Labeller
 from lmerpy.design.values import label
 from lmerpy.errors import ArgumentError, as_list, suggestion
 from lmerpy.inference.coefficient_summary import CoefficientTable
-from lmerpy.inference.grouped_table import GroupedTable
+from lmerpy.inference.effect_sizes import EffectSizes
+from lmerpy.inference.grouped_table import GroupedTable, stated_level
+from lmerpy.inference.johnson_neyman import JohnsonNeyman
 from lmerpy.report.markup import Grid, Styled
+from lmerpy.report.paper_notes import paper_notes
 from lmerpy.report.table_numbers import Numbers
-from lmerpy.report.table_rows import STATISTICS, first_sentence
+from lmerpy.report.table_rows import STATISTICS
 from lmerpy.text import Printed
 
 _DASH = "\N{EM DASH}"
@@ -48,13 +51,16 @@ _KINDS = {
     },
     "criterion": {"AIC": "AIC", "BIC": "BIC", "logLik": "Log-likelihood", "deviance": "Deviance"},
     "count": {"npar": "Parameters", "Eliminated": "Step", "nobs": "Observations"},
-    "amount": {"Sum Sq": "{SS}", "Sum of Sq": "{SS}", "Mean Sq": "{MS}", "Evid.Ratio": "Evidence ratio"},
+    "amount": {
+        "Sum Sq": "{SS}", "Sum of Sq": "{SS}", "Mean Sq": "{MS}", "Evid.Ratio": "Evidence ratio",
+        "null": "Null value",
+    },
 }  # fmt: skip
 _KNOWN = {name: (kind, heading) for kind, headings in _KINDS.items() for name, heading in headings.items()}
 _SELDOM_SHOWN = {"CI", "F.scaling", "riv", "lambda", "SE_factor"}
 _KEY_HEADINGS = {"contrast": "Contrast", "term": "Term", "model term": "Term"}
-_LEVEL = re.compile(r"(?:Confidence level used|HPD interval probability): ([\d.]+)")
-_PERCENTAGE = re.compile(r"([\d.]+)% intervals")
+_CONTRAST_KEY = re.compile(r"contrast[.\d]*|hypothesis|.*_((rev)?pairwise|consec|trt\.vs\.ctrl|eff)")
+_BETWEEN_LEVELS = re.compile(r"( [-/] | effect$)")
 
 
 class Shown(NamedTuple):
@@ -78,10 +84,15 @@ class Result:
     def of(cls, result: Any) -> "Result":
         if isinstance(result, NamedDraws):
             raise ArgumentError("These are draws with no model. Give model_table() their tidy(draws, conf_int=True).")
+        if isinstance(result, JohnsonNeyman):
+            raise ArgumentError(
+                "Johnson-Neyman intervals are reported by their .bounds and .plot(). For a table of simple slopes, "
+                "give the result of emtrends()."
+            )
         table = getattr(result, "grouped_table", result)
         if isinstance(table, tuple) or not (isinstance(table, pd.DataFrame) or hasattr(table, "to_frame")):
             raise ArgumentError(
-                f"model_table() takes fits, or a table such as that of anova() or pairs(), not {type(table).__name__}."
+                f"A table takes fits, or a result such as that of anova() or pairs(), not {type(table).__name__}."
                 " Of a result with several parts, give it one, such as .contrasts or .model."
             )
         frame = pd.DataFrame(table if isinstance(table, pd.DataFrame) else table.to_frame())
@@ -106,12 +117,9 @@ class Result:
     @property
     def level(self) -> float | None:
         """Of the intervals."""
-        stated = _LEVEL.search("\n".join(self.notes))
+        stated = stated_level(self.notes)
         if stated:
-            return float(stated[1])
-        percentage = _PERCENTAGE.search("\n".join(self.notes))
-        if percentage:
-            return float(percentage[1]) / 100
+            return stated
         return float(self.frame["CI"].iloc[0]) if "CI" in self.frame else None
 
     def kind_and_heading(self, name: str) -> tuple[str, str]:
@@ -140,7 +148,11 @@ class Result:
         for key in self.keys:
             heading = _KEY_HEADINGS.get(key, str(key).removesuffix(".1"))
             relabelled = labeller.term if heading == "Term" else labeller.name
-            cells = [relabelled(_level_text(value)) for value in self.frame[key]]
+            cells = [_level_text(value) for value in self.frame[key]]
+            if _CONTRAST_KEY.fullmatch(str(key)):
+                cells = [_contrast_label(cell, labeller) for cell in cells]
+            else:
+                cells = list(map(relabelled, cells))
             yield Shown(str(key), "label", labeller.name(str(key), heading), cells)
 
     def number_columns(self, numbers: Numbers) -> list[Shown]:
@@ -176,19 +188,12 @@ class Result:
         in_order = sorted((shown[place] for place in usual), key=lambda column: STATISTICS.index(column.kind))
         return [*before, *in_order, *shown[end:]]
 
-    def short_notes(self) -> Iterator[str]:
-        """The method or the models that the heading names, and what the notes state, without their advice."""
-        lines = [line for line in self.heading.splitlines() if line and not line.startswith("Data: ")]
-        for line in lines:
-            if line.startswith("refitting"):
-                yield "Refitted by maximum likelihood."
-            elif not line.endswith(":"):
-                yield line.rstrip(".") + "."
-        for note in self.notes:
-            if ". Try " in note:  # as each of the sampler's findings ends
-                yield "The draws do not pass all diagnostics."
-            elif not (_LEVEL.match(note) or "may be misleading" in note):  # which is advice to the author
-                yield first_sentence(note.replace("nonEst", "a dash"))
+
+def _contrast_label(text: str, labeller: Labeller) -> str:
+    """With other words for the whole, or for the levels that it compares."""
+    parts = _BETWEEN_LEVELS.split(text)
+    parts[::2] = [labeller.name(level) if level else "" for level in parts[::2]]
+    return labeller.name(text, "".join(parts))
 
 
 def _level_text(value: Any) -> str:
@@ -242,6 +247,17 @@ def _chosen_rows(result: Result, terms: Any) -> list[int]:
     return [place for wanted in as_list(terms) for place, name in enumerate(names) if name == str(wanted)]
 
 
+def _check_same_tests(given: Sequence[Any], results: Sequence[Result]) -> None:
+    columns = ["F value", "DenDF"]
+    tests = [result.frame[columns].to_numpy(np.float64) for result in results if set(columns) <= set(result.frame)]
+    for sizes in (result for result in given if isinstance(result, EffectSizes)):
+        if tests and not any(np.allclose(sizes.tests, own, equal_nan=True) for own in tests):
+            raise ArgumentError(
+                "These effect sizes come from other F tests than those beside them. Compute them from that table: "
+                "tests = anova(fit, ...), and then eta_squared(tests)."
+            )
+
+
 def results_laid_out(
     given: Sequence[Any], columns: Any, terms: Any, numbers: Numbers, labeller: Labeller
 ) -> tuple[pd.DataFrame, Grid, list[str]]:
@@ -253,11 +269,12 @@ def results_laid_out(
             raise ArgumentError(
                 "Results share a table only if they have the same rows, as anova(fit) and eta_squared(fit) do."
             )
+    _check_same_tests(given, results)
     shown = _chosen_columns([own for result in results for own in result.number_columns(numbers)], columns, numbers.apa)
     shown = [column._replace(heading=labeller.name(column.name, column.heading)) for column in shown]
     body = [[column.cells[row] for column in names + shown] for row in _chosen_rows(results[0], terms)]
     frame = pd.DataFrame(body, columns=[column.name for column in names + shown])
     alignments = ["left"] * len(names) + ["right"] * len(shown)
     grid = Grid([column.heading for column in names + shown], body, alignments)
-    notes = dict.fromkeys(note for result in results for note in result.short_notes())
+    notes = dict.fromkeys(note for result in results for note in paper_notes(result.heading, result.notes))
     return frame, grid, [*notes, *numbers.legend_of_marks]
