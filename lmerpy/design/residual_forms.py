@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from lmerpy import limits
 from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, FormulaError, LimitError, flag, whole_number
 from lmerpy.formula.algebra import TermList, expand
 from lmerpy.formula.model import parse_formula
 from lmerpy.formula.nodes import Call, Chain, Node, Unary, without_parentheses
 from lmerpy.formula.parser import parse
-from lmerpy.limits import ARMA_ORDER
 
 # The structures of mmrm, and whether each gives every visit its own SD.
 MMRM_STRUCTURES = {"us": True, "ar1": False, "ar1h": True, "toep": False, "toeph": True}
@@ -88,8 +88,8 @@ def cor_struct(name: str, form: Any, p: int = 0, q: int = 0, nugget: bool = Fals
         q = whole_number("q", q, 0)
         if p + q == 0:
             raise ArgumentError("corARMA() needs an order, as in p=1, q=1.")
-        if max(p, q) > ARMA_ORDER:
-            raise LimitError(f"corARMA() takes orders up to {ARMA_ORDER}, not {max(p, q):,}. Use a lower one.")
+        if max(p, q) > limits.ARMA_ORDER:
+            raise LimitError(f"corARMA() takes orders up to {limits.ARMA_ORDER}, not {max(p, q):,}. Use a lower one.")
     return CorStruct(name, f"~ {parse(form).children[0].text}", p, q, flag("nugget", nugget))
 
 
