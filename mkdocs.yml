@@ -43,31 +43,37 @@ nav:
   - Start: index.md
   - Coming from R: from-r.md
   - Troubleshooting: troubleshooting.md
-  - Guide:
-      - formulas.md
+  - Prepare:
       - data.md
+      - formulas.md
+      - Centring: centring.md
+      - Missing data: missing-data.md
+      - power.md
+  - Fit:
       - lmer.md
+      - repeated-measures.md
       - residuals.md
       - glmer.md
-      - large-designs.md
       - families.md
-      - Ordered categories: ordinal.md
+      - Likert ratings: ordinal.md
       - nonlinear.md
+      - process-models.md
+      - large-designs.md
+      - bayes.md
+      - after-bayes.md
+  - Check and test:
+      - diagnostics.md
       - inference.md
-      - robust-errors.md
+      - model-selection.md
       - post-hoc-tests.md
       - simple-slopes.md
       - marginal-effects.md
       - marginal-means.md
-      - Diagnostics: diagnostics.md
+      - robust-errors.md
+  - Report:
       - effect-sizes.md
-      - model-selection.md
-      - missing-data.md
-      - bayes.md
-      - after-bayes.md
-      - process-models.md
-      - plots.md
       - reporting.md
+      - plots.md
       - saving.md
   - API reference:
       - api-models.md
@@ -75,7 +81,9 @@ nav:
       - api-bayes.md
       - api-output.md
   - About:
+      - differences.md
       - methods.md
+      - calibration.md
       - benchmarks.md
       - limits.md
       - architecture.md

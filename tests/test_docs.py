@@ -11,7 +11,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 import lmerpy
-from lmerpy import LmerpyError, LmerpyWarning, glmer, lmer, load_dataset
+from lmerpy import LmerpyError, LmerpyWarning, glmer, limits, lmer, load_dataset
 
 ROOT = Path(__file__).parent.parent
 PUBLIC = {name: getattr(lmerpy, name) for name in lmerpy.__all__}
@@ -40,10 +40,23 @@ def test_the_vignette_prints_the_analysis(capsys):
         assert expected in printed
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/index.md", "docs/lmer.md", "docs/inference.md"])
-def test_examples_run(page, capsys):
-    run_examples(page)
+def test_the_readmes_example_runs(capsys):
+    run_examples("README.md")
     assert "7.072e-10" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("listing", ["README.md", "docs/index.md", "mkdocs.yml"])
+def test_every_page_can_be_found(listing):
+    pages = {page.name for page in ROOT.glob("docs/*.md") if not page.name.startswith(("api-", "index"))}
+    assert pages - set(re.findall(r"[\w-]+\.md", read(listing))) == set()
+
+
+def test_every_limit_is_stated():
+    page = read("docs/limits.md")
+    for name, limit in vars(limits).items():
+        if name.isupper():
+            line = next(line for line in page.splitlines() if f"`{name}`" in line)
+            assert f"{limit:,}".replace("+", "") in line
 
 
 def test_the_reference_has_every_public_name_once():
@@ -58,7 +71,7 @@ def test_every_public_function_has_an_example():
     assert [name for name, each in PUBLIC.items() if name not in is_message and ">>>" not in (each.__doc__ or "")] == []
 
 
-CALLS = read("docs/from-r.md").partition("## Call by call")[2].partition("## No counterpart")[0]
+CALLS = read("docs/from-r.md").partition("## Call by call")[2].partition("## What is missing")[0]
 LIKELIHOOD_CALLS, _, BAYESIAN_CALLS = CALLS.partition("### rstanarm")
 
 
@@ -131,10 +144,3 @@ def test_the_stated_causes_give_the_messages(message, cause, sleep):
         except LmerpyError as error:
             said = [str(error)]
     assert re.search(as_pattern(message), "\n".join(said))
-
-
-def test_the_page_on_residuals_shows_what_its_code_prints():
-    names = run_examples("docs/residuals.md")
-    plt.close("all")
-    for shown in (names["diary"], lmerpy.VarCorr(names["trial"])):
-        assert repr(shown).splitlines()[-1] in read("docs/residuals.md")

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from support import QUIET, assert_close
-from test_docs import read, run_examples
 
 import lmerpy as lp
 from lmerpy import limits, progress
@@ -206,13 +205,6 @@ def test_an_interrupt_stops_the_other_threads(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         threads.in_parallel(task, ["interrupted", "solve"])
     assert len(steps) < 1000
-
-
-def test_the_manual_shows_what_its_examples_print(capsys):
-    run_examples("docs/large-designs.md")
-    printed = capsys.readouterr().out
-    for shown in re.findall(r"```text\n(.*?)```", read("docs/large-designs.md"), re.DOTALL):
-        assert shown in printed
 
 
 def test_both_of_two_optima_are_found():

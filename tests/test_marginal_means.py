@@ -2,9 +2,7 @@
 
 import functools
 import pickle
-import re
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -157,22 +155,6 @@ def test_a_predictor_may_be_named_like_a_result():
 def test_bad_input_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call(fitted("logged"))
-
-
-@pytest.mark.parametrize(
-    ("page", "expected"),
-    [
-        ("marginal-means", "odds.ratio"),
-        ("post-hoc-tests", "sigma used for effect sizes: 6.139"),
-        ("simple-slopes", "age above 8.73"),
-        ("marginal-effects", "terbinafine - itraconazole -0.0047"),
-        ("diagnostics", "R2: 0.799"),
-    ],
-)
-def test_the_manuals_examples_run(page, expected, capsys):
-    source = (Path(__file__).parent.parent / "docs" / f"{page}.md").read_text("utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", source, re.DOTALL)), {})
-    assert expected in capsys.readouterr().out
 
 
 def test_a_number_inside_factor_must_be_a_level():

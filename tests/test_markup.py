@@ -144,15 +144,6 @@ def test_a_long_table_shows_its_ends():
     assert (len(shown), shown[2], shown[-2]) == (44, "0", "499")
 
 
-@pytest.mark.parametrize("page", ["saving.md", "reporting.md"])
-def test_the_manual(page, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    source = (Path(__file__).parent.parent / "docs" / page).read_text("utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", source, re.DOTALL)), {})
-    printed = capsys.readouterr().out
-    assert all(each in printed for each in ["logLik", *re.findall(r"```text\n(.*?)```", source, re.DOTALL)])
-
-
 def test_times_stand_beside_odds_ratios(sleep):
     data = sleep.assign(pace=np.where(sleep["Reaction"] > 300, "slow", "quick"), x=np.sin(sleep.index))
     times, odds = lp.lm("Reaction ~ Days * x", data), lp.glm("pace ~ x * Days", data, "binomial")

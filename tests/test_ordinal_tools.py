@@ -1,7 +1,6 @@
 """The tools of every fit, on ordinal ones: against R's ordinal and emmeans, or against their definitions."""
 
 import json
-import re
 from pathlib import Path
 
 import numpy as np
@@ -211,11 +210,3 @@ def test_figures(mixed):
 def test_a_tool_with_no_meaning_names_the_nearest(mixed, call, instead):
     with pytest.raises(lp.ArgumentError, match=instead):
         call(mixed)
-
-
-def test_the_manual_runs_and_shows_its_output(capsys):
-    page = (Path(__file__).parent.parent / "docs" / "ordinal.md").read_text("utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
-    printed = capsys.readouterr().out.splitlines()
-    shown = "".join(re.findall(r"```text\n(.*?)```", page, re.DOTALL)).splitlines()
-    assert [line for line in shown if line not in printed] == []

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from support import QUIET, assert_close, reference
-from test_docs import read, run_examples
 
 import lmerpy as lp
 
@@ -204,11 +203,6 @@ def test_the_tests_refuse_what_they_cannot_judge(streams):
         lp.simulateResiduals(lp.glmer(COUNTS, streams, "nbinom2", weights="sample"))
     with pytest.raises(lp.ArgumentError, match="scale_test"):
         lp.testDispersion(lp.clm("rating ~ temp", lp.load_dataset("wine")))
-
-
-def test_the_manuals_page_runs(capsys):
-    run_examples("docs/families.md")
-    assert capsys.readouterr().out.strip() in read("docs/families.md")
 
 
 def test_power_for_a_planned_design_with_extra_zeros():

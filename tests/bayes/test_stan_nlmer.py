@@ -5,7 +5,7 @@ import pytest
 from bayes_support import ERRORS
 from scipy import special, stats
 from support import assert_close
-from test_docs import run_examples
+from test_how_to_pages import assert_shows, run_page
 
 import lmerpy as lp
 
@@ -82,5 +82,5 @@ def test_arguments_with_no_meaning_are_refused(arguments, message):
 
 
 def test_the_manual_runs(capsys):
-    run_examples("docs/nonlinear.md")
-    assert "Asym   192.05      15.66" in capsys.readouterr().out
+    run_page("nonlinear.md")
+    assert_shows("nonlinear.md", capsys.readouterr().out)
