@@ -73,6 +73,29 @@ def test_a_new_structure_is_saved_and_serves_glmer(recipe, visits, tmp_path):
     np.testing.assert_allclose(lp.VarCorr(opened).corr("g"), correlations)
 
 
+class Circular(structures.Components):
+    """circ(): four times on a circle, with one correlation for neighbours and another for opposites."""
+
+    @cached_property
+    def projections(self):
+        mean = np.full((4, 4), 1 / 4)
+        alternating = (-1) ** self.distances / 4
+        return np.array([mean, alternating, np.eye(4) - mean - alternating])
+
+    @property
+    def correlation_pairs(self):
+        return [(0, 1), (0, 2)]
+
+
+def test_a_structure_with_one_variance_prints_all_its_correlations(monkeypatch, visits):
+    monkeypatch.setitem(structures.STRUCTURES, "circ", Circular)
+    monkeypatch.setitem(bars.STRUCTURES, "circ", "times")
+    evenly = visits.assign(time=visits["time"].cat.rename_categories(range(4)))
+    components = lp.VarCorr(lp.lmer("y ~ circ(0 + time | g)", evenly))
+    printed = repr(components).splitlines()[1].split()[-2:]
+    np.testing.assert_allclose(np.array(printed, float), components.corr("g").iloc[0, 1:3], atol=1e-3)
+
+
 def test_every_structure_of_the_formula_language_has_a_class():
     assert bars.STRUCTURES.keys() == structures.STRUCTURES.keys()
 

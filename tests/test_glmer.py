@@ -223,6 +223,7 @@ class Geometric(lp.Family):
 class Normal(lp.Family):
     links: ClassVar = {"mu": "identity", "sigma": "log"}
     single = ("sigma",)
+    meanings: ClassVar = {"sigma": "SD"}
 
     def log_density(self, y, mu, sigma, xp):
         return -(((y - mu) / sigma) ** 2) / 2 - xp.log(sigma * xp.sqrt(2 * xp.pi))

@@ -18,9 +18,9 @@ from lmerpy.models.generics import generic, specialises
 from lmerpy.models.variances import VarCorr, VarianceComponents
 
 
-def _sigmas(fit: BayesFit) -> Floats | None:
+def _residual_sds(fit: BayesFit) -> Floats | None:
     if fit.specification.is_process:
-        return fit.scalars.get("sigma")
+        return fit.scalars["sigma"] if fit.family.has_residual_sd else None
     return fit.draws.auxiliary if has_residual_sd(fit.family) else None
 
 
@@ -42,12 +42,14 @@ def vcov_of_posterior(
 
 @specialises(sigma)
 def sigma_of_posterior(fit: BayesFit) -> float:
-    sigmas = _sigmas(fit)
+    sigmas = _residual_sds(fit)
     if sigmas is not None:
         return float(np.median(sigmas))
-    dispersion = fit.family.dispersion
-    if fit.specification.is_process and dispersion and dispersion.parameter in fit.scalars:
-        return float(np.median(fit.scalars[dispersion.parameter]))
+    name = fit.family.sigma_parameter
+    if name in fit.family.constants:
+        return fit.family.constants[name]
+    if fit.specification.is_process and name in fit.scalars:
+        return float(np.median(fit.scalars[name]))
     if fit.specification.is_process and not fit.specification.counts_successes:
         raise ArgumentError(f"{fit.family.name} has no single sigma. Use posterior_epred(fit, dpar=) for its spread.")
     return 1.0
@@ -72,7 +74,7 @@ class _PosteriorCovariances:
 
 @specialises(VarCorr)
 def variances_of_posterior(fit: BayesFit, *, component: str = "cond") -> VarianceComponents:
-    sigmas = _sigmas(fit)
+    sigmas = _residual_sds(fit)
     residual = None if sigmas is None else float(sigmas.mean())
     covariances = [draws.mean(axis=0) for draws in fit.draws.covariances]
     return VarianceComponents(fit.design, covariances, residual, component)

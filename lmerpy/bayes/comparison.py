@@ -11,6 +11,7 @@ from lmerpy.arrays import Floats, Seed
 from lmerpy.bayes.criteria import Criterion
 from lmerpy.bayes.cross_validation import announced, from_draws
 from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.observations import Observations
 from lmerpy.errors import ArgumentError, ConvergenceWarning, LmerpyWarning, choose, flag, warn
 from lmerpy.models.accessors import model_names
 from lmerpy.models.generics import generic
@@ -38,13 +39,13 @@ def _criteria(models: Sequence[Any], kind: str | None, names: Sequence[str] | No
         raise ArgumentError(f"{' and '.join(sorted(kinds))} cannot be mixed in one comparison. Use the same for all.")
     kind = kinds.pop() if kinds else "loo"
     named = dict(zip(model_names(tuple(models)) if names is None else names, models, strict=True))
-    first = next(iter(named))
-    for name, model in named.items():
-        if not np.array_equal(model.observed, models[0].observed):
-            raise ArgumentError(
-                f"{name} and {first} were fitted to different rows or responses ({len(model.observed):,} and "
-                f"{len(models[0].observed):,} rows), so they cannot be compared. Fit both to the same."
-            )
+    first, *others = named
+    observed = {
+        name: model.observed if isinstance(model, Criterion) else Observations.of(model)
+        for name, model in named.items()
+    }
+    for name in others:
+        observed[first].check_same(observed[name], f"{first} and {name}")
     if kind == "kfold":
         _check_folds(models)
     return {

@@ -8,6 +8,7 @@ import pandas as pd
 
 from lmerpy import text, views
 from lmerpy.arrays import Floats, Ints
+from lmerpy.bayes.observations import Observations
 from lmerpy.bayes.psis import largest_good_k
 from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, counted, listing
@@ -28,7 +29,7 @@ class Criterion(views.ShownAsHtml):
     kind: str  # loo, waic or kfold
     pointwise: pd.DataFrame
     draws: int
-    observed: Floats  # (n,)
+    observed: Observations
     group: str | None = None  # the column whose groups were held out whole
     group_codes: Ints | None = None  # (n,)
 

@@ -10,6 +10,7 @@ from lmerpy.arrays import Ints, Seed, places_by_code
 from lmerpy.bayes.criteria import Criterion, count_pareto_k
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.held_out import held_out_densities
+from lmerpy.bayes.observations import Observations
 from lmerpy.bayes.predictions import pointwise
 from lmerpy.bayes.psis import leave_one_out, log_mean_exp
 from lmerpy.design.design import Design
@@ -40,7 +41,7 @@ def from_draws(fit: BayesFit, kind: str) -> Criterion:
             parts.append([within - p, p])
     names = ["elpd", "p", "pareto_k"] if kind == "loo" else ["elpd", "p"]
     table = pd.DataFrame(np.hstack(parts).T, fit.design.index, names)
-    return Criterion(kind, table, len(fit.draws), fit.observed)
+    return Criterion(kind, table, len(fit.draws), Observations.of(fit))
 
 
 def announced(criterion: Criterion, name: str | None = None) -> Criterion:
@@ -133,7 +134,7 @@ def kfold(
     elpd[np.concatenate(held_out)] = np.concatenate(held_out_densities(fit, held_out, rng))
     within = np.concatenate([log_mean_exp(log_lik) for log_lik in pointwise(fit)])
     table = pd.DataFrame({"elpd": elpd, "p": within - elpd, "fold": fold + 1}, fit.design.index)
-    return Criterion("kfold", table, len(fit.draws), fit.observed, group, groups)
+    return Criterion("kfold", table, len(fit.draws), Observations.of(fit), group, groups)
 
 
 def _codes(argument: str, factor: Factor) -> Ints:

@@ -14,6 +14,7 @@ from lmerpy.bayes.cross_validation import check_posterior
 from lmerpy.bayes.density.joint import JointDensity
 from lmerpy.bayes.diagnostics import findings
 from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.observations import Observations
 from lmerpy.errors import ArgumentError, ConvergenceWarning, listing, warn
 from lmerpy.models.accessors import model_names
 from lmerpy.models.generics import generic
@@ -140,7 +141,7 @@ def bayes_factor(fit: BayesFit, other: BayesFit, *, names: Sequence[str] | None 
     if names is not None and (isinstance(names, str) or not len(names) == len(set(names)) == 2):
         raise ArgumentError("names must be a list of 2 different names, one for each model.")
     first, second = model_names((fit, other)) if names is None else map(str, names)
-    _check_same_data(fit, other, f"{first} and {second}")
+    Observations.of(fit).check_same(Observations.of(other), f"{first} and {second}")
     joint = _joint_density(fit, first, "bayes_factor")
     other_joint = _joint_density(other, second, "bayes_factor")
     rng = generator(seed)
@@ -149,20 +150,3 @@ def bayes_factor(fit: BayesFit, other: BayesFit, *, names: Sequence[str] | None 
         _marginal_likelihood(fit, joint, first, rng),
         _marginal_likelihood(other, other_joint, second, rng),
     )
-
-
-def _check_same_data(fit: BayesFit, other: BayesFit, both: str) -> None:
-    if not np.array_equal(fit.observed, other.observed):
-        raise ArgumentError(
-            f"{both} were fitted to different rows or responses ({fit.design.n:,} and {other.design.n:,} rows), so "
-            "they cannot be compared. Fit both to the same."
-        )
-    have_trials = fit.specification.counts_successes and other.specification.counts_successes
-    same_counts = np.allclose(fit.prior_weights / fit.sizes, other.prior_weights / other.sizes)
-    if not same_counts or (have_trials and not np.allclose(fit.sizes, other.sizes)):
-        raise ArgumentError(f"{both} have different weights or trials, and so different data. Fit both to the same.")
-    if fit.family.discrete != other.family.discrete:
-        raise ArgumentError(
-            f"One of {both} gives the data a probability and the other a density, which do not compare. Use two "
-            "discrete families, or two continuous ones."
-        )

@@ -269,7 +269,14 @@ class Family:
     @property
     def has_residual_sd(self) -> bool:
         """Whether sigma is reported as the residuals' SD: because it is that, or because lme4 does so."""
-        return self.has_sigma and (self.is_classical or self.meanings.get("sigma", "SD") == "SD")
+        return self.has_sigma and (self.is_classical or self.meanings.get("sigma") == "SD")
+
+    @property
+    def sigma_parameter(self) -> str | None:
+        """The one that `sigma()` reports: glmmTMB's dispersion, or else any that has that name."""
+        if self.dispersion and not self.is_classical:
+            return self.dispersion.parameter
+        return "sigma" if "sigma" in self.links else None
 
     def labelled(self, parameter: str) -> str:
         """Its name, with its meaning."""

@@ -53,6 +53,10 @@ class nonlinear(Family):
     def __repr__(self) -> str:
         return f"the nonlinear model {self.curve.mean.text}"
 
+    @property
+    def has_residual_sd(self) -> bool:
+        return True
+
     def title(self, scalars: Mapping[str, float]) -> str:
         return _ERRORS.name
 

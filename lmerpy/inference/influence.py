@@ -13,10 +13,15 @@ from lmerpy.models import checks
 from lmerpy.models.components import getME
 from lmerpy.models.correlated import CorrelatedFit
 from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.generics import generic, specialises
 from lmerpy.models.linear import LinearFit
-from lmerpy.models.predictions import by_row, residuals
+from lmerpy.models.predictions import by_row, fitted_predictors, residuals
+from lmerpy.numerics.conditioning import Basis
 from lmerpy.numerics.correlated import CorrelatedSolution
+from lmerpy.numerics.laplace import inverse_root
+from lmerpy.numerics.pirls import WeightedSystem
+from lmerpy.numerics.solver import Solver
 
 
 def _leverage(fit: LikelihoodFit) -> Floats:
@@ -25,10 +30,34 @@ def _leverage(fit: LikelihoodFit) -> Floats:
     solution = fit.solution
     if isinstance(fit, CorrelatedFit):
         return fit.problem.layout.unsorted(solution.leverage()[0])
-    adjusted = basis.X - basis.Z.times(solution.fixed_shrinkage[0])
-    leverage = np.sum((solution.conditional_root[0].T @ adjusted) ** 2, axis=0)
-    leverage += solution.cholesky.row_variances()[0]
-    return leverage if isinstance(fit, LinearFit) else leverage * solution.system.W[0, 0]
+    if isinstance(fit, LinearFit):
+        return _row_variances(basis, solution.cholesky, solution.fixed_shrinkage[0], solution.conditional_root[0])
+    assert isinstance(fit, GeneralisedFit)
+    if fit.problem.density.expected or fit.family.has_canonical_link:
+        variances = _row_variances(basis, solution.cholesky, solution.fixed_shrinkage[0], solution.conditional_root[0])
+        return variances * solution.system.W[0, 0]
+    # The fit's own weights are the exact curvature, which depends on the response and can be negative.
+    W = _working_weights(fit)
+    system = WeightedSystem(basis, basis.covariances.matrices(fit.estimates.params), W[None, None])
+    shrinkage, _, gram = system.first
+    return _row_variances(basis, system.cholesky, shrinkage[0], inverse_root(gram)[0]) * W
+
+
+def _row_variances(basis: Basis, solver: Solver, shrinkage: Floats, root: Floats) -> Floats:
+    """(n,): of the linear predictor, through the coefficients, whose covariance has `root`, and through the effects."""
+    adjusted = basis.X - basis.Z.times(shrinkage)
+    return np.sum((root.T @ adjusted) ** 2, axis=0) + solver.row_variances()[0]
+
+
+def _working_weights(fit: GeneralisedFit) -> Floats:
+    """(n,): the squared slope of the mean over the response's variance, as in R's `glm`."""
+    family = fit.family
+    eta = fitted_predictors(fit)
+    sizes, repeats = fit.problem.density.weights[:, 0]
+    variances = family.variance(**family.with_size(fit.values(eta), sizes))
+    if not np.isfinite(variances).all():
+        raise ArgumentError("Leverage needs a response with a finite variance, which this fit lacks. Use influence().")
+    return repeats * family.link.slopes(eta[0])[0] ** 2 / variances
 
 
 @generic

@@ -13,6 +13,7 @@ from lmerpy.design.design import Design
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.values import Factor, Matrix
 from lmerpy.errors import ArgumentError, DataError
+from lmerpy.families.continuous import gaussian
 from lmerpy.formula.model import updated
 from lmerpy.inference.stated_hypotheses import hypothesis_rows, on_columns
 from lmerpy.inference.submodels import spans, under_hypothesis
@@ -30,8 +31,8 @@ _CHANCE = 4  # standard errors
 
 BOUNDARY_NOTE = "Note: a test of a variance at its boundary (zero) is conservative, so its p-value is too large."
 _SIMPLER_FAMILY_NOTE = (
-    "Note: the families differ. If one is the other with no extra zeros or no overdispersion, the test is at a "
-    "boundary and its p-value is too large. Otherwise the models are not nested: use the AICs."
+    "Note: the families differ. If one is the other with no extra zeros, overdispersion, lapses or heavy tails, "
+    "the test is at a boundary and its p-value is too large. Otherwise the models are not nested: use the AICs."
 )
 
 
@@ -60,14 +61,27 @@ def check_comparable(fits: Sequence[Any], names: Sequence[str]) -> None:
                 "likelihoods do not compare. Check each with simulateResiduals()."
             )
         # Precisions belong to the model, but trials and counts of rows belong to the data.
-        pairs = [(fit.y, first.y)]
+        pairs = [(fit.y, first.y), (_repeats(fit), _repeats(first))]
         if fit.is_discrete:
             pairs.append((fit.prior_weights, first.prior_weights))
         if not all(np.allclose(np.sort(a), np.sort(b), rtol=1e-12, atol=0) for a, b in pairs):
             raise DataError(
-                f"{names[0]} and {name} have different responses, trials or rows, so their likelihoods do not compare. "
-                "Fit both to the same response."
+                f"{names[0]} and {name} have different responses, trials or rows, or weights that count rows "
+                "differently, so their likelihoods do not compare. Fit both to the same response."
             )
+
+
+def _repeats(fit: LikelihoodFit) -> Floats:
+    """(n,): how many times each row counts."""
+    counts_rows = hasattr(fit, "family") and fit.family.weights_are == "rows"
+    return fit.prior_weights if counts_rows else np.ones(fit.design.n)
+
+
+def _distribution(fit: LikelihoodFit) -> object:
+    """Equal for fits whose responses have one kind of distribution."""
+    if fit.is_discrete:
+        return frozenset(fit.family.links)
+    return fit.family.title({}) if hasattr(fit, "family") else gaussian().name
 
 
 def _has_zeros(fit: LikelihoodFit) -> bool:
@@ -176,7 +190,7 @@ def compare_models(fits: Sequence[LikelihoodFit], names: Sequence[str], refit: b
     names = [names[place] for place in order]
     tests_variances = len({fit.basis.covariances.size for fit in fits}) > 1
     notes = [BOUNDARY_NOTE] if tests_variances else []
-    if len({frozenset(fit.family.links) for fit in fits if fit.is_discrete}) > 1:
+    if len({_distribution(fit) for fit in fits}) > 1:
         notes.append(_SIMPLER_FAMILY_NOTE)
     for place in range(1, len(fits)):
         best = no_worse_than(fits[place], fits[place - 1])

@@ -60,7 +60,7 @@ def rstudent(fit: LikelihoodFit) -> pd.Series:
     unexplained = _unexplained(fit)
     deviance = residuals(fit, _usual_kind(fit))
     squares = deviance**2 + (1 - unexplained) * residuals(fit, "pearson") ** 2 / unexplained
-    variance = sigma(fit) ** 2
+    variance = sigma(fit) ** 2 if fit.has_residual_sd else 1.0  # other residuals are standard already
     if fit.takes_t_tests:
         variance = ((deviance**2).sum() - deviance**2 / unexplained) / (df_residual(fit) - 1)
     return np.sign(deviance) * (squares / variance) ** 0.5

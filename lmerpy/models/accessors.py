@@ -12,6 +12,7 @@ from lmerpy.families.family import Family
 from lmerpy.models import predictions
 from lmerpy.models.correlated import CorrelatedFit
 from lmerpy.models.fit import Fit, LikelihoodFit
+from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.generics import generic
 from lmerpy.models.linear import LinearFit
 from lmerpy.models.sandwiches import sandwich_of
@@ -80,16 +81,20 @@ def vcov(fit: LikelihoodFit, type: str | None = None, cluster: Any = None, *, co
 def sigma(fit: LikelihoodFit) -> float:
     """The residual standard deviation; 1 for a family that has none.
 
-    For glmmTMB's families it is the dispersion parameter that `summary` names, and NaN if that has a formula.
+    For glmmTMB's families it is the dispersion parameter that `summary` names, and for your own family the
+    parameter called sigma. If that differs between rows, it is NaN.
 
     >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
     >>> round(sigma(fit), 2)
     25.59
     """
-    family = getattr(fit, "family", None)
-    if family is None or family.is_classical or family.dispersion is None:
+    if not isinstance(fit, GeneralisedFit) or fit.family.sigma_parameter is None:
         return float(fit.estimates.sigma[0])
-    return {**fit.scalars, **fit.held}.get(family.dispersion.parameter, np.nan)
+    name = fit.family.sigma_parameter
+    if name not in fit.family.formulas:
+        return {**fit.scalars, **fit.held}.get(name, np.nan)
+    by_row = fit.values(predictions.fitted_predictors(fit))[name]
+    return float(by_row[0]) if np.ptp(by_row) == 0 else np.nan
 
 
 def _criterion(fit: LikelihoodFit, reml: bool | None) -> float:

@@ -121,10 +121,15 @@ def _breakdown(solution: LaplaceSolution) -> str | None:
     widths = solution.basis.covariances.widths
     can_integrate = solution.problem.points == 1 and len(widths) == 1 and widths[0] <= limits.QUADRATURE_EFFECTS
     exact = "nAGQ=9 or stan_glmer()" if can_integrate else "stan_glmer()"
+    family = solution.problem.family
+    remedy = "Simplify the random effects"
+    if family.formulas and not family.curve:
+        remedy += f", beginning with any in the formula of {' or '.join(family.formulas)}"
+    if isinstance(family, Classical) and family.link.name != family.edgeless_link:
+        remedy += f", try the {family.edgeless_link} link"
     return (
         "The Laplace approximation breaks down: some group's responses are explained equally well by two different "
-        "effects, as zeros can be by a low mean or as extra zeros, so the estimates are not reliable. Simplify the "
-        f"random effects, beginning with any in ziformula or dispformula, or use {exact}."
+        f"effects, so the estimates are not reliable. {remedy}, or use {exact}."
     )
 
 

@@ -113,7 +113,9 @@ def _correlations_text(term: RandomTerm, correlations: Floats, row: int, decimal
 
     structure = structure_of(term)
     if not structure.has_rho:
-        return " ".join(number(correlations[j, i]) for i, j in structure.correlation_pairs if j == row)
+        # A term with one variance has one row, which then holds all its correlations.
+        pairs = [(i, j) for i, j in structure.correlation_pairs if j == row or structure.homogeneous]
+        return " ".join(number(correlations[j, i]) for i, j in pairs)
     if row > 0:
         return ""
     unit = "" if term.time_step == 1 else f", {term.time_step:g} apart"

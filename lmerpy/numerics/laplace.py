@@ -80,7 +80,9 @@ class LaplaceSolution:
         If a density is not log-concave, some effects can have two modes. Where one is about to vanish its curvature
         goes to 0, and a leverage and the approximate deviance fall without bound, though the true deviance does not.
         """
-        if self.problem.family.is_classical or not self.basis.pattern.q:
+        family = self.problem.family
+        is_expected = family.is_classical and (self.problem.density.expected or family.has_canonical_link)
+        if is_expected or not self.basis.pattern.q:
             return np.zeros(len(self.y))
         return np.einsum("kbn,kbn->bn", self._row_covariances, self.system.W).min(axis=1)
 
@@ -221,7 +223,7 @@ class LaplaceSolution:
     @property
     def conditional_root(self) -> Floats:
         """(B, p, p): R, where RR' is the covariance of the coefficients if the other parameters were known."""
-        return _inverse_root(self.absorbed[2][:, : self.basis.p, : self.basis.p])
+        return inverse_root(self.absorbed[2][:, : self.basis.p, : self.basis.p])
 
     @cached_property
     def coefficient_root(self) -> Floats:
@@ -234,7 +236,7 @@ class LaplaceSolution:
     def joint_root(self) -> Floats:
         """(B, p + m, p + m): the same for the coefficients and the scalars together."""
         if not self.problem.points:
-            return _inverse_root(self.absorbed[2]) * np.sqrt(self.pearson_share)[:, None, None]
+            return inverse_root(self.absorbed[2]) * np.sqrt(self.pearson_share)[:, None, None]
         return self._marginal_root(slice(self.problem.beta.start, None))
 
     @cached_property
@@ -260,7 +262,7 @@ class LaplaceSolution:
         others = np.delete(np.arange(hessian.shape[1]), own)
         curvatures, axes = np.linalg.eigh(hessian[:, others][:, :, others])
         shared = hessian[:, own, others] @ axes / np.sqrt(np.where(curvatures > _FLAT, curvatures, np.inf))[:, None]
-        return jacobian[:, own, own] @ _inverse_root(hessian[:, own, own] - shared @ shared.mT)
+        return jacobian[:, own, own] @ inverse_root(hessian[:, own, own] - shared @ shared.mT)
 
     @property
     def pearson_share(self) -> Floats:
@@ -279,7 +281,7 @@ def _less_W_times(vectors: Floats, W: list[Floats], moved: Floats) -> Floats:
     return vectors
 
 
-def _inverse_root(information: Floats) -> Floats:
+def inverse_root(information: Floats) -> Floats:
     """A direction with no information, as under separation, gets a vast variance."""
     values, axes = np.linalg.eigh(np.nan_to_num(information))
     return axes / np.sqrt(np.maximum(np.abs(values), 1e-16))[:, None]

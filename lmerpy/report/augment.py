@@ -1,5 +1,6 @@
 """`augment`: rows of data beside what a fit says of each, with the columns of R's broom and broom.mixed."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from lmerpy.formula.nodes import Call, Name, Node
 from lmerpy.inference.influence import cooks_distance, hatvalues
 from lmerpy.inference.lm_list import LmList
 from lmerpy.inference.predict import predict
-from lmerpy.models.accessors import deviance, df_residual, sigma
+from lmerpy.models.accessors import deviance, df_residual
 from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generics import generic, specialises
 from lmerpy.models.linear import LinearFit
@@ -63,9 +64,9 @@ def augment(
     columns = dict(predicted.rename(columns=_FROM_PREDICT).items()) if predicted.ndim > 1 else {".fitted": predicted}
     if newdata is None:
         columns[".resid"] = residuals(fit, type_residuals)
-        has_leverage = len(fit.design.predictors) == 1 and (isinstance(fit, LinearFit) or fit.family.first_is_mean)
-        if has_leverage:
+        with suppress(ArgumentError):  # not every family has a leverage
             columns[".hat"] = hatvalues(fit)
+        has_leverage = ".hat" in columns
         if has_leverage and not (fit.design.terms and fit.design.series):
             columns[".cooksd"] = cooks_distance(fit)
         if fit.design.terms:
@@ -73,7 +74,7 @@ def augment(
         elif has_leverage and not fit.design.residuals and (isinstance(fit, LinearFit) or fit.family.is_classical):
             scaled = residuals(fit, "deviance") / np.sqrt(1 - columns[".hat"])
             columns[".sigma"] = np.sqrt((deviance(fit) - scaled**2) / (df_residual(fit) - 1))  # without the row
-            columns[".std.resid"] = scaled / sigma(fit)
+            columns[".std.resid"] = scaled / fit.estimates.sigma[0]
     return _beside(table, columns)
 
 

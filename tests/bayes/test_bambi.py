@@ -182,3 +182,23 @@ def test_what_bambi_cannot_state_fails_only_there(data, formula, family, reason)
     (response,) = fit.pymc.observed_RVs
     assert_close(fit.pymc.rvs_to_values[response].eval(), fit.observed)
     assert copy.deepcopy(fit.idata).posterior["x"].shape == (2, 30)
+
+
+@pytest.mark.parametrize("is_array", [False, True])
+def test_new_data_bring_their_own_offset(data, is_array):
+    fit = short_fit("k ~ v + (1 | g)", data, family="poisson", offset=np.log(data.w) if is_array else "log(w)")
+    new = data.head(3).assign(w=[5, 6, 7])
+    expected = lp.posterior_epred(fit, new, offset=np.log(new.w) if is_array else None)
+    if is_array:
+        with pytest.raises(lp.DataError, match="no column 'offset'"):
+            fit.bambi.predict(fit.idata, data=new, inplace=False)
+        new = new.assign(offset=np.log(new.w))
+    predicted = fit.bambi.predict(fit.idata, data=new, inplace=False).posterior["mu"]
+    assert_close(predicted.to_numpy().reshape(-1, 3), expected, 1e-8)
+
+
+def test_the_scale_of_a_t_is_no_residual_sd(data):
+    fit = short_fit("y ~ x + (1 | g)", data, family="t_family")
+    assert lp.VarCorr(fit).sigma is None
+    assert "Residual" not in str(fit)
+    assert lp.sigma(fit) == fit.to_frame()["sigma"].median()

@@ -150,3 +150,20 @@ def test_what_has_no_bayes_factor_is_refused(sleep):
     for message, pair in pairs.items():
         with pytest.raises(lp.ArgumentError, match=message):
             lp.bayes_factor(*pair)
+
+
+@pytest.mark.parametrize("function", [lp.loo_compare, lp.compare, lp.loo_model_weights])
+def test_predictions_compare_only_on_the_same_data(function):
+    herds = lp.load_dataset("cbpp")
+    counts = planted("incidence ~ period", herds, "poisson")
+    pairs = {
+        "the values or their order differ": (counts, planted("incidence ~ period", herds[::-1], "poisson")),
+        "a probability and the other a density": (counts, planted("incidence ~ period", herds)),
+        "different weights": (counts, planted("incidence ~ period", herds, "poisson", weights="size")),
+        "or trials": (planted(HERDS, herds, "binomial"), planted("cbind(incidence, size) ~ 1", herds, "binomial")),
+    }
+    for message, (first, second) in pairs.items():
+        with pytest.raises(lp.ArgumentError, match=message):
+            function(first, second)
+        with pytest.raises(lp.ArgumentError, match=message):
+            function(quietly(lp.waic, first), second)

@@ -11,6 +11,7 @@ from support import assert_close, reference
 import lmerpy as lp
 from lmerpy.bayes.criteria import Criterion
 from lmerpy.bayes.libraries import arviz
+from lmerpy.bayes.observations import Observations
 from lmerpy.bayes.psis import loo_weights
 
 R = reference("after_bayes")
@@ -128,10 +129,14 @@ def test_loo_R2_and_predictive_intervals_agree_with_rstanarm():
         assert_quantiles(replicated[row], [0.1, 0.9], ends, 5000)
 
 
+def zeros(n):
+    return Observations(np.zeros(n), np.ones(n), None, np.zeros(n, dtype=bool))
+
+
 def criteria(kind="waic", **further):
     densities = np.array(R["weights"]["densities"]).T
     tables = [pd.DataFrame({"elpd": elpd, "p": 0.0, "fold": np.arange(40) % 4}) for elpd in densities]
-    return [Criterion(kind, table, 4000, np.zeros(40), **further) for table in tables]
+    return [Criterion(kind, table, 4000, zeros(40), **further) for table in tables]
 
 
 def test_model_weights_are_those_of_loo():
@@ -145,7 +150,7 @@ def test_model_weights_are_those_of_loo():
 def test_stacking_finds_a_model_that_alone_predicts_one_row():
     elpd = np.zeros((2, 1000))
     elpd[0, 0] = elpd[1, 1:] = -2000
-    models = [Criterion("waic", pd.DataFrame({"elpd": row, "p": 0.0}), 4000, np.zeros(1000)) for row in elpd]
+    models = [Criterion("waic", pd.DataFrame({"elpd": row, "p": 0.0}), 4000, zeros(1000)) for row in elpd]
     assert_close(lp.loo_model_weights(*models), [0.999, 0.001], 1e-3)
 
 

@@ -14,7 +14,9 @@ from lmerpy.bayes.fit import BayesFit
 from lmerpy.design.columns import Layout
 from lmerpy.design.design import Grouping
 from lmerpy.design.replay import new_codes, replay_scope, replay_variable
+from lmerpy.design.rows import expression
 from lmerpy.design.values import Factor
+from lmerpy.errors import DataError
 from lmerpy.formula.algebra import TermList
 from lmerpy.formula.nodes import Name, Node
 
@@ -61,6 +63,9 @@ class BambiData:
                 self.columns[name] = column.astype("category") if is_text else column  # as Bambi would
 
         def function(*columns: pd.Series) -> Any:
+            for name, column in zip(call.arguments, columns, strict=True):
+                if callable(column):  # Bambi has a function called offset, which it passes for lack of that column
+                    raise DataError(f"The new data have no column {name!r}, which {call.text} needs. Add it.")
             data = pd.DataFrame(dict(zip(call.arguments, columns, strict=True)))
             # Functions such as lag() may have seen rows that the fit left out.
             return fitted if data.equals(self.frame[list(call.arguments)]) else for_new_data(data)
@@ -90,14 +95,16 @@ class BambiData:
             return None
         given = design.options.offset
         nodes: list[Node] = list(design.formula.offsets)
-        if given is not None:
-            if not (isinstance(given, str) and given in design.table):
-                given = "offset" + "_" * sum(name.startswith("offset") for name in design.table.columns)
-                self.columns[given] = design.offset - sum(self._fitted_offset(node) for node in nodes)
-            nodes.append(Name(given))
+        array_columns = []
+        if isinstance(given, str):
+            nodes.append(expression(given, design.table))
+        elif given is not None:
+            name = "offset" + "_" * sum(name.startswith("offset") for name in design.table.columns)
+            self.columns[name] = design.offset - sum(self._fitted_offset(node) for node in nodes)
+            nodes.append(Name(name))
+            array_columns.append(name)
         call = translation.call("total offset", nodes)
-        if given is not None and given not in call.arguments:
-            call = Call(call.function, (*call.arguments, given))
+        call = Call(call.function, (*call.arguments, *array_columns))
 
         def for_new_data(data: pd.DataFrame) -> Any:
             scope = replay_scope(design, data)
