@@ -122,7 +122,6 @@ FOR_DRAWS = {
     "simulate": "posterior_predict",
     "bootMer": "to_frame",
     "power": "lmer",
-    "residual checks": "pp_check",
 }
 REFUSED = {(kind, tool): nearest for kind in KINDS if "stan" in kind for tool, nearest in FOR_DRAWS.items()}
 REFUSED["iterative", "robust"] = "the model's own standard errors"  # its groupings are crossed

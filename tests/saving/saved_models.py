@@ -1,4 +1,4 @@
-"""One fit of each kind. Run as a script, it writes those that version1/ lacks; files that are there stay for good."""
+"""One fit of each kind. Run as a script, it writes those that version2/ lacks; files that are there stay for good."""
 
 import json
 import warnings
@@ -11,6 +11,7 @@ from scipy import special
 import lmerpy as lp
 
 FOLDER = Path(__file__).parent / "version1"
+NEWEST = Path(__file__).parent / "version2"
 SLOPES = "Reaction ~ Days + (Days | Subject)"
 HERDS = "cbind(incidence, size - incidence) ~ period + (1 | herd)"
 SHORT = {"chains": 2, "iter": 60, "seed": 1, "refresh": 0}
@@ -48,6 +49,7 @@ class lognormal(lp.ProcessFamily):
 
 OWN = {
     "own_process": {"family": lognormal},
+    "own_family": {"family": lognormal},
     "own_function": {"functions": {"standard": lambda x: (x - x.mean()) / x.std()}},
     "own_link": {"family": lp.binomial(link=Guessing())},
 }
@@ -144,6 +146,34 @@ SAMPLED = {
     "stan_glmer_nb": lambda: lp.stan_glmer_nb("incidence ~ period + (1 | herd)", herds(), offset="log(size)", **SHORT),
     "stan_glm": lambda: lp.stan_glm("Reaction ~ Days", sleep(), prior_intercept=None, **SHORT),
 }
+SALAMANDERS = "count ~ mined + (1 | site)"
+RATINGS = "rating ~ temp + (1 | judge)"
+TREES = "circumference ~ SSlogis(age, Asym, xmid, scal) ~ (Asym | Tree)"
+SINCE_VERSION_2 = {
+    "zero_inflated": lambda: lp.glmer(
+        SALAMANDERS, lp.load_dataset("Salamanders"), "nbinom2", ziformula="~ mined", dispformula="~ DOY"
+    ),
+    "hurdle": lambda: lp.glmer(SALAMANDERS, lp.load_dataset("Salamanders"), "truncated_poisson", ziformula="~ ."),
+    "student": lambda: lp.glmer(
+        "Reaction ~ Days + (1 | p | Subject)", sleep(), lp.t_family(sigma="~ (1 | p | Subject)")
+    ),
+    "own_family": lambda: lp.glmer(SLOPES, sleep(), lognormal(sigma="~ Days")),
+    "clmm": lambda: lp.clmm(RATINGS, lp.load_dataset("wine"), "probit", "equidistant", nAGQ=5),
+    "nlmer": lambda: lp.nlmer(TREES, lp.load_dataset("Orange")),
+    "correlated": lambda: lp.lmer(SLOPES, sleep(), correlation=lp.corAR1("~ Days | Subject"), dispformula="~ Days"),
+    "gls": lambda: lp.gls("Reaction ~ Days", sleep(), lp.corExp("~ Days | Subject", nugget=True)),
+    "mmrm": lambda: lp.mmrm("FEV1 ~ ARMCD + us(AVISIT | USUBJID)", lp.load_dataset("fev_data")),
+    "iterative": lambda: lp.lmer(
+        "diameter ~ (1 | plate) + (1 | sample)", lp.load_dataset("Penicillin"), control={"solver": "iterative"}
+    ),
+    "lagged": lambda: lp.lmer("Reaction ~ center(lag(Reaction, Subject, Days), by=Subject) + (1 | Subject)", sleep()),
+    "stan_zeros": lambda: lp.stan_glmer(
+        SALAMANDERS, lp.load_dataset("Salamanders"), "poisson", ziformula="~ 1", **SHORT
+    ),
+    "stan_ordinal": lambda: lp.stan_glmer(RATINGS, lp.load_dataset("wine"), lp.cumulative(), **SHORT),
+    "stan_correlated": lambda: lp.stan_lmer(SLOPES, sleep(), correlation=lp.corAR1("~ Days | Subject"), **SHORT),
+    "stan_nlmer": lambda: lp.stan_nlmer(TREES, lp.load_dataset("Orange"), **SHORT),
+}
 
 
 def quietly(make):
@@ -167,7 +197,9 @@ def figures(fit):
 
 
 if __name__ == "__main__":
-    for name, make in (MODELS | SAMPLED).items():
-        if not (FOLDER / f"{name}.lmerpy").exists():
-            lp.save(fit := quietly(make), FOLDER / f"{name}.lmerpy")
-            (FOLDER / f"{name}.json").write_text(json.dumps(figures(fit)) + "\n")
+    NEWEST.mkdir(exist_ok=True)
+    for name, make in (MODELS | SAMPLED | SINCE_VERSION_2).items():
+        if not (NEWEST / f"{name}.lmerpy").exists():
+            fit = quietly(make)
+            lp.save(fit, NEWEST / f"{name}.lmerpy")
+            (NEWEST / f"{name}.json").write_text(json.dumps(figures(fit)) + "\n")

@@ -11,15 +11,17 @@ import zipfile
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from saved_models import FOLDER, MODELS, OWN, SAMPLED, figures
+from saved_models import FOLDER, MODELS, NEWEST, OWN, SAMPLED, SINCE_VERSION_2, figures
 
 import lmerpy as lp
 
+FILES = [FOLDER / name for name in MODELS | SAMPLED] + [NEWEST / name for name in MODELS | SAMPLED | SINCE_VERSION_2]
 
-@pytest.mark.parametrize("name", MODELS | SAMPLED)
-def test_version_1_opens_with_its_recorded_numbers(name):
-    found = figures(lp.load(FOLDER / f"{name}.lmerpy", **OWN.get(name, {})))
-    for key, values in json.loads((FOLDER / f"{name}.json").read_text()).items():
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_every_version_opens_with_its_recorded_numbers(path):
+    found = figures(lp.load(path.with_suffix(".lmerpy"), **OWN.get(path.name, {})))
+    for key, values in json.loads(path.with_suffix(".json").read_text()).items():
         assert_allclose(found[key], values, rtol=1e-5, atol=1e-9, err_msg=key)
 
 
