@@ -1,8 +1,5 @@
 """What is read from a fit: estimates, tables, predictions, comparisons and figures."""
 
-import re
-from pathlib import Path
-
 import bambi
 import numpy as np
 import pandas as pd
@@ -11,6 +8,7 @@ from bayes_support import assert_follows, assert_same_distribution, dataset, fit
 from matplotlib.figure import Figure
 from scipy import special, stats
 from support import SLOPES, assert_close
+from test_how_to_pages import assert_shows, run_page
 
 import lmerpy as lp
 from lmerpy.bayes.predictions import mean_ppd
@@ -234,10 +232,11 @@ def test_other_refusals(fit, sleep):
 def test_the_manuals_examples_run(capsys, page, expected):
     from matplotlib import pyplot
 
-    text = (Path(__file__).parents[2] / "docs" / page).read_text("utf-8")
-    quietly(exec, "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+    quietly(run_page, page)
     pyplot.close("all")
-    assert expected in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert expected in printed
+    assert_shows(page, printed, is_random=True)
 
 
 def test_binomial_r2_counts_successes():
