@@ -11,6 +11,7 @@ from lmerpy.arrays import Floats, Ints
 from lmerpy.design.bases import learn_polynomials, polynomials
 from lmerpy.design.values import label, match_levels
 from lmerpy.errors import ArgumentError, listing
+from lmerpy.inference.grouped_table import cell_names
 
 # Each family, with the adjustment that it gets by default.
 METHODS = {
@@ -29,7 +30,7 @@ class Coefficients(NamedTuple):
 
 def named_family(method: str, cells: pd.DataFrame, ref: Any = None) -> Coefficients:
     """One of `METHODS`."""
-    names = [f"({name})" if re.search(r"[-+*/]", name) else name for name in _cell_names(cells)]
+    names = [f"({name})" if re.search(r"[-+*/]", name) else name for name in _labels_as_in_r(cells)]
     size = len(cells)
     if method in ("poly", "opoly"):
         rows = _polynomials(method, cells)
@@ -50,7 +51,9 @@ def _pairs(method: str, cells: pd.DataFrame, ref: Any) -> tuple[Ints, ...]:
     if method == "trt.vs.ctrl":
         control = 0 if ref is None else _places_of([ref], cells)[0]
         if control < 0:
-            raise ArgumentError(f"ref={ref!r} is not a level. Name the control, one of {listing(_labels(cells), 12)}.")
+            raise ArgumentError(
+                f"ref={ref!r} is not a level. Name the control, one of {listing(cell_names(cells), 12)}."
+            )
         return np.delete(np.arange(size), control), np.full(size - 1, control)
     if method == "consec":
         return np.arange(1, size), np.arange(size - 1)
@@ -64,7 +67,7 @@ def _polynomials(method: str, cells: pd.DataFrame) -> Floats:
         return polynomials(x, learn_polynomials(x, min(len(x) - 1, len(_DEGREES))))
     if scores is not None and np.ptp(np.diff(scores)) > 2 * _EVEN_SPACING * np.abs(np.diff(scores)).max():
         raise ArgumentError(
-            f"'poly' needs equally spaced levels, but {cells.columns[0]} has {listing(_labels(cells))}. Use 'opoly' "
+            f"'poly' needs equally spaced levels, but {cells.columns[0]} has {listing(cell_names(cells))}. Use 'opoly' "
             "for polynomials in these values, or give coefficients of your own."
         )
     return _whole_polynomials(len(cells))
@@ -87,11 +90,7 @@ def _as_numbers(levels: pd.Series) -> Floats | None:
     return numbers if np.isfinite(numbers).all() else None
 
 
-def _labels(cells: pd.DataFrame) -> list[str]:
-    return [" ".join(map(label, row)) for row in cells.itertuples(index=False)]
-
-
-def _cell_names(cells: pd.DataFrame) -> list[str]:
+def _labels_as_in_r(cells: pd.DataFrame) -> list[str]:
     """As R labels them: numbers follow their variable's name."""
     parts = []
     for name in cells.columns:
@@ -110,7 +109,7 @@ def _places_of(keys: list[Any], cells: pd.DataFrame) -> Ints:
             matches &= match_levels(np.array(wanted, dtype=object), levels)[:, None] == codes
         return np.where(matches.any(axis=1), matches.argmax(axis=1), -1)
     texts = np.array([label(key) for key in keys], dtype=object)
-    for spellings in (_labels(cells), _cell_names(cells)):
+    for spellings in (cell_names(cells), _labels_as_in_r(cells)):
         unambiguous = np.flatnonzero(~pd.Index(spellings).duplicated(keep=False))
         found = match_levels(texts, np.array(spellings, dtype=object)[unambiguous])
         places = np.where(places < 0, np.append(unambiguous, -1)[found], places)
@@ -136,7 +135,7 @@ def _with_contrasts_as_columns(frame: pd.DataFrame, cells: pd.DataFrame) -> pd.D
         if _is_default(frame.index) and np.any(_places_of(list(map(str, frame.columns)), cells) >= 0):
             raise ArgumentError(
                 "Some of the data frame's columns are levels and some are not. Give it a row for each of "
-                f"{listing(_labels(cells), 12)} as its index, and a column for each contrast."
+                f"{listing(cell_names(cells), 12)} as its index, and a column for each contrast."
             )
         return frame
     if names_cells(frame.index):
@@ -189,7 +188,7 @@ def _labelled_row(name: str, keys: list[Any], values: list[Any], cells: pd.DataF
     if unknown:
         raise ArgumentError(
             f"The contrast {name!r} names {listing(unknown)}, but the estimates in a group are those of "
-            f"{listing(_labels(cells), 12)}. Use these labels, or a plain list in this order."
+            f"{listing(cell_names(cells), 12)}. Use these labels, or a plain list in this order."
         )
     if len(set(places)) < len(places):
         raise ArgumentError(f"The contrast {name!r} names a level twice. Give each level one coefficient.")

@@ -16,12 +16,8 @@ from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.intervals import median_and_hpd, tails
 from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, LmerpyWarning, choose, counted, flag, listing, probability, warn
-from lmerpy.formula.nodes import Name
-from lmerpy.inference.averaging import Averaging
 from lmerpy.inference.bootstrap import bootMer
 from lmerpy.inference.comparisons import Comparisons
-from lmerpy.inference.estimability import estimable_part
-from lmerpy.inference.expressions import grid_variables
 from lmerpy.inference.grouped_table import GroupedTable, cell_names
 from lmerpy.inference.max_t import MaxT, principal_axes
 from lmerpy.inference.multiplicity import (
@@ -32,15 +28,11 @@ from lmerpy.inference.multiplicity import (
     critical_values,
 )
 from lmerpy.inference.posterior_means import check_unadjusted, linear_draws, posterior_notes, prior_notes
-from lmerpy.inference.specs import name_list
-from lmerpy.inference.trends import Covariate
+from lmerpy.inference.psychometric_lines import StimulusLines
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
 
-_STRAIGHT = 1e-7  # the largest departure from a line, relative to its rise
-_ROUNDING = 1e-14
 _SAME = 1e-9  # the standard error of a difference, relative to the thresholds' own
-_MOST_PROBES = 100
 _REPLICATES = 500
 
 
@@ -151,90 +143,9 @@ class Thresholds(views.ShownAsHtml):
         return views.plot(self, ax=ax)
 
 
-@dataclass(frozen=True, eq=False)
-class _Lines:
-    """In each condition, the linear predictor is height + slope * (x - centre)."""
-
-    cells: pd.DataFrame
-    centre: float
-    heights: Floats  # (cells, p + 1): rows that multiply the coefficients, then the offset
-    slopes: Floats
-    averaged: list[str]
-
-    @classmethod
-    def of(cls, fit: LikelihoodFit | BayesFit, var: str, by: Any, at: Mapping[str, Any] | None) -> "_Lines":
-        if not (hasattr(fit, "family") and fit.family.has_trials):
-            raise ArgumentError("A psychometric function needs a binomial fit, such as glmer(..., binomial('probit')).")
-        names = name_list("by", by)
-        stimulus = _stimulus(fit, var, names, at)
-        grid = stimulus.grid
-        low = np.nanmin(stimulus.observed)
-        high = np.nanmax(stimulus.observed)
-        first = _rows_at(stimulus, low)
-        last = _rows_at(stimulus, high)
-        slopes = (last - first) / (high - low)
-        slack = _STRAIGHT * np.abs(last - first).max(axis=0) + _ROUNDING * np.abs([first, last]).max(axis=(0, 1))
-        for x in _probes(stimulus):
-            if np.any(np.abs(_rows_at(stimulus, x) - first - (x - low) * slopes) > slack):
-                raise ArgumentError(
-                    f"The linear predictor is not a straight line in {var}. If the model has one transformation of "
-                    f"it, name that, as in var='log({var})'."
-                )
-        averaging = Averaging(grid, fit.prior_weights)
-        heights = averaging.average((first + last) / 2, names)
-        slopes = averaging.average(slopes, names)
-        if isinstance(fit, LikelihoodFit):
-            heights = estimable_part(fit, heights)
-            slopes = estimable_part(fit, slopes)
-        cells = grid.labels(names) if names else pd.DataFrame({"1": ["overall"]})
-        return cls(cells, (low + high) / 2, heights, slopes, grid.averaged_over(names))
-
-    def thresholds(self, beta: Floats, target: float, is_distance: bool) -> Floats:
-        """(cells, B), for coefficients (B, p): where the line reaches `target`, or how far it runs to rise by it."""
-        height = self.heights[:, :-1] @ beta.T + self.heights[:, -1:]
-        slope = self.slopes[:, :-1] @ beta.T + self.slopes[:, -1:]
-        return np.abs(target / slope) if is_distance else self.centre + (target - height) / slope
-
-
-def _stimulus(fit: LikelihoodFit | BayesFit, var: str, by: list[str], at: Mapping[str, Any] | None) -> Covariate:
-    """The covariate `var`, on a grid that has one value of it."""
-    stimulus = Covariate.of(fit.design, var, at, by)
-    grid = stimulus.grid
-    if stimulus.through is not None:
-        raise ArgumentError(
-            f"{stimulus.column} is in other terms than {var}, so the function is not a straight line in either."
-        )
-    in_use = grid_variables(fit.design, [*grid.predictors.values(), *grid.offsets])
-    own = [name for name in grid.axes if name == stimulus.column or name not in in_use]
-    for name in own:
-        if name in by or name in (at or {}):
-            raise ArgumentError(
-                f"{name!r} is the stimulus, which the threshold is a value of. Take it out of by and at."
-            )
-    single = {name: grid.axes[name][:1] for name in own}
-    return replace(stimulus, grid=replace(grid, axes=grid.axes | single))
-
-
-def _rows_at(stimulus: Covariate, x: float) -> Floats:
-    return stimulus.grid.rows({stimulus.column: np.full(stimulus.grid.size, x)})
-
-
-def _probes(stimulus: Covariate) -> Floats:
-    """Where to check that the line is straight: between the data's values, and at them for terms like I(x == 0)."""
-    observed = stimulus.observed[~np.isnan(stimulus.observed)]
-    between = observed.min() + np.ptp(observed) * np.array([0.13, 0.5, 0.79])
-    nodes = [*stimulus.grid.predictors.values(), *stimulus.grid.offsets]
-    if all(isinstance(node, Name) for node in nodes if stimulus.moves(node)):
-        return between
-    distinct = np.unique(observed)
-    if len(distinct) > _MOST_PROBES:
-        distinct = np.unique(np.quantile(observed, np.linspace(0, 1, _MOST_PROBES), method="nearest"))
-    return np.concatenate([between, distinct])
-
-
 def _thresholds(
     fit: LikelihoodFit | BayesFit,
-    lines: _Lines,
+    lines: StimulusLines,
     column: str,
     p: float,
     level: float,
@@ -267,7 +178,7 @@ def _warn_of_flat(is_flat: Bools, consequence: str) -> None:
         )
 
 
-def _from_draws(fit: BayesFit, lines: _Lines, column: str, target: float, level: float) -> Thresholds:
+def _from_draws(fit: BayesFit, lines: StimulusLines, column: str, target: float, level: float) -> Thresholds:
     lower, upper = np.quantile(linear_draws(fit, lines.slopes), tails(level), axis=1)
     is_flat = (lower < 0) & (upper > 0)
     _warn_of_flat(is_flat, f"the data hardly bound the {column}")
@@ -279,7 +190,13 @@ def _from_draws(fit: BayesFit, lines: _Lines, column: str, target: float, level:
 
 
 def _from_estimates(
-    fit: LikelihoodFit, lines: _Lines, column: str, target: float, level: float, method: str, bootstrap: dict[str, Any]
+    fit: LikelihoodFit,
+    lines: StimulusLines,
+    column: str,
+    target: float,
+    level: float,
+    method: str,
+    bootstrap: dict[str, Any],
 ) -> Thresholds:
     is_distance = column == "jnd"
     estimate = lines.thresholds(fit.beta[None], target, is_distance)
@@ -330,7 +247,9 @@ def pse(
     >>> pse(glm("cbind(yes, 20 - yes) ~ x", trials, binomial("probit")), "x")["pse"].round(3).tolist()
     [3.0]
     """
-    return _thresholds(fit, _Lines.of(fit, var, by, at), "pse", p, level, method, nsim=nsim, seed=seed, n_jobs=n_jobs)
+    return _thresholds(
+        fit, StimulusLines.of(fit, var, by, at), "pse", p, level, method, nsim=nsim, seed=seed, n_jobs=n_jobs
+    )
 
 
 @generic
@@ -355,4 +274,6 @@ def jnd(
     """
     if p == 0.5:
         raise ArgumentError("The jnd is the distance from probability 0.5 to p, so p must be another, such as 0.75.")
-    return _thresholds(fit, _Lines.of(fit, var, by, at), "jnd", p, level, method, nsim=nsim, seed=seed, n_jobs=n_jobs)
+    return _thresholds(
+        fit, StimulusLines.of(fit, var, by, at), "jnd", p, level, method, nsim=nsim, seed=seed, n_jobs=n_jobs
+    )
