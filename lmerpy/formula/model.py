@@ -7,7 +7,7 @@ from lmerpy.errors import FormulaWarning, warn
 from lmerpy.formula.algebra import TermList, expand, term_text
 from lmerpy.formula.bars import ONE_BAR, Bar, is_bar, is_offset, read_bar, without
 from lmerpy.formula.curve import Curve, has_three_parts
-from lmerpy.formula.nodes import Call, Chain, Name, Node, Unary, without_parentheses
+from lmerpy.formula.nodes import Call, Chain, Name, Node, Unary, with_children, without_parentheses
 from lmerpy.formula.parser import parse
 
 _DOT = Name(".")
@@ -214,13 +214,6 @@ def _written_out(response: Node | None, terms: TermList, bars: Sequence[tuple[Ba
 
 
 def _substituted(node: Node, dot: Node) -> Node:
-    match node:
-        case Name(name="."):
-            return dot
-        case Unary():
-            return replace(node, operand=_substituted(node.operand, dot))
-        case Chain():
-            return replace(node, operands=tuple(_substituted(operand, dot) for operand in node.operands))
-        case Call():
-            return replace(node, arguments=tuple((key, _substituted(value, dot)) for key, value in node.arguments))
-    return node
+    if isinstance(node, Name) and node.name == ".":
+        return dot
+    return with_children(node, lambda child: _substituted(child, dot))

@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -170,4 +170,16 @@ class Crossing(Call):
 def without_parentheses(node: Node) -> Node:
     while isinstance(node, Unary) and node.operator == "(":
         node = node.operand
+    return node
+
+
+def with_children(node: Node, change: Callable[[Node], Node]) -> Node:
+    """`node`, with `change` applied to each of its operands or arguments."""
+    match node:
+        case Unary():
+            return replace(node, operand=change(node.operand))
+        case Chain():
+            return replace(node, operands=tuple(change(operand) for operand in node.operands))
+        case Call():
+            return replace(node, arguments=tuple((keyword, change(value)) for keyword, value in node.arguments))
     return node

@@ -1,7 +1,7 @@
 """Find the parts of a formula's expressions, and put values in their place."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -14,7 +14,7 @@ from lmerpy.design.operands import plain
 from lmerpy.design.table import Table
 from lmerpy.design.values import Factor, LongIntegers, Value, as_factor
 from lmerpy.design.variables import columns_of
-from lmerpy.formula.nodes import Call, Chain, Name, Node, Unary, without_parentheses
+from lmerpy.formula.nodes import Call, Name, Node, with_children, without_parentheses
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,7 @@ def with_stand_ins(node: Node, texts: Collection[str]) -> Node:
     """`node` with a `StandIn` for each part whose text is one of `texts`."""
     if node.text in texts and not isinstance(node, Name):
         return StandIn(node.text)
-    match node:
-        case Unary():
-            return replace(node, operand=with_stand_ins(node.operand, texts))
-        case Chain():
-            return replace(node, operands=tuple(with_stand_ins(operand, texts) for operand in node.operands))
-        case Call():
-            arguments = tuple((keyword, with_stand_ins(value, texts)) for keyword, value in node.arguments)
-            return replace(node, arguments=arguments)
-    return node
+    return with_children(node, lambda child: with_stand_ins(child, texts))
 
 
 def unwrapped(node: Node) -> Node:

@@ -18,7 +18,7 @@ from lmerpy.design.design import Design
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.group_replay import learnt_for_new_rows
 from lmerpy.design.replay import Matrices, new_codes, replay_variable
-from lmerpy.design.values import Factor, Matrix, Value, is_missing
+from lmerpy.design.values import Factor, Matrix, Value
 from lmerpy.errors import ArgumentError, DataError, listing, silenced, suggestion
 from lmerpy.formula.nodes import Name, Node
 from lmerpy.inference.differences import one_sided_slopes
@@ -32,7 +32,7 @@ from lmerpy.inference.expressions import (
     scope_of,
     with_stand_ins,
 )
-from lmerpy.inference.reference_grid import Axis, offset_argument, read_as_levels
+from lmerpy.inference.reference_grid import Axis, is_undefined, offset_argument, read_as_levels
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,8 +138,7 @@ class Recipe:
         values = self._values(scope)
         others = {node.text: scope.numeric(node) for node in (*self.covariates, *self.offsets)}
         for text, value in (values | others).items():
-            numbers = value.columns if isinstance(value, Matrix) else value
-            if is_missing(value).any() or (isinstance(numbers, np.ndarray) and np.isinf(numbers).any()):
+            if is_undefined(value):
                 raise DataError(f"{text} is undefined at some of the values to average over. Choose others.")
         built = {layout: layout.build(values, size) for layout in self._layouts}
         return self._assembled(built, others, codes, offset)

@@ -280,9 +280,14 @@ def _check_size(design: Design, axes: Mapping[str, Axis]) -> None:
         )
 
 
-def _check_defined(text: str, value: Value) -> None:
+def is_undefined(value: Value) -> bool:
+    """Whether it is missing or infinite anywhere."""
     numbers = value.columns if isinstance(value, Matrix) else value
-    if is_missing(value).any() or (isinstance(numbers, np.ndarray) and np.isinf(numbers).any()):
+    return bool(is_missing(value).any() or (isinstance(numbers, np.ndarray) and np.isinf(numbers).any()))
+
+
+def _check_defined(text: str, value: Value) -> None:
+    if is_undefined(value):
         raise DataError(f"{text} is undefined in part of the reference grid. Choose other values with at=.")
 
 

@@ -13,10 +13,11 @@ from lmerpy.design.design import Design
 from lmerpy.design.replay import fitted_matrices
 from lmerpy.design.table import Table
 from lmerpy.design.values import Factor, Matrix, as_factor
-from lmerpy.design.variables import columns_of, variables_in
+from lmerpy.design.variables import variables_in
 from lmerpy.errors import ArgumentError, choose, counted, flag, probability
 from lmerpy.families.angles import wrapped
 from lmerpy.formula.nodes import Call, Name, Node
+from lmerpy.inference.expressions import columns_in
 from lmerpy.inference.influence import cooks_distance, hatvalues
 from lmerpy.inference.lm_list import LmList
 from lmerpy.inference.predict import predict
@@ -101,7 +102,7 @@ def _rows(fit: Fit, data: Any, newdata: Any) -> pd.DataFrame:
     nodes = list(variables_in(design).values())
     if replaced and not isinstance(design.formula.response, Name):  # its columns did not give these results
         nodes = [node for node in nodes if node != design.formula.response]
-    names = list(dict.fromkeys(name for node in nodes for name in columns_of(node, design.table)))
+    names = columns_in(design, nodes)
     if data is None:
         return _frame(design.table, names).iloc[shown].assign(**replaced)
     table = _own_rows(design, _frame(Table(data)), shown)
