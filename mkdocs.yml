@@ -57,7 +57,7 @@ nav:
       - families.md
       - Likert ratings: ordinal.md
       - nonlinear.md
-      - process-models.md
+      - Process models: process-models.md
       - large-designs.md
       - bayes.md
       - after-bayes.md

@@ -2,7 +2,6 @@
 
 import pickle
 import re
-from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -250,9 +249,3 @@ def test_a_users_family_with_a_dispersion(slopes, sleep):
     fit, linear = lp.glmer(slopes.formula, sleep, Normal()), lp.refitML(slopes)
     assert lp.logLik(fit) == pytest.approx(lp.logLik(linear), abs=1e-6)
     assert_close(lp.VarCorr(fit).to_frame()["sdcor"], lp.VarCorr(linear).to_frame()["sdcor"], 1e-4)
-
-
-def test_the_manuals_examples_run(capsys):
-    page = (Path(__file__).parent.parent / "docs" / "glmer.md").read_text("utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
-    assert "Family: binomial  ( logit )" in capsys.readouterr().out

@@ -1,14 +1,13 @@
 """What the figures of posterior draws draw."""
 
-import re
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 from matplotlib import pyplot
 from scipy import stats
 from support import SLOPES, assert_close
+from test_how_to_pages import run_page
 
 import lmerpy as lp
 
@@ -86,8 +85,7 @@ def test_the_prior_is_the_one_that_was_given(fit):
 
 
 def test_the_manuals_examples_run():
-    page = (Path(__file__).parent.parent / "docs" / "plots.md").read_text("utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    run_page("plots.md")
     assert len(pyplot.get_fignums()) == 7
 
 

@@ -1,9 +1,7 @@
 """Process models recover known parameters, match exact posteriors, and are read like any Bayesian fit."""
 
 import pickle
-import re
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,6 +10,7 @@ from bayes_support import ERRORS, assert_follows, assert_quantiles, mean_error, 
 from process_support import lapse_model, lognormal, mixture_model
 from scipy import special, stats
 from support import assert_close
+from test_how_to_pages import assert_shows, run_page
 
 import lmerpy as lp
 
@@ -133,10 +132,10 @@ def test_ones_own_family_has_its_closed_form(sleep):
     assert_close(lp.posterior_epred(fit)[0], np.exp(draws["(Intercept)"] + np.exp(2 * draws["sigma_(Intercept)"]) / 2))
 
 
-def test_the_manuals_examples_run(monkeypatch):
+def test_the_manuals_examples_run(monkeypatch, capsys):
     monkeypatch.setattr(lp, "stan_glmer", partial(lp.stan_glmer, iter=200, chains=2))
-    page, names = Path(__file__).parents[2] / "docs" / "process-models.md", {}
-    quietly(exec, "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)), names)
+    names = quietly(run_page, "process-models.md")
+    assert_shows("process-models.md", capsys.readouterr().out)
     np.testing.assert_allclose(names["reports"].error, names["reports"].rerr, rtol=0, atol=1e-5)  # five decimals
     assert 3 < (names["sd"][1] - names["sd"][0]).median() < 10
 
