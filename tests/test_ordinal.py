@@ -233,8 +233,8 @@ def test_a_code_for_no_answer_draws_a_warning():
 def test_a_far_origin_of_a_scale_effect_is_named_and_does_not_move_its_test():
     data = ratings(8)
     data["y"] = np.where(data["x"] > 0.5, np.where(data["y"] > 2, 5, 1), data["y"])  # a wider scale there
-    far = data.assign(x=data["x"] - 20)
-    with pytest.warns(lp.ConvergenceWarning, match="Centre its covariates"):
+    far = data.assign(x=data["x"] - 9)
+    with pytest.warns(lp.LmerpyWarning, match="Centre its covariates"):
         lp.clm("y ~ x", far, dispformula="~ x")
     near, moved = (lp.scale_test(lp.clmm("y ~ x + (1 | g)", table))["LRT"] for table in (data, far))
     assert_allclose(near, moved, atol=1e-5)

@@ -101,6 +101,10 @@ class Layout:
         # formulaic takes as long for a term as a small fit does for a step, so the main effects go in as one.
         return _multiplied_out([[main_effects], *interactions] if main_effects else interactions)
 
+    def recentred(self, values: Mapping[str, Value], rows: int) -> "Layout":
+        """For a fit to other `values`: any columns that are measured from their means take the new ones."""
+        return self
+
 
 def _multiplied_out(terms: Sequence[Sequence[Sequence[Floats]]]) -> Floats:
     """(columns, rows), from the columns of each variable of each term. The terms are in order of their degree."""

@@ -18,6 +18,7 @@ from lmerpy.design.columns import Layout, lay_out
 from lmerpy.design.contrasts import requested_contrasts
 from lmerpy.design.design import Design, Further, RandomTerm
 from lmerpy.design.evaluate import Scope
+from lmerpy.design.origins import without_intercept
 from lmerpy.design.values import Value
 from lmerpy.errors import DataError, FormulaError, listing
 from lmerpy.formula.algebra import TermList
@@ -73,6 +74,9 @@ class Stack(Layout):
         columns.flags.writeable = False
         return columns
 
+    def recentred(self, values: Mapping[str, Value], rows: int) -> Layout:
+        return replace(self, parts=tuple(part.recentred(values, rows) for part in self.parts))
+
 
 @dataclass(frozen=True, eq=False)
 class StackedTerm(RandomTerm):
@@ -98,10 +102,6 @@ def without_labels(re_form: str) -> str:
 
 def _crossing(variables: Sequence[Node]) -> str:
     return ":".join(f"({variable.text})" for variable in variables)
-
-
-def _without_intercept(layout: Layout) -> Layout:
-    return Layout(replace(layout.terms, intercept=False), layout.coded[1:], layout.names[1:])
 
 
 class Formulas:
@@ -145,7 +145,7 @@ class Formulas:
         layouts = [lay_out(formula.fixed, union.values, contrasts) for formula in self.formulas]
         for place, further in enumerate(self.further, 1):
             if further.is_relative:
-                layouts[place] = _without_intercept(layouts[place])
+                layouts[place] = without_intercept(layouts[place], union.values, union.n)
         fixed = Stack.of(list(enumerate(layouts)), self.further, self.parameters)
         columns = fixed.build(union.values, union.n)
         return replace(union, formula=self.main, fixed=fixed, columns=columns, terms=self._terms(union))

@@ -1,7 +1,7 @@
 """Apply a design's recipe to new data."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,10 @@ class Matrices:
         full = np.full((*values.shape[:-1], len(self.index)), np.nan)
         full[..., self.complete] = values
         return full
+
+    def without_intercept(self) -> "Matrices":
+        """With zeros in the first column."""
+        return replace(self, columns=np.vstack([0 * self.columns[0], self.columns[1:]]))
 
     def only(self, wanted: Bools) -> "Matrices":
         """With the rows that are not `wanted` (n,) counted as incomplete."""

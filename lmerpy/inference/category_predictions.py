@@ -1,7 +1,7 @@
 """`predict` for ordinal models."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -101,7 +101,7 @@ def predict_categories(
     if newdata is not None and has_fixed:
         rows = estimable_rows(fit, rows)
     if kind == "link":  # the reported thresholds hold the intercept
-        rows = replace(rows, columns=np.vstack([0 * rows.columns[0], rows.columns[1:]]))
+        rows = rows.without_intercept()
     predictors = linear_predictors(fit, rows, selected, has_fixed)
     latent = Latent(fit.family, [*predictors, *fit.gaps])
     errors = _Errors(fit, rows, selected, has_fixed, has_errors, coverage)

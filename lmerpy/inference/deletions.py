@@ -122,6 +122,8 @@ def drop1(
     test = choose("test", test, ["Chisq", "LRT", "none", "F"])
     places = _places_in_scope(fit.design, scope, component)
     heading = f"Single term deletions\n\nModel:\n{fit.formula}"
+    if component != "cond":
+        heading += f"\nComponent: {component}"
     if test == "F":
         tests = requested_tests(fit, ddf)
         hypotheses = {label: removal_hypothesis(fit, *place) for label, place in places.items()}

@@ -57,6 +57,8 @@ class Averager:
 
     def mean(self, rows: Matrices, shares: Any) -> Floats:
         """shares: sparse (G, n), the weight of each row in each average."""
+        if not self.outcome.has_intercept:
+            rows = rows.without_intercept()
         if isinstance(self.fit, BayesFit):
             self._check_size(shares.shape[0], len(self.fit.draws))
             return self._draws(self.fit, rows, sparse.csc_array(shares))

@@ -1,7 +1,7 @@
 """What is averaged on the response's scale: a function of a family's T inputs, its K predictors and m scalars."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class Outcome:
     place: int | None = None  # of the input, if that is all it is
     # Exact slopes (T, n) for each level in turn, from inputs (n,). Differences would cost T L, where T grows with L.
     slopes: Callable[[Sequence[Floats]], Iterator[Floats]] | None = None
+    has_intercept: bool = True  # an ordinal model's latent mean has none: the reported thresholds hold it
 
     @property
     def size(self) -> int:
@@ -42,8 +43,9 @@ def outcome_of(fit: LikelihoodFit | BayesFit, type: str) -> Outcome:
         type = choose("type", type, ["prob", "cum.prob", "exc.prob", "response", "conditional", "link", "disp"])
         if type not in ("link", "disp"):
             return _of_categories(fit, type)
-        if type == "disp":
-            chosen_predictors(fit.design, "disp")  # refuses a model with no scale effects
+        if type == "link":
+            return replace(Outcome.of_input(0), has_intercept=False)
+        chosen_predictors(fit.design, "disp")  # refuses a model with no scale effects
     quantity = quantity_of(fit, type)
     function = quantity.function
     link = quantity.link

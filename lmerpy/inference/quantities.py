@@ -96,6 +96,10 @@ def quantity_of(fit: LikelihoodFit | BayesFit, type: str) -> Quantity:
     name = {"zprob": "zi", "zlink": "zi"}.get(kind, kind)
     if name == "disp" and name not in estimated and family.scalars:
         name = family.scalars[0]
+    dispersion = family.dispersion
+    if name == "disp" and name in estimated and dispersion is not None and dispersion.power != 1:
+        # The formula is for a power of it, but as in glmmTMB a prediction is in the terms of sigma().
+        return Quantity(LINKS["log"], function=lambda values: values["disp"] ** (1 / dispersion.power))
     if name not in estimated:
         raise ArgumentError(f"type={kind!r} needs a model with a {name}formula, and {family!r} has none.")
     place = estimated.index(name) + (len(fit.design.covariates) if name in family.scalars else 0)

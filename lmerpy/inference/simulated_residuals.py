@@ -240,7 +240,7 @@ def _zeros(simulated: SimulatedResiduals) -> Floats:
     _check_numbers(fit, "zero inflation")
     if not (hasattr(fit, "family") and fit.family.has_zeros):
         raise ArgumentError(
-            f"This model gives no zeros, and the response has {np.sum(fit.y == 0):,}. To model zeros, use "
+            f"This model gives no zeros, and the response has {np.sum(fit.y == 0):,} of them. To model zeros, use "
             "glmer() with a ziformula. To check the distribution, use testUniformity()."
         )
     return np.sum(simulated.responses == 0, axis=1).astype(np.float64)

@@ -77,6 +77,9 @@ class Target:
     @classmethod
     def _of_mean(cls, fit: LikelihoodFit | BayesFit, type: str, has_link: bool) -> "Target":
         outcome = outcome_of(fit, type)
+        family = fit.family
+        if type == "response" and outcome.place is None:  # a fitted value may leave some responses out
+            outcome = replace(outcome, function=lambda inputs: family.expectation(**family.values(inputs))[None])
         link = outcome.link if has_link and outcome.link != LINKS["identity"] else None
         scale = scale_of(fit)
         response = None if scale is None else scale.response

@@ -226,10 +226,11 @@ def _typical_slope(covariate: Covariate, text: str, slopes: Floats) -> Floats:
 def _product_rule(grid: ReferenceGrid, values: Mapping[str, Value], text: str, slopes: Floats) -> Floats:
     """(cells, all columns): the part of the derivative of X that is due to the predictor `text`."""
     value = values[text]
-    derivative = Matrix(slopes, value.suffixes) if isinstance(value, Matrix) else slopes[0]
+    derivative, zero = (
+        Matrix(own, value.suffixes) if isinstance(value, Matrix) else own[0] for own in (slopes, np.zeros_like(slopes))
+    )
     rows = np.zeros((grid.size, len(grid.design.columns)))
     for k, layout in zip(grid.linear, grid.layouts, strict=True):
-        terms = [place for place, term in enumerate(layout.terms.terms) if any(node.text == text for node in term)]
-        columns = layout.build({**values, text: derivative}, grid.size)
-        rows[:, grid.design.predictors[k].columns] = columns.T * np.isin(layout.term_of_column, terms)
+        moved, still = (layout.build({**values, text: own}, grid.size) for own in (derivative, zero))
+        rows[:, grid.design.predictors[k].columns] = (moved - still).T
     return rows

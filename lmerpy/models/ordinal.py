@@ -1,5 +1,6 @@
 """Cumulative link models: generalised models that report thresholds in place of their intercept."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ import pandas as pd
 
 from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.design.design import Design
+from lmerpy.design.origins import Centred
 from lmerpy.design.values import Factor, Value, as_factor
 from lmerpy.errors import ArgumentError, ConvergenceWarning, LmerpyWarning, SeparationWarning
 from lmerpy.families.cumulative import cumulative
@@ -52,7 +54,10 @@ class OrdinalFit(GeneralisedFit):
 
     @property
     def title(self) -> str:
-        return super().title.replace("Generalized linear", "Cumulative link", 1)
+        title = super().title.replace("Generalized linear", "Cumulative link", 1)
+        if isinstance(self.design.predictors[-1].fixed, Centred):
+            title += ", with its terms measured from their means, since zero is far from the data"
+        return title
 
     @cached_property
     def categories(self) -> pd.Index:
@@ -104,8 +109,14 @@ class OrdinalFit(GeneralisedFit):
         is_same_column = design.table is self.design.table and design.formula.response == self.design.formula.response
         if not (is_same_column and isinstance(self.design.response, Factor)):
             return None
+        if isinstance(given, Factor) and given.ordered and self._are_among(given.labels):
+            return None  # it may declare more categories, which other thresholds would keep
         scores = scores_among(design, self.thresholds) if isinstance(given, Factor) else given
         return scores if isinstance(scores, np.ndarray) and self.family.in_range(scores).all() else None
+
+    def _are_among(self, labels: Sequence[str]) -> bool:
+        """Whether all of this fit's categories are, in their order."""
+        return tuple(label for label in labels if label in self.thresholds.labels) == self.thresholds.labels
 
     def residuals_of(self, eta: Floats, kind: str | None) -> Floats:
         if kind == "working":
@@ -147,11 +158,12 @@ class OrdinalFit(GeneralisedFit):
                 SeparationWarning,
             )
         if abs(log_scales.mean()) > _FAR_FROM_ZERO:
+            unfinished = "" if self.estimates.converged[0] else ", and the search did not converge"
             return (
                 "The unit of the thresholds and coefficients is the scale where all terms of dispformula are zero, "
-                "which is far from these rows' scale. So their z tests mean little, and the search may have missed "
-                "the optimum. Centre its covariates, as in dispformula='~ scale(age)'.",
-                ConvergenceWarning,
+                f"which is far from these rows' scale. So their z tests mean little{unfinished}. Centre its "
+                "covariates, as in dispformula='~ scale(age)'.",
+                ConvergenceWarning if unfinished else LmerpyWarning,
             )
         return None
 
