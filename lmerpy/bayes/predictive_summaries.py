@@ -38,7 +38,7 @@ def predictive_interval(
     probs = tails(probability("prob", prob))
     replicated = posterior_predict(fit, newdata, re_form, **options)
     values = replicated.to_numpy()
-    if is_circular(fit):
+    if fit.family.circular:
         centres = np.angle(np.exp(1j * values).mean(axis=0))
         values = centres + np.angle(np.exp(1j * (values - centres)))
     return pd.DataFrame(np.quantile(values, probs, axis=0).T, replicated.columns, percentages(probs))
@@ -47,10 +47,6 @@ def predictive_interval(
 @specialises(predictive_interval)
 def _of_table(fit: pd.DataFrame, prob: float = 0.9) -> pd.DataFrame:
     return posterior_interval(fit, prob)
-
-
-def is_circular(fit: BayesFit) -> bool:
-    return getattr(fit.family, "circular", False)
 
 
 def loo_expectations(predictor: PosteriorPredictor, function: Callable[[slice, Floats], Floats], what: str) -> Floats:
@@ -99,7 +95,7 @@ def loo_R2(fit: BayesFit, *, seed: Seed = 0) -> pd.Series:
     0.3
     """
     check_posterior(fit, "loo_R2")
-    if is_circular(fit):
+    if fit.family.circular:
         raise ArgumentError("loo_R2() needs a variance, which angles do not have. Use loo().")
     y = fit.observed
     if np.ptp(y) == 0:

@@ -51,6 +51,7 @@ FAMILIES: dict[str, type[Family]] = {
         von_mises_mixture,
     )
 }
+LINEAR = gaussian()  # the family of every linear model
 _OTHER_NAMES = {"neg_binomial_2": "negative_binomial"}  # rstanarm's
 
 

@@ -41,7 +41,7 @@ def averager_for(fit: LikelihoodFit | BayesFit, type: str | None, re_form: objec
         count = min(whole_number("draws", draws, 2), len(fit.draws))
         fit = replace(fit, draws=fit.draws[np.linspace(0, len(fit.draws) - 1, count).astype(np.intp)])
     if type is None:
-        type = "prob" if hasattr(fit, "family") and fit.family.is_ordinal else "response"
+        type = "prob" if fit.family.is_ordinal else "response"
     outcome = outcome_of(fit, type)
     if not (isinstance(re_form, str) and re_form.strip().casefold() == "integrate"):
         return Averager(fit, outcome, selected_effects(fit.design, re_form))

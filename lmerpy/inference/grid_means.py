@@ -151,7 +151,7 @@ class GridMeans:
             return PosteriorMeans(fit, rows=rows, notes=(*findings(fit), *notes), are_draws=not is_linear, **shared)
         tests = self._tests
         notes = [*(note for note, _ in fit.diagnoses), *notes, *tests.notes]
-        if fit.fitter in ("lmer", "gls", "mmrm"):
+        if fit.has_approximate_df:
             notes.append(f"Degrees-of-freedom method: {tests.name.lower()}")
         if not is_linear:
             rows, tests = linearised_rows(fit, rows, tests)

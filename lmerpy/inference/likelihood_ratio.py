@@ -13,7 +13,6 @@ from lmerpy.design.design import Design
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.values import Factor, Matrix
 from lmerpy.errors import ArgumentError, DataError
-from lmerpy.families.continuous import gaussian
 from lmerpy.formula.model import updated
 from lmerpy.inference.stated_hypotheses import hypothesis_rows, on_columns
 from lmerpy.inference.submodels import spans, under_hypothesis
@@ -28,6 +27,7 @@ from lmerpy.numerics.optima import SAME_HEIGHT
 from lmerpy.text import Printed
 
 _CHANCE = 4  # standard errors
+_SAME_VOLUME = 1e-6  # a difference in log |X'X| that is only rounding
 
 BOUNDARY_NOTE = "Note: a test of a variance at its boundary (zero) is conservative, so its p-value is too large."
 _SIMPLER_FAMILY_NOTE = (
@@ -73,19 +73,18 @@ def check_comparable(fits: Sequence[Any], names: Sequence[str]) -> None:
 
 def _repeats(fit: LikelihoodFit) -> Floats:
     """(n,): how many times each row counts."""
-    counts_rows = hasattr(fit, "family") and fit.family.weights_are == "rows"
-    return fit.prior_weights if counts_rows else np.ones(fit.design.n)
+    return fit.prior_weights if fit.family.weights_are == "rows" else np.ones(fit.design.n)
 
 
 def _distribution(fit: LikelihoodFit) -> object:
     """Equal for fits whose responses have one kind of distribution."""
     if fit.is_discrete:
         return frozenset(fit.family.links)
-    return fit.family.title({}) if hasattr(fit, "family") else gaussian().name
+    return fit.family.title({})
 
 
 def _has_zeros(fit: LikelihoodFit) -> bool:
-    return fit.is_discrete or (hasattr(fit, "family") and fit.family.has_zeros)
+    return fit.is_discrete or fit.family.has_zeros
 
 
 def _other_rows_of_same_data(first: LikelihoodFit, second: LikelihoodFit) -> bool:
@@ -229,8 +228,7 @@ def compare_models(fits: Sequence[LikelihoodFit], names: Sequence[str], refit: b
 
 def _model_text(fit: LikelihoodFit) -> str:
     residuals = fit.design.options.residuals
-    further = fit.family.formulas if hasattr(fit, "family") else {}
-    formulas = [fit.formula, *(f"{name} {formula}" for name, formula in further.items())]
+    formulas = [fit.formula, *(f"{name} {formula}" for name, formula in fit.family.formulas.items())]
     return ", ".join(formulas) + ("" if residuals is None else residuals.text)
 
 
@@ -239,7 +237,7 @@ def _same_fixed_effects(first: LikelihoodFit, second: LikelihoodFit) -> bool:
     if sorted(first.names) != sorted(second.names):
         return False
     volumes = [np.linalg.slogdet(x @ x.T)[1] for x in (fit.design.columns[fit.basis.kept] for fit in (first, second))]
-    return bool(abs(volumes[0] - volumes[1]) < 1e-6)
+    return bool(abs(volumes[0] - volumes[1]) < _SAME_VOLUME)
 
 
 def _compare_least_squares(fits: Sequence[LikelihoodFit], names: Sequence[str]) -> Printed:

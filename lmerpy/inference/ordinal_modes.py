@@ -16,7 +16,7 @@ _MODES = ["latent", *_COLUMNS, "linear.predictor", "scale"]
 
 def target_in_mode(fit: LikelihoodFit | BayesFit, mode: str | None, component: str | None, on_response: bool) -> Target:
     """`Target.of`, for any fit. Only an ordinal one has modes."""
-    if not (hasattr(fit, "family") and fit.family.is_ordinal):
+    if not fit.family.is_ordinal:
         if mode is not None:
             raise ArgumentError("mode is for ordinal models, such as those of clmm(). Leave it out, or use type=.")
         return Target.of(fit, component, on_response)

@@ -39,7 +39,7 @@ class Outcome:
 
 def outcome_of(fit: LikelihoodFit | BayesFit, type: str) -> Outcome:
     """`type` is as in `predict`."""
-    if hasattr(fit, "family") and fit.family.is_ordinal:
+    if fit.family.is_ordinal:
         type = choose("type", type, ["prob", "cum.prob", "exc.prob", "response", "conditional", "link", "disp"])
         if type not in ("link", "disp"):
             return _of_categories(fit, type)

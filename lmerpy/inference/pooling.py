@@ -109,8 +109,7 @@ def _check_alike(what: str, descriptions: Sequence[Any], remedy: str) -> None:
 
 
 def _model_of(fit: Any) -> str:
-    family = getattr(fit, "family", None)
-    return f"{fit.fitter}: {fit.formula}" + (f", {family!r}" if family else "")
+    return f"{fit.fitter}: {fit.formula}" + ("" if fit.family.is_linear else f", {fit.family!r}")
 
 
 def _of_fits(

@@ -35,7 +35,7 @@ class StimulusLines:
 
     @classmethod
     def of(cls, fit: LikelihoodFit | BayesFit, var: str, by: Any, at: Mapping[str, Any] | None) -> "StimulusLines":
-        if not (hasattr(fit, "family") and fit.family.has_trials):
+        if not fit.family.has_trials:
             raise ArgumentError("A psychometric function needs a binomial fit, such as glmer(..., binomial('probit')).")
         names = name_list("by", by)
         stimulus = _stimulus(fit, var, names, at)

@@ -56,15 +56,14 @@ def _is_chi_square(fit: LikelihoodFit) -> bool:
 
 
 def check_rows_count_once(fit: LikelihoodFit | BayesFit) -> None:
-    family = getattr(fit, "family", None)
-    are_repeats = family is not None and (family.weights_are == "rows" or fit.trials is not None)
+    are_repeats = fit.family.weights_are == "rows" or fit.trials is not None
     if are_repeats and fit.design.weights is not None and np.any(fit.design.weights != 1):
         raise DataError("These weights count rows, which the test cannot allow for. Repeat the rows instead.")
 
 
 def observed_as_drawn(fit: LikelihoodFit) -> Floats:
     """The response (n,), in which a rounded proportion ties with a simulated one."""
-    if not (hasattr(fit, "family") and fit.family.has_trials):
+    if not fit.family.has_trials:
         return fit.y
     trials = drawing_weights(fit)
     return np.round(fit.y * trials) / np.round(trials)
@@ -104,9 +103,11 @@ def check_overdispersion(
     >>> check_overdispersion(fit, nsim=99, seed=1).p_value
     0.01
     """
-    method, nsim = choose("method", method, ["auto", "pearson", "simulation"]), whole_number("nsim", nsim, 20)
+    method = choose("method", method, ["auto", "pearson", "simulation"])
+    nsim = whole_number("nsim", nsim, 20)
     _check_counts(fit)
-    statistic, df = _pearson(fit), fit.design.n - fit.npar
+    statistic = _pearson(fit)
+    df = fit.design.n - fit.npar
     if method == "pearson" or (method == "auto" and _is_chi_square(fit)):
         return Overdispersion(statistic, df, statistic / df, 1.0, float(special.chdtrc(df, statistic)), "pearson")
     simulated = bootMer(fit, _pearson, nsim, seed, n_jobs=n_jobs).t.dropna().to_numpy()

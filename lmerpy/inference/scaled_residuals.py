@@ -29,8 +29,7 @@ def _unexplained(fit: LikelihoodFit) -> pd.Series:
 
 def _usual_kind(fit: LikelihoodFit) -> str:
     """Only R's own families are sure to have deviance residuals."""
-    family = getattr(fit, "family", None)
-    return "deviance" if family is None or family.is_classical else "pearson"
+    return "deviance" if fit.family.is_classical else "pearson"
 
 
 @generic

@@ -18,6 +18,7 @@ from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node
 from lmerpy.inference.expressions import columns_in, unwrapped
 from lmerpy.inference.transformations import NotInvertibleError, Transformation
 from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.linear import LinearFit
 from lmerpy.models.variances import VarCorr
 
 _FAMILIAR = ("log", "log2", "log10", "sqrt")  # scales that go by the name of their function
@@ -229,15 +230,17 @@ def _slope_if_straight(x: Floats, y: Floats) -> float | None:
 
 def scale_of(fit: LikelihoodFit | BayesFit) -> Scale | None:
     """None if the linear predictor is on the response's scale."""
-    family = getattr(fit, "family", None)
-    link = None if family is None or family.link.name == "identity" else family.link
+    family = fit.family
+    link = None if family.link.name == "identity" else family.link
     node = fit.design.formula.response
     response = None if node is None else unwrapped(node)
-    if isinstance(response, Name) or (response is not None and family is not None and _is_outcome(fit, response)):
+    if isinstance(response, Name) or (
+        response is not None and not isinstance(fit, LinearFit) and _is_outcome(fit, response)
+    ):
         response = None
     if link is None and response is None:
         return None
-    return Scale(fit, link, response, "response" if family is None else family.mean_name)
+    return Scale(fit, link, response, family.mean_name)
 
 
 def bias_adjusted(scale: Scale | None, sigma: Any) -> Scale:
@@ -255,12 +258,12 @@ def _total_sd(scale: Scale) -> float:
     """Of the random intercepts and, if the response was transformed, of the residuals."""
     fit = scale.fit
     design = fit.design
-    family = getattr(fit, "family", None)
+    family = fit.family
     is_plain = len(design.predictors) == 1 and all(term.names == ("(Intercept)",) for term in design.terms)
     if scale.response is None:
-        is_plain = is_plain and family is not None and family.first_is_mean and scale.link == family.link
+        is_plain = is_plain and family.first_is_mean and scale.link == family.link
     else:
-        is_plain = is_plain and design.weights is None and (family is None or family.is_linear)
+        is_plain = is_plain and design.weights is None and family.is_linear
     if not is_plain:
         raise ArgumentError(
             "The spread on the model's scale is not one SD in this model. Give the SD to average over as sigma=, or "

@@ -125,7 +125,7 @@ def simulateResiduals(
     simulator = Simulator.of_fitted_rows(fit, re_form)
     responses = np.vstack([observed_as_drawn(fit), simulator(count, rng)])
     predicted = fit.mean(linear_predictors(fit, fitted_matrices(fit.design, []), {}))
-    if hasattr(fit, "family") and fit.family.has_trials:
+    if fit.family.has_trials:
         responses = np.round(responses * simulator.weights)
         predicted = predicted * simulator.weights
     return _ranked(fit, responses, predicted, rng)
@@ -188,10 +188,9 @@ def _p_value(statistics: Floats, alternative: str) -> float:
 
 
 def _check_numbers(fit: AnyFit, what: str) -> None:
-    family = getattr(fit, "family", None)
-    if family is not None and family.is_ordinal:
+    if fit.family.is_ordinal:
         raise ArgumentError(f"Categories have no {what}. Use testUniformity(), nominal_test() or scale_test().")
-    if family is not None and family.circular:
+    if fit.family.circular:
         raise ArgumentError(f"Angles have no {what} of this kind. Use testUniformity().")
 
 
@@ -238,7 +237,7 @@ def _zeros(simulated: SimulatedResiduals) -> Floats:
     """(1 + simulations,): how many each response has."""
     fit = simulated.fit
     _check_numbers(fit, "zero inflation")
-    if not (hasattr(fit, "family") and fit.family.has_zeros):
+    if not fit.family.has_zeros:
         raise ArgumentError(
             f"This model gives no zeros, and the response has {np.sum(fit.y == 0):,} of them. To model zeros, use "
             "glmer() with a ziformula. To check the distribution, use testUniformity()."

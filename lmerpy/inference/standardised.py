@@ -43,9 +43,7 @@ def _mean_and_sd(values: Floats, weights: Floats | None) -> tuple[float, float]:
 
 def _has_units(fit: AnyFit) -> bool:
     """Whether the model's own formula predicts the response on its own scale, with no bound, so both can be scaled."""
-    family = getattr(fit, "family", None)
-    if family is None:
-        return True
+    family = fit.family
     return family.link.name == "identity" and family.first_is_mean and family.support == Family.support
 
 
@@ -96,7 +94,8 @@ def _recoding(old: Design, new: Design) -> Floats:
     """(p, p): from the coefficients of the `old` columns to those that give the same predictors with the `new`."""
     blocks = []
     for predictor in old.predictors:
-        X, recoded = old.columns[predictor.columns], new.columns[predictor.columns]
+        X = old.columns[predictor.columns]
+        recoded = new.columns[predictor.columns]
         if len(triangular_factor(recoded)[0]) < len(X) or not spans(recoded, X):
             raise ArgumentError(
                 "These draws do not determine the standardised model, since its columns are aliased, or it lacks an "

@@ -12,6 +12,7 @@ from lmerpy.families.links import LINKS, Link
 from lmerpy.inference.outcomes import Outcome, outcome_of
 from lmerpy.inference.scales import Scale, bias_adjusted, scale_of
 from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.linear import LinearFit
 
 _OUTCOMES = {"response": "response", "cmean": "conditional"}  # emmeans' components for glmmTMB, as `predict` names them
 
@@ -37,11 +38,11 @@ class Target:
     @classmethod
     def of(cls, fit: LikelihoodFit | BayesFit, component: str | None, on_response: bool) -> "Target":
         """By default the model's own predictor, or on the response's scale the mean of the whole distribution."""
-        family = getattr(fit, "family", None)
+        family = fit.family
         scale = scale_of(fit)
         if fit.design.formula.curve:
             return cls._of_curve(fit, component)
-        first_is_mean = family is None or family.circular or family.first_is_mean
+        first_is_mean = family.circular or family.first_is_mean
         if component is None and on_response and not first_is_mean:
             return cls._of_mean(fit, "response", has_link=True)
         name = _component_name(fit, "cond" if component is None else component)
@@ -49,10 +50,10 @@ class Target:
             return cls._of_mean(fit, _OUTCOMES[name], has_link=False)
         if name != "cond":
             place = chosen_predictors(fit.design, name)[0]
-            link = LINKS["log"] if family is None else family.link_of(family.predicted[place])
+            link = LINKS["log"] if isinstance(fit, LinearFit) else family.link_of(family.predicted[place])
             own = None if link == LINKS["identity"] else Scale(fit, link, None, "response")
             return cls((place,), own, notes=(f"Results are those of the formula for {name}",), subject=name)
-        if family is None or first_is_mean:
+        if first_is_mean:
             return cls((0,), scale)
         if component is None:
             scale = replace(scale or Scale(fit, None, None, "response"), hides_mean=True)
@@ -108,14 +109,15 @@ class Target:
 
 
 def _component_name(fit: LikelihoodFit | BayesFit, component: object) -> str:
-    family = getattr(fit, "family", None)
+    family = fit.family
+    is_generalised = not isinstance(fit, LinearFit)
     further = [predictor.name for predictor in fit.design.predictors[1:]]
     if component in further:
         return str(component)
-    if family is not None and component == family.first:
+    if is_generalised and component == family.first:
         return "cond"
-    if family is not None and component in (*family.scalars, *family.constants):
+    if is_generalised and component in (*family.scalars, *family.constants):
         raise ArgumentError(f"{component} is one number in this model, with no formula. See summary(fit).")
     if isinstance(component, str) and component in SEPARATE:
         return component  # refused later, with its reason
-    return choose("component", component, ["cond", *further, *([] if family is None else _OUTCOMES)])
+    return choose("component", component, ["cond", *further, *(_OUTCOMES if is_generalised else [])])

@@ -278,12 +278,12 @@ def announced(fit: AnyFit) -> AnyFit:
 
 
 def check_mean_has_one_predictor(fit: LikelihoodFit, tool: str, instead: str = "") -> None:
-    family = getattr(fit, "family", None)
+    family = fit.family
     if fit.design.formula.curve:
         raise ArgumentError(
             f"{tool} has no meaning for a nonlinear mean. See VarCorr() and ranova() for what the groups explain, "
             "and influence(fit, groups) for what each does to the estimates."
         )
-    if family is not None and not (len(family.predicted) == 1 and family.first_is_mean):
+    if not (len(family.predicted) == 1 and family.first_is_mean):
         problem = f"{tool} needs a family whose one formula predicts the mean, which {family!r} is not."
         raise ArgumentError(f"{problem} {instead}".rstrip())

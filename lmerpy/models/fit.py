@@ -13,6 +13,7 @@ from lmerpy.design.values import Value
 from lmerpy.errors import LmerpyWarning
 from lmerpy.families.family import Family
 from lmerpy.families.links import Link
+from lmerpy.families.lookup import LINEAR
 from lmerpy.models.control import FitControl
 from lmerpy.models.estimates import Estimates
 from lmerpy.models.parameters import Parameter, parameter_values, table_of_parameters
@@ -31,6 +32,11 @@ class Fit:
     @property
     def formula(self) -> str:
         return self.design.formula.text
+
+    @property
+    def family(self) -> Family:
+        """The response's distribution. That of a linear model is normal, with the identity link."""
+        return LINEAR
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what can be computed again."""
@@ -184,13 +190,17 @@ class LikelihoodFit(Fit):
 
     @property
     def has_residual_sd(self) -> bool:
-        return self.family.has_residual_sd if hasattr(self, "family") else self.has_sigma
+        return self.has_sigma and self.family.has_residual_sd
 
     @property
     def takes_t_tests(self) -> bool:
         """As R's `lm`, and its `glm` with a sigma, on the residual degrees of freedom."""
-        family = getattr(self, "family", None)
-        return self.has_sigma and not self.design.terms and (family is None or family.is_classical)
+        return self.has_sigma and not self.design.terms and self.family.is_classical
+
+    @property
+    def has_approximate_df(self) -> bool:
+        """Whether it is a linear model with an estimated covariance, whose tests take df such as Satterthwaite's."""
+        return self.fitter in ("lmer", "gls", "mmrm")
 
     @property
     def npar(self) -> int:
@@ -276,11 +286,6 @@ class LikelihoodFit(Fit):
 
     def residuals_of(self, eta: Floats, kind: str | None) -> Floats:
         raise NotImplementedError
-
-    @property
-    def family(self) -> Family:
-        """Of a generalised model."""
-        raise AttributeError(f"A fit by {self.fitter}() has no family.")
 
     @property
     def is_discrete(self) -> bool:

@@ -58,10 +58,10 @@ def _rows(
 
 
 def _axis_label(fits: Sequence[Any], level: float, exponentiate: bool, standardize: bool) -> str:
-    families = [getattr(fit, "family", None) for fit in fits]
+    families = [fit.family for fit in fits]
     what = "Estimate"
     if exponentiate:
-        are_odds = all(family and family.discrete and family.link.name == "logit" for family in families)
+        are_odds = all(family.discrete and family.link.name == "logit" for family in families)
         what = "Odds ratio" if are_odds else "Ratio"
     if standardize:
         what = f"Standardised {what.lower()}"

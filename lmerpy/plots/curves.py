@@ -35,15 +35,7 @@ from lmerpy.models.generics import generic
 from lmerpy.plots import marks
 from lmerpy.plots.bands import confidence_band
 from lmerpy.plots.canvas import COLOURS, GREY, MARKERS, MOST_PANELS, Panels, key
-from lmerpy.plots.variables import (
-    column,
-    combinations,
-    grouping_named,
-    has_trials,
-    is_circular,
-    response_name,
-    success_name,
-)
+from lmerpy.plots.variables import column, combinations, grouping_named, response_name, success_name
 
 _STEPS = 41
 _USUAL_PANELS = 36
@@ -174,8 +166,8 @@ class _Predictions:
             else:
                 means = predict(self.fit, new, re_form, True, "response", offset=offset)
             means = np.atleast_2d(means.to_numpy())
-            total = total + (np.exp(1j * means) if is_circular(self.fit) else means) @ self.averages[part]
-        if is_circular(self.fit):  # mean directions, with each draw on the same turn as the others
+            total = total + (np.exp(1j * means) if self.fit.family.circular else means) @ self.averages[part]
+        if self.fit.family.circular:  # mean directions, with each draw on the same turn as the others
             centre = np.sum(total, axis=0)
             total = np.angle(centre) + np.angle(total / centre)
         return np.split(total, self.ends, axis=1)
@@ -196,7 +188,7 @@ def _observed(fit: Any) -> tuple[Floats, Floats]:
     if isinstance(fit, LmList):
         return np.asarray(fit.design.response, dtype=float), np.ones(fit.design.n)
     response = fit.specification.response if isinstance(fit, BayesFit) else fit
-    if not has_trials(fit):
+    if not fit.family.has_trials:
         return response.y, np.ones(fit.design.n)
     return response.y, response.weights if isinstance(fit, BayesFit) else fit.prior_weights
 
@@ -204,7 +196,7 @@ def _observed(fit: Any) -> tuple[Floats, Floats]:
 def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: Any, level: float, ax: Any) -> Any:
     design = fit.design
     level = probability("level", level)
-    is_binomial = has_trials(fit)
+    is_binomial = fit.family.has_trials
     name, values = _stimulus(design, x)
     y, sizes = _observed(fit)
     series, labels = combinations(design, by, len(COLOURS), "colours")
@@ -328,7 +320,7 @@ def plot_psychometric(
     >>> plot_psychometric(glm("cbind(yes, 20 - yes) ~ x", trials, binomial("probit"))).axes[0].get_ylabel()
     'Proportion of yes'
     """
-    if not has_trials(fit):
+    if not fit.family.has_trials:
         raise ArgumentError("A psychometric function needs a binary or binomial response. Use plot_groups().")
     is_pooled = group is None and levels is None
     return _draw(fit, x, by, None if is_pooled else grouping_named(fit.design, group), levels, level, ax)

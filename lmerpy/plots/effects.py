@@ -25,7 +25,7 @@ from lmerpy.models.predictions import residuals
 from lmerpy.plots import marks
 from lmerpy.plots.canvas import BLUE, GREY, RED, Panels, key, label_axes, name_ticks, rows_height
 from lmerpy.plots.residuals import plot, qqmath
-from lmerpy.plots.variables import grouping_named, is_linear
+from lmerpy.plots.variables import grouping_named
 
 _MOST_ARROWS = 300
 _MOST_NAMES = 100  # in a caterpillar plot, which grows to hold them
@@ -190,7 +190,7 @@ def plot_shrinkage(
     >>> plot_shrinkage(fit).axes[0].get_ylabel()
     'Days'
     """
-    if isinstance(fit, LmList) or not is_linear(fit):
+    if isinstance(fit, LmList) or not fit.family.is_linear:
         raise ArgumentError("plot_shrinkage() needs a fit by lmer() or stan_lmer(). For others, see dotplot().")
     grouping = grouping_named(fit.design, group)
     varying = list(ranef(fit)[grouping.name].columns)  # type: ignore[arg-type]

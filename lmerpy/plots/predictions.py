@@ -25,7 +25,7 @@ from lmerpy.plots import marks
 from lmerpy.plots.canvas import BLUE, COLOURS, GREY, MARKERS, PLAIN, Panels, check_series, key
 from lmerpy.plots.residuals import plot
 from lmerpy.plots.shown_values import along_axis, spotlights
-from lmerpy.plots.variables import grouping_named, has_trials, response_name, success_name
+from lmerpy.plots.variables import grouping_named, response_name, success_name
 
 _DRAWS = 1_000
 _MOST_POINTS = 3_000  # in one panel and colour
@@ -172,7 +172,7 @@ def _quantity(fit: LikelihoodFit | BayesFit, outcome: Outcome, type: str | None)
         return "Probability"
     if type not in (None, "response"):
         return f"Prediction ({type})"
-    return f"Probability of {success_name(fit)}" if has_trials(fit) else response_name(fit)
+    return f"Probability of {success_name(fit)}" if fit.family.has_trials else response_name(fit)
 
 
 def _draw_estimates(axes: Any, axis: _Role, estimates: Floats, series: int, shift: float) -> None:
@@ -215,7 +215,7 @@ class _Data:
         y = fit.y[rows]
         if category is not None and fit.family.thresholds is not None:
             y = (fit.family.thresholds.codes(y) == category).astype(np.float64)
-        is_share = category is not None or has_trials(fit)
+        is_share = category is not None or fit.family.has_trials
         weights = fit.prior_weights[rows] if is_share else np.ones(len(rows))
         style = {"marker": MARKERS[series], "alpha": 0.35}
         if self.groups is not None:

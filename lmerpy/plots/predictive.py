@@ -17,7 +17,7 @@ from lmerpy.plots import replications
 from lmerpy.plots.canvas import MOST_PANELS, Panels, key
 from lmerpy.plots.replications import BAND, MIDDLE, OBSERVED, OPACITY, REPLICATED
 from lmerpy.plots.tails import TailScale
-from lmerpy.plots.variables import combinations, is_circular, response_name
+from lmerpy.plots.variables import combinations, response_name
 
 _KINDS = ["dens_overlay", "ecdf_overlay", "bars", "rootogram", "stat", "intervals", "scatter_avg", "loo_pit"]
 _SPELLINGS = {"scatter": "scatter_avg", "loo_pit_ecdf": "loo_pit"}
@@ -86,7 +86,7 @@ def pp_check(
     if kind == "stat":
         check.statistics(*statistic)
     elif kind.endswith("overlay"):
-        check.overlays(kind, is_circular(fit))
+        check.overlays(kind, fit.family.circular)
     elif kind == "bars":
         check.bars()
     elif kind == "rootogram":
@@ -110,7 +110,7 @@ def _kind(fit: BayesFit, plotfun: str | None) -> str:
         raise LimitError(
             f"{kind!r} shows counts up to {_LARGEST_COUNT:,}, not {largest:,.0f}. Use plotfun='ecdf_overlay'."
         )
-    if kind in ("intervals", "scatter_avg") and is_circular(fit):
+    if kind in ("intervals", "scatter_avg") and fit.family.circular:
         raise ArgumentError(f"{kind!r} needs responses that lie on a line, not angles. Use plotfun='dens_overlay'.")
     return kind
 
@@ -118,7 +118,7 @@ def _kind(fit: BayesFit, plotfun: str | None) -> str:
 def _statistic(fit: BayesFit, stat: Any) -> tuple[str, Callable[[Floats], Any]]:
     if callable(stat):
         return getattr(stat, "__name__", "statistic"), stat
-    statistics = _STATISTICS | _OF_ANGLES if is_circular(fit) else _STATISTICS
+    statistics = _STATISTICS | _OF_ANGLES if fit.family.circular else _STATISTICS
     name = choose("stat", stat, list(statistics))
     return name, statistics[name]
 

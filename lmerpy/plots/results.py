@@ -30,7 +30,7 @@ from lmerpy.plots.canvas import (
 )
 from lmerpy.plots.residuals import plot
 from lmerpy.plots.shown_values import along_axis, spotlights
-from lmerpy.plots.variables import has_trials, is_linear, response_name
+from lmerpy.plots.variables import response_name
 
 _ENDS = (("lower.CL", "upper.CL"), ("asymp.LCL", "asymp.UCL"), ("lower.HPD", "upper.HPD"), ("conf.low", "conf.high"))
 _OF_CATEGORIES = {
@@ -64,7 +64,7 @@ def _rounded(values: pd.Series) -> pd.Series:
 
 def _cell_labels(table: pd.DataFrame, names: Any, with_names: bool = False) -> pd.Series:
     """For each row, its values of the columns `names`."""
-    prefixes = [f"{name} = " * with_names for name in names]
+    prefixes = [f"{name} = " if with_names else "" for name in names]
     rows = table[list(names)].apply(_rounded).to_numpy(object)
     return pd.Series([", ".join(p + label(value) for p, value in zip(prefixes, row, strict=True)) for row in rows])
 
@@ -114,13 +114,13 @@ def _forest(table: GroupedTable, what: str, ax: Any) -> Any:
 def _quantity(means: MarginalMeans) -> str:
     if means.is_trend:
         return f"Slope in {means.column.removesuffix('.trend')}"
-    if means.column in _OF_CATEGORIES and getattr(means.fit, "family", None) and means.fit.family.is_ordinal:
+    if means.column in _OF_CATEGORIES and means.fit.family.is_ordinal:
         return _OF_CATEGORIES[means.column]
     if means.subject:
         return f"Marginal mean of {means.subject}" + (f", {means.scale_name} scale" if _is_linked(means) else "")
-    if _is_linked(means) and not is_linear(means.fit):
+    if _is_linked(means) and not means.fit.family.is_linear:
         return f"Marginal mean on the {means.scale_name} scale"
-    if has_trials(means.fit):
+    if means.fit.family.has_trials:
         return "Probability"
     if means.column != "emmean" or (means.scale is not None and means.on_response):
         response = means.fit.design.formula.response

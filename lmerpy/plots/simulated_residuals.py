@@ -25,8 +25,8 @@ def _against_uniform(ax: Any, residuals: SimulatedResiduals) -> None:
     ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
     marks.points(ax, expected, ordered[0], alpha=0.75)
     tests = [f"Uniformity: p = {testUniformity(residuals).p_value:.3f}"]
-    family = getattr(residuals.fit, "family", None)
-    if family is None or not (family.is_ordinal or family.circular):
+    family = residuals.fit.family
+    if not (family.is_ordinal or family.circular):
         tests.append(f"Dispersion: p = {testDispersion(residuals).p_value:.3f}")
     ax.text(0.03, 0.97, "\n".join(tests), transform=ax.transAxes, va="top", fontsize="small")
     label_axes(ax, "Uniform quantile", "Scaled residual")

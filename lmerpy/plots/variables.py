@@ -28,18 +28,6 @@ def success_name(fit: Fit) -> str:
     return response_name(fit)
 
 
-def has_trials(fit: Fit) -> bool:
-    return hasattr(fit, "family") and fit.family.has_trials
-
-
-def is_linear(fit: Fit) -> bool:
-    return not hasattr(fit, "family") or fit.family.is_linear
-
-
-def is_circular(fit: Fit) -> bool:
-    return getattr(getattr(fit, "family", None), "circular", False)
-
-
 def column(design: Design, name: str) -> Any:
     """A column of the data in the rows used: numbers or a `Factor`."""
     return design.table.read(name)[design.rows.used]

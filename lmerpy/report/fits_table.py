@@ -170,12 +170,10 @@ class FitsTable:
         if statistic == "conf.int":
             return f"{self._level} {'CrI' if is_sampled else 'CI'}"
         if statistic == "estimate" and name in self.exponentiated:
-            family = getattr(fit, "family", None)
-            return Styled.of("{OR}" if family and family.discrete and family.link.name == "logit" else "exp({b})")
+            family = fit.family
+            return Styled.of("{OR}" if family.discrete and family.link.name == "logit" else "exp({b})")
         if statistic == "statistic":
-            return Styled.of(
-                "{z}" if self._tests(fit).is_chi_square and fit.fitter not in ("lmer", "gls", "mmrm") else "{t}"
-            )
+            return Styled.of("{z}" if self._tests(fit).is_chi_square and not fit.has_approximate_df else "{t}")
         symbols = {"estimate": "{b}", "std.error": "{SE}", "df": "{df}", "p.value": "{p}"}
         return Styled.of(symbols[statistic])
 

@@ -148,7 +148,7 @@ def summary_of_draws(
     estimates = _table(fit, fit.selected(pars, regex_pars), probs)
     overall = {}
     if pars is None and regex_pars is None:
-        if isinstance(fit, BayesFit) and not (fit.specification.prior_only or getattr(fit.family, "circular", False)):
+        if isinstance(fit, BayesFit) and not (fit.specification.prior_only or fit.family.circular):
             overall["mean_PPD"] = mean_ppd(fit)
         overall["log-posterior"] = fit.sample_stats["lp"].ravel()
     digits = enough_digits(_table_spreads(estimates)) if digits is None else digits

@@ -134,7 +134,7 @@ def _decoded_design(document: Entry, functions: Any, family: Any) -> Design:
 def _check_loads(document: Entry, fit: Fit) -> None:
     """Better to hear of it now, while the fit still exists."""
     try:
-        _decoded(document, fit.design.options.functions, getattr(fit, "family", None))
+        _decoded(document, fit.design.options.functions, fit.family)
     except Exception as error:  # the user's own function may refuse blank rows in any manner
         own = document["data"]["functions"]
         raise ArgumentError(
