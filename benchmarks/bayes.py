@@ -39,7 +39,8 @@ def parse_options() -> argparse.Namespace:
     add("--repeats", type=int, default=3, help="seeds to try, unless a fit takes over a minute (default 3)")
     add("--cold", action="store_true", help="also time lmerpy with no compiled code, as after installing")
     options = parser.parse_args()
-    if unknown := set(options.models) - set(MODELS):
+    unknown = set(options.models) - set(MODELS)
+    if unknown:
         parser.error(f"unknown model {', '.join(sorted(unknown))}; choose from {', '.join(MODELS)}")
     return options
 
@@ -63,7 +64,7 @@ def measure(command: list[str], job: Path, options: argparse.Namespace) -> dict[
     runs = [run(command, job, options.cores, 1)]
     if runs[0]["seconds"] < 60:
         runs += [run(command, job, options.cores, seed) for seed in range(2, options.repeats + 1)]
-    rates = [each["ess"] / each["seconds"] for each in runs]
+    rates = [run["ess"] / run["seconds"] for run in runs]
     rate = statistics.median_low(rates)
     return runs[rates.index(rate)] | {"rate": rate}
 
@@ -79,16 +80,16 @@ def line(name: str, options: argparse.Namespace) -> dict[str, str]:
         results = {package: measure(command, job, options) for package, command in commands.items()}
         cold = run(commands["lmerpy"], job, options.cores, 0, NUMBA_CACHE_DIR=folder) if options.cold else None
     cells = {"model": name, "data": origin, "lmerpy peak MB": f"{results['lmerpy']['peak_mb'] or np.nan:.0f}"}
-    cells |= {package: f"ESS {each['ess']:.0f} in {each['seconds']:.3g} s" for package, each in results.items()}
+    cells |= {package: f"ESS {run['ess']:.0f} in {run['seconds']:.3g} s" for package, run in results.items()}
     if cold:
         cells["lmerpy cold"] = f"{cold['cpu_seconds']:.3g} s of CPU"
     if len(results) == 2:
-        ours, theirs = (each["means"] for each in results.values())
+        ours, theirs = (run["means"] for run in results.values())
         gap = np.max(
             np.abs(ours["mean"] - theirs["mean"]).to_numpy() / np.hypot(ours["mcse"], theirs["mcse"]).to_numpy()
         )
         cells["ESS per second"] = f"{results['lmerpy']['rate'] / results['rstanarm']['rate']:.3g}x"
-        cells["largest gap"] = f"{gap:.1f}" + " (!)" * (not gap < LARGEST_GAP)
+        cells["largest gap"] = f"{gap:.1f}" + ("" if gap < LARGEST_GAP else " (!)")
     print(cells, file=sys.stderr)
     return cells
 

@@ -106,7 +106,7 @@ def time_ours(job: dict[str, Any], calls: dict[str, Call], path: Path) -> dict[s
 
     def fit_afresh() -> None:
         """So that no call gains from what an earlier one left in the fit."""
-        family = [job["family"]] * (job["task"] == "glmer")
+        family = [job["family"]] if job["task"] == "glmer" else []
         case.fit = copy.copy(sampled) or getattr(lmerpy, job["task"])(job["formula"], data, *family)
 
     def seconds(call: Call) -> float:
@@ -118,9 +118,11 @@ def time_ours(job: dict[str, Any], calls: dict[str, Call], path: Path) -> dict[s
 def lines(name: str, options: argparse.Namespace) -> list[dict[str, Any]]:
     workload, focal, calls = FITS[name]
     with tempfile.TemporaryDirectory() as folder:
-        job_file, answers = write_job(workload, find_data(workload.data, None)[0], Path(folder)), Path(folder, "r.json")
+        job_file = write_job(workload, find_data(workload.data, None)[0], Path(folder))
+        answers = Path(folder, "r.json")
         job = json.loads(job_file.read_text()) | {"focal": focal, "repeats": REPEATS, "limit": options.limit}
-        ours, theirs = time_ours(job, calls, Path(folder, "fit")), {}
+        ours = time_ours(job, calls, Path(folder, "fit"))
+        theirs = {}
         if options.rscript:
             job_file.write_text(json.dumps(job | {"calls": {name: call.in_r for name, call in calls.items()}}))
             command = [options.rscript, RUNNERS / "time_calls.R", job_file, answers]
@@ -131,7 +133,7 @@ def lines(name: str, options: argparse.Namespace) -> list[dict[str, Any]]:
         other = theirs.get(call, "")
         is_behind = not isinstance(other, str) and seconds > max(other, NOTICEABLE)
         in_r = other if isinstance(other, str) else f"{other:.2g}"
-        found.append({"fit": name, "call": call, "lmerpy": f"{seconds:.2g}" + " (!)" * is_behind, "R": in_r})
+        found.append({"fit": name, "call": call, "lmerpy": f"{seconds:.2g}" + (" (!)" if is_behind else ""), "R": in_r})
         print(*found[-1].values(), file=sys.stderr)
     return found
 
@@ -144,7 +146,8 @@ def main() -> None:
     add("--limit", type=int, default=10, metavar="SECONDS", help="stop a call in R after this long (default 10)")
     options = parser.parse_args()
     warnings.simplefilter("ignore", lmerpy.LmerpyWarning)
-    if unknown := set(options.fits) - set(FITS):
+    unknown = set(options.fits) - set(FITS)
+    if unknown:
         parser.error(f"unknown fit {', '.join(sorted(unknown))}; choose from {', '.join(FITS)}")
     table = [line for name in options.fits for line in lines(name, options)]
     print(tabulate(table, "keys", "github", disable_numparse=True))

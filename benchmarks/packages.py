@@ -45,9 +45,11 @@ def runner_command(name: str, python: str | None, rscript: str | None) -> list[s
 
 
 def _environment(name: str, executable: str, python: str | None) -> str:
-    package, home = PACKAGES[name], ENVIRONMENTS / name
+    package = PACKAGES[name]
+    home = ENVIRONMENTS / name
     # The stamp is written last, so an interrupted install or a changed pin starts afresh.
-    stamp, wanted = home / "installed.txt", "\n".join(package.requirements)
+    stamp = home / "installed.txt"
+    wanted = "\n".join(package.requirements)
     if not stamp.exists() or stamp.read_text() != wanted:
         print(f"installing {name} into {home}", file=sys.stderr)
         shutil.rmtree(home, ignore_errors=True)

@@ -49,7 +49,8 @@ def _line(name: str, row: Row, packages: list[str]) -> dict[str, str]:
     line = {"workload": name, "data": row.origin}
     for package in packages:
         result = row.results.get(package)
-        line[package] = _seconds(result) + " (!)" * (package in missed) if result else ""
+        mark = " (!)" if package in missed else ""
+        line[package] = _seconds(result) + mark if result else ""
     line["fastest correct peer"] = fastest
     if "lmerpy" in packages:
         for column, other in {"vs lme4": "lme4", "vs fastest": fastest}.items():

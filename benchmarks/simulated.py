@@ -37,7 +37,9 @@ def _frame(factors: dict[str, Array], **numbers: Array) -> pd.DataFrame:
 
 def panel(rng: Generator, rows: int, people: int) -> pd.DataFrame:
     """People seen very unequal numbers of times, with a continuous and a binary outcome."""
-    person, t, x = _uneven(rng, people, rows), rng.standard_normal(rows), rng.standard_normal(rows)
+    person = _uneven(rng, people, rows)
+    t = rng.standard_normal(rows)
+    x = rng.standard_normal(rows)
     mean = 0.25 + 0.5 * t - 0.35 * x + _effects(rng, person, [1, 0.5], t, cor=0.4)
     return _frame({}, y=rng.normal(mean), hit=_bernoulli(rng, mean), t=t, x=x, person=person)
 
@@ -45,7 +47,9 @@ def panel(rng: Generator, rows: int, people: int) -> pd.DataFrame:
 def ratings(rng: Generator) -> pd.DataFrame:
     """A million ratings of 3,706 films by 6,040 users."""
     rows = 1_000_000
-    user, film, x = _uneven(rng, 6040, rows), _uneven(rng, 3706, rows), rng.standard_normal(rows)
+    user = _uneven(rng, 6040, rows)
+    film = _uneven(rng, 3706, rows)
+    x = rng.standard_normal(rows)
     mean = 3.6 + 0.1 * x + _effects(rng, user, [0.4]) + _effects(rng, film, [0.6])
     return _frame({}, y=rng.normal(mean, 0.9), x=x, user=user, film=film)
 
@@ -63,7 +67,8 @@ def sparse_ratings(rng: Generator, rows: int, users: int, films: int) -> pd.Data
 def items(rng: Generator) -> pd.DataFrame:
     """64 subjects by 48 items in a 2 x 2 Latin square, with 5% of the trials lost."""
     subj, item = np.divmod(np.sort(rng.choice(64 * 48, 2908, replace=False)), 48)
-    a, b = (subj + item) % 2 - 0.5, (subj + item) // 2 % 2 - 0.5
+    a = (subj + item) % 2 - 0.5
+    b = (subj + item) // 2 % 2 - 0.5
     rt = 820 + 40 * a + 25 * b + 15 * a * b
     rt += _effects(rng, subj, [110, 50, 40, 50], a, b, a * b)
     rt += _effects(rng, item, [70, 40, 35, 45], a, b, a * b)
@@ -85,7 +90,8 @@ def sternberg(rng: Generator) -> pd.DataFrame:
 def chem97(rng: Generator) -> pd.DataFrame:
     """31,022 pupils in 2,410 schools in 131 education authorities."""
     school = _uneven(rng, 2410, 31_022)
-    lea, gcse = _uneven(rng, 131, 2410, 0.8)[school], rng.normal(0, 0.87, len(school))
+    lea = _uneven(rng, 131, 2410, 0.8)[school]
+    gcse = rng.normal(0, 0.87, len(school))
     mean = 5.6 + 2.5 * gcse + _effects(rng, school, [1.05, 0.4], gcse, cor=-0.4)
     mean += _effects(rng, lea, [0.25, 0.12], gcse)
     return _frame({"school": school, "lea": lea}, score=rng.normal(mean, 2.25), gcsecnt=gcse)
@@ -93,7 +99,9 @@ def chem97(rng: Generator) -> pd.DataFrame:
 
 def star(rng: Generator) -> pd.DataFrame:
     """24,578 scores of 10,732 pupils over four grades, with up to 1,374 teachers in 80 schools."""
-    pupils, teachers, rows = 10_732, 1374, 24_578
+    pupils = 10_732
+    teachers = 1374
+    rows = 24_578
     seen = rng.random((pupils, 4)) * rng.random((pupils, 1))
     seen[np.arange(pupils), seen.argmax(axis=1)] = 1  # everyone is tested at least once
     pupil, grade = np.divmod(np.sort(np.argsort(-seen, axis=None)[:rows]), 4)
@@ -103,7 +111,8 @@ def star(rng: Generator) -> pd.DataFrame:
     # A teacher has one grade in one school; those 320 cells share the teachers out evenly.
     cell = 4 * school + grade
     teacher = cell + 320 * rng.integers((teachers - 1 - cell) // 320 + 1)
-    sex, ethnicity = rng.integers(2, size=pupils)[pupil], rng.choice(6, pupils, p=_ETHNIC_SHARES)[pupil]
+    sex = rng.integers(2, size=pupils)[pupil]
+    ethnicity = rng.choice(6, pupils, p=_ETHNIC_SHARES)[pupil]
     class_type = rng.integers(3, size=teachers)[teacher]
     mean = 485 + 44 * grade + 2 * sex - 20 * (ethnicity == 1) + 7 * (class_type == 0)
     mean = mean + _effects(rng, pupil, [33, 5], grade, cor=-0.3) + _effects(rng, teacher, [17])
@@ -119,8 +128,10 @@ _ETHNIC_SHARES = [0.65, 0.33, 0.005, 0.005, 0.005, 0.005]
 def contraception(rng: Generator) -> pd.DataFrame:
     """A yes or no from 1,934 women in 60 districts."""
     rows = 1934
-    district, age = _uneven(rng, 60, rows, 0.6), rng.normal(0, 9, rows)
-    urban, children = rng.binomial(1, 0.3, rows), rng.integers(4, size=rows)
+    district = _uneven(rng, 60, rows, 0.6)
+    age = rng.normal(0, 9, rows)
+    urban = rng.binomial(1, 0.3, rows)
+    children = rng.integers(4, size=rows)
     logit = -1.6 - 0.03 * age + 0.8 * urban + 1.2 * (children > 0)
     logit += _effects(rng, district, [0.6, 0.8], urban, cor=-0.7)
     factors = {"district": district, "use": _bernoulli(rng, logit), "urban": urban, "livch": children}
@@ -137,7 +148,8 @@ def named_panel(rng: Generator) -> pd.DataFrame:
 def wide(rng: Generator) -> pd.DataFrame:
     """50,000 rows in 1,000 groups, with 199 correlated predictors."""
     rows = 50_000
-    group, x = _uneven(rng, 1000, rows, 0.5), rng.standard_normal((199, rows)) + 0.5 * rng.standard_normal(rows)
+    group = _uneven(rng, 1000, rows, 0.5)
+    x = rng.standard_normal((199, rows)) + 0.5 * rng.standard_normal(rows)
     mean = rng.normal(0, 0.2, len(x)) @ x + _effects(rng, group, [0.7])
     return _frame({"g": group}, y=rng.normal(mean), **{f"x{j}": column for j, column in enumerate(x)})
 
@@ -152,13 +164,15 @@ def conditions(rng: Generator) -> pd.DataFrame:
 
 def pairs(rng: Generator) -> pd.DataFrame:
     """200,000 groups of two."""
-    pair, x = np.repeat(np.arange(200_000), 2), rng.standard_normal(400_000)
+    pair = np.repeat(np.arange(200_000), 2)
+    x = rng.standard_normal(400_000)
     return _frame({"pair": pair}, y=rng.normal(0.3 * x + _effects(rng, pair, [0.8])), x=x)
 
 
 def nested(rng: Generator) -> pd.DataFrame:
     """400,000 pupils in 20,000 rooms in 2,500 schools in 150 districts."""
-    room, x = _uneven(rng, 20_000, 400_000, 0.3), rng.standard_normal(400_000)
+    room = _uneven(rng, 20_000, 400_000, 0.3)
+    x = rng.standard_normal(400_000)
     school = _uneven(rng, 2500, 20_000, 0.5)[room]
     groups = {"room": room, "school": school, "district": _uneven(rng, 150, 2500, 0.8)[school]}
     mean = 0.3 * x + sum(_effects(rng, codes, [sd]) for codes, sd in zip(groups.values(), [0.5, 0.4, 0.3], strict=True))
@@ -168,14 +182,17 @@ def nested(rng: Generator) -> pd.DataFrame:
 def movers(rng: Generator, far: float) -> pd.DataFrame:
     """Three years of 200,000 pupils in 20,000 schools. Each year a tenth move: a share `far` of them to any
     school, and the others to one of the 20 nearest."""
-    pupils, schools = 200_000, 20_000
+    pupils = 200_000
+    schools = 20_000
     places = rng.random((schools, 2))
-    nearest, path = KDTree(places).query(places, 21)[1][:, 1:], [_uneven(rng, schools, pupils, 0.3)]
+    nearest = KDTree(places).query(places, 21)[1][:, 1:]
+    path = [_uneven(rng, schools, pupils, 0.3)]
     for _ in range(2):
         near = nearest[path[-1], rng.integers(20, size=pupils)]
         target = np.where(rng.random(pupils) < far, rng.integers(schools, size=pupils), near)
         path.append(np.where(rng.random(pupils) < 0.1, target, path[-1]))
-    school, (year, pupil) = np.concatenate(path), np.divmod(np.arange(3 * pupils), pupils)
+    school = np.concatenate(path)
+    year, pupil = np.divmod(np.arange(3 * pupils), pupils)
     mean = 0.3 * year + _effects(rng, pupil, [1]) + _effects(rng, school, [0.5])
     return _frame({"pupil": pupil, "school": school}, y=rng.normal(mean), year=year)
 
@@ -183,9 +200,12 @@ def movers(rng: Generator, far: float) -> pd.DataFrame:
 def counts(rng: Generator) -> pd.DataFrame:
     """20,000 counts of 100 species at 500 sites, Poisson and negative binomial."""
     rows = 20_000
-    site, species, (x, z) = _uneven(rng, 500, rows, 0.5), _uneven(rng, 100, rows, 0.5), rng.standard_normal((2, rows))
+    site = _uneven(rng, 500, rows, 0.5)
+    species = _uneven(rng, 100, rows, 0.5)
+    x, z = rng.standard_normal((2, rows))
     mean = np.exp(0.8 + 0.3 * x - 0.2 * z + _effects(rng, site, [0.5]) + _effects(rng, species, [0.7]))
-    count, clumped = rng.poisson(mean), rng.poisson(mean * rng.gamma(2, 1 / 2, rows))
+    count = rng.poisson(mean)
+    clumped = rng.poisson(mean * rng.gamma(2, 1 / 2, rows))
     return _frame({"site": site, "species": species}, count=count, clumped=clumped, x=x, z=z)
 
 

@@ -58,13 +58,15 @@ def timed(call: Callable[[], Any], rule: Mapping[str, float], before: Callable[[
     """
     before()
     call()
-    first, seconds = time.perf_counter(), []
+    first = time.perf_counter()
+    seconds = []
     while True:
         before()
         start = time.perf_counter()
         criterion = call()
         seconds.append(time.perf_counter() - start)
-        calls, spent = len(seconds), time.perf_counter() - first
+        calls = len(seconds)
+        spent = time.perf_counter() - first
         enough = calls >= rule["least"] and spent >= rule["seconds"]
         if enough or calls >= rule["most"] or spent >= rule["patience"]:
             break

@@ -36,7 +36,8 @@ def findings(fit: NamedDraws) -> list[str]:
 
 
 def _of_nuts(fit: BayesFit) -> list[str | None]:
-    population, remedy = fit.population, _other_form(fit)
+    population = fit.population
+    remedy = _other_form(fit)
     # Effects that were integrated out are exact draws given the others.
     effects = {} if fit.specification.parameterization == "marginal" else fit.parameters["varying"]
     table = convergence(fit.chains, population | effects, ("Rhat", "n_eff", "n_tail"))
@@ -46,7 +47,8 @@ def _of_nuts(fit: BayesFit) -> list[str | None]:
 
 
 def _of_random_walk(walk: NamedDraws) -> list[str | None]:
-    table, rate = convergence(walk.chains, walk.population, ("Rhat", "n_eff", "n_tail")), walk.sample_stats["accepted"]
+    table = convergence(walk.chains, walk.population, ("Rhat", "n_eff", "n_tail"))
+    rate = walk.sample_stats["accepted"]
     step = "smaller" if rate.mean() < 0.15 else "larger" if rate.mean() > 0.6 else None
     remedy = f"a {step} scale ({rate.mean():.0%} of the proposals were accepted), " if step else ""
     return [_rhat(table, _RHAT, remedy), _ess(table, walk.chains, remedy)]
@@ -85,7 +87,8 @@ def _rhat(table: pd.DataFrame, bounds: Any, remedy: str) -> str | None:
 
 
 def _ess(table: pd.DataFrame, chains: int, remedy: str) -> str | None:
-    needed, sizes = _ESS_PER_CHAIN * chains, table[["n_eff", "n_tail"]].min(axis=1)
+    needed = _ESS_PER_CHAIN * chains
+    sizes = table[["n_eff", "n_tail"]].min(axis=1)
     low = sizes[sizes < needed].sort_values()
     if low.empty:
         return None
@@ -96,7 +99,8 @@ def _ess(table: pd.DataFrame, chains: int, remedy: str) -> str | None:
 
 
 def _depth(fit: BayesFit, table: pd.DataFrame) -> str | None:
-    if not (count := int(fit.sample_stats["reached_max_treedepth"].sum())):
+    count = int(fit.sample_stats["reached_max_treedepth"].sum())
+    if not count:
         return None
     depth = fit.sampling.max_treedepth
     return (

@@ -65,7 +65,8 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 def importing() -> Iterator[None]:
     """As `alone`. PyTensor and ArviZ write to the home folder on import, so lend them another if it is read-only."""
     with alone():
-        home, lent = Path(os.path.expanduser("~")), {}
+        home = Path(os.path.expanduser("~"))
+        lent = {}
         if not (home.is_dir() and os.access(home, os.W_OK)):
             flags = f"base_compiledir={_scratch().name},{os.environ.get('PYTENSOR_FLAGS', '')}"  # the user's own win
             lent = {"PYTENSOR_FLAGS": flags, "XDG_CACHE_HOME": _scratch().name}

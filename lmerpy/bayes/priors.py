@@ -187,7 +187,7 @@ def uniform(lower: Any, upper: Any) -> Prior:
     """
     prior = _prior("uniform", lower=lower, upper=upper)
     count = max(map(np.size, prior.support))
-    if any(low >= high for low, high in (each.support for each in prior.each(count, "uniform()"))):
+    if any(low >= high for low, high in (single.support for single in prior.each(count, "uniform()"))):
         raise ArgumentError(f"uniform(): lower must be less than upper; {lower!r} and {upper!r} were given.")
     return prior
 
@@ -229,7 +229,7 @@ def lkj(regularization: float = 1, sd: Any = None, *, scale: float = 10, df: flo
     cauchy(location = 0, scale = 0.5)
     """
     priors = sd.values() if isinstance(sd, Mapping) else [] if sd is None else [sd]
-    if not all(isinstance(each, Prior) for each in priors):
+    if not all(isinstance(prior, Prior) for prior in priors):
         raise ArgumentError(f"lkj(): sd must be a prior such as cauchy(0, 1), or a dict of priors, not {sd!r}.")
     otherwise = student_t(_checked("lkj", "df", df, False), 0, _checked("lkj", "scale", scale, False), autoscale)
     sd = dict(sd) if isinstance(sd, Mapping) else sd

@@ -11,6 +11,10 @@ from lmerpy.arrays import Floats
 from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, flag
 
+_LARGE_KAPPA = 1e4
+_LEAST_SD = 1e-150  # beyond these two, kappa leaves the range of floats
+_GREATEST_SD = 37
+
 
 def wrapped(angles: Floats) -> Floats:
     """Into the range from -pi to pi."""
@@ -61,14 +65,14 @@ def angle_difference(a: Any, b: Any = 0, degrees: bool = False) -> Any:
 def _circular_sd(kappa: Floats) -> Floats:
     """sqrt(-2 log(I1 / I0)). For a large kappa the ratio rounds to 1, and its expansion takes over."""
     large = 1 / kappa + 1 / (2 * kappa**2) + 11 / (24 * kappa**3)
-    return np.sqrt(np.where(kappa > 1e4, large, -2 * np.log(i1e(kappa) / i0e(kappa))))
+    return np.sqrt(np.where(kappa > _LARGE_KAPPA, large, -2 * np.log(i1e(kappa) / i0e(kappa))))
 
 
 def _concentration(sd: Floats) -> Floats:
     from scipy.optimize.elementwise import find_root  # slow to import
 
     found = find_root(lambda x, target: np.log(_circular_sd(np.exp(x))) - target, (-700, 700), args=(np.log(sd),))
-    return np.select([sd < 1e-150, sd > 37], [np.inf, 0], np.exp(found.x))
+    return np.select([sd < _LEAST_SD, sd > _GREATEST_SD], [np.inf, 0], np.exp(found.x))
 
 
 def _converted(function: Callable[[Floats], Floats], name: str, given: Any) -> Any:

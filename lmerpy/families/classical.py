@@ -12,6 +12,8 @@ import numpy as np
 from lmerpy.arrays import Floats
 from lmerpy.families.family import Auxiliary, Family
 
+_WHOLE = 1e-3  # how far from a whole number a count may be, as when it comes from a rounded proportion
+
 
 class Classical(Family):
     canonical_link: ClassVar[str | None] = None  # under which the expected information is the observed one
@@ -60,4 +62,4 @@ class Classical(Family):
 
 
 def is_whole(values: Any) -> Any:
-    return np.abs(values - np.round(values)) < 1e-3
+    return np.abs(values - np.round(values)) < _WHOLE

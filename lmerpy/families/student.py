@@ -8,6 +8,8 @@ import numpy as np
 from lmerpy.arrays import Floats
 from lmerpy.families.family import Dispersion, Family
 
+_NORMAL_DF = 1e4  # beyond which the tails are as a normal distribution has them
+
 
 class t_family(Family):
     """Errors from Student's t, with scale `sigma` and `df` degrees of freedom. Each is estimated unless given.
@@ -39,5 +41,5 @@ class t_family(Family):
         return {"mu": centre, "sigma": float(np.mean(np.abs(y - centre))), "df": 10.0}
 
     def boundary_note(self, values: Mapping[str, Floats], y: Floats) -> str | None:
-        is_normal = "df" not in self.constants and values["df"].min() > 1e4
+        is_normal = "df" not in self.constants and values["df"].min() > _NORMAL_DF
         return "The errors have no heavy tails, so df has no finite estimate. Use lmer()." if is_normal else None

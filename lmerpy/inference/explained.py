@@ -168,7 +168,8 @@ def r2(fit: LikelihoodFit) -> RSquared:
 
 def _ordinary_partition(fit: LikelihoodFit) -> pd.Series:
     """Sums of squares over n - 1. As in R, they are about zero if there is no intercept."""
-    design, weights = fit.design, fit.prior_weights
+    design = fit.design
+    weights = fit.prior_weights
     fixed = fit.beta @ design.columns[fit.basis.kept]
     residual = fit.y - fixed - (0 if design.offset is None else design.offset)
     centre = np.average(fixed, weights=weights) if design.fixed.terms.intercept else 0
@@ -192,7 +193,8 @@ def icc(fit: LikelihoodFit, by_group: bool = False) -> Any:
     Unadjusted ICC: 0.521
     """
     check_mixed(fit, "icc")
-    by_group, (parts, groups) = flag("by_group", by_group), _partition(fit)
+    by_group = flag("by_group", by_group)
+    parts, groups = _partition(fit)
     shares = pd.Series(groups, name="ICC", dtype=float).rename_axis("Group") / (parts["random"] + parts["residual"])
     return shares if by_group else IntraclassCorrelation(shares.sum(), parts["random"] / parts.sum(), shares)
 
@@ -211,7 +213,7 @@ class PrincipalComponents(ByName):
     def __repr__(self) -> str:
         blocks = []
         for name, frame in self._frames.items():
-            table = text.grid(frame.index.tolist(), [(pc, [f"{each:.5f}" for each in frame[pc]]) for pc in frame])
+            table = text.grid(frame.index.tolist(), [(pc, [f"{value:.5f}" for value in frame[pc]]) for pc in frame])
             blocks.append(f"${name}\nImportance of components:\n{table}")
         return "\n\n".join(blocks)
 
@@ -228,13 +230,15 @@ def rePCA(fit: LikelihoodFit) -> PrincipalComponents:
     [0.967, 0.231]
     """
     check_mixed(fit, "rePCA")
-    importance, rotation = {}, {}
+    importance = {}
+    rotation = {}
     for name in fit.design.groupings:
         own = [(t, r[0]) for t, r in zip(fit.design.terms, fit.estimates.roots, strict=True) if t.grouping.name == name]
         axes, sds, _ = np.linalg.svd(linalg.block_diag(*(root for _, root in own)) / fit.reported_unit)
-        shares, components = sds**2 / np.sum(sds**2), [f"PC{place + 1}" for place in range(len(sds))]
+        shares = sds**2 / np.sum(sds**2)
+        components = [f"PC{place + 1}" for place in range(len(sds))]
         rows = ["Standard deviation", "Proportion of Variance", "Cumulative Proportion"]
         importance[name] = pd.DataFrame([sds, shares, shares.cumsum()], rows, components)
         signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(sds))])  # the largest loading is positive
-        rotation[name] = pd.DataFrame(axes * signs, [each for term, _ in own for each in term.names], components)
+        rotation[name] = pd.DataFrame(axes * signs, [effect for term, _ in own for effect in term.names], components)
     return PrincipalComponents(importance, rotation)

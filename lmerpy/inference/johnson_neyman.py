@@ -103,8 +103,11 @@ def johnson_neyman(
     alpha = probability("alpha", alpha)
     if not (isinstance(pred, str) and isinstance(modx, str)):
         raise ArgumentError("pred and modx must each be one name, as in johnson_neyman(fit, 'x', 'z').")
-    for name in {"by", "level", "adjust", "type"} & options.keys():
-        raise ArgumentError(f"johnson_neyman() has no argument {name!r}. It takes alpha=, and at= to hold a variable.")
+    for name in options:
+        if name in ("by", "level", "adjust", "type"):
+            raise ArgumentError(
+                f"johnson_neyman() has no argument {name!r}. It takes alpha=, and at= to hold a variable."
+            )
     design = fit.design
     grid = ReferenceGrid.of(design, at, [modx], linear=target_in_mode(fit, None, component, False).predictors)
     if modx in grid.discrete:

@@ -39,6 +39,7 @@ _PRECISION = 1e-3  # of an end, in standard errors or in zeta
 _FAR_IF_FLAT = 8
 _FAR = 1e4
 _STEPS = 8  # of `profile`, to each side
+_SAME_ZETA = 0.01  # nearer points are shown once, since a bound is met often
 
 
 @dataclass
@@ -319,5 +320,5 @@ def profile(fit: LikelihoodFit, which: Any = None, alphamax: float = 0.01, *, n_
     focal = values[np.arange(len(owners)), owners]
     head = pd.DataFrame({".par": np.array(names)[owners], ".focal": focal, ".zeta": zetas})
     table = head.join(pd.DataFrame(values, columns=names))
-    is_new = (np.diff(zetas, prepend=np.inf) ** 2 > 1e-4) | (np.diff(owners, prepend=-1) != 0)  # a bound is met often
+    is_new = (np.abs(np.diff(zetas, prepend=np.inf)) > _SAME_ZETA) | (np.diff(owners, prepend=-1) != 0)
     return Profile(fit, places, table[is_new].reset_index(drop=True))

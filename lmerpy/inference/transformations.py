@@ -20,6 +20,8 @@ _PROBES = 257  # points at which the observed range is checked
 _POWERS = 10.0 ** np.concatenate([np.arange(-300, -20, 10), np.arange(-20, 20, 0.125), np.arange(20, 301, 10)])
 _ZOOMS = 12  # each narrows the end of a branch 32-fold
 _AGREEMENT = 1e-9  # relative
+_JUMP = 1e-3  # the share of a bracket's first gap that only a jump leaves
+_ROUNDING = 1e-14  # relative
 
 
 class NotInvertibleError(Exception):
@@ -79,7 +81,7 @@ class Transformation:
         found = find_root(excess, (self.points[upper - 1], self.points[upper]), args=(targets,))
         # A bracket also closes on a jump, and then leaves much of its first gap.
         gap = self.heights[upper] - self.heights[upper - 1]
-        is_root = found.success & (np.abs(found.f_x) <= 1e-3 * gap + _AGREEMENT * np.abs(targets))
+        is_root = found.success & (np.abs(found.f_x) <= _JUMP * gap + _AGREEMENT * np.abs(targets))
         return np.where(is_root, found.x, np.nan).reshape(values.shape)
 
     def inverse_of_limits(self, limits: Floats) -> Floats:
@@ -126,7 +128,7 @@ def _is_staircase(forward: Callable[[Floats], Floats], observed: Floats) -> bool
 def _rising_length(heights: Floats) -> int:
     """How many of the first heights are finite and do not fall by more than rounding."""
     is_good = np.isfinite(heights)
-    is_good[1:] &= np.diff(heights) >= -1e-14 * np.abs(heights[:-1])
+    is_good[1:] &= np.diff(heights) >= -_ROUNDING * np.abs(heights[:-1])
     return len(heights) if is_good.all() else int(np.argmin(is_good))
 
 

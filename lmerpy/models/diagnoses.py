@@ -20,6 +20,8 @@ _LARGE_SD = 3  # on a log or logit scale
 _VAST_SD = 20
 _NO_SCORE = 1e-6
 _UNCERTIFIED = " The optimiser could not certify an optimum."
+_INVOLVED = 1e-5  # the least change that a coefficient makes to its predictor, in that predictor's units
+_EXACT_FIT = 1e-6  # the largest residual, relative to the response's range
 
 
 def diagnose(
@@ -74,7 +76,7 @@ def _involved(solution: LaplaceSolution, design: Design, own: slice, directions:
     columns = design.columns[basis.kept[own]]
     spreads = np.where(np.ptp(columns, axis=1) > 0, np.ptp(columns, axis=1), np.abs(columns[:, 0]))
     changes = np.abs(directions @ basis.to_coefficients[own, own].T) * spreads
-    return np.any(changes > 1e-5 * basis.units[basis.predictors[own]], axis=0)
+    return np.any(changes > _INVOLVED * basis.units[basis.predictors[own]], axis=0)
 
 
 def _flat_directions(solution: LaplaceSolution, own: slice, least_error: float = VAST_ERROR) -> Floats:
@@ -189,7 +191,7 @@ def _separating_groups(solution: LaplaceSolution, design: Design) -> str | None:
 def _exact_fit(solution: LaplaceSolution) -> str | None:
     family = solution.problem.family
     gaps = solution.y - family.mean(**family.values(solution.inputs))
-    if not (family.has_sigma and np.abs(gaps).max() < 1e-6 * np.ptp(solution.y)):
+    if not (family.has_sigma and np.abs(gaps).max() < _EXACT_FIT * np.ptp(solution.y)):
         return None
     return "The model fits every row exactly, so sigma has no estimate. Remove some terms."
 

@@ -114,8 +114,10 @@ class LinearFit(LikelihoodFit):
         return stated_linear(design, self.reml, beta, roots, scalars)
 
     def surface(self) -> Surface:
-        solution, response = self.solution, self.solution.responses
-        origin, scale = response.least_squares[0], float(response.scale[0])
+        solution = self.solution
+        response = self.solution.responses
+        origin = response.least_squares[0]
+        scale = float(response.scale[0])
         params = np.hstack(
             [solution.params, (solution.coefficients - origin) / scale, np.log(solution.rss / solution.dof)[None]]
         )
@@ -137,7 +139,8 @@ class LinearFit(LikelihoodFit):
 def fit_linear(
     design: Design, REML: bool = True, control: Any = None, start: Any = None, problem: LinearProblem | None = None
 ) -> LinearFit:
-    reml, control = flag("REML", REML) and bool(design.terms), as_control(control)
+    reml = flag("REML", REML) and bool(design.terms)
+    control = as_control(control)
     y = checked_response(design, control)
     problem = problem or linear_problem(design, control.solver)
     responses = reduced_responses(design, problem, y[None])
@@ -177,7 +180,9 @@ def check_groups_leave_residual(solution: LinearSolution) -> None:
 
 def least_squares(design: Design) -> LinearFit:
     """A fit with no checks, for the small groups of `lmList`, which may be fitted exactly."""
-    y, problem, control = checks.numeric_response(design), linear_problem(design), FitControl()
+    y = checks.numeric_response(design)
+    problem = linear_problem(design)
+    control = FitControl()
     landscape = LinearLandscape(problem, reduced_responses(design, problem, y[None]), False, control)
     search = landscape.search(np.zeros((1, 0)))
     return LinearFit(

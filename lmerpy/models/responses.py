@@ -74,7 +74,8 @@ def read_response(design: Design, family: Family, is_vetted: bool = False) -> tu
     is_vetted: the model is fitted already, so it keeps its categories, and its labels are not checked again.
     """
     assert design.formula.response is not None
-    name, value = design.formula.response.text, design.response
+    name = design.formula.response.text
+    value = design.response
     weights = np.ones(design.n) if design.weights is None else design.weights
     if family.has_trials and isinstance(value, Matrix):
         return _read_counts(design, name, value, weights)

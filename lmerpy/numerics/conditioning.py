@@ -20,6 +20,8 @@ from lmerpy.numerics.z_matrix import FactorColumns, ZMatrix, runs_of
 _ALIASED = 1e-7  # R's tolerance for the share of a column that earlier ones leave unexplained
 _CACHED_NUMBERS = 2_000_000
 _LARGEST_BATCH = 500
+_CLEARLY_INDEPENDENT = 1e-6  # the share of a column's sum of squares that earlier ones leave
+_ZERO_VARIANCE = 1e-14  # relative to a term's largest; anything less is the rounding of a zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +38,7 @@ def triangular_factor(columns: Floats) -> tuple[Ints, Floats]:
     """The columns (p, n) that earlier ones do not explain, and R (kept, p) with columns' = QR."""
     gram = inner(columns, columns)
     factor, failed = linalg.lapack.dpotrf(gram)
-    if not failed and np.all(factor.diagonal() ** 2 > 1e-6 * gram.diagonal()):
+    if not failed and np.all(factor.diagonal() ** 2 > _CLEARLY_INDEPENDENT * gram.diagonal()):
         return np.arange(len(columns)), factor
     # Nearly dependent columns need the accuracy of Householder's method.
     factor = np.asarray(np.linalg.qr(columns.T, mode="r"))
@@ -160,7 +162,7 @@ class Basis:
         roots = []
         for block, whitening in zip(self.covariances.blocks, self.whitenings, strict=True):
             variances, axes = np.linalg.eigh(block.structure.matrix(params[:, block.params]))
-            is_real = variances > 1e-14 * variances[:, -1:]  # the rest is the rounding of a zero
+            is_real = variances > _ZERO_VARIANCE * variances[:, -1:]
             roots.append(whitening @ (axes * np.sqrt(variances * is_real + 0.0)[:, None]))
         return roots
 

@@ -13,6 +13,8 @@ from lmerpy.inference.quantities import quantity_of
 from lmerpy.inference.uncertainty import PredictionRows
 from lmerpy.models.predictions import linear_predictors
 
+_INDEPENDENT = 1e-5  # the least singular value of gradients of unit length that counts as a direction
+
 
 def confidence_band(fit: Any, rows: Matrices, averages: Any, means: Floats, starts: Ints, level: float) -> Floats:
     """(2, points) around `means`, from normal quantiles on the link scale. NaN where an end leaves the link's range.
@@ -58,7 +60,7 @@ def _effects_variance(cholesky: Any, gradients: Any) -> Floats:
     if not np.isfinite(sizes).all() or not sizes.any():
         return sizes
     vectors, values, _ = np.linalg.svd(block / np.where(sizes > 0, sizes, 1), full_matrices=False)
-    vectors = vectors[:, values > 1e-5]
+    vectors = vectors[:, values > _INDEPENDENT]
     directions = np.zeros((1, vectors.shape[1], gradients.shape[0]))
     loadings = vectors.T @ block
     directions[0][:, touched] = vectors.T

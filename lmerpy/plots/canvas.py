@@ -14,13 +14,17 @@ from lmerpy.errors import ArgumentError, LimitError
 # Okabe and Ito's (2008) palette, which colour-blind readers can tell apart. Markers repeat the distinction.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
-BLUE, RED, LIGHT, GREY = COLOURS[0], COLOURS[1], "#9CC7E4", "#666666"
+BLUE = COLOURS[0]
+RED = COLOURS[1]
+LIGHT = "#9CC7E4"
+GREY = "#666666"
 PLAIN = {"parse_math": False, "usetex": False}
 MOST_PANELS = 100
 MOST_LABELS = 60
 _MOST_LINES = 3
 _TICK_WIDTH = 40
-_LETTER, _LINE = 0.068, 0.17  # of small text, in inches
+_LETTER = 0.068
+_LINE = 0.17  # of small text, in inches
 
 
 def wrapped(text: object, width: int) -> str:

@@ -29,6 +29,7 @@ from lmerpy.plots.variables import grouping_named
 
 _MOST_ARROWS = 300
 _MOST_NAMES = 100  # in a caterpillar plot, which grows to hold them
+_DEPENDENT = 1e-10  # an eigenvalue of a group's cross-products, relative to the largest
 
 
 class _Effects(NamedTuple):
@@ -164,7 +165,7 @@ def _unpooled_steps(fit: Any, grouping: Grouping) -> Floats:
     sums = np.transpose([[np.bincount(grouping.codes, one * other) for one in columns] for other in columns[:-1]])
     gram = sums[:, :-1]
     moments = sums[:, -1]
-    is_full = np.linalg.matrix_rank(gram, hermitian=True, rtol=1e-10) == len(z)
+    is_full = np.linalg.matrix_rank(gram, hermitian=True, rtol=_DEPENDENT) == len(z)
     steps = np.full(moments.shape, np.nan)
     steps[is_full] = np.linalg.solve(gram[is_full], moments[is_full, :, None])[..., 0]
     return steps @ whitener

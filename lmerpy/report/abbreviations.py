@@ -25,6 +25,6 @@ def abbreviations(names: Sequence[str], length: int) -> list[str]:
     for longer in range(length + 1, max(map(len, names)) + 1):
         counts = Counter(short)
         short = [
-            _shortened(name, longer) if counts[each] > 1 else each for name, each in zip(names, short, strict=True)
+            _shortened(name, longer) if counts[brief] > 1 else brief for name, brief in zip(names, short, strict=True)
         ]
     return short

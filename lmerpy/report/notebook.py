@@ -23,7 +23,8 @@ from lmerpy.report.lm_list import LmListSummary, pooled_line
 from lmerpy.report.markup import Block, Grid, Heading, page
 from lmerpy.report.residual_covariance import residual_line, residual_tables
 
-_MOST_ROWS, _ROWS_AT_EACH_END = 200, 10
+_MOST_ROWS = 200
+_ROWS_AT_EACH_END = 10
 _LEGEND = text.LEGEND.removeprefix("---\n")
 
 Cells = Mapping[str, Sequence[str]]
@@ -44,12 +45,17 @@ def _table(frame: pd.DataFrame, cells_of: Callable[[Any], Cells], labelled: bool
     """A frame whose first `left` columns are labels. Of a long one, only the ends are formatted and shown."""
     is_long = len(frame) > _MOST_ROWS
     part = frame.iloc[np.r_[:_ROWS_AT_EACH_END, -_ROWS_AT_EACH_END:0]] if is_long else frame
-    columns = [("", [label(each) for each in part.index])] * labelled + list(cells_of(part).items())
+    columns = list(cells_of(part).items())
+    if labelled:
+        columns.insert(0, ("", [label(name) for name in part.index]))
     rows = [list(row) for row in zip(*(cells for _, cells in columns), strict=True)]
     if is_long:
         rows.insert(_ROWS_AT_EACH_END, ["..."] * len(columns))
     sides = ["left" if place < left + labelled or not name else "right" for place, (name, _) in enumerate(columns)]
-    return [Grid([name for name, _ in columns], rows, sides), f"{len(frame):,} rows; see .to_frame()." * is_long]
+    return [
+        Grid([name for name, _ in columns], rows, sides),
+        f"{len(frame):,} rows; see .to_frame()." if is_long else "",
+    ]
 
 
 def _numbers(frame: pd.DataFrame, digits: int = 5) -> list[Block]:
@@ -111,13 +117,15 @@ def _by_name(frames: ByName) -> list[Block]:
 def _variances(components: VarianceComponents) -> list[Block]:
     rows: list[tuple[str, str, float, list[str]]] = []
     for group in components:
-        sds, lower = components.sd(group), np.tril(components.corr(group), -1)
+        sds = components.sd(group)
+        lower = np.tril(components.corr(group), -1)
         for i, (name, sd) in enumerate(sds.items()):
             shown = [f"{r:z.2f}".replace("nan", "NaN") for r in lower[i, :i]] if np.nan_to_num(lower).any() else []
             rows.append(("" if i else group, name, sd, shown))
     if components.sigma is not None:
         rows.append(("Residual", "", components.sigma, []))
-    width, deviations = max((len(row[3]) for row in rows), default=0), np.array([row[2] for row in rows])
+    width = max((len(row[3]) for row in rows), default=0)
+    deviations = np.array([row[2] for row in rows])
     figures = zip(text.numbers(deviations**2, 4), text.numbers(deviations, 4), strict=True)
     cells = [[*row[:2], *pair, *row[3], *[""] * (width - len(row[3]))] for row, pair in zip(rows, figures, strict=True)]
     headings = ["Groups", "Name", "Variance", "Std.Dev.", *["Corr", *[""] * width][:width]]

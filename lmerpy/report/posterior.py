@@ -90,7 +90,7 @@ def info_fields(fit: BayesFit | MetropolisDraws) -> dict[str, object]:
 def notes(fit: NamedDraws) -> list[str]:
     if not isinstance(fit, BayesFit):
         return findings(fit)
-    prior_only = ["These are draws from the prior (prior_PD=True)."] * fit.specification.prior_only
+    prior_only = ["These are draws from the prior (prior_PD=True)."] if fit.specification.prior_only else []
     return [*fit.design.rows.notes, *prior_only, *findings(fit)]
 
 
@@ -213,13 +213,15 @@ def precis(fit: NamedDraws, depth: int = 1, pars: Any = None, prob: float = 0.89
     """
     if depth not in (1, 2):
         raise ArgumentError(f"depth must be 1, or 2 to show each group's effects, not {depth!r}.")
-    kinds = ["alpha", "beta", "sd", "cor", "aux", *["varying"] * (depth == 2)]
+    kinds = ["alpha", "beta", "sd", "cor", "aux"]
+    if depth == 2:
+        kinds.append("varying")
     draws = fit.to_frame(kinds if pars is None and isinstance(fit, BayesFit) else pars)
     ends = hpd_interval(draws, prob).add_suffix(f" {prob:g}")
     diagnostics = convergence(fit.chains, {name: draws[name].to_numpy() for name in draws}, ("n_eff", "Rhat"))
     table = Precis(pd.concat([pd.DataFrame({"Mean": draws.mean(), "StdDev": draws.std()}), ends, diagnostics], axis=1))
     table.digits = enough_digits(table["StdDev"]) + 1 if digits is None else whole_number("digits", digits, 0)
-    hidden = len(fit.parameters.get("varying", ())) * (pars is None and depth == 1)
-    omitted = [f"{counted(hidden, 'group effect')} omitted. Use depth=2 to show them."] * bool(hidden)
+    hidden = len(fit.parameters.get("varying", ())) if pars is None and depth == 1 else 0
+    omitted = [f"{counted(hidden, 'group effect')} omitted. Use depth=2 to show them."] if hidden else []
     table.notes = (*omitted, *findings(fit))
     return table

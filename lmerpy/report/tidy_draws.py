@@ -21,12 +21,14 @@ Describer = Callable[[Sequence[Floats] | Floats], pd.DataFrame]
 
 def _describer(conf_int: bool, conf_level: float, conf_method: str | None) -> Describer:
     """A function that gives a row for each quantity, from their draws (m, S)."""
-    conf_int, level = flag("conf_int", conf_int), probability("conf_level", conf_level)
+    conf_int = flag("conf_int", conf_int)
+    level = probability("conf_level", conf_level)
     is_central = choose("conf_method", conf_method or "quantile", ["quantile", "HPDinterval"]) == "quantile"
 
     def describe(quantities: Sequence[Floats] | Floats) -> pd.DataFrame:
-        if not len(draws := np.asarray(quantities)):
-            return pd.DataFrame(columns=["estimate", "std.error", *ENDS * conf_int], dtype=float)
+        draws = np.asarray(quantities)
+        if not len(draws):
+            return pd.DataFrame(columns=["estimate", "std.error", *(ENDS if conf_int else [])], dtype=float)
         table = pd.DataFrame(median_and_mad(draws).T, columns=["estimate", "std.error"])
         if conf_int and is_central:
             table[ENDS] = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=1).T
@@ -53,14 +55,20 @@ def tidy_posterior(
     scales: str = "sdcor",
 ) -> pd.DataFrame:
     wanted = chosen_effects(effects, ["fixed", "ran_pars", "auxiliary", "ran_vals", "ran_coefs"])
-    describe, draws, terms = _describer(conf_int, conf_level, conf_method), fit.draws, fit.design.terms
-    has_residual, parts = has_residual_sd(fit.family) and bool(terms) and draws.auxiliary is not None, {}
+    describe = _describer(conf_int, conf_level, conf_method)
+    draws = fit.draws
+    terms = fit.design.terms
+    has_residual = has_residual_sd(fit.family) and bool(terms) and draws.auxiliary is not None
+    parts = {}
     if "fixed" in wanted:
         parts["fixed"] = _named(fit.parameters["alpha"] | fit.parameters["beta"], describe)
     if "ran_pars" in wanted and terms:
         varying = list(variations(terms, draws.covariances, draws.auxiliary if has_residual else None, scales))
-        labels = {"group": [each.group for each in varying], "term": [each.term for each in varying]}
-        parts["ran_pars"] = describe([each.values for each in varying]).assign(**labels)
+        labels = {
+            "group": [variation.group for variation in varying],
+            "term": [variation.term for variation in varying],
+        }
+        parts["ran_pars"] = describe([variation.values for variation in varying]).assign(**labels)
     if "auxiliary" in wanted and not (has_residual and "ran_pars" in wanted):
         parts["auxiliary"] = _named(fit.parameters["aux"], describe)
     if "ran_vals" in wanted and terms:

@@ -29,7 +29,7 @@ def encode_setting(given: Any) -> Any:
                 "else": encode_setting(given.otherwise),
             }
         case Mapping():
-            return {"by name": [[name, encode_setting(each)] for name, each in given.items()]}
+            return {"by name": [[name, encode_setting(prior)] for name, prior in given.items()]}
     return given
 
 
@@ -37,7 +37,7 @@ def decode_setting(entry: Any) -> Any:
     match entry:
         case {"prior": name, "parameters": parameters, "autoscale": autoscale} if name in _DISTRIBUTIONS:
             values = {
-                key: tuple(map(float, each)) if np.ndim(each) else float(each) for key, each in parameters.items()
+                key: tuple(map(float, value)) if np.ndim(value) else float(value) for key, value in parameters.items()
             }
             return Prior(name, values, bool(autoscale))
         case {"decov": values}:
@@ -45,7 +45,7 @@ def decode_setting(entry: Any) -> Any:
         case {"lkj": regularization, "sd": sd, "else": otherwise}:
             return Lkj(float(regularization), decode_setting(sd), decode_setting(otherwise))
         case {"by name": pairs}:
-            return {name: decode_setting(each) for name, each in pairs}
+            return {name: decode_setting(prior) for name, prior in pairs}
         case dict():
             raise ValueError("a prior is of no known kind")
     return entry
