@@ -12,7 +12,7 @@ import lmerpy as lp
 from lmerpy.families.curves import mean_program
 from lmerpy.formula.curve import Curve
 from lmerpy.formula.parser import parse
-from lmerpy.models.curve_starts import Start
+from lmerpy.models.curve_starts import CurveStart
 from lmerpy.models.nonlinear import fit_nonlinear
 from lmerpy.numerics.laplace import LaplaceSolution
 
@@ -113,7 +113,7 @@ def test_curves_start_themselves_and_reach_the_fit_of_nls(case):
 
 def test_the_expected_information_is_the_approximation_of_lme4():
     exact = lp.nlmer(f"{DRUG} ~ (lKa | Subject) + (lCl | Subject)", THEOPH)
-    expected = exact.like_self(fit_nonlinear(exact.design, Start({}, None), 1, None, expected=True))
+    expected = exact.like_self(fit_nonlinear(exact.design, CurveStart({}, None), 1, None, expected=True))
     assert lp.logLik(expected) == pytest.approx(R["lme4"], abs=1e-3)
     assert "expected information" in repr(expected)
     smaller = lp.update(expected, ". ~ . - (lCl | Subject)")
@@ -134,7 +134,7 @@ def test_a_linear_mean_is_the_model_of_lmer(sleep):
 @pytest.mark.parametrize("expected", [False, True])
 @pytest.mark.parametrize("nAGQ", [1, 3])
 def test_the_gradient_is_exact(drug, expected, nAGQ):
-    fit = fit_nonlinear(drug.design, Start({}, None), nAGQ, None, expected)
+    fit = fit_nonlinear(drug.design, CurveStart({}, None), nAGQ, None, expected)
 
     def solution_at(params):
         y = np.tile(fit.y, (len(params), 1))

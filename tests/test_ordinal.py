@@ -11,7 +11,7 @@ from scipy import stats
 
 import lmerpy as lp
 from lmerpy.families.density import Density
-from lmerpy.families.thresholds import Thresholds, VaryingThresholds
+from lmerpy.families.thresholds import CategoryThresholds, VaryingThresholds
 from lmerpy.models.generalised import laplace_problem
 from lmerpy.models.responses import Response
 from lmerpy.numerics.laplace import LaplaceSolution
@@ -66,7 +66,7 @@ def test_the_density_and_its_slope_are_exact_far_out(link, gap):
         values = near + np.log(-np.expm1(beyond - near))
         at_a, at_b = (np.where(np.isinf(x), 0, np.exp(latent.logpdf(x) - values)) for x in (a, b))
 
-    family = lp.cumulative(link).with_thresholds(Thresholds("flexible", tuple("abc"), np.arange(3.0)))
+    family = lp.cumulative(link).with_thresholds(CategoryThresholds("flexible", tuple("abc"), np.arange(3.0)))
     density = Density(family, np.ones(len(y)), np.ones(len(y)))
     found = density.run(density.programs.local, y[None] + 0.0, eta[None, None], np.array([[gap]]))[:, 0]
     assert np.isfinite(found).all()

@@ -46,7 +46,7 @@ def response_name(design: Design, taken: set[str]) -> str:
 
 
 @dataclass(frozen=True)
-class Call:
+class ColumnFunction:
     """A function of some of the data's columns."""
 
     function: str
@@ -67,10 +67,12 @@ class Term:
     """Some columns of X, or some effects of a group term, that are one term to Bambi."""
 
     predictor: int
-    spelling: str | Call  # "1" for an intercept
+    spelling: str | ColumnFunction  # "1" for an intercept
     places: list[int]  # in X, or among the group term's effects, in Bambi's order
     labels: list[str] | None = None  # of the columns of a factor
-    source: tuple[Layout, int] | None = None  # of a `Call`: the layout that makes its column, and the column's place
+    source: tuple[Layout, int] | None = (
+        None  # of a `ColumnFunction`: the layout that makes its column, and the column's place
+    )
 
     @property
     def index(self) -> list[int] | int:
@@ -79,11 +81,11 @@ class Term:
 
     @property
     def name(self) -> str:
-        return self.spelling.name if isinstance(self.spelling, Call) else self.spelling
+        return self.spelling.name if isinstance(self.spelling, ColumnFunction) else self.spelling
 
     @property
     def text(self) -> str:
-        return self.spelling.text if isinstance(self.spelling, Call) else self.spelling
+        return self.spelling.text if isinstance(self.spelling, ColumnFunction) else self.spelling
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,13 +119,13 @@ class Translation:
             if not is_rate(term):
                 self.groups[place] = self._group_terms(term)
 
-    def call(self, name: str, nodes: Iterable[Node]) -> Call:
+    def call(self, name: str, nodes: Iterable[Node]) -> ColumnFunction:
         """A new function, named after `name`, of the columns that `nodes` use."""
         function = _identifier(name, ())
         function = _identifier(function if "_" in function else f"{function}_of", self._functions)
         self._functions.add(function)
         used = [part.name for node in nodes for part in node.walk() if isinstance(part, Name)]
-        return Call(function, tuple(name for name in dict.fromkeys(used) if name in self.design.table))
+        return ColumnFunction(function, tuple(name for name in dict.fromkeys(used) if name in self.design.table))
 
     def _is_plain(self, node: Node) -> bool:
         if not (isinstance(node, Name) and _PLAIN.fullmatch(node.name)):
@@ -170,7 +172,7 @@ class Translation:
     def _column(self, predictor: int, layout: Layout, own: int, place: int, nodes: Sequence[Node]) -> Term:
         return Term(predictor, self.call(layout.names[own], nodes), [int(place)], source=(layout, int(own)))
 
-    def _grouping(self, grouping: Grouping) -> str | Call:
+    def _grouping(self, grouping: Grouping) -> str | ColumnFunction:
         node, *others = grouping.variables
         is_a_number_too = isinstance(self.design.values.get(node.text), np.ndarray) and any(
             node.text in layout.terms.variables
@@ -216,7 +218,7 @@ class Translation:
 
     def common_name(self, term: Term) -> str:
         """Its variable's name in Bambi's model."""
-        if isinstance(term.spelling, Call):
+        if isinstance(term.spelling, ColumnFunction):
             name = key(self.design.fixed.names[term.places[0]])
             return f"{name}.beta" if name in self.reserved else name
         return self.prefixes[term.predictor] + ("Intercept" if term.name == "1" else term.name)
@@ -240,7 +242,7 @@ class Translation:
 
     def grouping_name(self, place: int) -> str:
         spelling = self.groupings[self.design.terms[place].grouping.name]
-        return spelling.name if isinstance(spelling, Call) else spelling
+        return spelling.name if isinstance(spelling, ColumnFunction) else spelling
 
 
 def _sources(term: RandomTerm) -> list[tuple[int, Layout, int]]:

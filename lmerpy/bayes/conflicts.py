@@ -5,7 +5,7 @@ import numpy as np
 from lmerpy.arrays import Floats
 from lmerpy.bayes.density.joint import JointDensity
 from lmerpy.bayes.mixing import Mixing
-from lmerpy.bayes.modes import Climber, Landscape, Mode
+from lmerpy.bayes.modes import Climber, Mode, PosteriorModes
 
 _MIXED_RHAT = 1.05  # of the indicator of a mode
 _STRAY_SHARE = 0.05  # of the draws, in modes of no mass
@@ -28,7 +28,7 @@ def _differences(joint: JointDensity, one: Mode, other: Mode, most: int) -> list
 
 
 @np.errstate(all="ignore")
-def modes_note(joint: JointDensity, landscape: Landscape, points: Floats, has_own_starts: bool) -> str | None:
+def modes_note(joint: JointDensity, landscape: PosteriorModes, points: Floats, has_own_starts: bool) -> str | None:
     """For the unconstrained population parameters (chains, draws, d)."""
     if len(landscape.modes) == 1:
         return None

@@ -13,7 +13,7 @@ from lmerpy.bayes.diagnostics import findings
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.predictor import PosteriorPredictor
 from lmerpy.bayes.psis import log_mean_exp
-from lmerpy.bayes.residual_draws import Places, ResidualDraws
+from lmerpy.bayes.residual_draws import ResidualDraws, SeriesPlaces
 from lmerpy.bayes.stan import on_design
 from lmerpy.design.design import Design, Grouping
 from lmerpy.errors import ConvergenceWarning, DataError, listing, silenced, warn
@@ -65,7 +65,7 @@ def _given_the_kept_rows(
     return ResidualDraws(
         fitted=ResidualRows(scalars.correlation, whole.groups[kept], whole.coordinates[:, kept], whole.U[:, kept]),
         params=scalars.params(refit.draws.correlation),
-        places=Places(whole.groups[rows], whole.coordinates[:, rows], np.ones(len(rows), dtype=bool)),
+        places=SeriesPlaces(whole.groups[rows], whole.coordinates[:, rows], np.ones(len(rows), dtype=bool)),
         past=PosteriorPredictor(refit).standardised_residuals,
         rng=rng,
     )

@@ -53,7 +53,7 @@ class Mode:
 
 
 @dataclass(frozen=True, eq=False)
-class Landscape:
+class PosteriorModes:
     modes: list[Mode]  # by falling mass
     masses: Floats  # their estimated shares
 
@@ -155,7 +155,7 @@ class _Objective:
 
 
 @np.errstate(all="ignore")
-def find_modes(joint: JointDensity) -> Landscape:
+def find_modes(joint: JointDensity) -> PosteriorModes:
     climber = Climber(joint)
     first = climber.climb(joint.start())
     if not np.isfinite(first.height):
@@ -173,10 +173,10 @@ def find_modes(joint: JointDensity) -> Landscape:
     if not first.is_peak and any(mode.height > first.height - 1 for mode in modes[1:]):
         del modes[0]
     if len(modes) == 1:
-        return Landscape(modes, np.ones(1))
+        return PosteriorModes(modes, np.ones(1))
     masses = softmax([climber.log_mass(mode) for mode in modes])
     order = np.argsort(-masses)
-    return Landscape([modes[place] for place in order], masses[order])
+    return PosteriorModes([modes[place] for place in order], masses[order])
 
 
 def _are_distinct(one: Mode, other: Mode) -> bool:

@@ -19,7 +19,7 @@ from lmerpy.bayes.correlation import scalars_for
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.new_rows import new_sizes
 from lmerpy.bayes.process.rates import draw_logits
-from lmerpy.bayes.residual_draws import Places, ResidualDraws, new_places
+from lmerpy.bayes.residual_draws import ResidualDraws, SeriesPlaces, new_places
 from lmerpy.design.predictors import is_rate
 from lmerpy.design.replay import Matrices
 from lmerpy.design.selection import selected_effects
@@ -88,7 +88,7 @@ class PosteriorPredictor:
         design = self.fit.design
         fitted = residual_rows(design)
         if self.newdata is None:
-            places = Places(fitted.groups, fitted.coordinates, np.ones(design.n, dtype=bool))
+            places = SeriesPlaces(fitted.groups, fitted.coordinates, np.ones(design.n, dtype=bool))
         else:
             places = new_places(design, fitted, self.newdata, self.rows.complete)
         assert self.draws.correlation is not None

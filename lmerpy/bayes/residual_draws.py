@@ -23,7 +23,7 @@ from lmerpy.numerics.residual_covariance import ResidualCovariance, ResidualLayo
 _NUMBERS_PER_BATCH = 2_000_000
 
 
-class Places(NamedTuple):
+class SeriesPlaces(NamedTuple):
     """Where m rows lie among the series. A row that is not placed is independent of all others."""
 
     groups: Ints  # (m,)
@@ -31,7 +31,7 @@ class Places(NamedTuple):
     is_placed: Bools  # (m,)
 
 
-def new_places(design: Design, fitted: ResidualRows, newdata: Any, complete: Ints | slice) -> Places:
+def new_places(design: Design, fitted: ResidualRows, newdata: Any, complete: Ints | slice) -> SeriesPlaces:
     assert design.series is not None
     table = replay_scope(design, newdata).table
     nodes = Residuals(design.series.structure).variables.values()
@@ -39,9 +39,9 @@ def new_places(design: Design, fitted: ResidualRows, newdata: Any, complete: Int
         new = new_series(design, newdata)
         # Without times, the rows of new data are a series of their own, even in a known group.
         first_group = 0 if has_times(design, newdata) else fitted.groups.max() + 1
-        return Places(first_group + new.groups[complete], new.coordinates[:, complete], new.is_placed[complete])
+        return SeriesPlaces(first_group + new.groups[complete], new.coordinates[:, complete], new.is_placed[complete])
     m = len(np.arange(len(table))[complete])
-    return Places(np.zeros(m, dtype=np.intp), np.zeros((len(fitted.coordinates), m)), np.zeros(m, dtype=bool))
+    return SeriesPlaces(np.zeros(m, dtype=np.intp), np.zeros((len(fitted.coordinates), m)), np.zeros(m, dtype=bool))
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class ResidualDraws:
 
     fitted: ResidualRows
     params: Floats
-    places: Places
+    places: SeriesPlaces
     past: Callable[[], Floats] | None
     rng: np.random.Generator
 

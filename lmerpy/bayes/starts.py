@@ -10,7 +10,7 @@ import numpy as np
 from lmerpy.arrays import Floats
 from lmerpy.bayes.density.joint import JointDensity
 from lmerpy.bayes.fit import Draws
-from lmerpy.bayes.modes import Landscape, Mode
+from lmerpy.bayes.modes import Mode, PosteriorModes
 from lmerpy.errors import ArgumentError, suggestion
 
 _DISPERSION = 3.0  # chains start up to this many approximate posterior SDs from a mode, in each direction
@@ -37,7 +37,7 @@ def checked_init(init: Any, chains: int) -> list[dict[str, float]] | None:
 
 
 @dataclass(frozen=True, eq=False)
-class Start:
+class ChainStart:
     """Some chains that start alike, and that sample in the coordinates of one `mode`."""
 
     joint: JointDensity
@@ -69,11 +69,11 @@ class Start:
 
 
 def plan_starts(
-    joint: JointDensity, searched: JointDensity, landscape: Landscape, chains: int, init: Sequence[Any] | None
-) -> list[Start]:
+    joint: JointDensity, searched: JointDensity, landscape: PosteriorModes, chains: int, init: Sequence[Any] | None
+) -> list[ChainStart]:
     """Each mode that matters gets a chain, and the other chains are shared out by mass."""
     if init is not None:
-        starts = [Start(joint, searched, landscape.modes[0], chains // len(init), values) for values in init]
+        starts = [ChainStart(joint, searched, landscape.modes[0], chains // len(init), values) for values in init]
         for start in starts:
             _check(start)
         return starts
@@ -81,10 +81,12 @@ def plan_starts(
     counts = np.ones(len(masses), dtype=int)
     for _ in range(chains - len(masses)):
         counts[np.argmax(masses * chains - counts)] += 1
-    return [Start(joint, searched, mode, int(count), {}) for mode, count in zip(landscape.modes, counts, strict=False)]
+    return [
+        ChainStart(joint, searched, mode, int(count), {}) for mode, count in zip(landscape.modes, counts, strict=False)
+    ]
 
 
-def _check(start: Start) -> None:
+def _check(start: ChainStart) -> None:
     known = list(start.joint.population.reported(start.mode.centre[None]))
     for name in start.values:
         if name not in known:

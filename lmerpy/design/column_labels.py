@@ -14,7 +14,7 @@ _TRENDS = {".L": "linear", ".Q": "quadratic", ".C": "cubic"}
 INTERCEPT = "(Intercept)"
 
 
-class Piece(NamedTuple):
+class LabelPart(NamedTuple):
     """One variable of a product, with its level or the name of its contrast."""
 
     variable: str
@@ -25,7 +25,7 @@ class Column(NamedTuple):
     """What a coefficient or a random effect multiplies."""
 
     predictor: str  # empty for that of the model's own formula
-    pieces: tuple[Piece, ...]
+    pieces: tuple[LabelPart, ...]
     names_predictor: bool = False  # its first piece does, as for a parameter of a nonlinear mean
 
     @property
@@ -42,12 +42,12 @@ class Column(NamedTuple):
 def _columns_of(design: Design, layout: Layout, place: int) -> Iterator[Column]:
     predictor = design.predictors[place].name
     for term in layout.coded:
-        choices = [[Piece(coded.variable, suffix) for suffix in coded.suffixes] for coded in term]
+        choices = [[LabelPart(coded.variable, suffix) for suffix in coded.suffixes] for coded in term]
         for pieces in itertools.product(*reversed(choices)):  # the first variable varies fastest
             if predictor in (design.options.parameters or ()):
-                yield Column(predictor, (Piece(predictor), *pieces[::-1]), names_predictor=True)
+                yield Column(predictor, (LabelPart(predictor), *pieces[::-1]), names_predictor=True)
             else:
-                yield Column(predictor, pieces[::-1] or (Piece(INTERCEPT),))
+                yield Column(predictor, pieces[::-1] or (LabelPart(INTERCEPT),))
 
 
 def columns_by_name(design: Design) -> dict[str, Column]:
@@ -93,9 +93,9 @@ class Labeller:
         """For a row of a table of tests. A colon within a call or a quoted name joins nothing."""
         parts = text.split(":")
         is_product = all(part.count("(") == part.count(")") and part.count("`") % 2 == 0 for part in parts)
-        return self.name(text, self._product([Piece(part) for part in parts]) if is_product else None)
+        return self.name(text, self._product([LabelPart(part) for part in parts]) if is_product else None)
 
-    def _product(self, pieces: Sequence[Piece]) -> str:
+    def _product(self, pieces: Sequence[LabelPart]) -> str:
         labels = [self._piece(*piece) for piece in pieces]
         is_changed = labels != [piece.variable + piece.suffix for piece in pieces]
         return (_TIMES if self.in_words or is_changed else ":").join(labels)

@@ -11,7 +11,7 @@ from lmerpy.arrays import Bools, Floats
 from lmerpy.errors import ArgumentError, choose
 from lmerpy.families.family import Family
 from lmerpy.families.links import LINKS, Link
-from lmerpy.families.thresholds import KINDS, Thresholds
+from lmerpy.families.thresholds import KINDS, CategoryThresholds
 
 # For each link, that of the latent variable's negative.
 _MIRRORED = {"logit": "logit", "probit": "probit", "cloglog": "loglog", "loglog": "cloglog", "cauchit": "cauchit"}
@@ -66,13 +66,13 @@ class cumulative(Family):
 
     # The categories, which are known once a response has been read.
 
-    def with_thresholds(self, thresholds: Thresholds) -> Self:
+    def with_thresholds(self, thresholds: CategoryThresholds) -> Self:
         changed = copy.copy(self)
         changed.thresholds = thresholds
         return changed
 
     @property
-    def _known(self) -> Thresholds:
+    def _known(self) -> CategoryThresholds:
         if self.thresholds is None:
             raise ArgumentError("The cumulative family takes its categories from a response. Fit it with clmm().")
         return self.thresholds

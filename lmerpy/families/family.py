@@ -11,7 +11,7 @@ from lmerpy.arrays import Bools, Floats
 from lmerpy.errors import ArgumentError, choose, listing, suggestion
 from lmerpy.families.arguments import beta_bar, checked_argument
 from lmerpy.families.links import LINKS, Link
-from lmerpy.families.thresholds import Thresholds
+from lmerpy.families.thresholds import CategoryThresholds
 from lmerpy.formula.curve import Curve
 
 _RESERVED = ("y", "xp", "rng", "self")
@@ -84,7 +84,9 @@ class Family:
     weights_are: ClassVar[str] = "rows"  # or "trials" or "precisions", which the methods then take as `size`
     mean_name: ClassVar[str] = "response"  # in tables of means
     is_ordinal: ClassVar[bool] = False
-    thresholds: Thresholds | None = None  # of an ordinal family that has read a response; its scalars are their gaps
+    thresholds: CategoryThresholds | None = (
+        None  # of an ordinal family that has read a response; its scalars are their gaps
+    )
     curve: Curve | None = None  # a nonlinear mean, of the parameters and of the rows' `covariates`
     covariates: tuple[str, ...] = ()  # their names, under which the methods take them
 

@@ -22,7 +22,7 @@ _ROUNDING = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
-class Thresholds:
+class CategoryThresholds:
     kind: str
     labels: tuple[str, ...]  # of the categories
     scores: Floats  # (J,), ascending: the number that stands for each category in a response
@@ -150,7 +150,7 @@ class Thresholds:
 
 
 @dataclass(frozen=True, eq=False)
-class VaryingThresholds(Thresholds):
+class VaryingThresholds(CategoryThresholds):
     """Nominal effects, for the likelihood alone: each row's gaps are a mixture of k sets, so none can be negative."""
 
     shares: Floats  # (k, n), which are not negative and sum to 1 in each row

@@ -18,7 +18,7 @@ from lmerpy.design.selection import selected_effects
 from lmerpy.errors import ArgumentError, choose, counted, whole_number
 from lmerpy.inference.average_tables import AverageEffects, Averages, through
 from lmerpy.inference.changes import Changes, changes_of, settings_of
-from lmerpy.inference.counterfactuals import Sample
+from lmerpy.inference.counterfactuals import WeightedRows
 from lmerpy.inference.outcome_averages import Averager
 from lmerpy.inference.outcomes import outcome_of
 from lmerpy.inference.posterior_means import rest_on_prior
@@ -64,7 +64,7 @@ def treatment_of_groups(averager: Averager) -> str:
     return "over the groups as fitted" + ("" if is_all else ", with the effects outside re_form at zero")
 
 
-def _notes(sample: Sample, type: str | None) -> tuple[str, ...]:
+def _notes(sample: WeightedRows, type: str | None) -> tuple[str, ...]:
     averager = sample.averager
     fit = averager.fit
     groups = treatment_of_groups(averager)
@@ -83,7 +83,7 @@ def _notes(sample: Sample, type: str | None) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def _labelled(sample: Sample, outer: pd.DataFrame, vectors: Floats, type: str | None) -> Averages:
+def _labelled(sample: WeightedRows, outer: pd.DataFrame, vectors: Floats, type: str | None) -> Averages:
     """From `vectors` (rows of `outer`, L, G, width)."""
     outcome = sample.averager.outcome
     levels = pd.DataFrame({"group": outcome.levels}) if outcome.factor else pd.DataFrame(index=[0])
@@ -138,7 +138,7 @@ def avg_predictions(
     averager = averager_for(fit, type, re_form, draws)
     labels, settings = settings_of(fit.design, variables)
     by = [name for name in name_list("by", by) if name not in settings]
-    sample = Sample.of(averager, newdata, by, wts, settings)
+    sample = WeightedRows.of(averager, newdata, by, wts, settings)
     averages = _labelled(sample, labels, sample.means(settings, len(labels)), type)
     across = [*averages.labels.columns[: len(settings)], *_last(averages.labels, len(by))]
     return averages.compared(hypothesis, across).table(fit, conf_level, df, vcov, cluster)
@@ -157,7 +157,7 @@ def _wanted(fit: LikelihoodFit | BayesFit, variables: Any) -> dict[str, Any]:
     return wanted
 
 
-def _compared(sample: Sample, changes: Changes, comparison: str) -> Floats:
+def _compared(sample: WeightedRows, changes: Changes, comparison: str) -> Floats:
     """(contrasts, L, G, width)."""
     averager = sample.averager
     means = sample.means({changes.name: changes.values}, len(changes.values))
@@ -175,7 +175,7 @@ def _compared(sample: Sample, changes: Changes, comparison: str) -> Floats:
 
 
 def _effects(
-    sample: Sample, wanted: Mapping[str, Any], comparison: str, are_slopes: bool, type: str | None
+    sample: WeightedRows, wanted: Mapping[str, Any], comparison: str, are_slopes: bool, type: str | None
 ) -> Averages:
     design = sample.recipe.design
     labels = []
@@ -228,7 +228,7 @@ def avg_comparisons(
     """
     comparison = choose("comparison", str(comparison).removesuffix("avg"), list(_JOINS))
     by = name_list("by", by)
-    sample = Sample.of(averager_for(fit, type, re_form, draws), newdata, by, wts)
+    sample = WeightedRows.of(averager_for(fit, type, re_form, draws), newdata, by, wts)
     averages = _effects(sample, _wanted(fit, variables), comparison, False, type)
     return averages.compared(hypothesis, _last(averages.labels, len(by))).table(fit, conf_level, df, vcov, cluster)
 
@@ -260,6 +260,6 @@ def avg_slopes(
     [0.784, 0.48]
     """
     by = name_list("by", by)
-    sample = Sample.of(averager_for(fit, type, re_form, draws), newdata, by, wts)
+    sample = WeightedRows.of(averager_for(fit, type, re_form, draws), newdata, by, wts)
     averages = _effects(sample, _wanted(fit, variables), "difference", True, type)
     return averages.compared(hypothesis, _last(averages.labels, len(by))).table(fit, conf_level, df, vcov, cluster)

@@ -14,7 +14,7 @@ from lmerpy.arrays import Floats, Ints
 from lmerpy.design.design import Design
 from lmerpy.design.values import label
 from lmerpy.errors import ArgumentError, LimitError, choose
-from lmerpy.inference.counterfactuals import Sample
+from lmerpy.inference.counterfactuals import WeightedRows
 from lmerpy.inference.recipes import observed_variable
 from lmerpy.inference.reference_grid import Axis, chosen_values, default_values, levels_of, positions
 from lmerpy.inference.specs import name_list
@@ -68,7 +68,7 @@ class Changes:
         return [join.format(self.labels[i], self.labels[j]) for i, j in zip(self.higher, self.lower, strict=True)]
 
 
-def changes_of(design: Design, name: str, given: Any, sample: Sample) -> Changes:
+def changes_of(design: Design, name: str, given: Any, sample: WeightedRows) -> Changes:
     observed, is_discrete = observed_variable(design, name)
     if name not in sample.columns:
         raise ArgumentError(f"{name!r} is only in random effects that re_form leaves out, so it has no effect.")

@@ -22,27 +22,27 @@ _DEGREES = ("linear", "quadratic", "cubic", "quartic", "degree 5", "degree 6")
 _EVEN_SPACING = 0.02  # steps may differ by this share, as those of 0.33, 0.67 and 1 do
 
 
-class Coefficients(NamedTuple):
+class ContrastCoefficients(NamedTuple):
     names: list[str]
     ratio_names: list[str]  # for when differences are the logs of ratios
     rows: Floats  # (contrasts, cells)
 
 
-def named_family(method: str, cells: pd.DataFrame, ref: Any = None) -> Coefficients:
+def named_family(method: str, cells: pd.DataFrame, ref: Any = None) -> ContrastCoefficients:
     """One of `METHODS`."""
     names = [f"({name})" if re.search(r"[-+*/]", name) else name for name in _labels_as_in_r(cells)]
     size = len(cells)
     if method in ("poly", "opoly"):
         rows = _polynomials(method, cells)
         degrees = list(_DEGREES[: len(rows)])
-        return Coefficients(degrees, degrees, rows)
+        return ContrastCoefficients(degrees, degrees, rows)
     if method == "eff":
         effects = [f"{name} effect" for name in names]
-        return Coefficients(effects, effects, np.eye(size) - 1 / size)
+        return ContrastCoefficients(effects, effects, np.eye(size) - 1 / size)
     first, second = _pairs(method, cells, ref)
     pairs = [(names[i], names[j]) for i, j in zip(first, second, strict=True)]
     unit = np.eye(size)
-    return Coefficients(list(map(" - ".join, pairs)), list(map(" / ".join, pairs)), unit[first] - unit[second])
+    return ContrastCoefficients(list(map(" - ".join, pairs)), list(map(" / ".join, pairs)), unit[first] - unit[second])
 
 
 def _pairs(method: str, cells: pd.DataFrame, ref: Any) -> tuple[Ints, ...]:
@@ -116,7 +116,7 @@ def _places_of(keys: list[Any], cells: pd.DataFrame) -> Ints:
     return places
 
 
-def own_contrasts(given: Mapping[Any, Any] | pd.DataFrame, cells: pd.DataFrame) -> Coefficients:
+def own_contrasts(given: Mapping[Any, Any] | pd.DataFrame, cells: pd.DataFrame) -> ContrastCoefficients:
     """From a dict of contrasts, or a data frame that has the cells' labels along one side."""
     if isinstance(given, pd.DataFrame):
         given = _with_contrasts_as_columns(given, cells)
@@ -124,7 +124,7 @@ def own_contrasts(given: Mapping[Any, Any] | pd.DataFrame, cells: pd.DataFrame) 
     if not contrasts:
         raise ArgumentError("There are no contrasts. Give them by name, as in {'A - B': [1, -1, 0]}.")
     names = [str(name) for name, _ in contrasts]
-    return Coefficients(names, names, np.array([_own_row(str(name), row, cells) for name, row in contrasts]))
+    return ContrastCoefficients(names, names, np.array([_own_row(str(name), row, cells) for name, row in contrasts]))
 
 
 def _with_contrasts_as_columns(frame: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:

@@ -24,7 +24,7 @@ _NUMBERS_PER_BATCH = 2_000_000  # in X, for the rows that are built at once
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class WeightedRows:
     """Rows that are alike in all that matters are kept once, with their total weight."""
 
     averager: Averager
@@ -37,7 +37,9 @@ class Sample:
     count: int  # of all rows
 
     @classmethod
-    def of(cls, averager: Averager, newdata: Any, by: list[str], wts: Any, ignored: Collection[str] = ()) -> "Sample":
+    def of(
+        cls, averager: Averager, newdata: Any, by: list[str], wts: Any, ignored: Collection[str] = ()
+    ) -> "WeightedRows":
         """ignored: columns that will always be set, so that rows may differ in them."""
         design = averager.fit.design
         recipe = Recipe.of(design, averager.terms, averager.selected)

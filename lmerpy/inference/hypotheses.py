@@ -131,7 +131,7 @@ def _type_2(part: _Part) -> list[Floats]:
     return hypotheses
 
 
-class _Cells:
+class _Codings:
     """The model in treatment coding, and in an indicator for every level, which is SAS's overparameterised form."""
 
     def __init__(self, part: _Part) -> None:
@@ -200,7 +200,7 @@ def _spreads(columns: Floats) -> Floats:
 
 def _type_3(part: _Part) -> list[Floats]:
     """The estimable functions of each term and those that contain it, orthogonal to those of the latter alone."""
-    cells = _Cells(part)
+    cells = _Codings(part)
     hypotheses = []
     for place, containing in enumerate(containing_terms(part.fit.design, part.layout, by_factors_only=True)):
         is_unrelated = ~np.isin(cells.layout.term_of_column, [place, *containing])

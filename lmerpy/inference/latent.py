@@ -8,7 +8,7 @@ import numpy as np
 from lmerpy.arrays import Floats
 from lmerpy.families.cumulative import cumulative
 from lmerpy.families.family import Family
-from lmerpy.families.thresholds import Thresholds
+from lmerpy.families.thresholds import CategoryThresholds
 
 
 class Span(NamedTuple):
@@ -18,7 +18,7 @@ class Span(NamedTuple):
     last: int
 
 
-def spans_of(thresholds: Thresholds, kind: str) -> list[Span]:
+def spans_of(thresholds: CategoryThresholds, kind: str) -> list[Span]:
     """For "prob" each category; for "cum.prob" and "exc.prob", those below and above each threshold."""
     count = len(thresholds.labels)
     if kind == "prob":

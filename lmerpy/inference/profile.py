@@ -19,7 +19,7 @@ from lmerpy.boundary import public
 from lmerpy.errors import ConvergenceWarning, DataError, listing, probability, warn
 from lmerpy.inference.batches import batch_sizes, spread
 from lmerpy.inference.parameters import chosen_parameters
-from lmerpy.inference.profile_targets import Target, targets_of
+from lmerpy.inference.profile_targets import ProfileTarget, targets_of
 from lmerpy.inference.vanishing_residual import minimise_on_surface
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
@@ -49,7 +49,7 @@ class _Search:
     Values are multiplied by the sign of `goal`, so that the search always goes up.
     """
 
-    target: Target
+    target: ProfileTarget
     goal: float
     point: Floats
     state: str = "searching"  # then "found", "bound" or "infinite", unless it fails

@@ -22,7 +22,7 @@ Measure = tuple[Floats, Floats, Floats]  # the value (B,), its gradient (B, P), 
 _LONGEST_RELATIVE_ERROR = 1e3  # of a linear model's coefficient, in residual SDs
 
 
-class Target:
+class ProfileTarget:
     bounds = (-np.inf, np.inf)
     freed_by: tuple[int, ...] = ()  # SDs, by their place, whose vanishing lets this take any value
 
@@ -42,7 +42,7 @@ class Target:
 
 
 @dataclass
-class Linear(Target):
+class Linear(ProfileTarget):
     constant: float
     weights: Floats
     error: float
@@ -60,7 +60,7 @@ class LogVariance(Linear):
         return np.exp(value / 2)
 
 
-class VanishingSigma(Target):
+class VanishingSigma(ProfileTarget):
     """sigma^2 as a share of the `typical` variance, on which scale the deviance has a slope at zero."""
 
     def __init__(self, typical: float, surface: Surface, n: int) -> None:
@@ -110,7 +110,7 @@ class _Entries:
         return self.resolution**2 * float(self.whitening[i] @ self.whitening[j])
 
 
-class Deviation(Target):
+class Deviation(ProfileTarget):
     """sqrt(variance + floor^2): the SD, but smooth where it vanishes."""
 
     def __init__(self, entries: _Entries, place: int, surface: Surface) -> None:
@@ -142,7 +142,7 @@ class Deviation(Target):
         return measured, plain / measured
 
 
-class Correlation(Target):
+class CorrelationTarget(ProfileTarget):
     def __init__(self, entries: _Entries, i: int, j: int, lowest: float, freed_by: tuple[int, ...]) -> None:
         self.entries = entries
         self.pairs = ((i, i), (j, j), (i, j))
@@ -169,7 +169,7 @@ class Correlation(Target):
 
 
 @dataclass
-class ResidualCorrelation(Target):
+class ResidualCorrelation(ProfileTarget):
     """One of the values of a correlation structure, on the scale that the structure links it to."""
 
     residual: ResidualParameters
@@ -193,14 +193,14 @@ class ResidualCorrelation(Target):
         return correlation.reported(linked)[:, self.place].reshape(value.shape)
 
 
-def _residual_targets(fit: CorrelatedFit, surface: Surface) -> list[Target]:
+def _residual_targets(fit: CorrelatedFit, surface: Surface) -> list[ProfileTarget]:
     """Of sigma, the correlation and the dispersion."""
     residual = fit.residual
     units = np.eye(surface.space.size)
     of_delta = units[residual.of_dispersion]
     errors = np.linalg.norm(fit.dispersion_root, axis=1)
     by_log_variance = units[-1] + 2 * residual.dispersion.to_log_sigma @ of_delta
-    targets: list[Target] = [LogVariance(2 * np.log(surface.scale), by_log_variance, 2 * errors[0])]
+    targets: list[ProfileTarget] = [LogVariance(2 * np.log(surface.scale), by_log_variance, 2 * errors[0])]
 
     own = residual.of_correlation
     slopes = residual.correlation.linked_slopes(fit.estimates.params[:, own])[0]
@@ -213,10 +213,10 @@ def _residual_targets(fit: CorrelatedFit, surface: Surface) -> list[Target]:
     return targets
 
 
-def targets_of(fit: LikelihoodFit, surface: Surface) -> list[Target]:
+def targets_of(fit: LikelihoodFit, surface: Surface) -> list[ProfileTarget]:
     """In the order of `fit.parameters`."""
     basis = fit.basis
-    targets: list[Target] = []
+    targets: list[ProfileTarget] = []
     for term, block, whitening in zip(fit.design.terms, basis.covariances.blocks, basis.whitenings, strict=True):
         entries = _Entries(block, whitening, fit.problem.resolutions[block.factor], term.grouping.size)
         first = len(targets)
@@ -227,7 +227,7 @@ def targets_of(fit: LikelihoodFit, surface: Surface) -> list[Target]:
                 continue
             by_pair = (first + i, first + j) if term.bar.structure == "us" or width == 2 else ()
             lowest = block.structure.lowest_correlation
-            targets.append(Correlation(entries, i, j, lowest, (first,) if term.bar.homogeneous else by_pair))
+            targets.append(CorrelationTarget(entries, i, j, lowest, (first,) if term.bar.homogeneous else by_pair))
     units = np.eye(surface.space.size)
     count = basis.covariances.size
     if isinstance(fit, OrdinalFit):
@@ -254,7 +254,7 @@ def targets_of(fit: LikelihoodFit, surface: Surface) -> list[Target]:
     return targets
 
 
-def _thresholds_and_slopes(fit: OrdinalFit, units: Floats) -> list[Target]:
+def _thresholds_and_slopes(fit: OrdinalFit, units: Floats) -> list[ProfileTarget]:
     """`units` (p + m, P) pick the conditioned coefficients and the gaps from a point."""
     p = fit.basis.p
     rows = fit.reported((fit.basis.to_coefficients @ units[:p]).T, units[p:].T).T

@@ -26,7 +26,7 @@ _STRAIGHT = 1e-9  # the largest departure from a line, relative to its rise
 _BIAS_STEP = 0.01  # of the second differences that adjust for bias, in SDs
 
 
-class Estimates(NamedTuple):
+class ShownEstimates(NamedTuple):
     value: Floats
     error: Floats
     limits: Floats  # (2, ...): lower, then upper
@@ -63,13 +63,13 @@ class DifferenceScale:
     def is_ratio(self) -> bool:
         return self.column != "estimate"
 
-    def back(self, differences: Estimates) -> Estimates:
+    def back(self, differences: ShownEstimates) -> ShownEstimates:
         value = differences.value / self.unit
         error = differences.error / abs(self.unit)
         limits = np.sort(differences.limits / self.unit, axis=0)
         if self.is_ratio:
-            return Estimates(np.exp(value), np.exp(value) * error, np.exp(limits))
-        return Estimates(value, error, limits)
+            return ShownEstimates(np.exp(value), np.exp(value) * error, np.exp(limits))
+        return ShownEstimates(value, error, limits)
 
     def inverse(self, differences: Floats) -> Floats:
         return np.exp(differences / self.unit) if self.is_ratio else differences / self.unit
@@ -186,13 +186,13 @@ class Scale:
         median = np.median(draws, axis=1, keepdims=True)
         return np.where(np.isnan(self.inverse(median)), np.nan, self.inverse_of_limits(draws, median))
 
-    def back(self, estimates: Estimates) -> Estimates:
+    def back(self, estimates: ShownEstimates) -> ShownEstimates:
         """On the response's scale, with errors by the delta method. NaN where no response gives the estimate."""
         value = self.inverse(estimates.value)
         error = estimates.error * np.abs(self.inverse_slopes(estimates.value))
         limits = self.inverse_of_limits(estimates.limits, estimates.value)
         limits = np.where(limits[0] > limits[1], limits[::-1], limits)
-        return Estimates(value, error, np.where(np.isnan(value), np.nan, limits))
+        return ShownEstimates(value, error, np.where(np.isnan(value), np.nan, limits))
 
     @cached_property
     def of_differences(self) -> DifferenceScale | None:

@@ -28,7 +28,7 @@ from lmerpy.inference.max_t import MaxT, principal_axes
 from lmerpy.inference.means import NO_RESPONSE, MarginalMeans
 from lmerpy.inference.multiplicity import NEED_CORRELATIONS, adjusted_p, adjustment_notes, critical_values, suitable
 from lmerpy.inference.robust import PlainSandwich
-from lmerpy.inference.scales import DifferenceScale, Estimates, Scale
+from lmerpy.inference.scales import DifferenceScale, Scale, ShownEstimates
 from lmerpy.inference.table_requests import Request
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
@@ -97,7 +97,7 @@ class WaldMeans(MarginalMeans):
         if request.side:
             side = request.side * direction
             limits[int(side > 0)] = np.where(np.isnan(value), np.nan, side * np.inf)
-        shown = Estimates(value, error, limits)
+        shown = ShownEstimates(value, error, limits)
         null = np.broadcast_to(request.null, value.shape)
         notes = [NOT_ESTIMABLE] if np.isnan(value).any() else []
         notes += self.notes

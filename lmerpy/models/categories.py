@@ -11,7 +11,7 @@ from lmerpy.design.evaluate import Scope
 from lmerpy.design.text_checks import check_labels
 from lmerpy.design.values import Factor, as_factor
 from lmerpy.errors import DataError, DataWarning, FormulaError, LimitError, listing, warn
-from lmerpy.families.thresholds import Thresholds
+from lmerpy.families.thresholds import CategoryThresholds
 from lmerpy.formula.nodes import Call, Name
 from lmerpy.models import checks
 from lmerpy.numerics.conditioning import triangular_factor
@@ -20,7 +20,7 @@ _SORTED_BY_CHANCE = 5  # fewer words can well be, as in no, perhaps, yes
 _RATING_SCALE = 12  # categories; among so few, a value far from all others is likelier a code than an answer
 
 
-def read_categories(design: Design, kind: str) -> tuple[Floats, Thresholds]:
+def read_categories(design: Design, kind: str) -> tuple[Floats, CategoryThresholds]:
     """The response as scores (n,), which are its numbers or its categories' places from 1, and the thresholds."""
     assert design.formula.response is not None
     name = design.formula.response.text
@@ -40,10 +40,10 @@ def read_categories(design: Design, kind: str) -> tuple[Floats, Thresholds]:
         kept = _needed(is_used, kind)
         factor = factor.recoded(np.cumsum(kept) - 1, factor.levels[kept])
         scores = np.arange(1.0, len(factor.levels) + 1)
-    return scores[factor.codes], Thresholds(kind, tuple(factor.labels), scores)
+    return scores[factor.codes], CategoryThresholds(kind, tuple(factor.labels), scores)
 
 
-def scores_among(design: Design, thresholds: Thresholds) -> Floats:
+def scores_among(design: Design, thresholds: CategoryThresholds) -> Floats:
     """(n,): the response in the categories of a fitted model; NaN where it is none of them."""
     value = design.response
     factor = value if isinstance(value, Factor) else as_factor(checks.numeric_response(design))

@@ -24,15 +24,15 @@ _INVOLVED = 0.05  # a parameter's share in that direction
 _EXACT = 1e-10  # a residual SD, over the response's
 
 
-class Start(NamedTuple):
+class CurveStart(NamedTuple):
     values: dict[str, float]  # of the mean's parameters
     theta: Any  # as in `lmer`, or None
 
 
-def read_start(start: Any) -> Start:
+def read_start(start: Any) -> CurveStart:
     """A value for each parameter by name or, as in lme4, those under "nlpars" and the covariances under "theta"."""
     if start is None:
-        return Start({}, None)
+        return CurveStart({}, None)
     theta = None
     if isinstance(start, Mapping) and ("nlpars" in start or np.ndim(start.get("theta", 0))):
         if not start.keys() <= {"nlpars", "theta"}:
@@ -44,7 +44,7 @@ def read_start(start: Any) -> Start:
     for name, value in start.items():
         if not (isinstance(value, Real) and np.isfinite(float(value))):
             raise ArgumentError(f"start[{name!r}] must be a finite number, not {value!r}.")
-    return Start({str(name): float(value) for name, value in start.items()}, theta)
+    return CurveStart({str(name): float(value) for name, value in start.items()}, theta)
 
 
 def _confounded(names: Sequence[str], slopes: Floats) -> list[str]:

@@ -9,7 +9,7 @@ from lmerpy.arrays import Bools, Floats
 from lmerpy.design.design import Design
 from lmerpy.errors import ConvergenceWarning, DataError, LmerpyWarning, SeparationWarning, counted, listing
 from lmerpy.families.classical import Classical
-from lmerpy.families.thresholds import Thresholds
+from lmerpy.families.thresholds import CategoryThresholds
 from lmerpy.numerics.cutpoints import vast_errors
 from lmerpy.numerics.laplace import SUSPECT_LEVERAGE, LaplaceSolution
 from lmerpy.numerics.separation import separating_directions
@@ -150,7 +150,7 @@ def _separated_rows(solution: LaplaceSolution) -> tuple[Floats, int]:
     return separating_directions(basis.X[basis.columns_of[0]] / basis.units[0], sides)
 
 
-def _separated_categories(solution: LaplaceSolution, thresholds: Thresholds) -> tuple[Floats, int]:
+def _separated_categories(solution: LaplaceSolution, thresholds: CategoryThresholds) -> tuple[Floats, int]:
     """The same when a row gains from moving up from the threshold below it, or down from the one above."""
     if not vast_errors(solution.absorbed[2])[0].any():
         return np.zeros((0, 0)), 0

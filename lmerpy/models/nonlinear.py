@@ -6,7 +6,7 @@ from typing import Any
 from lmerpy.arrays import Floats
 from lmerpy.design.design import Design
 from lmerpy.errors import whole_number
-from lmerpy.models.curve_starts import Start, inherited_start, read_start, started_family
+from lmerpy.models.curve_starts import CurveStart, inherited_start, read_start, started_family
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit, fit_generalised
 from lmerpy.numerics.laplace import LaplaceSolution
@@ -35,7 +35,7 @@ class NonlinearFit(GeneralisedFit):
     def fit_design(self, design: Design, **changes: Any) -> LikelihoodFit:
         arguments: dict[str, Any] = self.arguments | {"expected": self.has_fallen_back or None} | changes
         values, theta = read_start(arguments.pop("start"))
-        return fit_nonlinear(design, Start(inherited_start(self.family, design) | values, theta), **arguments)
+        return fit_nonlinear(design, CurveStart(inherited_start(self.family, design) | values, theta), **arguments)
 
     def searched(self, responses: Floats, start: Floats | None) -> Search[LaplaceSolution]:
         control = self.control
@@ -48,7 +48,9 @@ class NonlinearFit(GeneralisedFit):
         return super().residuals_of(eta, "pearson" if kind in ("pearson", "deviance") else "response")
 
 
-def fit_nonlinear(design: Design, start: Start, nAGQ: int, control: Any, expected: bool | None = None) -> LikelihoodFit:
+def fit_nonlinear(
+    design: Design, start: CurveStart, nAGQ: int, control: Any, expected: bool | None = None
+) -> LikelihoodFit:
     """`expected` is as in `laplace_problem`."""
     whole_number("nAGQ", nAGQ, 1)
     return fit_generalised(design, started_family(design, start.values), nAGQ, control, start.theta, expected)

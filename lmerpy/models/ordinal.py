@@ -14,7 +14,7 @@ from lmerpy.design.origins import Centred
 from lmerpy.design.values import Factor, Value, as_factor
 from lmerpy.errors import ArgumentError, ConvergenceWarning, LmerpyWarning, SeparationWarning
 from lmerpy.families.cumulative import cumulative
-from lmerpy.families.thresholds import Thresholds
+from lmerpy.families.thresholds import CategoryThresholds
 from lmerpy.models.categories import scores_among
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
@@ -40,7 +40,7 @@ class OrdinalFit(GeneralisedFit):
         return family
 
     @property
-    def thresholds(self) -> Thresholds:
+    def thresholds(self) -> CategoryThresholds:
         assert self.family.thresholds is not None
         return self.family.thresholds
 

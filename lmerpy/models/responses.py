@@ -15,7 +15,7 @@ from lmerpy.families.classical import is_whole
 from lmerpy.families.cumulative import cumulative
 from lmerpy.families.density import Density
 from lmerpy.families.family import Family
-from lmerpy.families.thresholds import Thresholds
+from lmerpy.families.thresholds import CategoryThresholds
 from lmerpy.models import checks
 from lmerpy.models.categories import check_formulas, read_categories, scores_among
 
@@ -26,7 +26,7 @@ class Response:
     weights: Floats  # (n,): the design's, times the trials of cbind()
     trials: Floats | None = None  # from cbind()
     success: str | None = None  # the label that counts as 1
-    thresholds: Thresholds | None = None  # of an ordinal response
+    thresholds: CategoryThresholds | None = None  # of an ordinal response
     covariates: Floats | None = None  # (C, n), of a nonlinear mean
 
     def __getitem__(self, rows: slice | Ints) -> "Response":

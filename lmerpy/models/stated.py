@@ -15,7 +15,7 @@ from lmerpy.design.table import Table
 from lmerpy.errors import ArgumentError, listing, suggestion
 from lmerpy.families.cumulative import cumulative
 from lmerpy.families.lookup import as_family
-from lmerpy.families.thresholds import Thresholds
+from lmerpy.families.thresholds import CategoryThresholds
 from lmerpy.formula.model import split_response
 from lmerpy.formula.nodes import Call
 from lmerpy.models.categories import check_formulas
@@ -117,7 +117,7 @@ def parameters_of(fit: LikelihoodFit, fixef: Any = None, VarCorr: Any = None, si
     return beta, roots, scalars
 
 
-def _stated_thresholds(family: cumulative, fixef: Any) -> Thresholds:
+def _stated_thresholds(family: cumulative, fixef: Any) -> CategoryThresholds:
     """Those that the names in `fixef` chain together, as "1|2" and "2|3" do."""
     names = list(fixef.keys()) if isinstance(fixef, Mapping | pd.Series) else []
     pairs = [name.split("|", 1) for name in names if isinstance(name, str) and "|" in name]
@@ -127,7 +127,7 @@ def _stated_thresholds(family: cumulative, fixef: Any) -> Thresholds:
             "fixef={'1|2': -1, '2|3': 1, 'x': 0.5}. For other kinds, fit pilot data and use power(fit)."
         )
     labels = (pairs[0][0], *(above for _, above in pairs))
-    return Thresholds("flexible", labels, np.arange(1.0, len(labels) + 1))
+    return CategoryThresholds("flexible", labels, np.arange(1.0, len(labels) + 1))
 
 
 def _ordinal_model(design: Design, family: cumulative, fixef: Any, VarCorr: Any) -> LikelihoodFit:

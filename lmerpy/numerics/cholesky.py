@@ -4,12 +4,12 @@ import numpy as np
 
 from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.numerics.cores import DenseCore, SparseCore
-from lmerpy.numerics.elimination import Elimination
+from lmerpy.numerics.elimination import LayerElimination
 
 _NUMBERS_PER_SOLVE = 4_000_000
 
 
-class Cholesky(Elimination):
+class Cholesky(LayerElimination):
     """A `Solver`; that class describes its methods."""
 
     def _prepare_core(self) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lmerpy.arrays import Bools, Floats, Ints
-from lmerpy.families.thresholds import Thresholds
+from lmerpy.families.thresholds import CategoryThresholds
 from lmerpy.numerics.charts import Chart
 from lmerpy.numerics.conditioning import Basis
 from lmerpy.numerics.z_matrix import packed
@@ -53,7 +53,7 @@ class Gaps:
 
 
 def with_gaps(
-    of_X: tuple[Floats, Floats], basis: Basis, thresholds: Thresholds, codes: Ints, W: Sequence[Floats]
+    of_X: tuple[Floats, Floats], basis: Basis, thresholds: CategoryThresholds, codes: Ints, W: Sequence[Floats]
 ) -> tuple[Floats, Floats]:
     """Z'W[X U] (B, p + m, q) and [X U]'W[X U], from the same of X alone. W is packed over all inputs."""
     ZtWX, XtWX = of_X

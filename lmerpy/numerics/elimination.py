@@ -44,7 +44,7 @@ class _Inverse(NamedTuple):
     determinant_gradients: list[Floats]
 
 
-class Elimination:
+class LayerElimination:
     """The layer's part in a `Solver`, which describes the methods. A subclass supplies the core's.
 
     Each group of the layer has a block in three arrays (B, k, k, G):

@@ -13,7 +13,7 @@ from scipy import sparse
 from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.numerics.cores import Lambda
 from lmerpy.numerics.couplings import SparseCoupling
-from lmerpy.numerics.elimination import Elimination
+from lmerpy.numerics.elimination import LayerElimination
 from lmerpy.numerics.preconditioning import Preconditioned, block_diagonal, inverse_roots
 from lmerpy.numerics.probing import Probed, Settled, probed, settled, settled_inverse
 from lmerpy.numerics.sampled import Symmetric, with_values
@@ -24,7 +24,7 @@ _LEAST_VARIANCE = 1e-8
 _PAIRS_AT_ONCE = 50_000
 
 
-class _Core:
+class _MemberCore:
     """The core of one member of the batch. Its Lambda is the symmetric root, which has no signs to flip the probes."""
 
     def __init__(self, solver: "Iterative", member: int) -> None:
@@ -97,7 +97,7 @@ def _root_of_inverse(root: Lambda, blocks: Floats, member: int) -> Floats:
     return np.tensordot(matrix, inverse_roots(np.eye(len(matrix))[..., None] + scaled)[0], 1)
 
 
-class Iterative(Elimination):
+class Iterative(LayerElimination):
     """A `Solver`; that class describes its methods."""
 
     coupling: SparseCoupling
@@ -107,7 +107,7 @@ class Iterative(Elimination):
         self.is_rough = is_rough
 
     def _prepare_core(self) -> None:
-        self.cores = [_Core(self, member) for member in range(self.batch)]
+        self.cores = [_MemberCore(self, member) for member in range(self.batch)]
 
     @property
     def _core_log_determinant(self) -> Floats:

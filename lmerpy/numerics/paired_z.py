@@ -19,7 +19,7 @@ from lmerpy.numerics.pattern import Pattern
 from lmerpy.numerics.z_matrix import FactorColumns, ZMatrix, combinations_of_levels
 
 
-class _Cells(NamedTuple):
+class _PairedCells(NamedTuple):
     """The combinations of one factor's level in a pair's first row with another's, or its own, in the second."""
 
     first: int
@@ -55,7 +55,7 @@ class PairedZ:
             widths.append(1)
         self.pattern = Pattern(sizes, widths, joined, None)
         self.cells = [
-            _Cells(*pair, codes, self.pattern.places(*pair, levels)) for pair, (codes, levels) in found.items()
+            _PairedCells(*pair, codes, self.pattern.places(*pair, levels)) for pair, (codes, levels) in found.items()
         ]
         self.places = np.empty(Z.pattern.q, dtype=np.intp)  # of Z's effects, among those of the pattern here
         for theirs, own in zip(Z.pattern.slots, self.pattern.slots, strict=False):

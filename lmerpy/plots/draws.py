@@ -29,7 +29,7 @@ _MOST_DOTS = 4_000
 
 
 @dataclass(frozen=True, eq=False)
-class _Table(NamedDraws):
+class _DerivedDraws(NamedDraws):
     """Draws that the user derived, as one chain."""
 
     columns: dict[str, Floats]
@@ -56,7 +56,7 @@ def _sample(given: Any) -> NamedDraws:
             "This figure needs a Bayesian fit, the result of metropolis(), or a table of finite draws with a "
             f"differently named column for each quantity. This {type(given).__name__} is none of them."
         )
-    return _Table({str(name): values.to_numpy() for name, values in table.items()})
+    return _DerivedDraws({str(name): values.to_numpy() for name, values in table.items()})
 
 
 def _chosen(sample: NamedDraws, pars: Any, regex_pars: Any) -> dict[str, Floats]:

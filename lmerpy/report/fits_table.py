@@ -31,7 +31,7 @@ _PARTS = {
 }
 
 
-class Line(NamedTuple):
+class TableLine(NamedTuple):
     """A row of the table. For each fit, its cells by statistic."""
 
     part: str
@@ -66,7 +66,7 @@ class FitsTable:
         betas = standardize_parameters(fit, component="all")["Std_Coefficient"]
         return {str(name): self.numbers.decimal(beta, self.numbers.decimals()) for name, beta in betas.items()}
 
-    def lines(self) -> list[Line]:
+    def lines(self) -> list[TableLine]:
         """A parameter is labelled as in the first fit that has it."""
         first: dict[object, Row] = {}
         cells: dict[object, list[Mapping[str, str]]] = {}
@@ -77,10 +77,10 @@ class FitsTable:
                     row.cells[STANDARDISED] = betas[row.name]
                 first.setdefault(row.meaning, row)
                 cells.setdefault(row.meaning, [{}] * len(self.fits))[place] = row.cells
-        lines = [Line(row.part, row.label, cells[row.meaning]) for row in self._ordered(list(first.values()))]
+        lines = [TableLine(row.part, row.label, cells[row.meaning]) for row in self._ordered(list(first.values()))]
         fits = list(self.fits.values())
         for label, values in measure_rows(self.measures, fits, self.numbers, self.labeller, self.are_measures_required):
-            lines.append(Line("fit", label, [{"estimate": value} for value in values]))
+            lines.append(TableLine("fit", label, [{"estimate": value} for value in values]))
         return lines
 
     def _ordered(self, rows: list[Row]) -> list[Row]:
@@ -101,7 +101,7 @@ class FitsTable:
             raise ArgumentError("The table would have no rows. Name some terms or measures of fit.")
         return self._side_by_side(lines) if self.beside else self._stacked(lines)
 
-    def _stacked(self, lines: Sequence[Line]) -> tuple[pd.DataFrame, Grid]:
+    def _stacked(self, lines: Sequence[TableLine]) -> tuple[pd.DataFrame, Grid]:
         keys = []
         body = []
         for line in lines:
@@ -117,7 +117,7 @@ class FitsTable:
         rows, breaks = self._in_parts(body, [part for part, _, _ in keys])
         return frame, Grid(["", *self.fits], rows, ["left", *["center"] * len(self.fits)], breaks)
 
-    def _side_by_side(self, lines: Sequence[Line]) -> tuple[pd.DataFrame, Grid]:
+    def _side_by_side(self, lines: Sequence[TableLine]) -> tuple[pd.DataFrame, Grid]:
         columns = {}
         headings: list[str] = [""]
         spanners = []
@@ -138,7 +138,7 @@ class FitsTable:
         grid = Grid(headings, rows, ["left", *["right"] * len(columns)], breaks, spanners)
         return frame if len(self.fits) > 1 else frame.droplevel("model", axis=1), grid
 
-    def _cells_beside(self, line: Line, place: int) -> Mapping[str, str]:
+    def _cells_beside(self, line: TableLine, place: int) -> Mapping[str, str]:
         """A measure of fit stands in its fit's first column."""
         return {self.beside[0]: line.cells[place]["estimate"]} if line.part == "fit" else line.cells[place]
 

@@ -13,7 +13,7 @@ from lmerpy.families.family import Family
 from lmerpy.families.links import LINKS
 from lmerpy.families.lookup import FAMILIES, as_family
 from lmerpy.families.nonlinear import nonlinear
-from lmerpy.families.thresholds import Thresholds
+from lmerpy.families.thresholds import CategoryThresholds
 from lmerpy.families.wrappers import Dispersed, Wrapper, ZeroInflated, truncated
 from lmerpy.storage import version1_families
 from lmerpy.storage.archive import CodeNeededError, shaped
@@ -100,7 +100,7 @@ def _with_categories(family: Family, entry: Entry) -> Family:
     scores = shaped(entry["categories"]["scores"], len(labels), what="the categories' scores")
     if not (2 <= len(labels) == len(set(labels)) <= limits.CATEGORIES and np.all(np.diff(scores) > 0)):
         raise ValueError("its categories are not those of a scale")
-    return family.with_thresholds(Thresholds(family.threshold, labels, scores))
+    return family.with_thresholds(CategoryThresholds(family.threshold, labels, scores))
 
 
 def _is_alike(family: Family, entry: Entry) -> bool:

@@ -9,7 +9,7 @@ import pandas as pd
 from formulae.transforms import Offset
 
 from lmerpy.arrays import Floats
-from lmerpy.bayes.bambi_terms import Call, Translation, response_name
+from lmerpy.bayes.bambi_terms import ColumnFunction, Translation, response_name
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.design.columns import Layout
 from lmerpy.design.design import Grouping
@@ -35,7 +35,7 @@ class BambiData:
             self.columns[name] = _ordered(value.codes, value.levels) if isinstance(value, Factor) else value
         for name, spelling in translation.groupings.items():
             grouping = design.groupings[name]
-            if isinstance(spelling, Call):
+            if isinstance(spelling, ColumnFunction):
                 fitted = pd.Series(_ordered(grouping.codes, grouping.levels.map(str)))
                 self._define(spelling, fitted, partial(self._new_groups, grouping))
             elif spelling not in self.columns:
@@ -46,7 +46,7 @@ class BambiData:
             (term, design.terms[place].columns) for place, terms in translation.groups.items() for term in terms
         ]
         for term, columns in sources:
-            if isinstance(term.spelling, Call):
+            if isinstance(term.spelling, ColumnFunction):
                 assert term.source is not None
                 self._define(term.spelling, columns[term.places[0]].copy(), partial(self._new_column, *term.source))
         self.offset = self._offset(translation)
@@ -55,7 +55,7 @@ class BambiData:
         self.response = response_name(design, taken)
         self.frame = pd.DataFrame({self.response: fit.observed, **self.columns})
 
-    def _define(self, call: Call, fitted: Any, for_new_data: Callable[[pd.DataFrame], Any]) -> None:
+    def _define(self, call: ColumnFunction, fitted: Any, for_new_data: Callable[[pd.DataFrame], Any]) -> None:
         for name in call.arguments:
             if name not in self.columns:
                 column = self.design.table.series(name).iloc[self.design.positions].reset_index(drop=True)
@@ -104,7 +104,7 @@ class BambiData:
             nodes.append(Name(name))
             array_columns.append(name)
         call = translation.call("total offset", nodes)
-        call = Call(call.function, (*call.arguments, *array_columns))
+        call = ColumnFunction(call.function, (*call.arguments, *array_columns))
 
         def for_new_data(data: pd.DataFrame) -> Any:
             scope = replay_scope(design, data)

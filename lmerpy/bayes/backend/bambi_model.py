@@ -15,7 +15,7 @@ from lmerpy import limits
 from lmerpy.bayes.backend import statement
 from lmerpy.bayes.backend.bambi_data import BambiData
 from lmerpy.bayes.backend.priors import create, shared_statement, stated
-from lmerpy.bayes.bambi_terms import Call, Term, Translation
+from lmerpy.bayes.bambi_terms import ColumnFunction, Term, Translation
 from lmerpy.bayes.density.population import Population
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.libraries import alone, importing
@@ -89,7 +89,7 @@ def bambi_model(fit: BayesFit) -> bmb.Model:
         owner = family.predicted[term.predictor]
         distribution, arguments = shared_statement([population.scalars[place] for place in term.places])
         priors[owner]["Intercept" if term.name == "1" else term.name] = bmb.Prior(distribution, **arguments)
-        if isinstance(term.spelling, Call):
+        if isinstance(term.spelling, ColumnFunction):
             aliases[owner][term.name] = translation.common_name(term)
     for place, terms in translation.groups.items():
         for term in terms:
@@ -151,7 +151,7 @@ def _right_side(translation: Translation, data: BambiData, predictor: int) -> st
     for place, terms in translation.groups.items():
         if any(term.predictor == predictor for term in terms):
             grouping = translation.groupings[translation.design.terms[place].grouping.name]
-            parts.append(f"({summed(terms)} | {grouping.text if isinstance(grouping, Call) else grouping})")
+            parts.append(f"({summed(terms)} | {grouping.text if isinstance(grouping, ColumnFunction) else grouping})")
     return " + ".join(parts)
 
 

@@ -19,7 +19,7 @@ from nutpie.compile_pymc import CompiledPyMCModel
 from lmerpy.arrays import Floats
 from lmerpy.bayes.backend.sampled import compiled
 from lmerpy.bayes.fit import Sampling
-from lmerpy.bayes.starts import Start
+from lmerpy.bayes.starts import ChainStart
 from lmerpy.caches import cached_callback
 from lmerpy.errors import LmerpyError
 
@@ -36,7 +36,7 @@ _STATISTICS = {  # ArviZ's names for nutpie's
 
 
 def sample(
-    model: pm.Model, starts: Sequence[Start], sampling: Sampling, rng: np.random.Generator
+    model: pm.Model, starts: Sequence[ChainStart], sampling: Sampling, rng: np.random.Generator
 ) -> tuple[Floats, dict[str, np.ndarray]]:
     """The unconstrained points (chains, draws, size), and the sampler's statistics (chains, draws)."""
     traces: list[Any] = []
@@ -79,7 +79,7 @@ def sample(
     return points[0] if len(points) == 1 else np.concatenate(points), statistics
 
 
-def _launch(model: pm.Model, start: Start, sampling: Sampling, cores: int, seed: int, has_bar: bool) -> Any:
+def _launch(model: pm.Model, start: ChainStart, sampling: Sampling, cores: int, seed: int, has_bar: bool) -> Any:
     density = compiled(model, start.mode.centre, start.mode.axes)
     size = start.joint.size
     given = {

@@ -20,7 +20,7 @@ from lmerpy.bayes.density.prior import Scalar, ScalarPriors
 from lmerpy.bayes.libraries import alone
 
 
-class Likelihood(Op):
+class LikelihoodOp(Op):
     """The log density of the response and of any sampled effects, and then its gradient in each input.
 
     The inputs are vectors, each of which holds some `places` of a point of `joint`, on their own scale.
@@ -64,7 +64,7 @@ def sampled_model(joint: JointDensity) -> pm.Model:
         if joint.size > len(scalars):
             places.append(np.arange(len(scalars), joint.size))
             variables.append(pm.Flat("effects", shape=len(places[-1])))
-        pm.Potential("likelihood", Likelihood(joint, places)(*variables)[0])
+        pm.Potential("likelihood", LikelihoodOp(joint, places)(*variables)[0])
     return model
 
 
