@@ -70,9 +70,7 @@ class Term:
     spelling: str | ColumnFunction  # "1" for an intercept
     places: list[int]  # in X, or among the group term's effects, in Bambi's order
     labels: list[str] | None = None  # of the columns of a factor
-    source: tuple[Layout, int] | None = (
-        None  # of a `ColumnFunction`: the layout that makes its column, and the column's place
-    )
+    source: tuple[Layout, int] | None = None  # of a function: the layout that makes its column, and the column's place
 
     @property
     def index(self) -> list[int] | int:

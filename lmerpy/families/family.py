@@ -84,9 +84,8 @@ class Family:
     weights_are: ClassVar[str] = "rows"  # or "trials" or "precisions", which the methods then take as `size`
     mean_name: ClassVar[str] = "response"  # in tables of means
     is_ordinal: ClassVar[bool] = False
-    thresholds: CategoryThresholds | None = (
-        None  # of an ordinal family that has read a response; its scalars are their gaps
-    )
+    # Of an ordinal family that has read a response. Its scalars are their gaps.
+    thresholds: CategoryThresholds | None = None
     curve: Curve | None = None  # a nonlinear mean, of the parameters and of the rows' `covariates`
     covariates: tuple[str, ...] = ()  # their names, under which the methods take them
 

@@ -23,8 +23,8 @@ MOST_PANELS = 100
 MOST_LABELS = 60
 _MOST_LINES = 3
 _TICK_WIDTH = 40
-_LETTER = 0.068
-_LINE = 0.17  # of small text, in inches
+_LETTER = 0.068  # the width of small text, in inches
+_LINE = 0.17  # its height
 
 
 def wrapped(text: object, width: int) -> str:
