@@ -84,3 +84,27 @@ def test_a_predicted_gamma_dispersion_is_sigma_with_or_without_a_formula(data):
 
 def test_drop1_names_a_further_component(data):
     assert "Component: disp" in str(lp.drop1(lp.clm("rating ~ x", data, dispformula="~ x"), component="disp"))
+
+
+def test_standardised_coefficients_leave_a_far_origin_behind(data):
+    near, far = (lp.clm("rating ~ x", data.assign(x=data["x"] + c), dispformula="~ x") for c in (0, 2000))
+    assert_allclose(*(lp.standardize_parameters(fit)["Std_Coefficient"] for fit in (near, far)), atol=1e-5)
+
+
+def test_a_comparison_lists_the_settings_that_differ(data):
+    flexible = lp.clm("rating ~ x", data)
+    even = lp.update(flexible, threshold="equidistant")
+    printed = str(lp.anova(even, flexible))
+    assert "rating ~ x, threshold = equidistant\n" in printed
+    assert "link" not in printed
+    printed = str(lp.anova(lp.update(even, link="probit"), flexible))
+    assert "rating ~ x, link = logit, threshold = flexible\n" in printed
+    assert "not nested" in printed
+    counts = [lp.glm("rating ~ x", data, family) for family in ("poisson", "genpois")]
+    assert "rating ~ x, family = genpois\n" in str(lp.anova(*counts))
+
+
+def test_a_comparison_lists_a_curve_by_its_formula_alone():
+    orange = lp.load_dataset("Orange")
+    curve = "circumference ~ SSlogis(age, Asym, xmid, scal) ~ "
+    assert f": {curve}Asym | Tree\n" in str(lp.anova(*(lp.nlmer(curve + end, orange) for end in ("1", "Asym | Tree"))))

@@ -11,6 +11,7 @@ from lmerpy.design.values import Value
 
 _FAR = 10  # in SDs of the rows. Out there, a modest effect is a factor that no search can follow
 _ROUNDING = 1e-24  # columns that leave less of a constant add up to one, and are refused
+CENTRING_NOTE = "with its terms measured from their means, since zero is far from the data"
 
 
 @dataclass(frozen=True, eq=False)

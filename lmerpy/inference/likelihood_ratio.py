@@ -13,6 +13,7 @@ from lmerpy.design.design import Design
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.values import Factor, Matrix
 from lmerpy.errors import ArgumentError, DataError
+from lmerpy.families.continuous import gaussian
 from lmerpy.formula.model import updated
 from lmerpy.inference.stated_hypotheses import hypothesis_rows, on_columns
 from lmerpy.inference.submodels import spans, under_hypothesis
@@ -191,6 +192,8 @@ def compare_models(fits: Sequence[LikelihoodFit], names: Sequence[str], refit: b
     notes = [BOUNDARY_NOTE] if tests_variances else []
     if len({_distribution(fit) for fit in fits}) > 1:
         notes.append(_SIMPLER_FAMILY_NOTE)
+    if any(small.family.link != large.family.link and small.npar < large.npar for small, large in pairwise(fits)):
+        notes.append("Note: models with different links are not nested, so their test does not hold. Use the AICs.")
     for place in range(1, len(fits)):
         best = no_worse_than(fits[place], fits[place - 1])
         if best is not fits[place]:
@@ -218,7 +221,7 @@ def compare_models(fits: Sequence[LikelihoodFit], names: Sequence[str], refit: b
     }
     if fits[0].design.table.name:
         heading.append(f"Data: {fits[0].design.table.name}")
-    heading += ["Models:", *(f"{name}: {_model_text(fit)}" for name, fit in zip(names, fits, strict=True))]
+    heading += ["Models:", *(f"{name}: {_model_text(fit, fits)}" for name, fit in zip(names, fits, strict=True))]
     for name, fit in zip(names, fits, strict=True):
         note = checks.convergence_note(fit)
         if note:
@@ -226,9 +229,21 @@ def compare_models(fits: Sequence[LikelihoodFit], names: Sequence[str], refit: b
     return Printed.of(pd.DataFrame(table, pd.Index(names)), "\n".join(heading), notes)
 
 
-def _model_text(fit: LikelihoodFit) -> str:
+def _settings(fit: LikelihoodFit) -> dict[str, Any]:
+    """What makes the model beside its formulas."""
+    family = gaussian() if fit.family.curve else fit.family  # a nonlinear formula says the rest
+    settings = {"family": family.name, "link": family.link.name, **family.arguments}
+    return {name: value for name, value in settings.items() if name not in family.formulas}
+
+
+def _model_text(fit: LikelihoodFit, compared: Sequence[LikelihoodFit]) -> str:
+    """Its formulas, and the settings that the `compared` fits do not all share."""
     residuals = fit.design.options.residuals
-    formulas = [fit.formula, *(f"{name} {formula}" for name, formula in fit.family.formulas.items())]
+    further = {} if fit.family.curve else fit.family.formulas
+    formulas = [fit.formula, *(f"{name} {formula}" for name, formula in further.items())]
+    for name, value in _settings(fit).items():
+        if any(_settings(other).get(name) != value for other in compared):
+            formulas.append(f"{name} = {value}")
     return ", ".join(formulas) + ("" if residuals is None else residuals.text)
 
 

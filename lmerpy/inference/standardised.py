@@ -85,9 +85,10 @@ def _standardised_design(design: Design, sds: float) -> Design:
     for text, node in nodes.items():
         if not isinstance(node, Name) and _is_product(node, design.values):
             values[text] = scope_of(design, columns, design.n, {}).numeric(node)
-    built = {layout: layout.build(values, design.n) for layout in layouts}
+    built = {term.layout: term.layout.build(values, design.n) for term in design.terms}
+    fixed = design.fixed.recentred(values, design.n)
     terms = tuple(replace(term, columns=built[term.layout][term.part]) for term in design.terms)
-    return replace(design, values=values, columns=built[design.fixed], terms=terms)
+    return replace(design, values=values, fixed=fixed, columns=fixed.build(values, design.n), terms=terms)
 
 
 def _recoding(old: Design, new: Design) -> Floats:

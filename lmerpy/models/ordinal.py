@@ -10,7 +10,7 @@ import pandas as pd
 
 from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.design.design import Design
-from lmerpy.design.origins import Centred
+from lmerpy.design.origins import CENTRING_NOTE, Centred
 from lmerpy.design.values import Factor, Value, as_factor
 from lmerpy.errors import ArgumentError, ConvergenceWarning, LmerpyWarning, SeparationWarning
 from lmerpy.families.cumulative import cumulative
@@ -56,7 +56,7 @@ class OrdinalFit(GeneralisedFit):
     def title(self) -> str:
         title = super().title.replace("Generalized linear", "Cumulative link", 1)
         if isinstance(self.design.predictors[-1].fixed, Centred):
-            title += ", with its terms measured from their means, since zero is far from the data"
+            title += f", {CENTRING_NOTE}"
         return title
 
     @cached_property

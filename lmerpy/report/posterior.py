@@ -18,6 +18,7 @@ from lmerpy.bayes.metropolis import MetropolisDraws
 from lmerpy.bayes.mixing import in_blocks, variance
 from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.bayes.predictions import mean_ppd
+from lmerpy.design.origins import CENTRING_NOTE, Centred
 from lmerpy.errors import ArgumentError, counted, probability, whole_number
 from lmerpy.models.accessors import ngrps
 from lmerpy.models.generics import generic, specialises
@@ -63,6 +64,9 @@ def model_fields(fit: BayesFit) -> dict[str, str]:
                 fields[name] = f"{family.link_of(name).name}({name}) {given}"
             elif given is not None and name != "link":
                 fields[name] = str(given)
+    for predictor in fit.design.predictors:
+        if isinstance(predictor.fixed, Centred):
+            fields[predictor.name] += f", {CENTRING_NOTE}"
     if fit.design.series is not None:
         fields["correlation"] = repr(fit.design.series.structure)
     return fields
