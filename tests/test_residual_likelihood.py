@@ -233,3 +233,13 @@ def test_kenward_roger_does_not_depend_on_the_spelling_of_a_covariance(term):
         other = lp.lmer("y ~ x + arm + (1 | item)", data, correlation=lp.corExp("~ t | id", nugget=True))
     tables = [lp.summary(fit, "Kenward-Roger").coefficients for fit in (structured, other)]
     np.testing.assert_allclose(*tables, 1e-3)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_range_and_nugget_on_a_grid_fit_noise_better(seed):
+    """With no true correlation there are optima at both ends: in the closest pairs, and in whole groups."""
+    data = study(seed)
+    data["y"] = np.random.default_rng(seed).normal(size=len(data))
+    fit = lp.gls("y ~ x", data, lp.corGaus("~ hours + w | id", nugget=True))
+    grid = np.array([[reach, nugget] for reach in np.linspace(-3, 4, 29) for nugget in np.linspace(0.02, 1, 15)])
+    assert min(fit.solution.at(point[None], True).criterion[0] for point in grid) > lp.REMLcrit(fit) - 1e-3

@@ -6,6 +6,7 @@ are x - X'w and z - Z'w, which gives its variance. A time that the group already
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -21,8 +22,10 @@ from lmerpy.models.correlated import CorrelatedFit
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.new_residuals import new_U
 from lmerpy.models.predictions import fitted_mean
+from lmerpy.numerics.blocks import Blocks
 from lmerpy.numerics.chains import Chains
 from lmerpy.numerics.residual_covariance import ResidualRows
+from lmerpy.numerics.stretches import Stretches, first_needed
 
 _NUMBERS_PER_SOLVE = 4_000_000
 
@@ -91,7 +94,7 @@ class CorrelatedForecast(UnequalForecast):
 
     @cached_property
     def batches(self) -> list[Batch]:
-        find = _neighbours if isinstance(self.fit.problem.layout, Chains) else _whole_groups
+        find = {Chains: _neighbours, Stretches: _between_runs, Blocks: _whole_groups}[type(self.fit.problem.layout)]
         return find(self.joint, self.fit.design.n)
 
     def _regression(self, params: Floats) -> tuple[sparse.csr_array, Floats]:
@@ -150,13 +153,37 @@ def _sparse_z(pattern: Any, codes: list[Ints], columns: list[Floats]) -> sparse.
     return sparse.csr_array((np.vstack(columns).ravel(), (rows, slots.ravel())), (slots.shape[1], pattern.q))
 
 
-def _whole_groups(joint: ResidualRows, n: int) -> list[Batch]:
+def _by_shape(sets: Iterable[tuple[Ints, Ints]]) -> list[Batch]:
+    """From sets of new rows (m,), each with its fitted rows (k,)."""
     by_shape = defaultdict(list)
-    for members in places_by_code(joint.groups):
-        old = members[members < n]
-        if len(old) < len(members):
-            by_shape[len(old), len(members)].append((members[len(old) :], old))
+    for new, old in sets:
+        if len(new):
+            by_shape[len(new), len(old)].append((new, old))
     return [(np.array([new for new, _ in pairs]), np.array([old for _, old in pairs])) for pairs in by_shape.values()]
+
+
+def _whole_groups(joint: ResidualRows, n: int) -> list[Batch]:
+    return _by_shape((members[members >= n], members[members < n]) for members in places_by_code(joint.groups))
+
+
+def _between_runs(joint: ResidualRows, n: int) -> list[Batch]:
+    """In an autoregression of order p, nothing matters beyond the nearest run of p times on either side."""
+    order = joint.in_time_order()
+    fitted = order[order < n]
+    new = order[order >= n]
+    passed = np.cumsum(order < n)[order >= n]  # how many fitted rows come before each new one
+    groups = joint.groups[fitted]
+    times = joint.coordinates[0, fitted]
+    firsts = first_needed(groups, times, joint.correlation.memory)
+    ends = n - first_needed(groups[::-1], -times[::-1], joint.correlation.memory)[::-1]
+    sets = []
+    for members in np.split(np.arange(len(new)), 1 + np.flatnonzero(np.diff(passed) + np.diff(joint.groups[new]))):
+        place = passed[members[0]]
+        group = joint.groups[new[members[0]]]
+        first = firsts[place - 1] if place > 0 and groups[place - 1] == group else place
+        end = ends[place] if place < n and groups[place] == group else place
+        sets.append((new[members], fitted[first:end]))
+    return _by_shape(sets)
 
 
 def _neighbours(joint: ResidualRows, n: int) -> list[Batch]:

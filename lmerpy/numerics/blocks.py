@@ -62,7 +62,8 @@ def check_numbers(numbers: int, longest: int) -> None:
         raise LimitError(
             f"Groups of up to {longest:,} correlated rows need {numbers:,} numbers; the limits are "
             f"{limits.CORRELATED_ROWS:,} rows and {limits.CORRELATION_ENTRIES:,} numbers. Use smaller groups after the "
-            "'|', or corAR1() or corCAR1(), which take series of any length (in lmer(), with Satterthwaite's tests)."
+            "'|', or corAR1(), corCAR1() or corARMA() with q=0, which take series of any length (in lmer(), with "
+            "Satterthwaite's tests)."
         )
 
 

@@ -24,9 +24,11 @@ from lmerpy.numerics.newton import PATIENCE, Control, Evaluation, Optimum, desce
 from lmerpy.numerics.optima import Search, Start
 from lmerpy.numerics.paired_z import PairedCholesky, PairedZ
 from lmerpy.numerics.residual_covariance import ResidualLayout, ResidualRows
+from lmerpy.numerics.stretches import Stretches
 
 _FEW_ROWS = 5000  # with so few, a strong correlation and a group effect can each make an optimum
 _MOST_FOR_DIFFERENCES = 12  # parameters
+_LONG_SERIES = 4  # rows for each entry of a stretch's matrix; a shorter series is cheaper as one block
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +40,12 @@ class RowResponses(Responses):
 
 
 def layout_for(rows: ResidualRows) -> ResidualLayout:
-    return Chains(rows) if rows.correlation.is_markov and len(rows.coordinates) == 1 else Blocks(rows)
+    if rows.correlation.is_markov and len(rows.coordinates) == 1:
+        return Chains(rows)
+    memory = rows.correlation.memory
+    if memory and np.bincount(rows.groups).max() > _LONG_SERIES * (memory + 1) ** 2:
+        return Stretches(rows)
+    return Blocks(rows)
 
 
 class CorrelatedProblem(LinearProblem):

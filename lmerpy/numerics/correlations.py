@@ -30,6 +30,7 @@ class Correlation:
 
     is_markov = False  # whether, in one dimension, a row depends on earlier rows only through the last
     has_many_optima = False
+    memory = 0  # if not 0, a row depends on no row before a run of so many successive times
 
     @property
     def names(self) -> list[str]:
@@ -161,8 +162,9 @@ class Decay(Correlation):
     @property
     def starts(self) -> Floats:
         shortest, typical, longest = self.distances
-        if self.has_nugget:
-            return np.column_stack([np.log(np.geomspace(typical, max(longest / 2, 4 * typical), 3)), [_MILD] * 3])
+        if self.has_nugget:  # only the closest rows may correlate, and strongly, or all rows weakly
+            ranges = [*np.geomspace(typical, max(longest / 2, 4 * typical), 3), shortest, 2 * longest]
+            return np.column_stack([np.log(ranges), [_MILD, _MILD, _MILD, 1 - _STRONG, _STRONG]])
         if self.power == 2:  # rows much closer than the range make the matrix singular
             return np.log([[shortest], [typical]])
         return np.log([[typical], [6 * typical]])
@@ -252,6 +254,10 @@ class Arma(Correlation):
     @property
     def has_many_optima(self) -> bool:  # type: ignore[override]
         return self.q > 0
+
+    @property
+    def memory(self) -> int:  # type: ignore[override]
+        return 0 if self.q else self.p
 
     @property
     def names(self) -> list[str]:

@@ -70,7 +70,7 @@ class ResidualRows:
 
 
 class ResidualLayout:
-    """How R is held for some rows, whatever the parameters. `Chains` and `Blocks` are the two kinds."""
+    """How R is held for some rows, whatever the parameters. The kinds are `Chains`, `Stretches` and `Blocks`."""
 
     rows: ResidualRows
     order: Ints  # (n,): the design's rows, as they are sorted here
