@@ -156,3 +156,64 @@ def test_power_copies_whole_series(gappy):
     table = fit.power("Days", fixef={"Days": 0}, along="Subject", sizes=[36], nsim=200, seed=1)
     assert table["nobs"].item() == 2 * fit.nobs()
     assert table["power"].item() < 0.12
+
+
+@pytest.mark.parametrize("arguments", [{"value": 0.5}, {"fixed": True}, {"form": "~ t | id"}])
+@pytest.mark.parametrize("structure", [lp.corAR1, lp.corARMA, lp.corExp, lp.corSymm])
+def test_nlmes_values_are_refused_by_name(structure, arguments):
+    with pytest.raises(lp.ArgumentError, match="no value to start from or to hold fixed"):
+        structure(*[0.5] * ("form" in arguments), **arguments)
+
+
+@pytest.mark.parametrize("times", ["I(7 * Days)", "I(round(30.4 * Days))"])
+def test_arma_refuses_rows_that_are_never_single_steps_apart(gappy, times):
+    with pytest.raises(lp.DataError, match="counts the occasions"):
+        lp.gls("Reaction ~ 1", gappy, lp.corARMA(f"~ {times} | Subject", p=2))
+
+
+@pytest.mark.parametrize("structure", [lp.corCAR1("~ I(Days / 1e5) | Subject"), lp.corAR1("~ I(Days * 1e5) | Subject")])
+def test_a_phi_that_prints_as_0_or_1_comes_with_that_of_neighbouring_rows(gappy, structure):
+    Phi = lp.tidy(lp.gls("Reaction ~ Days", gappy, DAYS)).set_index("term").loc["cor_Phi", "estimate"]
+    assert f"which is {Phi:.3g} over the typical gap" in str(lp.gls("Reaction ~ Days", gappy, structure))
+
+
+@pytest.mark.parametrize("term", ["us", "ar1h"])
+def test_a_baseline_among_the_changes_from_it_is_named(term):
+    sleep = lp.load_dataset("sleepstudy").query("Days < 4")
+    change = sleep["Reaction"] - sleep.groupby("Subject", observed=True)["Reaction"].transform("first")
+    with pytest.raises(lp.DataError, match="falls to zero where .Days = 0"):
+        lp.mmrm(f"change ~ factor(Days) + {term}(Days | Subject)", sleep.assign(change=change))
+
+
+def test_the_dispersion_is_a_component():
+    growth = lp.load_dataset("Orthodont")
+    fit = lp.lmer("log(distance) ~ age + offset(age / 50) + (1 | Subject)", growth, dispformula="~ Sex + scale(age)")
+    delta = lp.fixef(fit, component="disp").to_numpy()
+    covariance = lp.vcov(fit, component="disp").to_numpy()
+    names = ["(Intercept)", "age", "disp_(Intercept)", "disp_SexFemale", "disp_scale(age)"]
+    assert list(lp.fixef(fit, component="all").index) == list(lp.model_matrix(fit, component="all")) == names
+    assert_close(lp.vcov(fit, component="all").loc[names[2:], names[2:]], covariance, 1e-12)
+    assert list(lp.coef(fit)["Subject"]) == names[:2]
+
+    rows = np.array([[1, 0, 0], [1, 1, 0]])
+    sds = lp.emmeans(fit, "Sex", component="disp", type="response").to_frame()
+    assert_close(sds["response"], np.exp(rows @ delta), 1e-9)
+    assert_close(sds["SE"], np.exp(rows @ delta) * np.sqrt(np.diag(rows @ covariance @ rows.T)), 1e-9)
+    slopes = lp.emtrends(fit, "Sex", "age", component="disp").to_frame()["age.trend"]
+    assert_close(slopes, [delta[2] / growth["age"].std()] * 2, 1e-6)
+    wald = (delta**2 / covariance.diagonal())[1:]
+    assert_close(lp.anova(fit, component="disp")["Chisq"], wald, 1e-9)
+    assert_close(lp.joint_tests(fit, component="disp")["F.ratio"], wald, 1e-5)
+    for call in (lambda: lp.vcov(fit, "CR2", component="disp"), lambda: lp.anova(fit, vcov="CR2", component="disp")):
+        with pytest.raises(lp.ArgumentError, match="only for its mean"):
+            call()
+
+
+def test_sums_of_squares_need_one_residual_variance(gappy):
+    assert "Sum Sq" in lp.anova(lp.gls("Reaction ~ Days", gappy, DAYS))
+    for fit in (
+        lp.gls("Reaction ~ Days", gappy, dispformula="~ Days"),
+        lp.mmrm("Reaction ~ Days + cs(Days | Subject)", gappy),
+    ):
+        assert list(lp.anova(fit)) == ["NumDF", "DenDF", "F value", "Pr(>F)"]
+        assert list(lp.anova(fit, ddf="lme4")) == ["npar", "F value"]

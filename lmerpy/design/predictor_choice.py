@@ -25,8 +25,8 @@ def chosen_predictors(design: Design, component: str) -> list[int]:
     names = [predictor.name for predictor in design.predictors]
     if component == "disp" and design.residuals is not None and len(design.residuals.columns):
         raise ArgumentError(
-            "In a linear model, component='disp' is for fixef() and vcov(). summary() and confint() cover each "
-            "coefficient, and anova(fit, update(fit, dispformula=...)) tests a term."
+            "A linear model's dispformula has only fixed effects, and here component='disp' does not apply. It does in "
+            "fixef(), vcov(), model_matrix(), anova(), emmeans(), emtrends() and joint_tests()."
         )
     if isinstance(component, str) and component in SEPARATE and component not in names:
         advice = " Its one dispersion is sigma(fit)." if component == "disp" else ""
@@ -39,6 +39,11 @@ def chosen_predictors(design: Design, component: str) -> list[int]:
     if component == "cond":
         return [place for place, name in enumerate(names) if name not in SEPARATE]
     return [names.index(component)]
+
+
+def every_predictor(design: Design) -> str:
+    """The component that has all the design's columns. Unlike "all", it never adds a linear model's dispformula."""
+    return "all" if len(design.predictors) > 1 else "cond"
 
 
 def of_component(design: Design, component: str, predictors: Ints, names: Sequence[str]) -> Chosen:

@@ -203,8 +203,22 @@ def _check_series(series: Series, table: Table, positions: Ints) -> None:
             f"(rows {listing(table.row_labels(positions[tied]))}). Remove or average them, or name finer groups "
             "after the '|'."
         )
+    if structure.name == "corARMA" and (structure.p, structure.q) != (1, 0):
+        _check_steps(series, covariates)
     count = np.ptp(series.times) + 1 if structure.name in ("toep", "toeph") else len(series.visits)
     if count > limits.VISITS and structure.name in (*_BY_VISIT, "toep", "toeph"):
         raise LimitError(
             f"{structure!r} spans {count:,.0f} visits; the limit is {limits.VISITS}. Use corAR1() or ar1()."
+        )
+
+
+def _check_steps(series: Series, time: str) -> None:
+    """Weekly rows say nothing of a daily ARMA series: many sets of coefficients give them the same correlations."""
+    structure = series.structure
+    order = np.lexsort((series.times[0], series.groups))
+    gaps = np.round(np.diff(series.times[0, order])[np.diff(series.groups[order]) == 0]).astype(np.int64)
+    if np.gcd.reduce(gaps) > 1 or gaps.min() > structure.p + structure.q:
+        raise DataError(
+            f"{structure!r} describes steps of 1 in {time or 'the order of rows'} (a day, for dates), but the rows of "
+            f"a group are at least {gaps.min():,} apart. Name a column that counts the occasions, such as the week."
         )

@@ -1,8 +1,9 @@
 """How users describe residuals: nlme's correlation structures, `dispformula`, and the covariance term of `mmrm`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, wraps
+from typing import Any, ParamSpec
 
 from lmerpy import limits
 from lmerpy.boundary import public
@@ -17,6 +18,8 @@ MMRM_STRUCTURES = {"us": True, "ar1": False, "ar1h": True, "toep": False, "toeph
 MMRM_STRUCTURES |= {"cs": False, "csh": True, "ad": False, "adh": True}
 NLME_STRUCTURES = ("corAR1", "corCAR1", "corARMA", "corCompSymm", "corSymm", "corExp", "corGaus")
 _SPATIAL = ("corExp", "corGaus", "Variogram")
+
+P = ParamSpec("P")
 
 
 @dataclass(frozen=True, repr=False)
@@ -93,7 +96,23 @@ def cor_struct(name: str, form: Any, p: int = 0, q: int = 0, nugget: bool = Fals
     return CorStruct(name, f"~ {parse(form).children[0].text}", p, q, flag("nugget", nugget))
 
 
+def _without_values(structure: Callable[P, CorStruct]) -> Callable[P, CorStruct]:
+    """nlme's structures take a `value` before their form, and may hold it `fixed`."""
+
+    @wraps(structure)
+    def call(*args: P.args, **kwargs: P.kwargs) -> CorStruct:
+        if {"value", "fixed"} & set(kwargs) or (args and not isinstance(args[0], str)):
+            raise ArgumentError(
+                f"{structure.__name__}() takes no value to start from or to hold fixed: the fit estimates its "
+                f"parameters, from several starts. Give the form first, as in {structure.__name__}('~ Time | id')."
+            )
+        return structure(*args, **kwargs)
+
+    return call
+
+
 @public
+@_without_values
 def corAR1(form: str = "~ 1") -> CorStruct:
     """Residuals whose correlation is Phi to the power of the lag, for `correlation=` in `lmer` and `gls`.
 
@@ -108,6 +127,7 @@ def corAR1(form: str = "~ 1") -> CorStruct:
 
 
 @public
+@_without_values
 def corCAR1(form: str = "~ 1") -> CorStruct:
     """As `corAR1`, for times that need not be whole numbers. Phi, the correlation at a lag of 1, is positive.
 
@@ -118,6 +138,7 @@ def corCAR1(form: str = "~ 1") -> CorStruct:
 
 
 @public
+@_without_values
 def corARMA(form: str = "~ 1", p: int = 0, q: int = 0) -> CorStruct:
     """Residuals with `p` autoregressive and `q` moving-average coefficients. `form` is as in `corAR1`.
 
@@ -128,6 +149,7 @@ def corARMA(form: str = "~ 1", p: int = 0, q: int = 0) -> CorStruct:
 
 
 @public
+@_without_values
 def corCompSymm(form: str = "~ 1") -> CorStruct:
     """One correlation, which may be negative, between any two residuals of a group of `form`.
 
@@ -138,6 +160,7 @@ def corCompSymm(form: str = "~ 1") -> CorStruct:
 
 
 @public
+@_without_values
 def corSymm(form: str = "~ 1") -> CorStruct:
     """A correlation for each pair of visits. `form` is "~ visit | id", or "~ 1 | id" for a group's rows in order.
 
@@ -148,6 +171,7 @@ def corSymm(form: str = "~ 1") -> CorStruct:
 
 
 @public
+@_without_values
 def corExp(form: str = "~ 1", nugget: bool = False) -> CorStruct:
     """Residuals whose correlation is exp(-distance / range).
 
@@ -161,6 +185,7 @@ def corExp(form: str = "~ 1", nugget: bool = False) -> CorStruct:
 
 
 @public
+@_without_values
 def corGaus(form: str = "~ 1", nugget: bool = False) -> CorStruct:
     """Residuals whose correlation is exp(-(distance / range)^2). `form` and `nugget` are as in `corExp`.
 

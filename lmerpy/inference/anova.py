@@ -10,7 +10,7 @@ from scipy import special
 
 from lmerpy.design.predictor_choice import chosen_predictors
 from lmerpy.errors import ArgumentError, choose, flag, probability
-from lmerpy.inference.coefficients import joint_table, named_columns
+from lmerpy.inference.coefficients import joint_table, named_columns, squares_columns
 from lmerpy.inference.degrees import WaldTests, ddf_name, requested_tests
 from lmerpy.inference.deletions import term_likelihood_ratios
 from lmerpy.inference.hypotheses import term_hypotheses
@@ -20,6 +20,7 @@ from lmerpy.inference.stated_hypotheses import hypothesis_rows, null_values
 from lmerpy.inference.submodels import restriction_to, spans
 from lmerpy.models import checks
 from lmerpy.models.accessors import model_names
+from lmerpy.models.dispersion import DispersionFit, described, has_dispersion_model
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
 from lmerpy.text import Printed
@@ -72,7 +73,14 @@ def anova(
     if names is not None or refit is not None:
         raise ArgumentError("names and refit apply to a comparison of several fits. Leave them out, or add a fit.")
     kind = None if type is None else _type_number(type)
+    fit, component = described(fit, component)
     chosen_predictors(fit.design, component)
+    if isinstance(fit, DispersionFit):
+        if test == "LRT":
+            raise ArgumentError("For its likelihood-ratio test, use anova(fit, update(fit, dispformula=...)).")
+        return _term_tests(fit, kind or 3, chosen_tests(fit, ddf, vcov, cluster), test, component)
+    if component == "all" and has_dispersion_model(fit):
+        raise ArgumentError("The mean has F tests and the dispersion chi-square tests. Ask for 'cond' or for 'disp'.")
     if test == "LRT":
         if ddf is not None:
             raise ArgumentError("A likelihood-ratio test has no denominator df. Leave out ddf, or test.")
@@ -153,8 +161,7 @@ def _sums_of_squares(fit: LikelihoodFit) -> Printed:
     counts = np.bincount(owner, minlength=len(labels) + 1)[1:]
     sums = np.bincount(owner, squares, minlength=len(labels) + 1)[1:]
     statistic = sums / np.where(counts > 0, counts, np.nan)
-    mean_square = statistic * fit.estimates.sigma[0] ** 2
-    table = {"npar": counts, "Sum Sq": mean_square * counts, "Mean Sq": mean_square, "F value": statistic}
+    table = {"npar": counts, **squares_columns(fit, statistic, counts), "F value": statistic}
     return Printed.of(pd.DataFrame(table, labels), "Analysis of Variance Table")
 
 

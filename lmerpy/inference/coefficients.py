@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lmerpy.arrays import Floats
+from lmerpy.arrays import Floats, Ints
 from lmerpy.inference.degrees import SingleTests, WaldTests
 from lmerpy.inference.robust import RobustTests
+from lmerpy.models.dispersion import has_dispersion_model
 from lmerpy.models.fit import LikelihoodFit
 
 
@@ -33,6 +34,14 @@ def coefficient_table(fit: LikelihoodFit, tests: WaldTests) -> pd.DataFrame:
     return pd.DataFrame(np.vstack([*columns.values()]).T, fit.reported_names, list(columns))
 
 
+def squares_columns(fit: LikelihoodFit, F: Floats, rank: Ints) -> dict[str, Floats]:
+    """The sums of squares and mean squares behind F statistics, if the residuals have one variance."""
+    if fit.fitter == "mmrm" or has_dispersion_model(fit):
+        return {}
+    mean_square = F * fit.estimates.sigma[0] ** 2
+    return {"Sum Sq": mean_square * rank, "Mean Sq": mean_square}
+
+
 def joint_table(
     fit: LikelihoodFit, tests: WaldTests, hypotheses: Mapping[Any, Floats], null: Floats | float = 0.0
 ) -> pd.DataFrame:
@@ -51,6 +60,5 @@ def joint_table(
     }
     if not isinstance(tests, RobustTests):  # which have no residual mean square behind them
         unscaled = np.array([(result.statistic / result.scaling)[0] for result in results])
-        mean_square = unscaled * fit.estimates.sigma[0] ** 2
-        columns = {"Sum Sq": mean_square * rank, "Mean Sq": mean_square} | columns
+        columns = squares_columns(fit, unscaled, rank) | columns
     return pd.DataFrame(columns, list(hypotheses))

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import special
 
 from lmerpy.arrays import Floats
-from lmerpy.design.predictor_choice import chosen_predictors, term_labels
+from lmerpy.design.predictor_choice import chosen_predictors, every_predictor, term_labels
 from lmerpy.errors import ArgumentError, probability
 from lmerpy.inference.coefficient_summary import AnyFit
 from lmerpy.models.accessors import vcov
@@ -55,7 +55,7 @@ def check_collinearity(fit: AnyFit, ci: float = 0.95, *, component: str = "all")
     """
     level = probability("ci", ci)
     design = fit.design
-    covariance = vcov(fit, component="all")  # type: ignore[arg-type]
+    covariance = vcov(fit, component=every_predictor(design))  # type: ignore[arg-type]
     predictors = chosen_predictors(design, component)
     found: dict[str, float] = {}
     for predictor in predictors:

@@ -17,6 +17,7 @@ from lmerpy.inference.reference_grid import ReferenceGrid
 from lmerpy.inference.specs import Specs, name_list
 from lmerpy.inference.targets import Target
 from lmerpy.inference.wald_means import WaldMeans, joint_table, joint_test
+from lmerpy.models.dispersion import described
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
 
@@ -49,6 +50,7 @@ def joint_tests(
     [8.58, 7.21, 6.75]
     """
     by = name_list("by", by)
+    fit, component = described(fit, component)
     target = Target.of(fit, component, False)
     if target.outcome is not None:
         raise ArgumentError(

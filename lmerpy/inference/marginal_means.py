@@ -16,6 +16,7 @@ from lmerpy.inference.reference_grid import ReferenceGrid
 from lmerpy.inference.specs import Specs
 from lmerpy.inference.targets import Target
 from lmerpy.inference.trends import Covariate
+from lmerpy.models.dispersion import described
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
 
@@ -115,6 +116,7 @@ def emmeans(
     >>> means.pairs()["p.value"].round(4).tolist()
     [0.0111, 0.0002, 0.0507]
     """
+    fit, component = described(fit, component)
     wanted = read_specs(fit, specs, by)
     is_regridded = _is_regridded(regrid)
     on_response = choose("type", type, ["link", "response"]) == "response" or is_regridded
@@ -165,6 +167,7 @@ def emtrends(
     >>> emtrends(fit, "Sex", var="age").to_frame()["age.trend"].round(3).tolist()
     [0.784, 0.48]
     """
+    fit, component = described(fit, component)
     wanted = read_specs(fit, specs, by)
     is_regridded = _is_regridded(regrid)
     target = target_in_mode(fit, mode, component, is_regridded)

@@ -8,6 +8,7 @@ import numpy as np
 from lmerpy.arrays import Floats
 from lmerpy.errors import ArgumentError
 from lmerpy.inference.degrees import JointTest, WaldTests, ddf_name, requested_tests, wald_tests
+from lmerpy.models.dispersion import DispersionFit
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.sandwiches import Sandwich, sandwich_of
 
@@ -89,6 +90,13 @@ class SmallSampleSandwich(RobustTests):
         return np.array([df]), df / eta
 
 
+class DispersionTests(WaldTests):
+    def __init__(self, fit: DispersionFit) -> None:
+        self.fixed_df = np.inf
+        self.beta = fit.beta[None]
+        self.root = fit.root[None]
+
+
 def chosen_tests(
     fit: LikelihoodFit, ddf: str | None, vcov: str | None, cluster: Any, is_default: bool = False
 ) -> WaldTests:
@@ -96,6 +104,11 @@ def chosen_tests(
 
     is_default: "Satterthwaite" stands for the tests that suit the fit, as it does where it is the default.
     """
+    if isinstance(fit, DispersionFit):
+        fit.refuse_robust_errors(vcov, cluster)
+        if ddf is not None and ddf != "asymptotic":
+            raise ArgumentError("The dispersion has z and chi-square tests. Leave out ddf.")
+        return DispersionTests(fit)
     if vcov is not None and ddf is not None and ddf_name(ddf) != "Satterthwaite":
         raise ArgumentError(f"Robust errors come with their own degrees of freedom. Leave out ddf={ddf!r}, or vcov.")
     sandwich = sandwich_of(fit, vcov, cluster)

@@ -11,6 +11,7 @@ from lmerpy.errors import ArgumentError, choose, suggestion
 from lmerpy.families.links import LINKS, Link
 from lmerpy.inference.outcomes import Outcome, outcome_of
 from lmerpy.inference.scales import Scale, bias_adjusted, scale_of
+from lmerpy.models.dispersion import DispersionFit
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.linear import LinearFit
 
@@ -38,6 +39,9 @@ class Target:
     @classmethod
     def of(cls, fit: LikelihoodFit | BayesFit, component: str | None, on_response: bool) -> "Target":
         """By default the model's own predictor, or on the response's scale the mean of the whole distribution."""
+        if isinstance(fit, DispersionFit):
+            note = "Results are those of the formula for disp, the residual SD"
+            return cls((0,), Scale(fit, LINKS["log"], None, "response"), notes=(note,), subject="disp")
         family = fit.family
         scale = scale_of(fit)
         if fit.design.formula.curve:

@@ -5,12 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
 from lmerpy.design.predictor_choice import of_component
-from lmerpy.errors import ArgumentError, LmerpyWarning, callers_name_for, flag, warn
+from lmerpy.errors import ArgumentError, LmerpyWarning, callers_name_for, choose, flag, warn
 from lmerpy.families.family import Family
 from lmerpy.models import predictions
-from lmerpy.models.correlated import CorrelatedFit
+from lmerpy.models.dispersion import DispersionFit, described, has_dispersion_model
 from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.generics import generic
@@ -34,6 +35,11 @@ class LogLik(float):
         return f"'log Lik.' {self:.7g} (df={self.df})"
 
 
+def _with_dispersion(fit: LikelihoodFit, component: object) -> bool:
+    """Whether a linear model's dispersion is wanted beside its mean."""
+    return has_dispersion_model(fit) and choose("component", component, ["cond", "disp", "all"]) == "all"
+
+
 @generic
 def fixef(fit: LikelihoodFit, add_dropped: bool = False, *, component: str = "cond") -> pd.Series:
     """The fixed effects, as a Series by name.
@@ -46,10 +52,10 @@ def fixef(fit: LikelihoodFit, add_dropped: bool = False, *, component: str = "co
     >>> fixef(fit).round(2).to_dict()
     {'(Intercept)': 251.41, 'Days': 10.47}
     """
-    if component == "disp" and isinstance(fit, CorrelatedFit) and fit.residual.dispersion_names:
-        assert fit.design.residuals is not None
-        estimates = pd.Series(fit.dispersion_coefficients, fit.dispersion_names)
-        return estimates.reindex(fit.design.residuals.layout.names) if flag("add_dropped", add_dropped) else estimates
+    if _with_dispersion(fit, component):
+        dispersion = fixef(fit, add_dropped, component="disp").add_prefix("disp_")
+        return pd.concat([fixef(fit, add_dropped), dispersion])
+    fit, component = described(fit, component)
     places, names = of_component(fit.design, component, *fit.reported_columns(fit.basis.kept))
     estimates = pd.Series(fit.reported_beta[places], names)
     if flag("add_dropped", add_dropped):
@@ -69,8 +75,14 @@ def vcov(fit: LikelihoodFit, type: str | None = None, cluster: Any = None, *, co
     >>> vcov(fit).round(1).to_numpy().tolist()
     [[46.6, -1.5], [-1.5, 2.4]]
     """
-    if component == "disp" and isinstance(fit, CorrelatedFit) and fit.residual.dispersion_names:
-        return pd.DataFrame(fit.dispersion_root @ fit.dispersion_root.T, fit.dispersion_names, fit.dispersion_names)
+    if _with_dispersion(fit, component):  # a normal mean's estimates are uncorrelated with those of its variance
+        blocks = [vcov(fit, type, cluster), vcov(fit, type, cluster, component="disp")]
+        every_name = fixef(fit, component="all").index
+        return pd.DataFrame(block_diag(*blocks), every_name, every_name)
+    fit, component = described(fit, component)
+    if isinstance(fit, DispersionFit):
+        fit.refuse_robust_errors(type, cluster)
+        return pd.DataFrame(fit.root @ fit.root.T, fit.names, fit.names)
     places, names = of_component(fit.design, component, *fit.reported_columns(fit.basis.kept))
     sandwich = sandwich_of(fit, type, cluster, "type")
     root = (fit.reported_root if sandwich is None else sandwich.reported_root(fit))[places]
@@ -276,5 +288,8 @@ def model_matrix(fit: LikelihoodFit, *, component: str = "cond") -> pd.DataFrame
     0          1.0   0.0
     1          1.0   1.0
     """
+    if _with_dispersion(fit, component):
+        return pd.concat([model_matrix(fit), model_matrix(fit, component="disp").add_prefix("disp_")], axis=1)
+    fit, component = described(fit, component)
     places, names = of_component(fit.design, component, fit.basis.predictors, fit.names)
     return pd.DataFrame(fit.design.columns[fit.basis.kept[places]].T, fit.design.index, names)

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from lmerpy.arrays import Floats
+from lmerpy.design.predictor_choice import every_predictor
 from lmerpy.errors import ArgumentError, suggestion
 from lmerpy.models import accessors, theta
 from lmerpy.models.fit import LikelihoodFit
@@ -83,7 +84,7 @@ COMPONENTS: dict[str, Callable[[Any], Any]] = {
     "mu": fitted_mean,
     "offset": lambda fit: np.zeros(fit.design.n) if fit.design.offset is None else fit.design.offset.copy(),
     "beta": lambda fit: fit.beta.copy(),
-    "fixef": lambda fit: accessors.fixef(fit, component="all"),
+    "fixef": lambda fit: accessors.fixef(fit, component=every_predictor(fit.design)),
     "sigma": accessors.sigma,
     "theta": theta.theta_of,
     "lower": _lower,

@@ -25,7 +25,7 @@ from lmerpy.models.linear import (
     reduced_responses,
 )
 from lmerpy.models.parameters import Parameter, parameter_values
-from lmerpy.models.residual_notes import residual_notes
+from lmerpy.models.residual_notes import residual_notes, vanishing_sd_message
 from lmerpy.models.residual_parameters import ResidualParameters, residual_rows
 from lmerpy.models.theta import params_from_start
 from lmerpy.numerics.correlated import (
@@ -232,7 +232,10 @@ def fit_with_residuals(
     responses = reduced_responses(design, problem, y[None])
     check_residual(design, problem, responses)
     given = None if start is None else params_from_start(problem, start)
-    search = CorrelatedLandscape(problem, responses, reml, control).search_afresh(given)
+    try:
+        search = CorrelatedLandscape(problem, responses, reml, control).search_afresh(given)
+    except np.linalg.LinAlgError:  # some rows' weights have grown without bound
+        raise DataError(vanishing_sd_message(design, y)) from None
     check_groups_leave_residual(search.solution)
     residual = residual_parameters(design, problem)
     _check_sigma(residual, search.solution)

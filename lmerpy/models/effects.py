@@ -10,7 +10,7 @@ from lmerpy import views
 from lmerpy.arrays import Floats
 from lmerpy.boundary import public
 from lmerpy.design.design import Design
-from lmerpy.design.predictor_choice import chosen_predictors, of_component
+from lmerpy.design.predictor_choice import chosen_predictors, every_predictor, of_component
 from lmerpy.errors import suggestion
 from lmerpy.models.accessors import fixef
 from lmerpy.models.fit import Fit, LikelihoodFit
@@ -165,7 +165,7 @@ def coef(fit: Fit, *, component: str = "cond") -> Any:
     design = fit.design
     if not design.terms and isinstance(fit, LikelihoodFit):
         return fixef(fit, add_dropped=True, component=component)
-    fixed = fixef(fit, component="all")  # type: ignore[arg-type]
+    fixed = fixef(fit, component=every_predictor(design))  # type: ignore[arg-type]
     if not design.terms:
         return _only(design, component, fixed)
     modes = {}

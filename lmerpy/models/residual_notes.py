@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from lmerpy.design.design import Series
+from lmerpy.arrays import Floats, places_by_code
+from lmerpy.design.design import Design, Series
+from lmerpy.design.values import Factor
 from lmerpy.errors import ConvergenceWarning, LmerpyWarning, RankWarning, SingularFitWarning, listing
 from lmerpy.models.linear import LinearFit
 from lmerpy.models.residual_parameters import ResidualParameters
@@ -10,6 +12,7 @@ from lmerpy.models.residual_parameters import ResidualParameters
 _NO_INFORMATION = 1e-7  # over a long step, in units of deviance
 _INVOLVED = 1e-4  # the share of a parameter that must lie in flat directions for it to be named
 _VANISHED = 1e-3  # an SD, over the largest
+_EXACT = 1e-8  # a residual, over the response's SD
 
 
 def residual_notes(fit: LinearFit, residual: ResidualParameters) -> list[tuple[str, type[LmerpyWarning]]]:
@@ -30,6 +33,25 @@ def residual_notes(fit: LinearFit, residual: ResidualParameters) -> list[tuple[s
         advice = "The optimiser stopped before it reached an optimum, so the estimates are not reliable."
         notes.append((advice, ConvergenceWarning))
     return notes
+
+
+def vanishing_sd_message(design: Design, y: Floats) -> str:
+    """It names the levels with an SD of their own in which the fixed effects leave no residual."""
+    assert design.residuals is not None
+    y = y if design.offset is None else y - design.offset
+    exact = []
+    for text, value in design.residuals.values.items():
+        if isinstance(value, Factor):
+            for rows in places_by_code(value.codes):
+                X = design.columns[:, rows].T
+                residuals = y[rows] - X @ np.linalg.lstsq(X, y[rows])[0]
+                if np.abs(residuals).max() < _EXACT * y.std():
+                    exact.append(f"{text} = {value.labels[value.codes[rows[0]]]}")
+    where = f"where {listing(exact)}" if exact else "in some rows"
+    return (
+        f"The residual SD falls to zero {where}, since the model fits the response there exactly, as it does a change "
+        "from baseline at the baseline. Leave out those rows, or give fewer levels their own SD."
+    )
 
 
 def _too_rich_note(series: Series, residual: ResidualParameters) -> str:

@@ -8,6 +8,9 @@ from lmerpy import text
 from lmerpy.models.correlated import CorrelatedFit
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.group_covariance import visit_covariances
+from lmerpy.numerics.correlations import ContinuousFirstOrder, FirstOrder
+
+_FAR_FROM_UNIT = 5
 
 
 def dispersion_table(fit: LikelihoodFit) -> pd.DataFrame | None:
@@ -25,6 +28,19 @@ def dispersion_table(fit: LikelihoodFit) -> pd.DataFrame | None:
     return pd.DataFrame(columns, fit.dispersion_names)
 
 
+def _over_typical_gap(fit: CorrelatedFit) -> str:
+    """Phi is the correlation over one unit of time. Where rows are seconds or years apart, it prints as 0 or 1."""
+    correlation = fit.residual.correlation
+    if not isinstance(correlation, FirstOrder | ContinuousFirstOrder):
+        return ""
+    gap = correlation.gap if isinstance(correlation, FirstOrder) else correlation.distances[1]
+    if 1 / _FAR_FROM_UNIT < gap < _FAR_FROM_UNIT:
+        return ""
+    gap = round(gap) if isinstance(correlation, FirstOrder) else gap
+    value = correlation.at(fit.estimates.params[:, fit.residual.of_correlation], np.array([gap]))[0, 0]
+    return f", which is {value:.3g} over the typical gap of {gap:.3g}"
+
+
 def residual_tables(fit: LikelihoodFit, with_dispersion: bool = False) -> dict[str, pd.DataFrame]:
     """Frames of numbers, by their headings."""
     if not isinstance(fit, CorrelatedFit):
@@ -36,9 +52,8 @@ def residual_tables(fit: LikelihoodFit, with_dispersion: bool = False) -> dict[s
             tables["Covariance of the visits" + ("" if series.strata is None else f" in {name}")] = frame
     elif series is not None:
         values = fit.residual.correlations(fit.estimates.params)
-        tables[f"Correlation structure {series.structure!r}"] = pd.DataFrame(
-            values, [""], fit.residual.correlation_names
-        )
+        heading = f"Correlation structure {series.structure!r}{_over_typical_gap(fit)}"
+        tables[heading] = pd.DataFrame(values, [""], fit.residual.correlation_names)
     if with_dispersion and fit.has_dispformula:
         tables["Dispersion model (log SD)"] = pd.DataFrame([fit.dispersion_coefficients], [""], fit.dispersion_names)
     return tables

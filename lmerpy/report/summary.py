@@ -10,7 +10,7 @@ import pandas as pd
 from lmerpy import text, views
 from lmerpy.arrays import Floats
 from lmerpy.boundary import public
-from lmerpy.design.predictor_choice import SEPARATE, of_component
+from lmerpy.design.predictor_choice import SEPARATE, every_predictor, of_component
 from lmerpy.errors import ArgumentError
 from lmerpy.inference.coefficients import coefficient_table
 from lmerpy.inference.degrees import WaldTests
@@ -66,7 +66,7 @@ class Summary(views.ShownAsHtml):
     def correlations(self) -> Floats:
         """Of the coefficients, rounded."""
         is_robust = isinstance(self.tests, RobustTests)
-        covariance = self.vcov if is_robust else vcov(self.fit, component="all")
+        covariance = self.vcov if is_robust else vcov(self.fit, component=every_predictor(self.fit.design))
         return np.round(sds_and_correlations(covariance.to_numpy())[1], 3) + 0.0
 
     @property
