@@ -12,7 +12,7 @@ from scipy import stats
 import lmerpy as lp
 from lmerpy.families.density import Density
 from lmerpy.families.thresholds import CategoryThresholds, VaryingThresholds
-from lmerpy.models.generalised import laplace_problem
+from lmerpy.models.laplace_setup import laplace_problem
 from lmerpy.models.responses import Response
 from lmerpy.numerics.laplace import LaplaceSolution
 

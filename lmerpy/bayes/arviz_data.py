@@ -16,11 +16,11 @@ from lmerpy.bayes.predictions import pointwise
 from lmerpy.bayes.predictor import PosteriorPredictor
 from lmerpy.bayes.stan import on_design
 from lmerpy.errors import LimitError, flag, whole_number
+from lmerpy.formula.nodes import EXACT_INTEGER
 from lmerpy.models.generics import generic
 from lmerpy.models.predictions import generator
 
 _MOST_BY_ROW = 20_000_000  # draws times rows, for `fit.idata` to hold log-likelihoods and replications
-_EXACT_INTEGER = 2.0**53
 
 Groups = dict[str, dict[str, np.ndarray]]
 
@@ -103,7 +103,7 @@ def _replications(fit: BayesFit, rng: np.random.Generator) -> np.ndarray:
 
 def _typed(fit: BayesFit, responses: Floats) -> np.ndarray:
     """Counts as integers, by which ArviZ knows them to be discrete."""
-    if fit.family.discrete and np.all((responses % 1 == 0) & (np.abs(responses) < _EXACT_INTEGER)):
+    if fit.family.discrete and np.all((responses % 1 == 0) & (np.abs(responses) < EXACT_INTEGER)):
         return responses.astype(np.int64)
     return responses
 

@@ -14,7 +14,8 @@ from lmerpy.families.classical import Classical
 from lmerpy.models.control import FitControl
 from lmerpy.models.correlated import CorrelatedFit, fit_with_residuals
 from lmerpy.models.fit import LikelihoodFit
-from lmerpy.models.generalised import fit_generalised, on_link_scales
+from lmerpy.models.generalised import fit_generalised
+from lmerpy.models.laplace_setup import on_link_scales
 from lmerpy.models.predictions import fitted_predictors
 
 LENIENT = FitControl(check_nobs_vs_nlev="ignore", check_nobs_vs_nRE="ignore")  # priors identify such models

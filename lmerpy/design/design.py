@@ -207,6 +207,11 @@ class Design:
     residuals: ResidualDesign | None = None
 
     @property
+    def prior_weights(self) -> Floats:
+        """(n,): `weights`, or ones if there are none."""
+        return np.ones(self.n) if self.weights is None else self.weights
+
+    @property
     def n(self) -> int:
         return self.columns.shape[1]
 

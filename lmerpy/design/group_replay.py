@@ -20,12 +20,14 @@ def groups_in(scope: Scope, call: Call, rows: Ints | slice) -> list[Factor]:
     return [as_factor(scope.variable(node))[rows] for node in arguments_of(call)[1]]
 
 
-def _grouped_calls(design: Design, nodes: Iterable[Node]) -> dict[str, Call]:
+def groupwise_parts(design: Design, nodes: Iterable[Node]) -> dict[str, Call]:
+    """The calls of ave(x, g) and center(x, by = g) within `nodes`, by their text."""
     calls = (part for node in nodes for part in node.walk() if isinstance(part, Call))
     return {call.text: call for call in calls if isinstance(design.learnt.get(call.text), GroupMeans)}
 
 
-def _fitted_scope(design: Design) -> Scope:
+def fitted_scope(design: Design) -> Scope:
+    """A scope that replays the design's transformations on its own table."""
     return Scope(design.table, design.options.functions, design.learnt, replaying=True)
 
 
@@ -34,8 +36,8 @@ def learnt_for_new_rows(design: Design) -> dict[str, Any]:
     has_means = any(isinstance(value, GroupMeans) for value in design.learnt.values())
     if not has_means or isinstance(design.rows.used, slice):
         return design.learnt
-    scope = _fitted_scope(design)
-    calls = _grouped_calls(design, variables_in(design).values())
+    scope = fitted_scope(design)
+    calls = groupwise_parts(design, variables_in(design).values())
     return design.learnt | {
         text: design.learnt[text].only(groups_in(scope, call, design.rows.used)) for text, call in calls.items()
     }
@@ -62,8 +64,10 @@ def in_typical_group(design: Design, varied: Collection[str], cells: int) -> tup
     """
     learnt = dict(design.learnt)
     columns: dict[str, Value] = {}
-    scope = _fitted_scope(design)
-    for text, call in _grouped_calls(design, [*design.fixed.terms.variables.values(), *design.formula.offsets]).items():
+    scope = fitted_scope(design)
+    for text, call in groupwise_parts(
+        design, [*design.fixed.terms.variables.values(), *design.formula.offsets]
+    ).items():
         for name in set(columns_of(call, design.table)).difference(varied):
             columns[name] = design.table.read(name)[np.full(cells, design.positions[0])]
         grouping_columns = {name for node in arguments_of(call)[1] for name in columns_of(node, design.table)}

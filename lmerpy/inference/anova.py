@@ -235,7 +235,7 @@ def KRmodcomp(large: LikelihoodFit, small: Any) -> Printed:
         raise ArgumentError(
             "Kenward-Roger's test needs the same random effects and residuals in both. Use PBmodcomp()."
         )
-    if large.fitter in ("lmer", "gls", "mmrm") and not large.reml:
+    if large.has_approximate_df and not large.reml:
         large = large.fit_design(replace(large.design, response=large.y), REML=True)
     test = requested_tests(large, "Kenward-Roger").jointly(restriction_to(large, inner))
     table = {"stat": test.statistic, "ndf": test.rank, "ddf": test.df, "F.scaling": test.scaling, "p.value": test.p}

@@ -18,7 +18,7 @@ def named_columns(fit: LikelihoodFit, tests: WaldTests, results: SingleTests) ->
     columns = {"Estimate": results.estimate, "Std. Error": results.error}
     if tests.name != "asymptotic":
         columns["df"] = results.df
-    elif fit.fitter in ("lmer", "gls", "mmrm"):
+    elif fit.has_approximate_df:
         return columns | {"t value": results.statistic}
     letter = "z" if tests.is_chi_square else "t"
     return columns | {f"{letter} value": results.statistic, f"Pr(>|{letter}|)": results.p}

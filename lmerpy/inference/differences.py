@@ -1,12 +1,13 @@
-"""One-sided derivatives of functions that may have steps and kinks, by Newton's divided differences."""
+"""Numerical derivatives: central ones of smooth functions, and one-sided ones where there may be steps and kinks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from lmerpy.arrays import Floats
 
 _EPSILON = float(np.finfo(np.float64).eps)
+_CENTRAL_STEP = 1e-5  # in the units of an input
 _STENCIL = np.array([0, 1, 2.3, 3.7, 5.3])  # in steps; uneven, so that a staircase cannot pass for a line
 _STEPS = 1e-3 / 16.0 ** np.arange(24)  # in units of the spread
 _TOLERANCE = 1e-8  # relative to the slope
@@ -14,6 +15,16 @@ _ROUNDING = 100 * _EPSILON
 _COARSE = 0.02  # how nearly the secants to the two sides must agree for a staircase to count as a line
 
 SLOPE_ACCURACY = 10 * _TOLERANCE
+
+
+def central_slopes(function: Callable[[list[Floats]], Floats], inputs: Sequence[Floats], units: Floats) -> Floats:
+    """(T, ...): the slopes of a smooth `function` of T `inputs` (...), which have the scales `units` (T,)."""
+
+    def moved(place: int, step: float) -> Floats:
+        return function([*inputs[:place], inputs[place] + step, *inputs[place + 1 :]])
+
+    steps = (_CENTRAL_STEP * units).tolist()
+    return np.array([(moved(place, step) - moved(place, -step)) / (2 * step) for place, step in enumerate(steps)])
 
 
 def least_step(x: Floats) -> Floats:
@@ -24,8 +35,9 @@ def least_step(x: Floats) -> Floats:
 def one_sided_slopes(function: Callable[[Floats], Floats], x: Floats, spread: Floats | float, side: int) -> Floats:
     """(k, m): the slopes to the right (`side` 1) or left (-1) of x (m,), of a `function` from (m,) to (k, m).
 
-    The step starts as a small part of `spread`, and shrinks until the function is smooth over it. The slope is NaN
-    where that never happens: the function jumps at x, is vertical there, or is undefined on that side.
+    They come from Newton's divided differences. The step starts as a small part of `spread`, and shrinks until the
+    function is smooth over it. The slope is NaN where that never happens: the function jumps at x, is vertical there,
+    or is undefined on that side.
     """
     slopes = _shrinking_slopes(function, x, spread, side)
     if not (slopes == 0).any():

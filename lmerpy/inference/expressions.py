@@ -8,8 +8,7 @@ import pandas as pd
 
 from lmerpy.design.design import Design
 from lmerpy.design.evaluate import Scope, bare_name
-from lmerpy.design.group_means import GroupMeans
-from lmerpy.design.group_replay import columns_outside_means
+from lmerpy.design.group_replay import columns_outside_means, fitted_scope
 from lmerpy.design.operands import plain
 from lmerpy.design.table import Table
 from lmerpy.design.values import Factor, LongIntegers, Value, as_factor
@@ -58,20 +57,13 @@ def is_call_of(design: Design, node: Node, functions: Collection[str]) -> bool:
     return bare_name(node.function) in functions
 
 
-def groupwise_parts(design: Design, nodes: Iterable[Node]) -> dict[str, Call]:
-    """The calls of ave(x, g) and center(x, by = g) within `nodes`, by their text."""
-    calls = [part for node in nodes for part in node.walk() if isinstance(part, Call)]
-    return {call.text: call for call in calls if isinstance(design.learnt.get(call.text), GroupMeans)}
-
-
 def fitted_value(design: Design, node: Node) -> Value:
     """The value of `node` in the rows used."""
     if isinstance(node, Name):
         return design.table.read(node.name)[design.rows.used]
     if node.text in design.values:
         return design.values[node.text]
-    scope = Scope(design.table, design.options.functions, design.learnt, replaying=True)
-    return scope.variable(node)[design.rows.used]
+    return fitted_scope(design).variable(node)[design.rows.used]
 
 
 def scope_of(design: Design, columns: Mapping[str, Value], size: int, learnt: dict[str, Any]) -> Scope:

@@ -7,8 +7,9 @@ from numbers import Real
 from typing import Any
 
 from lmerpy.bayes.fit import BayesFit
+from lmerpy.design.group_replay import groupwise_parts
 from lmerpy.errors import ArgumentError, choose, flag, listing
-from lmerpy.inference.expressions import grid_variables, groupwise_parts
+from lmerpy.inference.expressions import grid_variables
 from lmerpy.inference.grid_means import GridMeans
 from lmerpy.inference.means import MarginalMeans, MeansAndContrasts
 from lmerpy.inference.ordinal_modes import target_in_mode

@@ -18,8 +18,8 @@ from lmerpy.errors import ArgumentError, FormulaError, as_list, suggestion
 from lmerpy.families.cumulative import cumulative
 from lmerpy.families.thresholds import VaryingThresholds
 from lmerpy.inference.likelihood_ratio import chi_square_tail, likelihood_ratio
-from lmerpy.models.generalised import laplace_problem
 from lmerpy.models.generics import generic
+from lmerpy.models.laplace_setup import laplace_problem
 from lmerpy.models.ordinal import OrdinalFit
 from lmerpy.models.refits import on_same_rows
 from lmerpy.models.responses import for_family

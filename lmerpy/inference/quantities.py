@@ -13,10 +13,9 @@ from lmerpy.bayes.fit import BayesFit
 from lmerpy.errors import ArgumentError, choose
 from lmerpy.families.family import Family
 from lmerpy.families.links import LINKS, Link
+from lmerpy.inference.differences import central_slopes
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
-
-_STEP = 1e-5  # of central differences, in the units of an input
 
 
 @dataclass(frozen=True)
@@ -40,19 +39,16 @@ class Quantity:
     def linearised(self, fit: LikelihoodFit, predictors: Floats) -> tuple[Floats, Floats]:
         """eta (n,), and its slopes (T, n) in the inputs."""
         inputs = inputs_of(fit, predictors)
-        slopes = np.zeros((len(inputs), predictors.shape[1]))
         function = self.function
         if function is None:
+            slopes = np.zeros((len(inputs), predictors.shape[1]))
             slopes[self.place] = 1
             return inputs[self.place], without_covariates(fit, slopes)
 
-        def eta_with(place: int, step: float) -> Floats:
-            moved = [*inputs[:place], inputs[place] + step, *inputs[place + 1 :]]
+        def eta_at(moved: Sequence[Floats]) -> Floats:
             return self.link.link(function(fit.family.values(moved)))
 
-        for place, step in enumerate((_STEP * input_units(fit)).tolist()):
-            slopes[place] = (eta_with(place, step) - eta_with(place, -step)) / (2 * step)
-        return eta_with(0, 0.0), without_covariates(fit, slopes)
+        return eta_at(inputs), without_covariates(fit, central_slopes(eta_at, inputs, input_units(fit)))
 
 
 def input_units(fit: LikelihoodFit) -> Floats:

@@ -16,7 +16,7 @@ from lmerpy.arrays import Floats, Ints
 from lmerpy.design.columns import Layout
 from lmerpy.design.design import Design
 from lmerpy.design.evaluate import Scope
-from lmerpy.design.group_replay import learnt_for_new_rows
+from lmerpy.design.group_replay import groupwise_parts, learnt_for_new_rows
 from lmerpy.design.replay import Matrices, new_codes, replay_variable
 from lmerpy.design.values import Factor, Matrix, Value
 from lmerpy.errors import ArgumentError, DataError, listing, silenced, suggestion
@@ -27,7 +27,6 @@ from lmerpy.inference.expressions import (
     columns_in,
     fitted_value,
     grid_variables,
-    groupwise_parts,
     is_call_of,
     scope_of,
     with_stand_ins,

@@ -18,7 +18,7 @@ from lmerpy.arrays import Floats, Ints
 from lmerpy.design.columns import Layout
 from lmerpy.design.design import Design
 from lmerpy.design.evaluate import Scope
-from lmerpy.design.group_replay import in_typical_group
+from lmerpy.design.group_replay import groupwise_parts, in_typical_group
 from lmerpy.design.lags import LaggedLevels
 from lmerpy.design.reading import read_labels
 from lmerpy.design.replay import replay_variable
@@ -26,15 +26,7 @@ from lmerpy.design.rows import expression
 from lmerpy.design.values import Factor, LongIntegers, Matrix, Value, as_factor, is_missing, label, match_levels
 from lmerpy.errors import ArgumentError, DataError, LimitError, listing, suggestion
 from lmerpy.formula.nodes import Call, Name, Node
-from lmerpy.inference.expressions import (
-    columns_in,
-    fitted_value,
-    grid_variables,
-    groupwise_parts,
-    is_call_of,
-    scope_of,
-    with_stand_ins,
-)
+from lmerpy.inference.expressions import columns_in, fitted_value, grid_variables, is_call_of, scope_of, with_stand_ins
 
 Axis = Factor | Floats  # the values that one variable takes
 

@@ -11,10 +11,11 @@ import numpy as np
 
 from lmerpy.arrays import Floats
 from lmerpy.design.design import Design
+from lmerpy.design.group_replay import groupwise_parts
 from lmerpy.errors import DataError
 from lmerpy.formula.nodes import Name, Node
 from lmerpy.inference.differences import least_step, one_sided_slopes
-from lmerpy.inference.expressions import columns_in, fitted_value, groupwise_parts, scope_of
+from lmerpy.inference.expressions import columns_in, fitted_value, scope_of
 
 _PROBES = 257  # points at which the observed range is checked
 _POWERS = 10.0 ** np.concatenate([np.arange(-300, -20, 10), np.arange(-20, 20, 0.125), np.arange(20, 301, 10)])

@@ -8,19 +8,13 @@ import numpy as np
 
 from lmerpy.arrays import Bools, Floats
 from lmerpy.design.design import Design
+from lmerpy.design.group_replay import groupwise_parts
 from lmerpy.design.rows import expression
 from lmerpy.design.values import Factor, Matrix, Value, as_factor
 from lmerpy.errors import ArgumentError, DataError, FormulaError, listing, suggestion
 from lmerpy.formula.nodes import Name, Node
 from lmerpy.inference.differences import least_step, one_sided_slopes
-from lmerpy.inference.expressions import (
-    columns_in,
-    fitted_value,
-    grid_variables,
-    groupwise_parts,
-    unwrapped,
-    with_stand_ins,
-)
+from lmerpy.inference.expressions import columns_in, fitted_value, grid_variables, unwrapped, with_stand_ins
 from lmerpy.inference.reference_grid import ReferenceGrid, offset_argument, read_as_levels
 
 _RIGHT = 1

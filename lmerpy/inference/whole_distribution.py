@@ -15,10 +15,9 @@ from lmerpy.design.design import Design
 from lmerpy.design.replay import fitted_matrices
 from lmerpy.errors import ArgumentError
 from lmerpy.families.family import Family
+from lmerpy.inference.differences import central_slopes
 from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.predictions import drawing_weights, fitted_predictors, linear_predictors
-
-_STEP = 1e-5  # in a predictor's units
 
 
 def is_needed(fit: GeneralisedFit | BayesFit) -> bool:
@@ -44,12 +43,7 @@ def linked_means(
     def linked(at: Floats) -> Floats:
         return family.link.link(family.expectation(**values(at)))
 
-    slopes = []
-    for place, unit in enumerate(units):
-        step = np.zeros_like(eta)
-        step[place] = _STEP * unit
-        slopes.append((linked(eta + step) - linked(eta - step)) / (2 * _STEP * unit))
-    return linked(eta), np.array(slopes)
+    return linked(eta), central_slopes(lambda moved: linked(np.array(moved)), list(eta), units)
 
 
 def row_variances(family: Family, values: Mapping[str, Floats], sizes: Floats) -> Floats:

@@ -12,7 +12,7 @@ from lmerpy.design.residual_forms import Residuals, residuals_for
 from lmerpy.errors import ArgumentError, DataError, LmerpyWarning, flag
 from lmerpy.families.links import LINKS
 from lmerpy.models.control import FitControl, as_control
-from lmerpy.models.estimates import Estimates
+from lmerpy.models.estimates import Estimates, stated_estimates
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.linear import (
     LinearFit,
@@ -178,7 +178,7 @@ class CorrelatedFit(LinearFit):
         of_Sigma = problem.basis.params_from([root @ root.mT / (scalars[0] * ratio) ** 2 for root in roots])
         params = np.hstack([of_Sigma, self.estimates.params[:, self.residual.of_correlation], delta[None]])
         kept = (problem.basis.aliases @ beta)[None]
-        estimates = Estimates(params, kept, roots, scalars, scalars[None], np.array([np.nan]), np.array([True]))
+        estimates = stated_estimates(params, kept, roots, scalars, scalars[None])
         flat = (False,) * len(roots)
         return CorrelatedFit(design, problem, beta @ design.columns, estimates, FitControl(), self.reml, flat)
 

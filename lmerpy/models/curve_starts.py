@@ -63,7 +63,7 @@ class _Pooled:
         self.curve = curve
         self.y = y
         self.covariates = design.covariates
-        self.root_weights = np.ones(design.n) if design.weights is None else np.sqrt(design.weights)
+        self.root_weights = np.sqrt(design.prior_weights)
 
     def residuals(self, values: Floats) -> Floats:
         return (mean_program(self.curve).elementwise(*values, *self.covariates)[0] - self.y) * self.root_weights

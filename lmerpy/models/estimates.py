@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from lmerpy.arrays import Bools, Floats, Ints
 
 
@@ -24,3 +26,10 @@ class Estimates:
     @property
     def covariances(self) -> list[Floats]:
         return [root @ root.mT for root in self.roots]
+
+
+def stated_estimates(
+    params: Floats, beta: Floats, roots: tuple[Floats, ...], sigma: Floats, scalars: Floats
+) -> Estimates:
+    """A batch of one, for parameters that were given and so have no criterion."""
+    return Estimates(params, beta, roots, sigma, scalars, np.array([np.nan]), np.array([True]))

@@ -208,7 +208,7 @@ class LikelihoodFit(Fit):
 
     @property
     def prior_weights(self) -> Floats:
-        return np.ones(self.design.n) if self.design.weights is None else self.design.weights
+        return self.design.prior_weights
 
     def with_estimates(self, y: Floats, estimates: Estimates) -> Self:
         """The fit of the same design to `y`, given its estimates."""

@@ -1,4 +1,4 @@
-"""Generalised linear models: conditioning, optimisation, fit."""
+"""The fit of a generalised linear model, and the search for its estimates."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -6,17 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from lmerpy import limits
 from lmerpy.arrays import Bools, Floats
 from lmerpy.design.design import Design
 from lmerpy.design.values import Matrix, Value
 from lmerpy.errors import (
     ArgumentError,
-    DataError,
     LmerpyWarning,
-    whole_number,
 )
-from lmerpy.families.classical import Classical
 from lmerpy.families.family import Family
 from lmerpy.families.links import Link
 from lmerpy.families.lookup import as_family
@@ -24,8 +20,9 @@ from lmerpy.models import checks
 from lmerpy.models.control import FitControl, as_control
 from lmerpy.models.criterion_error import is_better_exact
 from lmerpy.models.diagnoses import VAST_ERROR, diagnose, no_estimate
-from lmerpy.models.estimates import Estimates
+from lmerpy.models.estimates import Estimates, stated_estimates
 from lmerpy.models.fit import LikelihoodFit, Surface
+from lmerpy.models.laplace_setup import laplace_problem, on_link_scales, sigma_among
 from lmerpy.models.linear import fit_linear
 from lmerpy.models.residuals import residuals_under
 from lmerpy.models.responses import Response, read_response
@@ -35,7 +32,7 @@ from lmerpy.numerics.laplace_problem import LaplaceProblem
 from lmerpy.numerics.laplace_search import LaplaceLandscape
 from lmerpy.numerics.newton import PATIENCE, Control, descend
 from lmerpy.numerics.optima import Search
-from lmerpy.numerics.pirls import Likelihood, Linearisation
+from lmerpy.numerics.pirls import Linearisation
 
 _TRIAL = Control(tolerance=1e-5, maxiter=PATIENCE + 4)  # ample for a smooth likelihood
 
@@ -280,83 +277,11 @@ def _searched_fit(
     return GeneralisedFit(design, problem, response.y, estimates, control, False, flat, response, nAGQ, search=search)
 
 
-def takes_expected_information(design: Design, family: Family) -> bool:
-    """As R's `glm` does, and lme4 for counts and proportions. All other models take the exact curvature."""
-    return family.is_classical and (family.discrete or not design.terms)
-
-
-def laplace_problem(
-    design: Design, family: Family, nAGQ: int, response: Response, expected: bool | None = None, solver: str = "auto"
-) -> LaplaceProblem:
-    """`expected`: whether the determinant takes the expected information, if not as the model does by default."""
-    family = response.settled(family)
-    points = _points(design, family, nAGQ)
-    if expected is None:
-        expected = takes_expected_information(design, family)
-    basis = checks.conditioned(design, units=_units(design, family, response), solver=solver)
-    density = response.density(family, basis.Z.predictors, expected and not family.has_canonical_link)
-    return LaplaceProblem(Likelihood(basis, density, design.offset), points, response.y)
-
-
-def _points(design: Design, family: Family, nAGQ: int) -> int:
-    points = whole_number("nAGQ", nAGQ, 0)
-    if not design.terms:
-        return 0 if family.is_classical else 1
-    if points > 1:
-        _check_quadrature(design, points)
-    if points == 0 and not family.is_classical:
-        raise ArgumentError(f"nAGQ=0 is lme4's shortcut for its own families, and not for {family!r}. Use nAGQ=1.")
-    return points
-
-
-def _check_quadrature(design: Design, points: int) -> None:
-    width = sum(len(term.columns) for term in design.terms)
-    if points > limits.QUADRATURE_POINTS:
-        raise ArgumentError(
-            f"nAGQ is {points}; the limit is {limits.QUADRATURE_POINTS}, and 25 is nearly always exact."
-        )
-    if len(design.groupings) > 1:
-        raise ArgumentError(
-            f"nAGQ={points} needs one grouping, and this model has {len(design.groupings)}. Use nAGQ=1 for it."
-        )
-    if width > limits.QUADRATURE_EFFECTS:
-        raise ArgumentError(
-            f"nAGQ={points} takes up to {limits.QUADRATURE_EFFECTS} effects for each group, and this model has "
-            f"{width}. Use nAGQ=1 for it."
-        )
-    if points**width > limits.QUADRATURE_NODES:
-        raise ArgumentError(
-            f"With {width} effects, nAGQ={points} makes {points**width:,} nodes; the limit is "
-            f"{limits.QUADRATURE_NODES:,}. Use nAGQ={int(limits.QUADRATURE_NODES ** (1 / width))} or less."
-        )
-
-
-def _units(design: Design, family: Family, response: Response) -> Floats:
-    """(K,): the scale of each predictor. Under a link such as the identity, it carries the response's units."""
-    if not (isinstance(family, Classical) and family.is_classical):
-        return response.density(family).units(response.y)
-    near = family.near(response.y, response.weights)
-    if not np.isfinite(family.link.link(near.mean())):
-        raise DataError(
-            f"The response averages {near.mean():.4g}, which is outside the range of the {family.link.name} link. "
-            f"Use another, such as {family.edgeless_link}."
-        )
-    stated = family.units(response.y)
-    spread = np.nanstd(family.link.link((near + near.mean()) / 2)) if stated is None else stated[0]
-    return np.array([spread if 0 < spread < np.inf else 1.0])
-
-
-def on_link_scales(family: Family, scalars: Floats) -> Floats:
-    """(1, m), from the family's scalars (m,)."""
-    pairs = zip(family.scalars, scalars, strict=True)
-    return np.array([[family.link_of(name).link(value) for name, value in pairs]], dtype=np.float64)
-
-
 def stated_generalised(
     design: Design, family: Family, nAGQ: int, beta: Floats, roots: tuple[Floats, ...], scalars: Floats
 ) -> GeneralisedFit:
     """A model with given parameters, to simulate from. `beta` covers all of the design's columns."""
-    weights = np.ones(design.n) if design.weights is None else design.weights
+    weights = design.prior_weights
     trials = np.round(design.response.columns.sum(axis=0)) if isinstance(design.response, Matrix) else None
     eta = [beta[predictor.columns] @ design.columns[predictor.columns] for predictor in design.predictors]
     if design.offset is not None:
@@ -371,13 +296,9 @@ def stated_generalised(
     kept = basis.aliases @ beta
     conditioned_beta = np.linalg.solve(basis.to_coefficients, kept)[None]
     params = problem.joined(basis.params_from([root @ root.mT for root in roots]), conditioned_beta, linked)
-    sigma = _sigma(family, scalars[None])
-    estimates = Estimates(params, kept[None], roots, sigma, scalars[None], np.array([np.nan]), np.array([True]))
+    sigma = sigma_among(family, scalars[None])
+    estimates = stated_estimates(params, kept[None], roots, sigma, scalars[None])
     return GeneralisedFit(design, problem, y, estimates, FitControl(), False, (False,) * len(roots), response, nAGQ)
-
-
-def _sigma(family: Family, scalars: Floats) -> Floats:
-    return scalars[:, family.scalars.index("sigma")] if family.has_sigma else np.ones(len(scalars))
 
 
 def _estimates(solution: LaplaceSolution, converged: Bools) -> Estimates:
@@ -390,5 +311,5 @@ def _estimates(solution: LaplaceSolution, converged: Bools) -> Estimates:
     scalars = problem.scalars(solution.params).copy()
     for name, column in zip(family.scalars, scalars.T, strict=True):
         column[:] = family.link_of(name).mean(column)
-    sigma = _sigma(family, scalars) * np.sqrt(solution.pearson_share)
+    sigma = sigma_among(family, scalars) * np.sqrt(solution.pearson_share)
     return Estimates(solution.params, beta, roots, sigma, scalars, criterion, converged & np.isfinite(criterion))

@@ -8,6 +8,7 @@ from lmerpy.arrays import Floats
 from lmerpy.models.estimates import Estimates
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
+from lmerpy.models.laplace_setup import sigma_among
 from lmerpy.numerics.laplace import LaplaceObjective
 from lmerpy.numerics.laplace_problem import LaplaceProblem
 from lmerpy.numerics.newton import Control, descend
@@ -55,7 +56,7 @@ def quadrature_shifts(fit: LikelihoodFit) -> pd.Series | None:
 def _values(fit: GeneralisedFit, params: Floats) -> Floats:
     """(B, parameters). Scalars stay on the scales of their links."""
     scalars = fit.problem.scalars(params)
-    sigma = scalars[:, fit.family.scalars.index("sigma")] if fit.has_sigma else np.ones(len(params))
+    sigma = sigma_among(fit.family, scalars)
     beta = params[:, fit.problem.beta] @ fit.basis.to_coefficients.T
     roots = tuple(fit.basis.term_roots(params))
     own = fit.estimates

@@ -13,7 +13,7 @@ from lmerpy.families.links import LINKS, Link
 from lmerpy.models import checks
 from lmerpy.models.control import FitControl, as_control
 from lmerpy.models.criterion_error import is_better_exact
-from lmerpy.models.estimates import Estimates
+from lmerpy.models.estimates import Estimates, stated_estimates
 from lmerpy.models.fit import LikelihoodFit, Surface
 from lmerpy.models.theta import params_from_start
 from lmerpy.numerics.charts import Line, Space
@@ -195,7 +195,7 @@ def stated_linear(design: Design, reml: bool, beta: Floats, roots: tuple[Floats,
     problem = linear_problem(design, "auto")
     params = problem.basis.params_from([root @ root.mT / scalars[0] ** 2 for root in roots])
     kept = (problem.basis.aliases @ beta)[None]
-    estimates = Estimates(params, kept, roots, scalars, scalars[None], np.array([np.nan]), np.array([True]))
+    estimates = stated_estimates(params, kept, roots, scalars, scalars[None])
     return LinearFit(design, problem, beta @ design.columns, estimates, FitControl(), reml, (False,) * len(roots))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lmerpy.design.evaluate import Scope
+from lmerpy.design.group_replay import fitted_scope
 from lmerpy.design.rows import numeric_argument
 from lmerpy.design.values import Factor, Matrix, Value
 from lmerpy.design.variables import variables_in
@@ -40,7 +40,7 @@ def model_frame(fit: Fit) -> pd.DataFrame:
     9           6.14     9     308
     """
     design = fit.design
-    scope = Scope(design.table, design.options.functions, design.learnt, replaying=True)
+    scope = fitted_scope(design)
     columns: dict[str, Any] = {}
     formula_alone = replace(design, options=replace(design.options, weights=None, offset=None))
     for text, node in variables_in(formula_alone).items():

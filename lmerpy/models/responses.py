@@ -76,7 +76,7 @@ def read_response(design: Design, family: Family, is_vetted: bool = False) -> tu
     assert design.formula.response is not None
     name = design.formula.response.text
     value = design.response
-    weights = np.ones(design.n) if design.weights is None else design.weights
+    weights = design.prior_weights
     if family.has_trials and isinstance(value, Matrix):
         return _read_counts(design, name, value, weights)
     if family.has_trials and isinstance(value, Factor):

@@ -18,7 +18,7 @@ from lmerpy.numerics.blocks import Blocks
 from lmerpy.numerics.chains import Chains
 from lmerpy.numerics.charts import Line, Space
 from lmerpy.numerics.covariances import outer_sums
-from lmerpy.numerics.linear import LinearProblem, LinearSolution, Responses
+from lmerpy.numerics.linear import LinearProblem, LinearSolution, Responses, to_residual_columns
 from lmerpy.numerics.linear_search import LinearLandscape
 from lmerpy.numerics.newton import PATIENCE, Control, Evaluation, Optimum, descend, minimise
 from lmerpy.numerics.optima import Search, Start
@@ -203,10 +203,7 @@ def unprofiled(problem: CorrelatedProblem, response: RowResponses, params: Float
     log_variance = params[:, -1]
     solution = CorrelatedSolution(problem, response, params[:, :count], reml=False)
 
-    # From the columns [X y] to [X r] / sigma, where r = y - X beta.
-    to_residual = np.tile(np.eye(basis.p + 1), (len(params), 1, 1))
-    to_residual[:, -1, :-1] = -params[:, count:-1]
-    to_residual *= np.exp(-log_variance[:, None, None] / 2)
+    to_residual = to_residual_columns(params[:, count:-1], log_variance)
     gram = to_residual @ solution.remainder @ to_residual.mT
     value = solution.log_determinant + basis.n * log_variance + gram[:, -1, -1]
 

@@ -222,6 +222,13 @@ class LinearSolution:
         return log_determinant - 2 * log_jacobian + self.dof * (1 + np.log(2 * np.pi * variance))
 
 
+def to_residual_columns(beta: Floats, log_variance: Floats) -> Floats:
+    """(B, p + 1, p + 1): from the columns [X y] to [X r] / sigma, where r = y - X beta for `beta` (B, p)."""
+    change = np.tile(np.eye(beta.shape[1] + 1), (len(beta), 1, 1))
+    change[:, -1, :-1] = -beta
+    return change * np.exp(-log_variance[:, None, None] / 2)
+
+
 def unprofiled(problem: LinearProblem, response: Responses, params: Floats) -> Evaluation:
     """One response's deviance at `params` (B, P + p + 1): covariance parameters, coefficients and log(sigma^2)."""
     basis = problem.basis
@@ -230,10 +237,7 @@ def unprofiled(problem: LinearProblem, response: Responses, params: Floats) -> E
     log_variance = params[:, -1]
     solution = LinearSolution(problem, response, params[:, : covariances.size], reml=False)
 
-    # From the columns [X y] to [X r] / sigma, where r = y - X beta.
-    to_residual = np.tile(np.eye(basis.p + 1), (len(params), 1, 1))
-    to_residual[:, -1, :-1] = -beta
-    to_residual *= np.exp(-log_variance[:, None, None] / 2)
+    to_residual = to_residual_columns(beta, log_variance)
     alpha = to_residual @ solution.column_alpha
     gram = to_residual @ solution.remainder @ to_residual.mT
     value = solution.log_determinant + basis.n * log_variance + gram[:, -1, -1]

@@ -16,18 +16,12 @@ from lmerpy.arrays import Floats, Ints, places_by_code
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.predictions import posterior_epred
 from lmerpy.design.design import Design, Grouping
+from lmerpy.design.group_replay import groupwise_parts
 from lmerpy.design.replay import new_matrices, replay_scope
 from lmerpy.design.values import Factor, as_factor, label, match_levels
 from lmerpy.errors import ArgumentError, as_list, listing, probability, silenced, suggestion
 from lmerpy.formula.nodes import Node
-from lmerpy.inference.expressions import (
-    as_series,
-    columns_in,
-    fitted_value,
-    groupwise_parts,
-    is_call_of,
-    with_stand_ins,
-)
+from lmerpy.inference.expressions import as_series, columns_in, fitted_value, is_call_of, with_stand_ins
 from lmerpy.inference.lm_list import LmList
 from lmerpy.inference.predict import predict
 from lmerpy.models.fit import Fit

@@ -14,7 +14,8 @@ from lmerpy.models.control import as_control
 from lmerpy.models.correlated import CorrelatedFit, correlated_problem, residual_parameters
 from lmerpy.models.estimates import Estimates
 from lmerpy.models.fit import LikelihoodFit, Saved
-from lmerpy.models.generalised import GeneralisedFit, laplace_problem, on_link_scales
+from lmerpy.models.generalised import GeneralisedFit
+from lmerpy.models.laplace_setup import laplace_problem, on_link_scales
 from lmerpy.models.linear import LinearFit, least_squares, linear_problem
 from lmerpy.models.predictions import fitted_predictors
 from lmerpy.models.responses import read_response
