@@ -13,6 +13,13 @@ from lmerpy.errors import KeywordError, LmerpyError, suggestion
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_SPELT_OTHERWISE = {  # arguments of R's fitting functions
+    "family": "To choose one, use glmer(), glm() or stan_glmer().",
+    "scale": "Give scale effects as dispformula='~ x'.",
+    "nominal": "Nominal effects cannot be fitted, but nominal_test(fit) tests them.",
+    "random": "Write random effects in the formula of lmer(), as in y ~ x + (1 | g).",
+}
+
 
 def public(function: Callable[P, R]) -> Callable[P, R]:
     """Run on one BLAS thread, and end a deliberate error's traceback at the user's call.
@@ -47,7 +54,7 @@ def _keyword_advice(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any
     unknown = [name for name in kwargs if name not in parameters]
     if not unknown or inspect.Parameter.VAR_KEYWORD in kinds.values():
         return None
-    if unknown[0] == "family" and "formula" in parameters:
-        return f"{function.__name__}() has no argument 'family'. To choose one, use glmer(), glm() or stan_glmer()."
+    if unknown[0] in _SPELT_OTHERWISE and "formula" in parameters:
+        return f"{function.__name__}() has no argument {unknown[0]!r}. {_SPELT_OTHERWISE[unknown[0]]}"
     known = [name for name, kind in kinds.items() if kind is not inspect.Parameter.VAR_POSITIONAL and name != "self"]
     return f"{function.__name__}() has no argument {unknown[0]!r}. {suggestion(unknown[0], known)}"

@@ -95,7 +95,7 @@ class Criterion(views.ShownAsHtml):
         if len(rows) > _MOST_REFITS:
             remedy = "kfold(fit) needs no such approximation"
         return (
-            f"Pareto k exceeds {self.largest_good_k:.2g} in {counted(len(rows), 'row')} ({listing(rows)}), so elpd_loo "
+            f"Pareto k exceeds {threshold:g} in {counted(len(rows), 'row')} ({listing(rows)}), so elpd_loo "
             f"may be too high. Keep these rows: it is the approximation that fails there, and {remedy}."
         )
 

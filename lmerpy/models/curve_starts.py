@@ -107,7 +107,8 @@ def _check_names(design: Design, curve: Curve, given: Mapping[str, float], own: 
     if lacking:
         raise ArgumentError(
             f"The mean uses {listing(lacking, 20)}, found neither in the data nor in start. Give each parameter a "
-            f"value, as in start={{{lacking[0]!r}: 1}}. If {lacking[0]} is meant as a column: "
+            f"value, as in start={{{lacking[0]!r}: 1}}; only SSlogis, SSasymp, SSmicmen and SSfol find their own, and "
+            f"any other curve is written as arithmetic. If {lacking[0]} is meant as a column: "
             f"{suggestion(lacking[0], design.table.columns)}"
         )
 

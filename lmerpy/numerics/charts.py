@@ -68,13 +68,14 @@ def packed_places(width: int) -> Ints:
 
 @dataclass(frozen=True, eq=False)
 class Line:
-    """Free parameters. A long step is 1, plus `growth` times the distance already come."""
+    """Free parameters. A long step is 1, plus `growth` times the distance already come from `origin`."""
 
     size: int
     growth: float = 0.0
+    origin: Floats | float = 0.0
 
     def chart(self, params: Floats, gradient: Floats) -> Chart:
-        scale = 1 + self.growth * np.abs(params)
+        scale = 1 + self.growth * np.abs(params - self.origin)
         jacobian = _diagonal(scale)
         return Chart(jacobian, np.zeros(jacobian.shape), lambda step, snap: params + scale * step)
 

@@ -243,9 +243,10 @@ class LaplaceSolution:
     def _observed_information(self) -> tuple[Floats, Floats]:
         """(B, P, P) each: in a chart of the parameters, and that chart's Jacobian."""
         chart = self.problem.space.chart(self.params, self.gradient)
-        # Rounding in the gradient grows with the information, as with counts in the millions.
+        # Rounding in the gradient grows with the information, as with vast counts, and with the coefficients.
         information = np.abs(self.system.W[0]).sum(axis=1).max() * self.basis.units[0] ** 2
-        step = float(np.clip(1e-9 * np.sqrt(information), max(1e-6, least_step(self.basis.Z)), 1e-3))
+        rounding = max(1e-9 * np.sqrt(information), 3e-8 * np.sqrt(np.abs(self.coefficients).max(initial=0)))
+        step = float(np.clip(rounding, max(1e-6, least_step(self.basis.Z)), 1e-3))
         members = np.arange(len(self.y))
         hessian = chart_hessian(self.gradient_at, chart, self.gradient, members, step)
         return np.nan_to_num(hessian) / 2, chart.jacobian

@@ -34,7 +34,9 @@ class LaplaceProblem:
         regions = basis.covariances.regions(self.resolutions)
         m = len(self.family.scalars)
         scalars = Line(m) if self.family.thresholds is None else Gaps(m, 1 / basis.n)
-        self.space = Space([*regions, Line(basis.p - self.profiled, _GROWTH), scalars])
+        # Without a link, a response may lie any number of SDs from zero, which says nothing of the length of a step.
+        origin = 0.0 if self.family.is_classical else self.typical(self._y)[0][:, self.profiled :]
+        self.space = Space([*regions, Line(basis.p - self.profiled, _GROWTH, origin), scalars])
         inputs = len(self.density.programs.inputs)
         for_rows = (22 + 8 * inputs**2 + 3 * basis.p + 12 * (points - 1)) * basis.n
         self.batch_size = basis.batch_size(for_rows + 4 * m * (basis.pattern.q + 2 * m))
