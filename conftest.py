@@ -39,3 +39,10 @@ def _one_blas_thread():
 @pytest.fixture(autouse=True, scope="session")
 def _public_names_in_doctests(doctest_namespace):
     doctest_namespace.update({name: getattr(lmerpy, name) for name in lmerpy.__all__})
+
+
+@pytest.fixture(autouse=True)
+def _figures_closed():
+    yield
+    if "matplotlib.pyplot" in sys.modules:
+        sys.modules["matplotlib.pyplot"].close("all")

@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 DISTRIBUTIONS = {"PIL": "pillow", "griffe": "griffelib"}  # where the name differs from the module's
-COMPETITORS = {"glmm", "mixedlm", "mixedlm_rs"}  # benchmarks/packages.py gives each an environment of its own
+COMPETITORS = {"glmm", "gpboost", "mixedlm", "mixedlm_rs"}  # benchmarks/packages.py gives each its own environment
 
 
 def imported_by(path):

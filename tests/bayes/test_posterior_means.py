@@ -118,7 +118,7 @@ def test_figures_show_the_hpd_intervals():
     assert_close(np.array(bars)[:, :, 1], means.to_frame()[["lower.HPD", "upper.HPD"]])
     assert means.plot().axes[0].get_xlabel() == "Probability, 95% interval"
     ratios = lp.plot(means.pairs()).axes[0]
-    assert ratios.get_xlabel() == "Odds ratio, with its HPD interval"
+    assert ratios.get_xlabel() == "Odds ratio, 95% HPD interval"
     assert [1, 1] in [list(line.get_xdata()) for line in ratios.lines]
     pyplot.close("all")
 
