@@ -100,6 +100,36 @@ def test_what_follows_a_fit_agrees(ratings, pair):
         assert_close(*map(result, pair), tolerance, floor=1e-3 * tolerance)
 
 
+@pytest.mark.parametrize("sd", [30, 100])
+def test_leverage_survives_large_variances_in_both_factors(ratings, sd):
+    """Each effect is then far less certain than the sum of a row's two."""
+    by_user, by_film = np.random.default_rng(1).normal(0, sd, (2, 800))
+    data = ratings.assign(y=ratings["noise"] + by_user[ratings["user"]] + by_film[ratings["film"]])
+    fits = lp.lmer(CROSSED, data, control=ITERATIVE), lp.lmer(CROSSED, data)
+    assert_same_fit(*fits)
+    assert_close(*(fit.hatvalues() for fit in fits), 0.02)
+    assert_close(*(fit.predict(se_fit=True).iloc[:, 1] for fit in fits), 0.01)
+
+
+def test_nonlinear_fits_agree_with_the_exact_solver(ratings):
+    rng = np.random.default_rng(1)
+    by_user, by_film = rng.normal(size=(2, 800))
+    top = 10 + by_user[ratings["user"]] + by_film[ratings["film"]]
+    data = ratings.assign(y=top / (1 + np.exp(-2 * ratings["x"])) + ratings["noise"])
+    curve = "y ~ SSlogis(x, Asym, xmid, scal) ~ (Asym | user) + (Asym | film)"
+    assert_same_fit(lp.nlmer(curve, data, control=ITERATIVE), lp.nlmer(curve, data))
+
+
+def test_tables_that_show_the_likelihood_give_its_error(pair):
+    iterative, exact = pair
+    table = lp.model_table(iterative, exact, names=["quick", "exact"]).to_text()
+    assert "quick: by the iterative solver" in " ".join(table.split())
+    assert stated_error(" ".join(table.split())) == stated_error(iterative) == stated_error(lp.step(iterative))
+    assert "Monte Carlo" in lp.model_table(iterative, gof=["REMLcrit"]).to_text()
+    assert "Monte Carlo" not in lp.model_table(iterative, gof=["nobs"]).to_text()
+    assert "Monte Carlo" not in lp.model_table(exact).to_text()
+
+
 def test_the_answer_depends_on_neither_the_cores_nor_the_order_of_rows(ratings, pair, monkeypatch):
     monkeypatch.setattr(threads, "_CORES", 1)
     assert lp.lmer(CROSSED, ratings, control=ITERATIVE).logLik() == pair[0].logLik()
@@ -162,6 +192,16 @@ def test_auto_is_exact_where_that_is_affordable(monkeypatch):
 def test_hubs_go_last():
     found = pattern_of(80_000, 12_000, 8000, "cholesky")
     assert found.plan.size < found.m**2 / 4
+
+
+def test_hubs_in_both_factors_leave_the_factor_sparse():
+    weights = 1 / np.arange(1, 5001)
+    drawn = np.random.default_rng(0).choice(5000, (2, 60_000), p=weights / weights.sum())
+    codes = [np.unique(own, return_inverse=True)[1] for own in drawn]
+    found = ZMatrix(
+        [FactorColumns(own, own.max() + 1, np.ones((1, 60_000))) for own in codes], 60_000, "cholesky"
+    ).pattern
+    assert found.plan.size < 0.7 * found.m**2
 
 
 def test_advice_at_the_limit_fits_the_model(ratings, monkeypatch):

@@ -14,6 +14,7 @@ from lmerpy.inference.degrees import requested_tests
 from lmerpy.inference.deletions import drop1, ranova
 from lmerpy.inference.submodels import outermost_terms, without_random_terms
 from lmerpy.models import checks
+from lmerpy.models.criterion_error import estimate_notes
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
 from lmerpy.models.refits import on_same_rows, updated_design
@@ -67,17 +68,20 @@ def _weakest(tests: pd.DataFrame, may_go: Sequence[bool], alpha: float) -> int |
     return int(p_values.argmax()) if p_values.max(initial=-1) > alpha else None
 
 
-def _record(first: pd.DataFrame, gone: Sequence[pd.DataFrame], left: pd.DataFrame, heading: str) -> Printed:
+def _record(
+    first: pd.DataFrame, gone: Sequence[pd.DataFrame], left: pd.DataFrame, heading: str, notes: Sequence[str] = ()
+) -> Printed:
     table = pd.concat([first, *gone, left])
     steps = np.concatenate([np.full(len(first), np.nan), np.arange(len(gone)) + 1, np.zeros(len(left))])
     table.insert(0, "Eliminated", steps)
-    return Printed.of(table, heading)
+    return Printed.of(table, heading, notes)
 
 
 def _reduce_random(fit: LikelihoodFit, alpha: float) -> tuple[LikelihoodFit, Printed]:
     full = pd.DataFrame()
     gone: list[pd.DataFrame] = []
     left = pd.DataFrame()
+    notes = estimate_notes(fit)
     while fit.design.terms:
         table = ranova(fit).to_frame()
         if not gone:
@@ -90,7 +94,7 @@ def _reduce_random(fit: LikelihoodFit, alpha: float) -> tuple[LikelihoodFit, Pri
             break
         gone.append(tests.iloc[[place]])
         fit = _changed(fit, str(changes[place]))
-    return fit, _record(full, gone, left, "Backward reduced random-effect table:")
+    return fit, _record(full, gone, left, "Backward reduced random-effect table:", notes)
 
 
 def _reduce_fixed(fit: LikelihoodFit, alpha: float, keep: list[str], ddf: str | None) -> tuple[LikelihoodFit, Printed]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lmerpy.arrays import Floats
-from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.numerics.probing import error_of_difference
 
 _TOLERABLE = 0.1  # a standard error of a deviance
@@ -30,14 +30,20 @@ def is_better_exact(fit: LikelihoodFit) -> bool:
     return fit.control.solver == "auto" and fit.basis.pattern.has_exact_option and criterion_error(fit) > _TOLERABLE
 
 
-def estimate_notes(fit: LikelihoodFit) -> list[str]:
-    if not fit.basis.pattern.is_iterative:
-        return []
+def _estimated(fit: LikelihoodFit) -> str:
     what = "REML criterion" if fit.reml else "deviance"
-    return [
-        f"By the iterative solver: the {what} is an estimate, with a Monte Carlo standard error of "
-        f"{criterion_error(fit):.2g}."
-    ]
+    return f"the {what} is an estimate, with a Monte Carlo standard error of {criterion_error(fit):.2g}."
+
+
+def estimate_notes(fit: LikelihoodFit) -> list[str]:
+    return [f"By the iterative solver: {_estimated(fit)}"] if fit.basis.pattern.is_iterative else []
+
+
+def table_notes(fit: Fit) -> list[str]:
+    """For a table of models that shows their likelihoods, as the rest of a sentence after the fit's name."""
+    if not isinstance(fit, LikelihoodFit) or not fit.basis.pattern.is_iterative:
+        return []
+    return [f"by the iterative solver, so {_estimated(fit)}"]
 
 
 def ratio_notes(labels: Sequence[str], errors: Floats) -> list[str]:

@@ -156,7 +156,9 @@ def _orders(graph: sparse.csr_array, splits: Sequence[int]) -> Iterator[Ints]:
     if order is not None:
         yield order
     degrees = np.diff(graph.indptr)
-    if degrees.max() > _HUB_DEGREE * np.median(degrees):
+    # Where the layer has hubs too, even the median row has many neighbours. A few rare rows then beat a dense factor.
+    rare_share = _LEAST_SPARSE_SHARE if order is None else 1 / 2
+    if degrees.max() > _HUB_DEGREE * np.quantile(degrees, rare_share):
         yield order_with_hubs(graph)
 
 

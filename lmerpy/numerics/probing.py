@@ -35,7 +35,10 @@ _FAR_FROM_ONE = 0.3  # an eigenvalue of M that is worth eliminating
 _MOST_DIRECTIONS = 1024
 _DENSE_WORK = 2e9  # m times the square of the number of directions
 
-_PROBES, _DIRECTIONS = range(2)  # streams of random signs
+_INVERSE_STEPS = 2  # towards the directions in which M is nearly singular
+_TOLERABLE_NOISE = 0.03  # in an entry of the inverse, beside the identity's 1
+
+_PROBES, _DIRECTIONS, _WEAK_DIRECTIONS = range(3)  # streams of random signs
 
 
 def signs(pattern: Pattern, stream: int, panel: int) -> Floats:
@@ -66,19 +69,24 @@ def error_of_difference(first: Floats, second: Floats) -> float:
     return float(np.sqrt(from_shared + from_others + _QUADRATURE_ERROR**2))
 
 
+def _orthonormal(vectors: Floats) -> Floats:
+    return np.ascontiguousarray(linalg.qr(vectors, mode="economic", check_finite=False)[0])
+
+
 class Deflated:
     """M with r orthonormal directions U eliminated: S = M - MU H^-1 U'M + UU', where H = U'MU.
 
     Whatever U is, |M| = |H| |S|, and M^-1 = U H^-1 U' + Pi S^-1 Pi', with the projection Pi = I - U H^-1 U'M.
     """
 
-    def __init__(self, system: Preconditioned, directions: int) -> None:
+    def __init__(self, system: Preconditioned, directions: int, is_thorough: bool) -> None:
+        """`is_thorough` adds a panel of directions in which M is nearly singular, which takes solves."""
         pattern = system.layout.pattern
         self.pattern = pattern
         self.system = system
         start = np.hstack([signs(pattern, _DIRECTIONS, panel) for panel in range(-(-directions // PANEL))])
         powered = by_panels(self._powered, start[:, :directions])
-        self.U = np.ascontiguousarray(linalg.qr(powered, mode="economic", check_finite=False)[0])
+        self.U = _orthonormal(np.hstack([powered, self._weakest()]) if is_thorough else powered)
         self.MU = by_panels(system.times, self.U)
         self.eigenvalues, axes = np.linalg.eigh(np.nan_to_num(self.U.T @ self.MU))
         self.U = self.U @ axes  # which makes H diagonal
@@ -86,12 +94,21 @@ class Deflated:
         self.Y = self.MU / self.eigenvalues
         self._left = np.hstack([self.U, -self.Y])
         self._right = np.hstack([self.U, self.MU])
-        trace_beyond_identity = directions - np.vdot(self.Y, self.MU)  # of S, since M has a unit diagonal
+        trace_beyond_identity = self.U.shape[1] - np.vdot(self.Y, self.MU)  # of S, since M has a unit diagonal
         self._known = system.log_scale + np.log(self.eigenvalues).sum() + trace_beyond_identity
 
     def _powered(self, vectors: Floats) -> Floats:
         for _ in range(_POWER_STEPS):
             vectors = self.system.E_times(vectors)
+        return vectors
+
+    def _weakest(self) -> Floats:
+        """By inverse iteration."""
+        vectors = signs(self.pattern, _WEAK_DIRECTIONS, 0)
+        for _ in range(_INVERSE_STEPS):
+            vectors = _orthonormal(vectors)
+            enough = np.full(vectors.shape[1], _ENOUGH_FOR_INVERSE)
+            vectors = conjugate_gradients(self.system.times, vectors, enough, is_rough=True).solutions
         return vectors
 
     def times(self, vectors: Floats) -> Floats:
@@ -128,6 +145,7 @@ class Probed(NamedTuple):
     samples: Floats  # (N,): each probe's estimate of the core's log-determinant
     inverse: Symmetric  # an estimate of the inverse of the preconditioned matrix
     directions: int  # that were eliminated
+    noise: float  # a rough standard error of that inverse's entries
 
 
 class Settled(NamedTuple):
@@ -139,12 +157,12 @@ class Settled(NamedTuple):
 
 def probed(system: Preconditioned) -> Probed:
     """With fixed probes and a fixed number of directions, so that the estimates are smooth in the covariances."""
-    return _probed(system, _first_directions(system.layout.pattern), _PANELS)
+    return _probed(system, _first_directions(system.layout.pattern), _PANELS, is_thorough=False)
 
 
-def _probed(system: Preconditioned, directions: int, count: int) -> Probed:
+def _probed(system: Preconditioned, directions: int, count: int, is_thorough: bool) -> Probed:
     pattern = system.layout.pattern
-    deflated = Deflated(system, directions)
+    deflated = Deflated(system, directions, is_thorough)
 
     def run(panel: int) -> _Panel:
         solved = deflated.solved(panel, _ENOUGH_FOR_INVERSE)
@@ -157,7 +175,10 @@ def _probed(system: Preconditioned, directions: int, count: int) -> Probed:
 
     panels = in_parallel(run, range(count))
     samples = np.hstack([panel.estimates for panel in panels])
-    return Probed(samples, _inverse(deflated, panels), directions)
+    variance = np.mean([np.var(panel.x - panel.z) for panel in panels])
+    typical_diagonal = 1 + np.sum(1 / deflated.eigenvalues) / system.m
+    noise = float(typical_diagonal * np.sqrt(variance / len(samples)))
+    return Probed(samples, _inverse(deflated, panels), directions, noise)
 
 
 def _first_directions(pattern: Pattern) -> int:
@@ -204,13 +225,13 @@ def settled(system: Preconditioned, first: Probed) -> Settled:
     if not standard_error(samples) > _TARGET_ERROR:
         return Settled(samples, directions)
     most_directions = _most_directions(system.m)
-    deflated = Deflated(system, directions)
-    while directions < most_directions and np.median(np.abs(deflated.eigenvalues - 1)) > _FAR_FROM_ONE:
-        directions = min(4 * directions, most_directions)
-        deflated = Deflated(system, directions)
+    while True:
+        deflated = Deflated(system, directions, is_thorough=True)
         samples = deflated.samples(range(_PANELS))
-        if standard_error(samples) <= _TARGET_ERROR:
+        more_would_help = directions < most_directions and np.median(np.abs(deflated.eigenvalues - 1)) > _FAR_FROM_ONE
+        if standard_error(samples) <= _TARGET_ERROR or not more_would_help:
             break
+        directions = min(4 * directions, most_directions)
 
     while standard_error(samples) > _TARGET_ERROR:
         panels = len(samples) // PANEL
@@ -222,8 +243,15 @@ def settled(system: Preconditioned, first: Probed) -> Settled:
 
 
 def settled_inverse(system: Preconditioned, first: Probed, final: Settled) -> Symmetric:
-    """Where the determinant needed more work, the inverse gets more too."""
-    if final.samples is first.samples:
+    """Where the determinant needed more work, the inverse gets more too. So it does where its own entries are noisy.
+
+    With large variances in two factors, the effects are far less certain than their sum for a row. That sum's variance
+    is then a small difference of large entries, unless the directions that make them large are eliminated.
+    """
+    if final.samples is not first.samples:
+        panels = min(max(_NUMBERS_FOR_INVERSE // (PANEL * system.m), _PANELS), _PANELS_FOR_INVERSE)
+    elif first.noise > _TOLERABLE_NOISE:
+        panels = _PANELS
+    else:
         return first.inverse
-    panels = min(max(_NUMBERS_FOR_INVERSE // (PANEL * system.m), _PANELS), _PANELS_FOR_INVERSE)
-    return _probed(system, final.directions, panels).inverse
+    return _probed(system, final.directions, panels, is_thorough=True).inverse

@@ -12,8 +12,9 @@ from lmerpy.design.predictor_choice import SEPARATE
 from lmerpy.errors import ArgumentError, as_list, suggestion
 from lmerpy.inference.robust import chosen_tests
 from lmerpy.inference.standardised import standardize_parameters
+from lmerpy.models.criterion_error import table_notes
 from lmerpy.report.markup import Grid, Spanner, Styled
-from lmerpy.report.table_measures import LIKELIHOODS, measure_rows
+from lmerpy.report.table_measures import CRITERIA, LIKELIHOODS, measure_rows
 from lmerpy.report.table_numbers import Numbers
 from lmerpy.report.table_rows import FitRows, Row, short_notes
 
@@ -194,8 +195,9 @@ class FitsTable:
         if sampled:
             yield self._about(sampled, "posterior medians, with scaled MADs as errors and posterior intervals.")
         fits_by_note: dict[str, list[str]] = {}
+        shows_criterion = any(measure in CRITERIA for measure in self.measures)
         for name, fit in self.fits.items():
-            for note in short_notes(fit):
+            for note in short_notes(fit) + (table_notes(fit) if shows_criterion else []):
                 fits_by_note.setdefault(note, []).append(name)
         yield from (self._about(names, note) for note, names in fits_by_note.items())
 

@@ -17,6 +17,7 @@ from lmerpy.report.markup import Styled
 from lmerpy.report.table_numbers import Numbers
 
 LIKELIHOODS = ("AIC", "AICc", "BIC", "logLik")
+CRITERIA = (*LIKELIHOODS, "deviance", "REMLcrit")
 _SQUARED = {
     "R2": Styled.of("{R}²"),
     "Adjusted R2": Styled.of("Adjusted {R}²"),
