@@ -63,7 +63,7 @@ class Listing(NamedTuple):
         return found
 
 
-class Blocks(NamedTuple):
+class CoreBlocks(NamedTuple):
     """The E blocks of a sparse core's upper triangle that join a group of one factor to one of another, or the same."""
 
     first: int
@@ -248,7 +248,7 @@ class Pattern:
         return np.column_stack([entries, self.links.starts[groups[entries] + 1], groups[entries]])
 
     @cached_property
-    def core_blocks(self) -> list[Blocks]:
+    def core_blocks(self) -> list[CoreBlocks]:
         """A sparse core's entries, sorted by the pair of factors that they join."""
         assert self.upper
         assert self.plan
@@ -266,7 +266,7 @@ class Pattern:
             shares = np.ones(levels.shape[1])
             if first is second:
                 shares[levels[0] == levels[1]] = 0.5
-            found.append(Blocks(first.factor, second.factor, stored, self._planned[stored], shares))
+            found.append(CoreBlocks(first.factor, second.factor, stored, self._planned[stored], shares))
         return found
 
     @cached_property
