@@ -33,7 +33,7 @@ print(lp.precis(wild).to_frame().round(2))
 # and give the SD a very long tail.
 
 # %%
-tame = lp.stan_glm("y ~ 1", two, prior_intercept=lp.normal(1, 10), prior_aux=lp.cauchy(0, 1), seed=1)
+tame = lp.stan_glm("y ~ 1", two, prior_intercept=lp.normal(1, 10), prior_aux=lp.cauchy(0, 1), iter=4000, seed=1)
 print(lp.precis(tame))
 lp.mcmc_trace(tame)
 
