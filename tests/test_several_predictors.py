@@ -149,3 +149,13 @@ def test_reports_show_the_scalars(fit, data):
     assert fit.tidy("auxiliary")["estimate"].tolist() == [fit.scalars["df"]]
     assert fit.glance()["deviance"].item() == -2 * fit.logLik()
     assert "sigma = " in repr(lp.glm("rt ~ 1", data, lognormal).summary())
+
+
+def test_a_singular_term_is_named_as_its_formula_spells_it(data):
+    balanced = data.assign(h=np.arange(600) % 2, y=np.repeat(data["y"][::2].to_numpy(), 2))
+    with pytest.warns(lp.SingularFitWarning) as caught:
+        fit = lp.glmer("y ~ (1 | g) + (1 | h)", balanced, lp.t_family(sigma="~ (1 | h)"))
+    assert "(1 | h) in the formula for sigma" in str(caught[0].message)
+    assert "(Intercept)" not in str(caught[0].message)
+    simpler = lp.update(fit, ". ~ . - (1 | h)", family=lp.t_family())
+    assert lp.logLik(simpler) == pytest.approx(lp.logLik(fit), abs=1e-5)

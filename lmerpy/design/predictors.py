@@ -84,6 +84,15 @@ class StackedTerm(RandomTerm):
 
     @property
     def text(self) -> str:
+        """As its formula spells it, or by the names of its effects if it is a rate or joins several formulas."""
+        assert isinstance(self.layout, Stack)
+        if len(self.layout.parts) == 1 and not self.is_rate:
+            name = self.layout.names[0]
+            bare = self.layout.parts[0].names[0]
+            if name == bare:
+                return super().text
+            if name.endswith(f"_{bare}"):
+                return f"{super().text} in the formula for {name.removesuffix(f'_{bare}')}"
         label = f" | {self.bar.label}" if self.bar.label else ""
         kind = "beta" if self.is_rate else self.bar.structure.removeprefix("us")
         return f"{kind}({' + '.join(self.names)}{label} | {self.grouping.name})"
