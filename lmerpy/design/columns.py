@@ -120,7 +120,11 @@ def _multiplied_out(terms: Sequence[Sequence[Sequence[Floats]]]) -> Floats:
         SimpleFormula(formula), ensure_full_rank=False, na_action="ignore", output="pandas" if is_wide else "numpy"
     )
     rows = pd.DataFrame(index=pd.RangeIndex(len(terms[0][0][0]))) if is_wide else _NO_COLUMNS
-    matrix = PandasMaterializer(rows, context).get_model_matrix(spec)
+    materializer = PandasMaterializer(rows, context)
+    matrix = materializer.get_model_matrix(spec)
+    # The materializer is part of a reference cycle, and would keep the columns in memory until Python collects that.
+    for holder in (*context.values(), materializer.factor_cache, materializer.encoded_cache):
+        holder.clear()
     return np.ascontiguousarray(np.asarray(matrix).T)
 
 
