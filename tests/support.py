@@ -3,10 +3,11 @@
 import json
 import warnings
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
-from lmerpy import RankWarning, lmer, lmerControl, load_dataset
+from lmerpy import Family, RankWarning, lmer, lmerControl, load_dataset
 
 SLOPES = "Reaction ~ Days + (Days | Subject)"
 INTERCEPTS = "Reaction ~ Days + (1 | Subject)"
@@ -43,3 +44,25 @@ def fit_case(case):
     """A model on the rows that R used, without the warning about any empty cell."""
     with warnings.catch_warnings(action="ignore", category=RankWarning):
         return lmer(case["formula"], load_dataset(case["data"]).iloc[case["rows"]], **dict(case["arguments"]))
+
+
+class lognormal(Family):
+    """A user's family whose mean is not its first parameter."""
+
+    links: ClassVar = {"mu": "identity", "sigma": "log"}
+    single = ("sigma",)
+
+    def in_range(self, y):
+        return y > 0
+
+    def log_density(self, y, mu, sigma, xp):
+        return -(((xp.log(y) - mu) / sigma) ** 2) / 2 - xp.log(y * sigma * xp.sqrt(2 * xp.pi))
+
+    def draw(self, mu, sigma, rng):
+        return rng.lognormal(mu, sigma)
+
+    def mean(self, mu, sigma):
+        return np.exp(mu + sigma**2 / 2)
+
+    def typical(self, y):
+        return {"mu": np.log(y).mean(), "sigma": np.log(y).std()}

@@ -1,36 +1,15 @@
 """Marginal means and thresholds where a family has several predictors, or a mean that is not its first parameter."""
 
 import functools
-from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import special
-from support import assert_close
+from support import assert_close, lognormal
 
 import lmerpy as lp
 from lmerpy import ArgumentError, emmeans, emtrends
-
-
-class lognormal(lp.Family):
-    links: ClassVar = {"mu": "identity", "sigma": "log"}
-    single = ("sigma",)
-
-    def in_range(self, y):
-        return y > 0
-
-    def log_density(self, y, mu, sigma, xp):
-        return -(((xp.log(y) - mu) / sigma) ** 2) / 2 - xp.log(y * sigma * xp.sqrt(2 * xp.pi))
-
-    def draw(self, mu, sigma, rng):
-        return rng.lognormal(mu, sigma)
-
-    def mean(self, mu, sigma):
-        return np.exp(mu + sigma**2 / 2)
-
-    def typical(self, y):
-        return {"mu": np.log(y).mean(), "sigma": np.log(y).std()}
 
 
 @functools.cache

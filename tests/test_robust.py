@@ -6,11 +6,10 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import linalg, stats
+from support import QUIET
 
 import lmerpy as lp
 from lmerpy import ArgumentError, DataError
-
-QUIET = {"check_conv_singular": "ignore"}
 
 
 @pytest.fixture(scope="module")

@@ -4,31 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from support import lognormal
 
 import lmerpy as lp
 from lmerpy import ArgumentError
 
 SPREAD = "~ a + x + (1 | p | g)"
-
-
-class lognormal(lp.Family):
-    links = {"mu": "identity", "sigma": "log"}  # noqa: RUF012
-    single = ("sigma",)
-
-    def in_range(self, y):
-        return y > 0
-
-    def log_density(self, y, mu, sigma, xp):
-        return -(((xp.log(y) - mu) / sigma) ** 2) / 2 - xp.log(y * sigma * xp.sqrt(2 * xp.pi))
-
-    def draw(self, mu, sigma, rng):
-        return rng.lognormal(mu, sigma)
-
-    def mean(self, mu, sigma):
-        return np.exp(mu + sigma**2 / 2)
-
-    def typical(self, y):
-        return {"mu": np.log(y).mean(), "sigma": np.log(y).std()}
 
 
 @pytest.fixture(scope="module")
