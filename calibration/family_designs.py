@@ -5,9 +5,7 @@ python calibration/family_designs.py --glmmTMB Rscript    # and compare with glm
 python calibration/family_designs.py --coverage 2000      # how often 95% intervals hold the true coefficients
 """
 
-import argparse
 import sys
-import warnings
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from random_designs import answers_from_r, outcome
+from random_designs import answers_from_r, command_line, coverage, ending, outcome, seeds_of, show
 
 import lmerpy
 from lmerpy.families.further import with_formulas
@@ -168,46 +166,26 @@ def endings(seeds: range, rscript: str | None) -> bool:
     comparable = []
     for case in map(random_case, seeds):
         fit, causes = outcome(case, CAUSES)
-        faults = [cause for cause in causes if cause.startswith("FAULT")]
-        if faults:
-            print(case, *faults, sep="\n    ")
-        serious = [cause for cause in causes if cause != "singular"]
-        tally["FAULT" if faults else " and ".join(serious) or "optimum"] += 1
+        tally[ending(case, causes)] += 1
         if case.family not in NOT_IN_GLMMTMB:
             comparable.append((case, fit))
-    for ending, count in tally.most_common():
-        print(f"{count:5}  {ending}")
+    show(tally)
     worse = compare(comparable, glmmtmb_deviances(rscript, [case for case, _ in comparable])) if rscript else 0
     return not (tally["FAULT"] or worse)
 
 
-def coverage(seeds: range) -> bool:
-    """Of Wald intervals, over every fit, whatever its warnings."""
-    warnings.simplefilter("ignore", lmerpy.LmerpyWarning)
-    rows = []
-    for seed in seeds:
-        case = random_case(seed, is_regular=True)
-        intervals = lmerpy.confint(case.fit(), list(case.truth), method="Wald")
-        for name, value in case.truth.items():
-            component = name.split("_")[0] if "_" in name else "cond"
-            rows.append((case.family, component, intervals.loc[name].iloc[0] <= value <= intervals.loc[name].iloc[1]))
-    covered = pd.DataFrame(rows, columns=["family", "component", "covered"])
-    for by in ("family", "component"):
-        print(covered.groupby(by)["covered"].agg(["mean", "size"]).round(3), end="\n\n")
-    share = covered["covered"].mean()
-    print(f"{share:.1%} of {len(covered):,} intervals in {len(seeds):,} fits")
-    return bool(0.93 <= share <= 0.97)
+def coverage_labels(case: Case, name: str) -> dict[str, str]:
+    return {"family": case.family, "component": name.split("_")[0] if "_" in name else "cond"}
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--count", type=int, default=500)
-    parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--glmmTMB", metavar="RSCRIPT", help="an Rscript that has glmmTMB and jsonlite")
-    parser.add_argument("--coverage", type=int, metavar="REPLICATES")
-    arguments = parser.parse_args()
-    seeds = range(arguments.first, arguments.first + (arguments.coverage or arguments.count))
-    return int(not (coverage(seeds) if arguments.coverage else endings(seeds, arguments.glmmTMB)))
+    arguments = command_line(__doc__, "glmmTMB").parse_args()
+    seeds = seeds_of(arguments)
+    if arguments.coverage:
+        passed = coverage((random_case(seed, is_regular=True) for seed in seeds), coverage_labels)
+    else:
+        passed = endings(seeds, arguments.glmmTMB)
+    return 0 if passed else 1
 
 
 if __name__ == "__main__":

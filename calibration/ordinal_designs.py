@@ -5,7 +5,6 @@ python calibration/ordinal_designs.py --ordinal Rscript    # and compare with R'
 python calibration/ordinal_designs.py --coverage 2000      # how often 95% intervals hold the true coefficients
 """
 
-import argparse
 import sys
 import warnings
 from collections import Counter
@@ -15,7 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from random_designs import answers_from_r, outcome
+from random_designs import answers_from_r, command_line, coverage, ending, outcome, seeds_of, serious, show
 from scipy import linalg, optimize, stats
 
 import lmerpy
@@ -160,21 +159,13 @@ def verdict(case: Case, deviance: float, theirs: Any) -> str:
     return "WORSE"
 
 
-def show(tally: Counter[str]) -> None:
-    print(*(f"{count:5}  {name}" for name, count in tally.most_common()), sep="\n", end="\n\n")
-
-
 def endings(seeds: range, rscript: str | None, seconds: float) -> bool:
     tally: Counter[str] = Counter()
     comparable = []
     for case in map(random_case, seeds):
         fit, causes = outcome(case, CAUSES)
-        faults = [cause for cause in causes if cause.startswith("FAULT")]
-        if faults:
-            print(case, *faults, sep="\n    ")
-        serious = [cause for cause in causes if cause != "singular"]
-        tally["FAULT" if faults else " and ".join(serious) or "optimum"] += 1
-        if not serious and not (case.dispformula and "|" in case.formula):  # R has scale effects only in clm
+        tally[ending(case, causes)] += 1
+        if not serious(causes) and not (case.dispformula and "|" in case.formula):  # R has scale effects only in clm
             comparable.append((case, -2 * lmerpy.logLik(fit)))
     show(tally)
     if rscript:
@@ -186,34 +177,22 @@ def endings(seeds: range, rscript: str | None, seconds: float) -> bool:
     return not (tally["FAULT"] or tally["WORSE"])
 
 
-def coverage(seeds: range) -> bool:
-    """Of Wald intervals, over every fit, whatever its warnings."""
-    warnings.simplefilter("ignore", lmerpy.LmerpyWarning)
-    rows = []
-    for seed in seeds:
-        case = random_case(seed, is_regular=True)
-        intervals = lmerpy.confint(case.fit(), list(case.truth), method="Wald").to_numpy()
-        for (name, value), (low, high) in zip(case.truth.items(), intervals, strict=True):
-            kind = "threshold" if "|" in name else "scale" if name.startswith("disp") else "slope"
-            rows.append((case.link, kind, low <= value <= high))
-    covered = pd.DataFrame(rows, columns=["link", "kind", "covered"])
-    for by in ("link", "kind"):
-        print(covered.groupby(by)["covered"].agg(["mean", "size"]).round(3), end="\n\n")
-    share = covered["covered"].mean()
-    print(f"{share:.1%} of {len(covered):,} intervals in {len(seeds):,} fits")
-    return bool(0.93 <= share <= 0.97)
+def coverage_labels(case: Case, name: str) -> dict[str, str]:
+    if "|" in name:
+        return {"link": case.link, "kind": "threshold"}
+    return {"link": case.link, "kind": "scale" if name.startswith("disp") else "slope"}
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--count", type=int, default=500)
-    parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--ordinal", metavar="RSCRIPT", help="an Rscript that has ordinal and jsonlite")
+    parser = command_line(__doc__, "ordinal")
     parser.add_argument("--limit", type=float, default=60, metavar="SECONDS", help="for each of R's fits")
-    parser.add_argument("--coverage", type=int, metavar="REPLICATES")
     arguments = parser.parse_args()
-    seeds = range(arguments.first, arguments.first + (arguments.coverage or arguments.count))
-    return int(not (coverage(seeds) if arguments.coverage else endings(seeds, arguments.ordinal, arguments.limit)))
+    seeds = seeds_of(arguments)
+    if arguments.coverage:
+        passed = coverage((random_case(seed, is_regular=True) for seed in seeds), coverage_labels)
+    else:
+        passed = endings(seeds, arguments.ordinal, arguments.limit)
+    return 0 if passed else 1
 
 
 if __name__ == "__main__":
