@@ -7,7 +7,7 @@ from support import QUIET, assert_close, fit_case, reference
 from textbook import random_model
 
 import lmerpy as lp
-from lmerpy.inference import profile
+from lmerpy.inference import profile_search
 
 CASES = reference("inference")["reading"]
 # Before SciPy 1.16, the SLSQP that serves as an oracle here reports its own steps beyond the bounds.
@@ -83,7 +83,7 @@ def test_a_true_boundary_is_reported_as_one():
 
 
 def test_a_failed_search_is_not_reported_as_a_boundary(slopes, monkeypatch):
-    monkeypatch.setattr(profile, "_MOST_ROUNDS", 1)
+    monkeypatch.setattr(profile_search, "_MOST_ROUNDS", 1)
     with pytest.warns(lp.ConvergenceWarning, match="could not be followed"):
         assert lp.confint(slopes, "sd_Days|Subject").isna().all(axis=None)
 
