@@ -13,9 +13,10 @@ from scipy import sparse
 from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.design.values import Factor, as_factor, match_levels
 from lmerpy.errors import ArgumentError, choose
+from lmerpy.inference.axes import levels_of, positions
 from lmerpy.inference.expressions import grid_variables
 from lmerpy.inference.nesting import find_nests
-from lmerpy.inference.reference_grid import ReferenceGrid, levels_of, positions
+from lmerpy.inference.reference_grid import ReferenceGrid
 
 
 def _regrouped(sizes: Mapping[str, int], first: Sequence[str]) -> Ints:

@@ -14,9 +14,9 @@ from lmerpy.arrays import Floats, Ints
 from lmerpy.design.design import Design
 from lmerpy.design.values import label
 from lmerpy.errors import ArgumentError, LimitError, choose
+from lmerpy.inference.axes import Axis, chosen_values, default_values, levels_of, positions
 from lmerpy.inference.counterfactuals import WeightedRows
 from lmerpy.inference.recipes import observed_variable
-from lmerpy.inference.reference_grid import Axis, chosen_values, default_values, levels_of, positions
 from lmerpy.inference.specs import name_list
 
 _OF_LEVELS = ("reference", "pairwise", "sequential")

@@ -21,6 +21,7 @@ from lmerpy.design.replay import Matrices, new_codes, replay_variable
 from lmerpy.design.values import Factor, Matrix, Value
 from lmerpy.errors import ArgumentError, DataError, listing, silenced, suggestion
 from lmerpy.formula.nodes import Name, Node
+from lmerpy.inference.axes import Axis
 from lmerpy.inference.differences import one_sided_slopes
 from lmerpy.inference.expressions import (
     as_series,
@@ -31,7 +32,7 @@ from lmerpy.inference.expressions import (
     scope_of,
     with_stand_ins,
 )
-from lmerpy.inference.reference_grid import Axis, is_undefined, offset_argument, read_as_levels
+from lmerpy.inference.reference_grid import is_undefined, offset_argument, read_as_levels
 
 
 @dataclass(frozen=True, eq=False)

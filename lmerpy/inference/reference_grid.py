@@ -14,32 +14,21 @@ import numpy as np
 import pandas as pd
 
 from lmerpy import limits
-from lmerpy.arrays import Floats, Ints
+from lmerpy.arrays import Floats
 from lmerpy.design.columns import Layout
 from lmerpy.design.design import Design
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.group_replay import groupwise_parts, in_typical_group
 from lmerpy.design.lags import LaggedLevels
-from lmerpy.design.reading import read_labels
 from lmerpy.design.replay import replay_variable
 from lmerpy.design.rows import expression
-from lmerpy.design.values import Factor, LongIntegers, Matrix, Value, as_factor, is_missing, label, match_levels
+from lmerpy.design.values import Factor, LongIntegers, Matrix, Value, as_factor, is_missing
 from lmerpy.errors import ArgumentError, DataError, LimitError, listing, suggestion
 from lmerpy.formula.nodes import Call, Name, Node
+from lmerpy.inference.axes import Axis, chosen_values, default_values, levels_of, positions
 from lmerpy.inference.expressions import columns_in, fitted_value, grid_variables, is_call_of, scope_of, with_stand_ins
 
-Axis = Factor | Floats  # the values that one variable takes
-
 _FACTOR_MAKERS = ("factor", "as.factor", "C", "ordered", "as.ordered", "relevel", "dummy")
-
-
-def positions(sizes: Sequence[int]) -> Ints:
-    """(variables, cells): every combination, with the first variable varying fastest."""
-    return np.indices(sizes[::-1]).reshape(len(sizes), math.prod(sizes))[::-1]
-
-
-def levels_of(axis: Axis) -> np.ndarray:
-    return axis.levels[axis.codes] if isinstance(axis, Factor) else axis
 
 
 def offset_argument(design: Design) -> list[Node]:
@@ -289,31 +278,3 @@ def _mean_offset_argument(design: Design) -> float:
         return 0.0
     in_formula = sum(np.mean(np.asarray(fitted_value(design, node))) for node in design.formula.offsets)
     return float(design.offset.mean() - in_formula)
-
-
-def default_values(values: Axis, is_discrete: bool) -> Axis:
-    if isinstance(values, Factor):
-        return replace(values, codes=np.unique(values.codes[values.codes >= 0]))
-    values = values[~np.isnan(values)]
-    has_two = np.all((values == values.min()) | (values == values.max()))
-    return np.unique(values) if is_discrete or has_two else values.mean(keepdims=True)
-
-
-def chosen_values(name: str, values: Axis, given: Any, argument: str = "at") -> Axis:
-    """The values that an `argument` gives for one variable, whose observed `values` say what kind it is."""
-    if isinstance(given, Mapping) or len(getattr(given, "columns", ())):
-        raise ArgumentError(f"{argument} needs a value or a list of values for {name!r}, not a {type(given).__name__}.")
-    wanted = pd.unique(read_labels(given))
-    if not len(wanted):
-        raise ArgumentError(f"{argument} has no values for {name!r}. Give at least one, or leave it out.")
-    if isinstance(values, Factor):
-        used = np.unique(values.codes[values.codes >= 0])
-        found = match_levels(wanted, values.levels[used])
-        if (found < 0).any():
-            advice = suggestion(wanted[found < 0][0], map(label, values.levels[used]))
-            raise ArgumentError(f"{name} has no level {listing(wanted[found < 0])} in the rows used. {advice}")
-        return replace(values, codes=used[pd.unique(found)])
-    numbers = pd.to_numeric(wanted, errors="coerce")
-    if not np.isfinite(numbers).all():
-        raise ArgumentError(f"{name} is numeric, so {argument} needs finite numbers for it, not {listing(wanted)}.")
-    return numbers

@@ -14,10 +14,10 @@ from lmerpy.bayes.fit import BayesFit
 from lmerpy.design.values import Factor, as_factor, label, match_levels
 from lmerpy.errors import ArgumentError, choose, flag
 from lmerpy.inference.average_effects import averager_for, avg_predictions, treatment_of_groups
+from lmerpy.inference.axes import chosen_values, default_values, levels_of
 from lmerpy.inference.johnson_neyman import JohnsonNeyman
 from lmerpy.inference.outcomes import Outcome
 from lmerpy.inference.recipes import observed_variable
-from lmerpy.inference.reference_grid import chosen_values, default_values, levels_of
 from lmerpy.inference.specs import name_list
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic, specialises
