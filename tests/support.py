@@ -47,10 +47,10 @@ def fit_case(case):
 
 
 class lognormal(Family):
-    """A user's family whose mean is not its first parameter."""
+    """A user's family whose mean is not its first parameter. Saved fits know it by this name."""
 
     links: ClassVar = {"mu": "identity", "sigma": "log"}
-    single = ("sigma",)
+    support = "greater than 0"
 
     def in_range(self, y):
         return y > 0
@@ -66,3 +66,24 @@ class lognormal(Family):
 
     def typical(self, y):
         return {"mu": np.log(y).mean(), "sigma": np.log(y).std()}
+
+
+class lognormal_with_single_sigma(lognormal):
+    single = ("sigma",)
+
+
+class Geometric(Family):
+    links: ClassVar = {"mu": "log"}
+    discrete = True
+
+    def log_density(self, y, mu, xp):
+        return y * xp.log(mu) - (y + 1) * xp.log1p(mu)
+
+    def draw(self, mu, rng):
+        return rng.geometric(1 / (1 + mu)) - 1.0
+
+    def mean(self, mu):
+        return mu
+
+    def typical(self, y):
+        return {"mu": y.mean()}

@@ -1,35 +1,18 @@
 """Families with several predictors and scalars, fitted by maximum likelihood, and families of one's own."""
 
 import itertools
-from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import optimize, special, stats
-from support import QUIET, assert_close
+from support import QUIET, assert_close, lognormal
 from test_glmer_likelihood import assert_gradient_is_exact
 
 import lmerpy as lp
 
 GROUPS = 10
 ROWS = 60  # in each group
-
-
-class lognormal(lp.Family):
-    links: ClassVar = {"mu": "identity", "sigma": "log"}
-
-    def log_density(self, y, mu, sigma, xp):
-        return -(((xp.log(y) - mu) / sigma) ** 2) / 2 - xp.log(y * sigma * xp.sqrt(2 * xp.pi))
-
-    def draw(self, mu, sigma, rng):
-        return rng.lognormal(mu, sigma)
-
-    def mean(self, mu, sigma):
-        return np.exp(mu + sigma**2 / 2)
-
-    def typical(self, y):
-        return {"mu": np.log(y).mean(), "sigma": np.log(y).std()}
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 import pytest
-from support import assert_close
+from support import Geometric, assert_close
 
 import lmerpy as lp
 
@@ -200,23 +200,6 @@ def test_a_users_link(cbpp):
     mirrored = lp.glmer(HERDS, cbpp, lp.binomial("cloglog"))
     assert_close(-lp.fixef(fit), lp.fixef(mirrored), 1e-5)
     assert "( gumbel )" in str(fit)
-
-
-class Geometric(lp.Family):
-    links: ClassVar = {"mu": "log"}
-    discrete = True
-
-    def log_density(self, y, mu, xp):
-        return y * xp.log(mu) - (y + 1) * xp.log1p(mu)
-
-    def draw(self, mu, rng):
-        return rng.geometric(1 / (1 + mu)) - 1.0
-
-    def mean(self, mu):
-        return mu
-
-    def typical(self, y):
-        return {"mu": y.mean()}
 
 
 class Normal(lp.Family):

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special
-from support import assert_close, lognormal
+from support import assert_close
+from support import lognormal_with_single_sigma as lognormal
 
 import lmerpy as lp
 from lmerpy import ArgumentError, emmeans, emtrends

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from support import lognormal
+from support import lognormal_with_single_sigma
 
 import lmerpy as lp
 from lmerpy import ArgumentError
@@ -109,7 +109,7 @@ def test_model_comparisons_take_a_hypothesis_and_name_the_tool_for_a_main_effect
 
 def test_the_error_of_a_mean_counts_the_scalars_that_enter_it(data):
     """For a lognormal sample, var(log mean) = sigma^2 / n + sigma^4 / (2 n)."""
-    fit = lp.glm("rt ~ 1", data, lognormal)
+    fit = lp.glm("rt ~ 1", data, lognormal_with_single_sigma)
     variance = np.log(data["rt"]).var(ddof=0)
     mean = np.exp(np.log(data["rt"]).mean() + variance / 2)
     found = fit.predict(data.head(1), type="response", se_fit=True).iloc[0]
@@ -129,7 +129,7 @@ def test_reports_show_the_scalars(fit, data):
     assert f"df = {fit.scalars['df']:.4g}" in repr(fit.summary())
     assert fit.tidy("auxiliary")["estimate"].tolist() == [fit.scalars["df"]]
     assert fit.glance()["deviance"].item() == -2 * fit.logLik()
-    assert "sigma = " in repr(lp.glm("rt ~ 1", data, lognormal).summary())
+    assert "sigma = " in repr(lp.glm("rt ~ 1", data, lognormal_with_single_sigma).summary())
 
 
 def test_a_singular_term_is_named_as_its_formula_spells_it(data):

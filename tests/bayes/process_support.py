@@ -1,30 +1,6 @@
 """What the tests of process models share."""
 
-from typing import ClassVar
-
-import numpy as np
-
 import lmerpy as lp
-
-
-class lognormal(lp.ProcessFamily):
-    links: ClassVar = {"mu": "identity", "sigma": "log"}
-    support = "greater than 0"
-
-    def in_range(self, y):
-        return y > 0
-
-    def log_density(self, y, mu, sigma, xp):
-        return -(((xp.log(y) - mu) / sigma) ** 2) / 2 - xp.log(y * sigma * xp.sqrt(2 * xp.pi))
-
-    def draw(self, mu, sigma, rng):
-        return rng.lognormal(mu, sigma)
-
-    def mean(self, mu, sigma):
-        return np.exp(mu + sigma**2 / 2)
-
-    def typical(self, y):
-        return {"mu": np.log(y).mean(), "sigma": np.log(y).std()}
 
 
 def lapse_model(data, **arguments):

@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from bayes_support import assert_follows, assert_gradient, specification
-from process_support import lognormal
 from scipy import special, stats
-from support import assert_close
+from support import assert_close, lognormal
 from test_bayes_densities import random_point, without_priors
 
 import lmerpy as lp

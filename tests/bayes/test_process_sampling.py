@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from bayes_support import ERRORS, assert_follows, assert_quantiles, mean_error, quietly
-from process_support import lapse_model, lognormal, mixture_model
+from process_support import lapse_model, mixture_model
 from scipy import special, stats
-from support import assert_close
+from support import assert_close, lognormal
 from test_how_to_pages import assert_shows, run_page
 
 import lmerpy as lp

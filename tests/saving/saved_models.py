@@ -1,4 +1,7 @@
-"""One fit of each kind. Run as a script, it writes those that version2/ lacks; files that are there stay for good."""
+"""One fit of each kind.
+
+Run with PYTHONPATH=tests, it writes those that version2/ lacks. Files that are there stay for good.
+"""
 
 import json
 import warnings
@@ -7,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy import special
+from support import lognormal
 
 import lmerpy as lp
 
@@ -29,22 +33,6 @@ class Guessing(lp.Link):
     def slopes(self, eta):
         p = special.expit(eta)
         return 0.99 * p * (1 - p), 0.99 * p * (1 - p) * (1 - 2 * p)
-
-
-class lognormal(lp.ProcessFamily):
-    links = {"mu": "identity", "sigma": "log"}  # noqa: RUF012
-
-    def log_density(self, y, mu, sigma, xp):
-        return -(((xp.log(y) - mu) / sigma) ** 2) / 2 - xp.log(y * sigma * xp.sqrt(2 * xp.pi))
-
-    def draw(self, mu, sigma, rng):
-        return rng.lognormal(mu, sigma)
-
-    def mean(self, mu, sigma):
-        return np.exp(mu + sigma**2 / 2)
-
-    def typical(self, y):
-        return {"mu": np.log(y).mean(), "sigma": np.log(y).std()}
 
 
 OWN = {

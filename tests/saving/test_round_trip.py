@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from saved_models import FOLDER, HERDS, MODELS, OWN, SAMPLED, SLOPES, figures, herds, lognormal, quietly, sleep, untidy
+from saved_models import FOLDER, HERDS, MODELS, OWN, SAMPLED, SLOPES, figures, herds, quietly, sleep, untidy
+from support import lognormal
 
 import lmerpy as lp
 

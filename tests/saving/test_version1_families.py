@@ -6,27 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from support import Geometric
 
 import lmerpy as lp
 
 FOLDER = Path(__file__).parent / "version1_families"
-
-
-class Geometric(lp.Family):
-    links = {"mu": "log"}  # noqa: RUF012
-    discrete = True
-
-    def log_density(self, y, mu, xp):
-        return y * xp.log(mu) - (y + 1) * xp.log1p(mu)
-
-    def draw(self, mu, rng):
-        return rng.geometric(1 / (1 + mu)) - 1.0
-
-    def mean(self, mu):
-        return mu
-
-    def typical(self, y):
-        return {"mu": y.mean()}
 
 
 class Waiting(lp.Family):
