@@ -6,6 +6,7 @@ import pytest
 from support import INTERCEPTS, assert_close
 
 import lmerpy as lp
+from lmerpy.design.residual_forms import MMRM_STRUCTURES
 
 DAYS = lp.corAR1("~ Days | Subject")
 IN_ORDER = lp.corAR1("~ 1 | Subject")
@@ -217,3 +218,54 @@ def test_sums_of_squares_need_one_residual_variance(gappy):
     ):
         assert list(lp.anova(fit)) == ["NumDF", "DenDF", "F value", "Pr(>F)"]
         assert list(lp.anova(fit, ddf="lme4")) == ["npar", "F value"]
+
+
+SYMMETRIC = lp.corCompSymm("~ 1 | Subject")
+
+
+def arma(p, q):
+    return lp.corARMA("~ Days | Subject", p=p, q=q)
+
+
+@pytest.mark.parametrize(
+    ("small", "large", "is_nested"),
+    [
+        ({}, {"correlation": DAYS}, True),
+        ({"correlation": IN_ORDER}, {"correlation": arma(1, 1)}, True),
+        ({"correlation": DAYS}, {"correlation": DAYS, "dispformula": "~ Days"}, True),
+        ({"correlation": DAYS}, {"correlation": lp.corExp("~ Days | Subject", nugget=True)}, True),
+        ({"correlation": SYMMETRIC}, {"correlation": DAYS, "formula": INTERCEPTS}, True),
+        ({"correlation": DAYS}, {"formula": "Reaction ~ Days + ar1(0 + factor(Days) | Subject)"}, True),
+        ({"dispformula": "~ Days"}, {"dispformula": "~ factor(Days)"}, True),
+        ({"weights": "1 / (Days + 1)"}, {"dispformula": "~ log(Days + 1)"}, True),
+        ({"weights": "Days + 1"}, {"weights": "3 * (Days + 1)", "correlation": DAYS}, True),
+        ({"correlation": SYMMETRIC}, {"correlation": arma(2, 0)}, False),
+        ({"correlation": DAYS}, {"correlation": arma(0, 2)}, False),
+        ({"correlation": arma(0, 1)}, {"correlation": arma(2, 0)}, False),
+        ({"correlation": lp.corAR1("~ 1 | Days")}, {"correlation": arma(2, 0)}, False),
+        ({"correlation": DAYS}, {"dispformula": "~ factor(Days)"}, False),
+        ({"dispformula": "~ Days"}, {"dispformula": "~ Subject"}, False),
+        ({"weights": "Days + 1"}, {"correlation": DAYS}, False),
+    ],
+)
+def test_a_comparison_says_if_the_residuals_are_not_nested(sleep, small, large, is_nested):
+    def fit(formula="Reaction ~ Days", **options):
+        return (lp.lmer if "|" in formula else lp.gls)(formula, sleep, REML=False, **options)
+
+    printed = str(lp.anova(fit(**large), fit(**small), names=["large", "small"]))
+    assert ("structure of small is not nested in that of large" not in printed) == is_nested
+
+
+def test_the_structures_of_mmrm_nest_as_their_matrices_do():
+    growth = lp.load_dataset("Orthodont")
+    fits = {name: lp.mmrm(f"distance ~ age + {name}(age | Subject)", growth) for name in MMRM_STRUCTURES}
+    for small, large in [("ar1", "toep"), ("cs", "toep"), ("ar1h", "adh"), ("cs", "csh"), ("toeph", "us")]:
+        assert "not nested" not in str(lp.anova(fits[small], fits[large]))
+    for small, large in [("cs", "ar1h"), ("ar1", "csh"), ("cs", "ad"), ("toep", "adh"), ("toep", "csh")]:
+        assert "not nested" in str(lp.anova(fits[small], fits[large]))
+
+
+def test_shuffled_rows_do_not_hide_that_residuals_are_nested(sleep):
+    small = lp.gls("Reaction ~ Days", sleep, DAYS, dispformula="~ Days")
+    large = lp.gls("Reaction ~ Days", sleep.sample(frac=1, random_state=1), arma(2, 0), dispformula="~ Days")
+    assert "not nested" not in str(lp.anova(small, large))

@@ -15,6 +15,7 @@ from lmerpy.design.values import Factor, Matrix
 from lmerpy.errors import ArgumentError, DataError
 from lmerpy.families.continuous import gaussian
 from lmerpy.formula.model import updated
+from lmerpy.inference.residual_nesting import residuals_may_nest
 from lmerpy.inference.stated_hypotheses import hypothesis_rows, on_columns
 from lmerpy.inference.submodels import spans, under_hypothesis
 from lmerpy.models import checks
@@ -135,7 +136,7 @@ def not_smaller(large: LikelihoodFit, small: LikelihoodFit) -> ArgumentError:
 
 def chi_square_tail(statistic: Floats, df: Floats) -> Floats:
     """No p-value where no parameter is tested, or where the statistic is negative."""
-    return np.where(df > 0, chdtrc(df, statistic), np.nan) + np.where(statistic < 0, np.nan, 0)
+    return np.where((df > 0) & (statistic >= 0), chdtrc(df, statistic), np.nan)
 
 
 def likelihood_ratio(small: Floats, large: Floats, error: Floats | float = 0.0) -> Floats:
@@ -188,12 +189,7 @@ def compare_models(fits: Sequence[LikelihoodFit], names: Sequence[str], refit: b
     order = sorted(range(len(fits)), key=lambda place: fits[place].npar)
     fits = [fits[place] for place in order]
     names = [names[place] for place in order]
-    tests_variances = len({fit.basis.covariances.size for fit in fits}) > 1
-    notes = [BOUNDARY_NOTE] if tests_variances else []
-    if len({_distribution(fit) for fit in fits}) > 1:
-        notes.append(_SIMPLER_FAMILY_NOTE)
-    if any(small.family.link != large.family.link and small.npar < large.npar for small, large in pairwise(fits)):
-        notes.append("Note: models with different links are not nested, so their test does not hold. Use the AICs.")
+    notes = _nesting_notes(fits, names)
     for place in range(1, len(fits)):
         best = no_worse_than(fits[place], fits[place - 1])
         if best is not fits[place]:
@@ -227,6 +223,24 @@ def compare_models(fits: Sequence[LikelihoodFit], names: Sequence[str], refit: b
         if note:
             notes.append(f"{name}: {note}")
     return Printed.of(pd.DataFrame(table, pd.Index(names)), "\n".join(heading), notes)
+
+
+def _nesting_notes(fits: Sequence[LikelihoodFit], names: Sequence[str]) -> list[str]:
+    """On tests that are at a boundary or do not hold, for fits in order of size."""
+    notes = []
+    if len({fit.basis.covariances.size for fit in fits}) > 1:
+        notes.append(BOUNDARY_NOTE)
+    if len({_distribution(fit) for fit in fits}) > 1:
+        notes.append(_SIMPLER_FAMILY_NOTE)
+    if any(small.family.link != large.family.link and small.npar < large.npar for small, large in pairwise(fits)):
+        notes.append("Note: models with different links are not nested, so their test does not hold. Use the AICs.")
+    for (small, large), (small_name, large_name) in zip(pairwise(fits), pairwise(names), strict=True):
+        if small.npar < large.npar and not residuals_may_nest(small, large):
+            notes.append(
+                f"Note: the residual structure of {small_name} is not nested in that of {large_name}, so their test "
+                "does not hold. Use the AICs."
+            )
+    return notes
 
 
 def _settings(fit: LikelihoodFit) -> dict[str, Any]:
