@@ -1,5 +1,7 @@
 """Read `re_form`: which of a model's random effects a prediction is conditional on."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from lmerpy.arrays import Bools
@@ -7,6 +9,7 @@ from lmerpy.design.design import Design, RandomTerm
 from lmerpy.design.predictors import without_labels
 from lmerpy.errors import ArgumentError
 from lmerpy.formula.algebra import term_text
+from lmerpy.formula.bars import Bar
 from lmerpy.formula.model import parse_formula
 from lmerpy.formula.nodes import Name, Node
 
@@ -31,8 +34,12 @@ def selected_effects(design: Design, re_form: object) -> dict[int, Bools]:
         raise ArgumentError(
             f"re_form takes only random-effects terms, not {formula.fixed.labels[0]}. Write '~(1 | g)'."
         )
+    return _named_by(design, formula.bars)
+
+
+def _named_by(design: Design, bars: Sequence[Bar]) -> dict[int, Bools]:
     selected: dict[int, Bools] = {}
-    for bar in formula.bars:
+    for bar in bars:
         effects = bar.effects.with_intercept
         if design.formula.curve and bar.effects.terms:  # each parameter stands for its own intercept
             effects = bar.effects.terms

@@ -156,7 +156,7 @@ def term_likelihood_ratios(fit: LikelihoodFit, kind: int, component: str) -> tup
     notes = []
     for predictor in chosen_predictors(fit.design, component):
         labels = term_labels(fit.design, predictor, component)
-        for label, pair in zip(labels, _nested_pairs(full, kind, predictor), strict=True):
+        for label, pair in zip(labels, _pairs_by_term(full, kind, predictor), strict=True):
             fits, better = _with_best_first(list(pair))
             df, statistic = _against_first(fits, np.array([model.estimates.criterion[0] for model in fits]))
             rows[label] = (df[1], statistic[1], chi_square_tail(statistic, df)[1])
@@ -165,7 +165,7 @@ def term_likelihood_ratios(fit: LikelihoodFit, kind: int, component: str) -> tup
     return table.astype({"Df": int}), list(dict.fromkeys(notes))
 
 
-def _nested_pairs(full: LikelihoodFit, kind: int, predictor: int) -> Iterator[tuple[LikelihoodFit, LikelihoodFit]]:
+def _pairs_by_term(full: LikelihoodFit, kind: int, predictor: int) -> Iterator[tuple[LikelihoodFit, LikelihoodFit]]:
     """For each of a predictor's terms, the model that has it and the one that does not."""
     if kind == 3:
         for L in predictor_hypotheses(full, kind, predictor):

@@ -78,6 +78,14 @@ def _divergence_key(count: int, marker: str, colour: str) -> list[tuple[str, Any
     return [(counted(count, "divergence"), key(color=colour, marker=marker, linestyle="none"))]
 
 
+def _trace_columns(count: int) -> int:
+    if count == 1:
+        return 1
+    if count in (2, 4):
+        return 2
+    return 3 if count <= 18 else 5
+
+
 @public
 def mcmc_trace(x: Any, pars: Any = None, regex_pars: Any = None, *, inc_warmup: bool = False, ax: Any = None) -> Any:
     """Each chain's path, in a panel for each parameter. Ticks along the bottom mark divergences.
@@ -97,7 +105,7 @@ def mcmc_trace(x: Any, pars: Any = None, regex_pars: Any = None, *, inc_warmup: 
         if not isinstance(sample, MetropolisDraws):
             raise ArgumentError("Only metropolis() keeps its warm-up. Leave inc_warmup out.")
         paths = {name: sample.path[..., sample.names.index(name)] for name in paths}
-    columns = 1 if len(paths) == 1 else 2 if len(paths) in (2, 4) else 3 if len(paths) <= 18 else 5
+    columns = _trace_columns(len(paths))
     size = (5.5, 2.4) if len(paths) == 1 else (3.0, 1.8)
     panels = Panels(ax, len(paths), size, columns, remedy="Choose parameters with pars=.", sharex=True)
     colours = list(itertools.islice(itertools.cycle(COLOURS), sample.chains))

@@ -92,10 +92,12 @@ def _caterpillars(groupings: Mapping[str, _Effects], what: str, ax: Any, zero: b
         marks.intervals(axes, centres.to_numpy()[order, place], lower[order, place], upper[order, place])
         if zero:
             marks.reference_line(axes, x=0)
-        is_first = place == 0 or count % panels.columns == 0
+        column = count % panels.columns
+        is_first = place == 0 or column == 0
         if is_named:
             width = name_ticks(axes.yaxis, [label(level) for level in centres.index[order]], _MOST_NAMES)
-            widths[count % panels.columns] = max(widths[count % panels.columns], (width - 0.5) * is_first)
+            if is_first:
+                widths[column] = max(widths[column], width - 0.5)
             axes.set_ylim(-0.7, len(centres) - 0.3)
         axes.tick_params(labelleft=is_first)
         label_axes(axes, y=(name.strip("`") + ("" if is_named else ", by rank")) if is_first else None)
@@ -145,8 +147,8 @@ def _quantiles(effects: RandomEffects, group: str | None = None, *, level: float
     for axes, name, place in cells:
         centres, lower, upper = groupings[name]
         order = np.argsort(centres.to_numpy()[:, place])
-        ordered = (values[order, place] for values in (centres.to_numpy(), lower, upper))
-        marks.intervals(axes, *ordered, places=marks.normal_scores(len(order)))  # type: ignore[misc]
+        scores = marks.normal_scores(len(order))
+        marks.intervals(axes, centres.to_numpy()[order, place], lower[order, place], upper[order, place], places=scores)
         marks.reference_line(axes, x=0)
         label_axes(axes, f"Effect of {name.strip('`')}")
     panels.label(y="Standard normal quantile")

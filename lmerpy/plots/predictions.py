@@ -142,7 +142,9 @@ def plot_predictions(
         check_series(outcome.size, outcome.factor, "Pass type='response' for the mean.")
         roles.insert(1, _Role(outcome.factor, outcome.levels, list(outcome.levels), True, everywhere))
         estimates = estimates.swapaxes(1, 2)
-    axis, colour, panel = [*roles, *[_Role("", [0], [""], True, everywhere)] * 2][:3]
+    while len(roles) < 3:
+        roles.append(_Role("", [0], [""], True, everywhere))  # one colour, or one panel
+    axis, colour, panel = roles
     estimates = estimates.reshape(len(axis.values), len(colour.values), len(panel.values), 3)
     size = None if len(panel.values) == 1 else (3.2, 2.8)
     panels = Panels(ax, len(panel.values), size, remedy="Choose fewer values.", sharex=True, sharey=True)

@@ -66,7 +66,7 @@ def _numbers(frame: pd.DataFrame, digits: int = 5) -> list[Block]:
 
 def _starred(frame: pd.DataFrame, digits: int, together: Sequence[str] = ()) -> list[Block]:
     has_stars = any(text.starred_cells(frame.filter(regex=r"^(Pr\(|p\.value)"), digits)[""])
-    return [*_table(frame, lambda part: text.starred_cells(part, digits, together)), _LEGEND * has_stars]
+    return [*_table(frame, lambda part: text.starred_cells(part, digits, together)), _LEGEND if has_stars else ""]
 
 
 def _rounded(frame: pd.DataFrame, digits: int) -> list[Block]:
@@ -124,12 +124,17 @@ def _variances(components: VarianceComponents) -> list[Block]:
             rows.append(("" if i else group, name, sd, shown))
     if components.sigma is not None:
         rows.append(("Residual", "", components.sigma, []))
-    width = max((len(row[3]) for row in rows), default=0)
-    deviations = np.array([row[2] for row in rows])
+    width = max((len(correlations) for *_, correlations in rows), default=0)
+    deviations = np.array([sd for _, _, sd, _ in rows])
     figures = zip(text.numbers(deviations**2, 4), text.numbers(deviations, 4), strict=True)
-    cells = [[*row[:2], *pair, *row[3], *[""] * (width - len(row[3]))] for row, pair in zip(rows, figures, strict=True)]
-    headings = ["Groups", "Name", "Variance", "Std.Dev.", *["Corr", *[""] * width][:width]]
-    return [Grid(headings, cells, ["left", "left", *["right"] * (2 + width)])]
+    cells = []
+    for (group, name, _, correlations), pair in zip(rows, figures, strict=True):
+        padding = [""] * (width - len(correlations))
+        cells.append([group, name, *pair, *correlations, *padding])
+    headings = ["Groups", "Name", "Variance", "Std.Dev."]
+    if width:
+        headings += ["Corr"] + [""] * (width - 1)
+    return [Grid(headings, cells, ["left", "left"] + ["right"] * (2 + width))]
 
 
 def _random_effects(fit: Any) -> list[Block]:
@@ -188,7 +193,7 @@ def _list_summary(result: LmListSummary) -> list[Block]:
     blocks: list[Block] = [Heading(f"lmList({result.fit.formula})")]
     for term, table in result.coefficients.groupby(level=1, sort=False):
         blocks += [Heading(term), *_starred(table.droplevel(1), 5)]
-    return [*blocks, pooled_line(result.fit) * result.pool]
+    return [*blocks, pooled_line(result.fit) if result.pool else ""]
 
 
 @shown_as_html(BayesFit)

@@ -11,6 +11,7 @@ from lmerpy.arrays import Floats, Seed
 from lmerpy.design.design import RandomTerm
 from lmerpy.errors import ArgumentError, as_list, choose, flag, probability
 from lmerpy.inference.coefficients import coefficient_table
+from lmerpy.inference.degrees import WaldTests
 from lmerpy.inference.intervals import confint
 from lmerpy.inference.lm_list import LmList
 from lmerpy.inference.parameters import chosen_parameters
@@ -34,9 +35,13 @@ _COLUMNS = [
     "p.value",
     *ENDS,
 ]
-_FROM_SUMMARY = {"Estimate": "estimate", "Std. Error": "std.error"}
-_FROM_SUMMARY |= {f"{letter} value": "statistic" for letter in "tz"} | {
-    f"Pr(>|{letter}|)": "p.value" for letter in "tz"
+_FROM_SUMMARY = {
+    "Estimate": "estimate",
+    "Std. Error": "std.error",
+    "t value": "statistic",
+    "z value": "statistic",
+    "Pr(>|t|)": "p.value",
+    "Pr(>|z|)": "p.value",
 }
 _FROM_EFFECTS = {"grpvar": "group", "grp": "level", "condval": "estimate", "condsd": "std.error"}
 
@@ -159,32 +164,18 @@ def tidy(
     places = {}
     if "fixed" in wanted:
         tests = chosen_tests(fit, ddf, vcov, cluster, is_default=True)
-        table = coefficient_table(fit, tests).rename(columns=_FROM_SUMMARY).reset_index(names="term")
-        if len(fit.design.predictors) > 1:
-            table["component"] = [
-                fit.design.predictors[fed].name or "cond" for fed in fit.reported_columns(fit.basis.kept)[0]
-            ]
-        parts["fixed"] = table
+        parts["fixed"] = _fixed_part(fit, tests, level if conf_int else None)
         places["fixed"] = chosen_parameters(fit, "beta_")
-        if conf_int:
-            df = table.get("df", tests.fixed_df)
-            parts["fixed"] = _with_margins(table, stdtrit(df, (1 + level) / 2))
     if "ran_pars" in wanted and has_variances:
-        no_interval = [np.nan, np.nan] if conf_int else []
-        rows = [(entry.group, entry.term, entry.values[0], *no_interval) for entry in varying]
-        of_residuals = [place for place, parameter in enumerate(fit.parameters) if parameter.kind == "residual"]
-        values = fit.parameter_values(fit.estimates)[0]
-        rows += [("Residual", fit.parameters[place].name, values[place], *no_interval) for place in of_residuals]
-        parts["ran_pars"] = pd.DataFrame(rows, columns=["group", "term", "estimate", *ENDS * conf_int])
-        spreads = [place for place, parameter in enumerate(fit.parameters) if parameter.kind in ("sd", "cor")]
-        places["ran_pars"] = spreads + chosen_parameters(fit, ["sigma"] if fit.has_residual_sd else []) + of_residuals
+        parts["ran_pars"], places["ran_pars"] = _variance_part(fit, varying)
     if "auxiliary" in wanted:
         names = [parameter.name for parameter in fit.parameters if parameter.kind == "scalar"]
         names = [name for name in names if not (name == "sigma" and fit.has_residual_sd and "ran_pars" in parts)]
         parts["auxiliary"] = pd.DataFrame({"term": names, "estimate": [fit.scalars[name] for name in names]})
-        if conf_int:
-            parts["auxiliary"][ENDS] = np.nan
         places["auxiliary"] = chosen_parameters(fit, names)
+    if conf_int:
+        for name in parts.keys() - {"fixed"}:  # these have no Wald intervals
+            parts[name][ENDS] = np.nan
     chosen = [place for of_effect in places.values() for place in of_effect]
     if conf_int and kind != "Wald" and chosen:
         ends = confint(fit, chosen, kind, level, nsim, seed=seed, n_jobs=n_jobs).set_axis(chosen)
@@ -197,6 +188,28 @@ def tidy(
         parts["ran_coefs"] = by_level(coef(fit, component="all"))
     table = assembled(parts, exponentiate)
     return table if has_variances else table.drop(columns="effect")
+
+
+def _fixed_part(fit: LikelihoodFit, tests: WaldTests, level: float | None) -> pd.DataFrame:
+    """With Wald intervals if there is a `level`."""
+    table = coefficient_table(fit, tests).rename(columns=_FROM_SUMMARY).reset_index(names="term")
+    predictors = fit.design.predictors
+    if len(predictors) > 1:
+        table["component"] = [predictors[fed].name or "cond" for fed in fit.reported_columns(fit.basis.kept)[0]]
+    if level is None:
+        return table
+    return _with_margins(table, stdtrit(table.get("df", tests.fixed_df), (1 + level) / 2))
+
+
+def _variance_part(fit: LikelihoodFit, varying: Sequence[Variation]) -> tuple[pd.DataFrame, list[int]]:
+    """The rows of "ran_pars", and the place of each in `fit.parameters`."""
+    spreads = [place for place, parameter in enumerate(fit.parameters) if parameter.kind in ("sd", "cor")]
+    sigma = chosen_parameters(fit, ["sigma"] if fit.has_residual_sd else [])
+    of_residuals = [place for place, parameter in enumerate(fit.parameters) if parameter.kind == "residual"]
+    values = fit.parameter_values(fit.estimates)[0]
+    rows = [(entry.group, entry.term, entry.values[0]) for entry in varying]
+    rows += [("Residual", fit.parameters[place].name, values[place]) for place in of_residuals]
+    return pd.DataFrame(rows, columns=["group", "term", "estimate"]), spreads + sigma + of_residuals
 
 
 def _on_scale(table: pd.DataFrame, ends: Floats, effect: str) -> Floats:
