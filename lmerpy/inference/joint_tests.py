@@ -13,10 +13,11 @@ from lmerpy.errors import ArgumentError
 from lmerpy.inference.comparisons import groups_of
 from lmerpy.inference.grid_means import GridMeans
 from lmerpy.inference.grouped_table import GroupedTable
+from lmerpy.inference.joint_tables import joint_table, joint_test
 from lmerpy.inference.reference_grid import ReferenceGrid
 from lmerpy.inference.specs import Specs, name_list
 from lmerpy.inference.targets import Target
-from lmerpy.inference.wald_means import WaldMeans, joint_table, joint_test
+from lmerpy.inference.wald_means import WaldMeans
 from lmerpy.models.dispersion import described
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic

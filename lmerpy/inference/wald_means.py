@@ -6,14 +6,12 @@ the delta method for a function of it.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from lmerpy.arrays import Floats, Ints
@@ -22,8 +20,9 @@ from lmerpy.errors import ArgumentError
 from lmerpy.families.links import Link
 from lmerpy.inference.comparisons import groups_of
 from lmerpy.inference.degrees import WaldTests
-from lmerpy.inference.estimability import estimable_combinations, estimable_part
+from lmerpy.inference.estimability import estimable_part
 from lmerpy.inference.grouped_table import GroupedTable
+from lmerpy.inference.joint_tables import joint_table, joint_test
 from lmerpy.inference.max_t import MaxT, principal_axes
 from lmerpy.inference.means import NO_RESPONSE, MarginalMeans
 from lmerpy.inference.multiplicity import NEED_CORRELATIONS, adjusted_p, adjustment_notes, critical_values, suitable
@@ -34,7 +33,6 @@ from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
 
 NOT_ESTIMABLE = "NOTE: nonEst marks what the data cannot estimate, because of empty cells or aliased terms"
-PARTLY_ESTIMABLE = "NOTE: Because of empty cells, some tests cover only what the data can estimate, and have fewer df1"
 
 
 class TestsWithScalars(WaldTests):
@@ -250,32 +248,3 @@ def _test_notes(request: Request) -> list[str]:
     if request.side or request.delta:
         notes.append(f"P values are {'right' if request.side > 0 else 'left'}-tailed")
     return notes
-
-
-class JointResult(NamedTuple):
-    df1: int
-    df2: float
-    statistic: float
-    p: float
-    is_partial: bool  # only a part of the hypothesis could be estimated
-
-
-def joint_test(fit: LikelihoodFit, tests: WaldTests, rows: Floats, magnitudes: Floats, accuracy: float) -> JointResult:
-    """The F test that `rows` are all zero."""
-    estimable, is_partial = estimable_combinations(fit, rows, magnitudes, accuracy)
-    if not len(estimable):
-        return JointResult(0, np.nan, np.nan, np.nan, is_partial)
-    tested = tests.jointly(estimable[:, :-1], -estimable[:, -1])
-    return JointResult(tested.rank, tested.df[0], tested.statistic[0], tested.p[0], is_partial)
-
-
-def joint_table(
-    labels: pd.DataFrame, by: Sequence[str], tested: list[JointResult], tests: WaldTests, notes: Sequence[str]
-) -> GroupedTable:
-    """With one result for each row of `labels`."""
-    df1, df2, statistic, p, is_partial = np.array(tested, dtype=np.float64).T
-    columns: dict[str, Any] = {"df1": df1.astype(np.int64), "df2": df2, "F.ratio": statistic}
-    if tests.is_chi_square:
-        columns["Chisq"] = df1 * statistic
-    columns["p.value"] = p
-    return GroupedTable.join(labels, columns, by, [PARTLY_ESTIMABLE, *notes] if is_partial.any() else notes)
