@@ -30,6 +30,12 @@ def cell_names(cells: pd.DataFrame) -> list[str]:
     return [" ".join(map(label, cell)) for cell in cells.to_numpy(object)]
 
 
+def _p_value_text(p: float) -> str:
+    if np.isnan(p):
+        return "NA"
+    return "<0.0001" if p < 1e-4 else f"{p:.4f}"
+
+
 class GroupedTable(text.Printed):
     """A data frame that prints one block for each `by` group, then notes."""
 
@@ -54,16 +60,16 @@ class GroupedTable(text.Printed):
         if place < self.keys_shown:
             return [f"{value:.6g}" if isinstance(value, float) else label(value) for value in values]
         if name == "p.value":
-            return ["NA" if np.isnan(p) else "<0.0001" if p < 1e-4 else f"{p:.4f}" for p in values]
+            return [_p_value_text(p) for p in values]
         if name in ("t.ratio", "z.ratio", "F.ratio", "Chisq", "statistic"):
             return ["NA" if np.isnan(value) else f"{value:.3f}" for value in values]
         if name in ("df", "df2"):
             return text.numbers(values.round(1), 7)
         if name in ("estimate", "emmean") and "SE" in self.columns[self.keys_shown :]:
             values = np.where(np.abs(values) < _ROUNDING * self["SE"].to_numpy(), 0, values)
-        return text.numbers(
-            values, 3 if name in ("SE", "std.error") else 4, "nonEst" if place == self.keys_shown else "NA"
-        )
+        digits = 3 if name in ("SE", "std.error") else 4
+        missing = "nonEst" if place == self.keys_shown else "NA"
+        return text.numbers(values, digits, missing)
 
     def __repr__(self) -> str:
         cells = {name: self.printed_cells(name, place) for place, name in enumerate(self.columns)}

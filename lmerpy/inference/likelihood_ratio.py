@@ -95,7 +95,9 @@ def _other_rows_of_same_data(first: LikelihoodFit, second: LikelihoodFit) -> boo
     def whole_response(fit: LikelihoodFit) -> np.ndarray:
         assert fit.design.formula.response is not None
         value = Scope(fit.design.table, fit.design.options.functions).variable(fit.design.formula.response)
-        return value.codes if isinstance(value, Factor) else value.columns if isinstance(value, Matrix) else value
+        if isinstance(value, Factor):
+            return value.codes
+        return value.columns if isinstance(value, Matrix) else value
 
     if np.array_equal(first.design.positions, second.design.positions):
         return False

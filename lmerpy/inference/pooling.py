@@ -226,7 +226,8 @@ def pool(
     if are_fits:
         level = probability("level", 0.95 if level is None else level)
         table, notes = _of_fits(results, dfcom, level, ddf, vcov, cluster)
-        notes += ["Coefficients are exponentiated."] if exponentiate else []
+        if exponentiate:
+            notes.append("Coefficients are exponentiated.")
     elif not all(isinstance(table, GroupedTable) for table in tables):
         raise ArgumentError("pool() takes fits, or their marginal means or contrasts. Fit the model to each data set.")
     elif not (ddf is None and vcov is None and cluster is None):

@@ -28,7 +28,9 @@ def with_tails(count: int) -> Ints:
 
 def points(ax: Any, x: Floats, y: Floats, colour: str = BLUE, **style: Any) -> None:
     """Smaller and fainter as they get more."""
-    size, alpha = (np.interp(np.log10(len(x) + 1), [2, 4], ends) for ends in ([4, 1.8], [0.75, 0.25]))
+    magnitude = np.log10(len(x) + 1)
+    size = np.interp(magnitude, [2, 4], [4, 1.8])
+    alpha = np.interp(magnitude, [2, 4], [0.75, 0.25])
     style = {"marker": "o", "markersize": size, "alpha": alpha, "rasterized": len(x) > MOST_VECTOR_MARKS} | style
     ax.plot(x, y, linestyle="none", color=colour, markeredgewidth=0, **style)
 
@@ -44,7 +46,11 @@ def cloud(ax: Any, x: Floats, y: Floats) -> None:
 
 
 def reference_line(ax: Any, *, x: float | None = None, y: float | None = None) -> None:
-    (ax.axhline if x is None else ax.axvline)(y if x is None else x, color=GREY, linewidth=0.8, zorder=1)
+    style = {"color": GREY, "linewidth": 0.8, "zorder": 1}
+    if x is None:
+        ax.axhline(y, **style)
+    else:
+        ax.axvline(x, **style)
 
 
 def binned(x: Floats, y: Floats, weights: Floats, bins: int) -> tuple[Floats, Floats, Floats]:
@@ -61,8 +67,10 @@ def binned(x: Floats, y: Floats, weights: Floats, bins: int) -> tuple[Floats, Fl
 def density(values: Floats) -> tuple[Floats, Floats]:
     """ArviZ's kernel estimate, reflected at the ends so that it respects bounds. A constant is a spike."""
     values = values[np.isfinite(values)]
-    if not len(values) or not np.ptp(values):
-        return np.repeat(values[:1], 2), np.array([0.0, 1.0])[: 2 * len(values)]
+    if not len(values):
+        return np.zeros(0), np.zeros(0)
+    if not np.ptp(values):
+        return np.repeat(values[:1], 2), np.array([0.0, 1.0])
     low, high = np.quantile(values, [0.025, 0.975])
     # A heavy tail would leave the grid no points for the bulk.
     bulk = values[(values >= 2 * low - high) & (values <= 2 * high - low)] if high > low else values

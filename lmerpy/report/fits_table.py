@@ -147,8 +147,8 @@ class FitsTable:
         """The rows with any headings of their parts, and the places at which a part begins."""
         is_mixed = any(fit.design.terms for fit in self.fits.values())
         unheaded = {"fixed", "random", "auxiliary", "fit"}
-        if self.numbers.apa:
-            unheaded = {"fit"} if is_mixed else unheaded
+        if self.numbers.apa and is_mixed:
+            unheaded = {"fit"}
         rows: list[list[str]] = []
         breaks = []
         for place, (row, part) in enumerate(zip(body, parts, strict=True)):
@@ -208,14 +208,15 @@ class FitsTable:
 
     def _legend(self) -> Iterator[str]:
         method = self.options.get("conf_method")
+        by_method = f"{method} " if method else ""
         in_parentheses = [_BELOW[statistic] for statistic in self.below if statistic in _BELOW]
         if in_parentheses:
             yield f"{', then '.join(in_parentheses).capitalize()} in parentheses."
         if "conf.int" in self.below:
-            yield f"{self._level} {f'{method} ' if method else ''}intervals in brackets."
+            yield f"{self._level} {by_method}intervals in brackets."
         fitted = [fit for fit in self.fits.values() if not isinstance(fit, BayesFit)]
         if "conf.int" in self.beside and fitted:
-            yield f"CI = {f'{method} ' if method else ''}confidence interval."
+            yield f"CI = {by_method}confidence interval."
         if "conf.int" in self.beside and len(fitted) < len(self.fits):
             yield "CrI = credible interval."
         if STANDARDISED in self.beside:

@@ -151,7 +151,9 @@ def _residuals(fit: LikelihoodFit, with_dispersion: bool = False) -> list[Block]
 
 
 def _criteria(fit: LikelihoodFit) -> list[Block]:
-    return [] if fit.fitter == "lm" else [summary.reml_line(fit, 1) if fit.reml else _row(summary.criteria(fit, 1))]
+    if fit.fitter == "lm":
+        return []
+    return [summary.reml_line(fit, 1) if fit.reml else _row(summary.criteria(fit, 1))]
 
 
 @shown_as_html(LikelihoodFit)

@@ -177,7 +177,8 @@ class Result:
                 level = "" if self.level is None else f"{100 * self.level:g}% "
                 shown.append(Shown("conf.int", "conf.int", f"{level}{'HPD' if 'HPD' in name else 'CI'}", cells))
                 continue
-            is_share = kind == "share" if kind in ("share", "estimate") else is_share
+            if kind in ("share", "estimate"):  # an interval belongs to the last of these before it
+                is_share = kind == "share"
             cells = [_cell(value, kind, places, numbers) for value, places in zip(frame[name], decimals, strict=True)]
             if name == starred:
                 cells = [cell + numbers.marks(p) for cell, p in zip(cells, p_values, strict=True)]

@@ -198,10 +198,8 @@ def summary(
     """
     tests = chosen_tests(fit, ddf, vcov, cluster, is_default=True)
     if correlation is None:
-        correlation = len(fit.names) <= _MOST_CORRELATIONS and (
-            len(fit.design.predictors) == 1 or fit.fitter == "nlmer"
-        )
-        correlation &= not isinstance(fit, OrdinalFit)
+        has_one_formula = len(fit.design.predictors) == 1 or fit.fitter == "nlmer"
+        correlation = has_one_formula and len(fit.names) <= _MOST_CORRELATIONS and not isinstance(fit, OrdinalFit)
     return Summary(fit, coefficient_table(fit, tests), tests, correlation)
 
 

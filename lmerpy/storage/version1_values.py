@@ -127,7 +127,9 @@ def _is_labels(value: Any) -> bool:
 
 def _rank(value: Any) -> int:
     """The side of lower rank gives the levels."""
-    return 0 if _is_labels(value) else 2 if isinstance(value, str) else 1
+    if _is_labels(value):
+        return 0
+    return 2 if isinstance(value, str) else 1
 
 
 def _compare_labels(symbol: str, column: Any, other: Any) -> Any:
