@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import assert_close
 
+from lmerpy.numerics import control_variates
 from lmerpy.numerics.probing import standard_error
 from lmerpy.numerics.solver import factorise
 from lmerpy.numerics.z_matrix import FactorColumns, ZMatrix
@@ -72,3 +73,29 @@ def test_probes_estimate_what_the_factor_gives(widths, ranks):
     assert abs(iterative.log_determinant + iterative.determinant_correction - exact.log_determinant)[0] < 4 * error
     # One group's estimate varies by up to sqrt(2 / 32 probes), and the smallest factor that is probed has 100 groups.
     assert_same_inverse(iterative, exact, rng, 0.025)
+
+
+@pytest.mark.parametrize("small_coupling", [0, 1_000_000])
+def test_control_variates_have_a_mean_of_zero(small_coupling, monkeypatch):
+    """Also where the largest groups are left out of the sparse matrix. Over the unit vectors the mean is exact."""
+    monkeypatch.setattr(control_variates, "_SMALL_COUPLING", small_coupling)
+    monkeypatch.setattr(control_variates, "_PATHS_AT_ONCE", 10_000)
+    rng = np.random.default_rng(2)
+    system = both_solvers(rng, crossed_factors(rng, 600, 200, 60, 9, (2, 2, 1)), (2, 2, 1))[0].cores[0].system
+    directions = rng.normal(0, 0.05, (system.m, 20))
+    powers = control_variates.Powers(system, directions, directions * rng.normal(size=20))
+    identity = np.eye(system.m)
+    assert np.allclose(powers.E.toarray(), system.E_times(identity)) == bool(small_coupling)
+    deviations = powers.deviations(np.sqrt(system.m) * identity)
+    np.testing.assert_allclose(deviations.mean(axis=0), 0, atol=1e-8)
+    assert deviations.std(axis=0).min() > 0.01
+
+
+def test_controlled_estimates_are_unbiased_and_state_their_error():
+    rng = np.random.default_rng(3)
+    deviations = rng.chisquare(20, (4000, 32, 8)) - 20
+    estimates = 7 + deviations @ np.arange(8) + rng.normal(size=(4000, 32))
+    samples = np.array(list(map(control_variates.controlled, estimates, deviations)))
+    means = samples.mean(axis=1)
+    assert means.mean() == pytest.approx(7, abs=4 * means.std() / np.sqrt(len(means)))
+    assert means.std() == pytest.approx(np.mean(list(map(standard_error, samples))), rel=0.1)

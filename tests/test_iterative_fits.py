@@ -56,7 +56,7 @@ def stated_error(printed):
     return float(re.search(r"Monte Carlo standard error of ([\d.e-]+\d)", str(printed))[1])
 
 
-def assert_same_fit(iterative, exact):
+def assert_same_estimates(iterative, exact):
     ours, theirs = iterative.summary().coefficients, exact.summary().coefficients
     assert (np.abs(ours["Estimate"] - theirs["Estimate"]) < 0.02 * theirs["Std. Error"]).all()
     columns = ours.columns.intersection(["Std. Error", "df"])
@@ -64,6 +64,10 @@ def assert_same_fit(iterative, exact):
     assert_close(*(fit.VarCorr().to_frame()["sdcor"] for fit in (iterative, exact)), 0.005, floor=0.002)
     error = stated_error(iterative.summary())
     assert 2 * abs(iterative.logLik() - exact.logLik()) < 3 * error < 0.3
+
+
+def assert_same_fit(iterative, exact):
+    assert_same_estimates(iterative, exact)
     assert_close(*(fit.ranef().to_frame()["condsd"] for fit in (iterative, exact)), 0.03, floor=1e-7)
 
 
@@ -81,11 +85,17 @@ def test_fits_agree_with_the_exact_solver(ratings, fitter, formula, options):
     assert_same_fit(fitter(formula, ratings, control=ITERATIVE, **options), exact)
 
 
-def test_a_nearly_nested_design_gets_more_probes():
-    data = movers(sd=1.5)
+@pytest.mark.parametrize("sd", [1.5, 10])
+def test_nearly_nested_designs_agree_with_the_exact_solver(sd):
+    data = movers(sd)
+    assert_same_fit(lp.lmer(CROSSED, data, control=ITERATIVE), lp.lmer(CROSSED, data))
+
+
+def test_probes_are_added_until_the_error_is_small():
+    data = movers(sd=10, pupils=24_000, schools=6000)
     iterative = lp.lmer(CROSSED, data, control=ITERATIVE)
     assert len(iterative.solution.cholesky.determinant_samples) > 32
-    assert_same_fit(iterative, lp.lmer(CROSSED, data))
+    assert_same_estimates(iterative, lp.lmer(CROSSED, data))
 
 
 def test_what_follows_a_fit_agrees(ratings, pair):
@@ -165,10 +175,11 @@ def test_a_saved_fit_keeps_its_solver(ratings, monkeypatch, tmp_path):
 
 
 def test_auto_returns_to_the_exact_solver_if_the_error_is_large(monkeypatch):
-    data = movers(sd=10, pupils=3000, schools=600)
+    data = movers(sd=10)
     monkeypatch.setattr(costs, "_AFFORDABLE", 0)
     monkeypatch.setattr(costs, "_WORTH_EXACTNESS", 0)
     monkeypatch.setattr("lmerpy.numerics.probing._MOST_DIRECTIONS", 16)
+    monkeypatch.setattr("lmerpy.numerics.probing._MOST_PANELS", 2)
     monkeypatch.setattr("lmerpy.numerics.probing._PANELS_IF_HOPELESS", 2)
     assert "iterative" not in str(lp.lmer(CROSSED, data))
     monkeypatch.setattr(costs, "_MEMORY_SHARE", 0)

@@ -25,9 +25,9 @@ def ratio_error(small: LikelihoodFit, large: LikelihoodFit) -> float:
     return error_of_difference(_samples(small), _samples(large))
 
 
-def is_better_exact(fit: LikelihoodFit) -> bool:
-    """Whether the iterative solver was chosen only for speed, and these data do not suit it."""
-    return fit.control.solver == "auto" and fit.basis.pattern.has_exact_option and criterion_error(fit) > _TOLERABLE
+def is_imprecise(fit: LikelihoodFit) -> bool:
+    """Whether the iterative solver was chosen for the user, and these data do not suit it."""
+    return fit.control.solver == "auto" and criterion_error(fit) > _TOLERABLE
 
 
 def _estimated(fit: LikelihoodFit) -> str:
@@ -58,7 +58,7 @@ def ratio_notes(labels: Sequence[str], errors: Floats) -> list[str]:
 
 
 def imprecision_note(fit: LikelihoodFit) -> str | None:
-    if fit.control.solver != "auto" or not criterion_error(fit) > _TOLERABLE:
+    if not is_imprecise(fit):
         return None
     return (
         "The exact solver would need too much memory here, and the iterative one leaves the deviance with a standard "

@@ -18,7 +18,7 @@ from lmerpy.families.links import Link
 from lmerpy.families.lookup import as_family
 from lmerpy.models import checks
 from lmerpy.models.control import FitControl, as_control
-from lmerpy.models.criterion_error import is_better_exact
+from lmerpy.models.criterion_error import is_imprecise
 from lmerpy.models.diagnoses import VAST_ERROR, diagnose, no_estimate
 from lmerpy.models.estimates import Estimates, stated_estimates
 from lmerpy.models.fit import LikelihoodFit, Surface
@@ -236,9 +236,10 @@ def fit_generalised(
         expected = True
         problem = laplace_problem(design, family, nAGQ, response, expected, control.solver)
     fit = _searched_fit(design, problem, response, nAGQ, control, start)
-    if is_better_exact(fit):
-        problem = laplace_problem(design, family, nAGQ, response, expected, "cholesky")
-        return _searched_fit(design, problem, response, nAGQ, control, start)
+    if is_imprecise(fit):
+        problem = laplace_problem(design, family, nAGQ, response, expected, "patient")
+        if not problem.basis.pattern.is_iterative:
+            return _searched_fit(design, problem, response, nAGQ, control, start)
     return fit
 
 

@@ -12,7 +12,7 @@ from lmerpy.errors import DataError, flag
 from lmerpy.families.links import LINKS, Link
 from lmerpy.models import checks
 from lmerpy.models.control import FitControl, as_control
-from lmerpy.models.criterion_error import is_better_exact
+from lmerpy.models.criterion_error import is_imprecise
 from lmerpy.models.estimates import Estimates, stated_estimates
 from lmerpy.models.fit import LikelihoodFit, Surface
 from lmerpy.models.theta import params_from_start
@@ -157,8 +157,10 @@ def fit_linear(
     flat = problem.basis.covariances.flat(search.optimum, problem.resolutions)
     estimates = linear_estimates(search.solution, search.optimum.converged)
     fit = LinearFit(design, problem, y, estimates, control, reml, flat, search=search)
-    if is_better_exact(fit):
-        return fit_linear(design, reml, control, start, linear_problem(design, "cholesky"))
+    if is_imprecise(fit):
+        problem = linear_problem(design, "patient")
+        if not problem.basis.pattern.is_iterative:
+            return fit_linear(design, reml, control, start, problem)
     return fit
 
 

@@ -30,7 +30,7 @@ class Cost(NamedTuple):
 
 
 class Costs:
-    def __init__(self, width: int, m: int, effects_met: Floats, may_iterate: bool) -> None:
+    def __init__(self, width: int, m: int, effects_met: Floats, solver: str | None) -> None:
         """`width` is the layer's, and `effects_met` (G,) counts the core's effects that each of its groups meets."""
         # Eliminating a group updates the core at every pair of the effects that the group meets.
         updates = float(np.sum(effects_met**2))
@@ -45,8 +45,9 @@ class Costs:
             self.dense = Cost(self.dense.time, self.dense.numbers + width * len(effects_met) * m)
 
         self.iteration = _COST_ITERATED_ENTRY * self.entries + _COST_ITERATED_EFFECT * m
-        self.most_time = max(_AFFORDABLE, _WORTH_EXACTNESS * self.iteration) if may_iterate else np.inf
-        self.most_numbers = limits.FACTOR_ENTRIES * (_MEMORY_SHARE if may_iterate else 1)
+        self.may_iterate = solver in ("auto", "patient")
+        self.most_time = max(_AFFORDABLE, _WORTH_EXACTNESS * self.iteration) if solver == "auto" else np.inf
+        self.most_numbers = limits.FACTOR_ENTRIES * (_MEMORY_SHARE if self.may_iterate else 1)
 
     def with_dense_top(self, size: int) -> Cost:
         """Of a factor in which so many effects fill in completely."""

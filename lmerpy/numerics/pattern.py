@@ -82,7 +82,8 @@ class Pattern:
         """Each factor's levels and effects, and for each pair of factors the levels (2, E) that share rows.
 
         A factor is paired with itself if correlated residuals join its levels. It is then never the layer.
-        `solver` is "auto", "cholesky" or "iterative". It is None for a caller that offers only the exact factor.
+        `solver` is "auto", "cholesky" or "iterative", or "patient", which is "auto" with no regard for time. It is None
+        for a caller that offers only the exact factor.
         """
         counts = [size * width for size, width in zip(sizes, widths, strict=True)]
         self.q = 0
@@ -103,7 +104,6 @@ class Pattern:
         self.is_iterative = False
         self.is_slow = False
         self.index_type: type = np.intp  # of arrays as long as the data, which are most of an iterative fit's memory
-        self.has_exact_option = True  # whether the exact factor would fit in memory, whatever time it takes
         if self.core:
             self._choose_storage(cells, solver)
         self.core_size = len(self.upper.effects) if self.upper else self.m**2
@@ -140,14 +140,13 @@ class Pattern:
         for piece in self.core:
             groups = joined[layer.factor, piece.factor][0]
             effects_met += piece.width * np.bincount(groups, minlength=layer.groups)
-        costs = Costs(layer.width, self.m, effects_met, may_iterate=solver == "auto")
+        costs = Costs(layer.width, self.m, effects_met, solver)
         self.is_iterative = solver == "iterative"
         self._check_size(costs.entries, "auto")  # which either solver holds
 
         if not self.is_iterative:
             exact = self._plan_factor(joined, effects_met, costs)
-            self.is_iterative = solver == "auto" and not costs.affords(exact)
-            self.has_exact_option = exact.numbers <= costs.most_numbers
+            self.is_iterative = costs.may_iterate and not costs.affords(exact)
             self.is_slow = exact.time > _SLOW
             if not self.is_iterative:
                 self._check_size(exact.numbers, solver)

@@ -5,12 +5,14 @@ The mean of z'f(M)z is the trace of f(M) (Hutchinson 1989; for mixed models, Kue
 the few directions in which M is far from I, such as "all films up, all users down", are eliminated exactly.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
 from lmerpy.arrays import Floats
+from lmerpy.numerics.control_variates import Powers, controlled
 from lmerpy.numerics.krylov import Krylov, conjugate_gradients
 from lmerpy.numerics.pattern import Pattern
 from lmerpy.numerics.preconditioning import Preconditioned
@@ -130,6 +132,16 @@ class Deflated:
         """The estimates of all probes in those panels."""
         return np.hstack(in_parallel(lambda panel: self.estimates(self.solved(panel, _ENOUGH_FOR_DETERMINANT)), panels))
 
+    @cached_property
+    def _powers(self) -> Powers:
+        """Of I - S."""
+        return Powers(self.system, self._left, self._right)
+
+    def deviations(self, panels: range) -> Floats:
+        """The control variates of all probes in those panels."""
+        powers = self._powers
+        return np.vstack(in_parallel(lambda panel: powers.deviations(signs(self.pattern, _PROBES, panel)), panels))
+
 
 class _Panel(NamedTuple):
     """What one panel of probes z gives, with x = S^-1 z."""
@@ -219,7 +231,7 @@ def _inverse(deflated: Deflated, panels: list[_Panel]) -> Symmetric:
 
 
 def settled(system: Preconditioned, first: Probed) -> Settled:
-    """Eliminate more directions while they are far from the identity's, and then add probes."""
+    """Eliminate more directions while they are far from the identity's, and then add control variates and probes."""
     samples = first.samples
     directions = first.directions
     if not standard_error(samples) > _TARGET_ERROR:
@@ -233,13 +245,24 @@ def settled(system: Preconditioned, first: Probed) -> Settled:
             break
         directions = min(4 * directions, most_directions)
 
-    while standard_error(samples) > _TARGET_ERROR:
-        panels = len(samples) // PANEL
-        needed = panels * (standard_error(samples) / _TARGET_ERROR) ** 2
-        if panels >= (_MOST_PANELS if needed < 4 * _MOST_PANELS else _PANELS_IF_HOPELESS):
-            break
-        samples = np.append(samples, deflated.samples(range(panels, 2 * panels)))
+    if standard_error(samples) > _TARGET_ERROR:
+        samples = _controlled_samples(deflated, samples)
     return Settled(samples, directions)
+
+
+def _controlled_samples(deflated: Deflated, estimates: Floats) -> Floats:
+    """From the estimates of the first panels, with control variates and as many more probes as the target needs."""
+    panels = len(estimates) // PANEL
+    deviations = deflated.deviations(range(panels))
+    while True:
+        samples = controlled(estimates, deviations)
+        needed = panels * (standard_error(samples) / _TARGET_ERROR) ** 2
+        if needed <= panels or panels >= (_MOST_PANELS if needed < 4 * _MOST_PANELS else _PANELS_IF_HOPELESS):
+            return samples
+        more = range(panels, 2 * panels)
+        estimates = np.append(estimates, deflated.samples(more))
+        deviations = np.vstack([deviations, deflated.deviations(more)])
+        panels = more.stop
 
 
 def settled_inverse(system: Preconditioned, first: Probed, final: Settled) -> Symmetric:
