@@ -242,10 +242,10 @@ def test_an_interrupt_stops_the_other_threads(monkeypatch):
     started = threading.Event()
     steps = []
 
-    def slow_product(vectors):
+    def slow_product(vectors, out):
         steps.append(started.set())
         threading.Event().wait(0.01)
-        return np.geomspace(1, 1e12, len(vectors))[:, None] * vectors
+        out[:] = np.geomspace(1, 1e12, len(vectors))[:, None] * vectors
 
     def task(part):
         if part == "solve":

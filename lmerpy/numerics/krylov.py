@@ -12,6 +12,7 @@ from scipy.linalg import eigh_tridiagonal
 
 from lmerpy.arrays import Floats
 from lmerpy.numerics.kernels import kernel
+from lmerpy.numerics.prefetching import aligned, aligned_copy
 from lmerpy.numerics.threads import checkpoint
 
 _MOST_STEPS = 5000
@@ -39,21 +40,24 @@ class Krylov(NamedTuple):
 
 
 def conjugate_gradients(
-    times: Callable[[Floats], Floats], right: Floats, enough: Floats, is_rough: bool = False
+    times: Callable[[Floats, Floats], object], right: np.ndarray, enough: Floats, is_rough: bool = False
 ) -> Krylov:
     """Solve M x = `right` (m, c). Each column stops once its squared residual is no more than `enough` (c,).
 
-    A rough solve takes fewer steps, and gives what it has reached by then.
+    `times` writes M times its first argument into its second. A rough solve takes fewer steps, and gives what it has
+    reached by then.
     """
     most_steps = _ROUGH_STEPS if is_rough else _MOST_STEPS
-    solutions = np.zeros_like(right)
-    residuals = right.copy()
-    directions = right.copy()
-    squares = [np.einsum("mc,mc->c", right, right)]
+    solutions = np.zeros(right.shape)
+    residuals = np.array(right, np.float64, order="C")
+    directions = aligned_copy(right)
+    products = aligned(right.shape)
+    squares = [np.einsum("mc,mc->c", residuals, residuals)]
     lengths: list[Floats] = []
     while (squares[-1] > enough).any() and len(lengths) < most_steps:
         checkpoint()
-        length, square = _step(times(directions), squares[-1], enough, solutions, residuals, directions)
+        times(directions, products)
+        length, square = _step(products, squares[-1], enough, solutions, residuals, directions)
         lengths.append(length)
         squares.append(square)
     if not is_rough:

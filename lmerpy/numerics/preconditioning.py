@@ -12,7 +12,7 @@ from lmerpy.arrays import Floats
 from lmerpy.numerics.kernels import kernel
 from lmerpy.numerics.krylov import conjugate_gradients
 from lmerpy.numerics.layout import Layout
-from lmerpy.numerics.prefetching import AHEAD, prefetch_row
+from lmerpy.numerics.prefetching import AHEAD, aligned, prefetch_row
 from lmerpy.numerics.sampled import CompressedRows, gram_at, with_values
 from lmerpy.numerics.threads import by_panels
 
@@ -80,17 +80,21 @@ class Preconditioned:
         self.R.sort_indices()
         return self.R[rows, where.indices] - gram_at(self.K, where)
 
-    def times(self, vectors: Floats) -> Floats:
-        """For contiguous vectors (m, c)."""
-        product = self.R @ vectors
-        if vectors.shape[1] == 1:  # for which SciPy is the faster
-            product -= self.K.T @ (self.K @ vectors)
+    def times(self, vectors: Floats, out: Floats | None = None) -> Floats:
+        """For contiguous vectors (m, c). Large arrays are slow to allocate, so loops pass the same `out` again."""
+        if out is None:
+            out = aligned(vectors.shape)
+        R = CompressedRows.of(self.R)
+        K = CompressedRows.of(self.K)
+        if vectors.shape[1] == 1:
+            _times_one(R, K, vectors[:, 0], out[:, 0])
         else:
-            _subtract_gram_times(CompressedRows.of(self.K), vectors, product)
-        return product
+            _times_panel(R, K, vectors, out)
+        return out
 
-    def E_times(self, vectors: Floats) -> Floats:
-        return vectors - self.times(vectors)
+    def E_times(self, vectors: Floats, out: Floats | None = None) -> Floats:
+        out = self.times(vectors, out)
+        return np.subtract(vectors, out, out=out)
 
     def solve(self, right: Floats, is_rough: bool) -> Floats:
         """M^-1 right, (m, c)."""
@@ -105,9 +109,31 @@ class Preconditioned:
 
 
 @kernel
-def _subtract_gram_times(K: CompressedRows, vectors: Floats, out: Floats) -> None:
-    """out (m, c) -= K'K vectors, in one pass over K."""
+def _times_one(R: CompressedRows, K: CompressedRows, vector: Floats, out: Floats) -> None:
+    """As `_times_panel`, for a vector (m,), where loops over the columns would take most of the time."""
+    for row in range(len(out)):
+        total = 0.0
+        for e in range(R.starts[row], R.starts[row + 1]):
+            total += R.values[e] * vector[R.columns[e]]
+        out[row] = total
+    for row in range(len(K.starts) - 1):
+        total = 0.0
+        for e in range(K.starts[row], K.starts[row + 1]):
+            total += K.values[e] * vector[K.columns[e]]
+        for e in range(K.starts[row], K.starts[row + 1]):
+            out[K.columns[e]] -= K.values[e] * total
+
+
+@kernel
+def _times_panel(R: CompressedRows, K: CompressedRows, vectors: Floats, out: Floats) -> None:
+    """out (m, c) = (R - K'K) vectors, in one pass over K."""
     count = vectors.shape[1]
+    for row in range(len(out)):
+        for c in range(count):
+            out[row, c] = 0.0
+        for e in range(R.starts[row], R.starts[row + 1]):
+            for c in range(count):
+                out[row, c] += R.values[e] * vectors[R.columns[e], c]
     product = np.empty(count)  # one row of K vectors
     for row in range(len(K.starts) - 1):
         for c in range(count):

@@ -6,6 +6,7 @@ Products that visit rows at random otherwise wait for memory, which makes them f
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
@@ -14,6 +15,20 @@ from lmerpy.numerics.kernels import kernel
 
 AHEAD = 24  # entries: about as many as are done while one row arrives
 _LINE = 8  # numbers that arrive together
+
+
+def aligned(shape: tuple[int, ...]) -> Floats:
+    """An empty matrix that begins where a line of the cache does, so that its rows take as few lines as they can."""
+    size = shape[0] * shape[1]
+    room = np.empty(size + _LINE)
+    start = -(room.ctypes.data // room.itemsize) % _LINE
+    return room[start : start + size].reshape(shape)
+
+
+def aligned_copy(matrix: np.ndarray) -> Floats:
+    copy = aligned(matrix.shape)
+    copy[:] = matrix
+    return copy
 
 
 @intrinsic
@@ -37,4 +52,4 @@ def prefetch_row(matrix: Floats, row: int) -> None:
     count = matrix.shape[1]
     for column in range(0, count, _LINE):
         _prefetch(matrix, row * count + column)
-    _prefetch(matrix, row * count + count - 1)  # a row seldom begins where a line does
+    _prefetch(matrix, row * count + count - 1)  # a row need not begin where a line does

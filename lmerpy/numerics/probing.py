@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg, sparse
 
 from lmerpy.arrays import Floats
@@ -16,7 +17,8 @@ from lmerpy.numerics.control_variates import Powers, controlled
 from lmerpy.numerics.krylov import Krylov, conjugate_gradients
 from lmerpy.numerics.pattern import Pattern
 from lmerpy.numerics.preconditioning import Preconditioned
-from lmerpy.numerics.sampled import Symmetric, with_values
+from lmerpy.numerics.prefetching import aligned, aligned_copy
+from lmerpy.numerics.sampled import Symmetric, symmetrised_at, with_values
 from lmerpy.numerics.threads import PANEL, by_panels, in_parallel
 
 _PANELS = 2  # of probes, while the optimum is sought
@@ -40,10 +42,12 @@ _DENSE_WORK = 2e9  # m times the square of the number of directions
 _INVERSE_STEPS = 2  # towards the directions in which M is nearly singular
 _TOLERABLE_NOISE = 0.03  # in an entry of the inverse, beside the identity's 1
 
+_ROWS_AT_ONCE = 4096
+
 _PROBES, _DIRECTIONS, _WEAK_DIRECTIONS = range(3)  # streams of random signs
 
 
-def signs(pattern: Pattern, stream: int, panel: int) -> Floats:
+def signs(pattern: Pattern, stream: int, panel: int) -> NDArray[np.int8]:
     """(m, PANEL). A factor's signs depend only on its number of levels, so that models of the same data share them."""
     parts = []
     for piece in pattern.core:
@@ -51,7 +55,7 @@ def signs(pattern: Pattern, stream: int, panel: int) -> Floats:
         for column in range(piece.width):
             rng = np.random.default_rng([piece.groups, twins, column, stream, panel])
             parts.append(rng.integers(2, size=(piece.groups, PANEL), dtype=np.int8))
-    return 2.0 * np.vstack(parts) - 1
+    return 2 * np.vstack(parts) - 1
 
 
 def standard_error(samples: Floats) -> float:
@@ -75,6 +79,13 @@ def _orthonormal(vectors: Floats) -> Floats:
     return np.ascontiguousarray(linalg.qr(vectors, mode="economic", check_finite=False)[0])
 
 
+def _add_product(tall: Floats, small: Floats, out: Floats) -> None:
+    """out += tall @ small, a stretch at a time, which needs no temporary array as large as `out`."""
+    for first in range(0, len(out), _ROWS_AT_ONCE):
+        rows = slice(first, first + _ROWS_AT_ONCE)
+        out[rows] += tall[rows] @ small
+
+
 class Deflated:
     """M with r orthonormal directions U eliminated: S = M - MU H^-1 U'M + UU', where H = U'MU.
 
@@ -88,38 +99,45 @@ class Deflated:
         self.system = system
         start = np.hstack([signs(pattern, _DIRECTIONS, panel) for panel in range(-(-directions // PANEL))])
         powered = by_panels(self._powered, start[:, :directions])
-        self.U = _orthonormal(np.hstack([powered, self._weakest()]) if is_thorough else powered)
-        self.MU = by_panels(system.times, self.U)
-        self.eigenvalues, axes = np.linalg.eigh(np.nan_to_num(self.U.T @ self.MU))
-        self.U = self.U @ axes  # which makes H diagonal
-        self.MU = self.MU @ axes
-        self.Y = self.MU / self.eigenvalues
-        self._left = np.hstack([self.U, -self.Y])
-        self._right = np.hstack([self.U, self.MU])
-        trace_beyond_identity = self.U.shape[1] - np.vdot(self.Y, self.MU)  # of S, since M has a unit diagonal
+        U = _orthonormal(np.hstack([powered, self._weakest()]) if is_thorough else powered)
+        MU = by_panels(system.times, U)
+        self.eigenvalues, axes = np.linalg.eigh(np.nan_to_num(U.T @ MU))
+        r = len(axes)
+        # S = M + W diag(weights) W', where W = [U MU]. The axes make H diagonal.
+        self.W = np.empty((system.m, 2 * r))
+        self.U = np.matmul(U, axes, out=self.W[:, :r])
+        self.MU = np.matmul(MU, axes, out=self.W[:, r:])
+        self.weights = np.append(np.ones(r), -1 / self.eigenvalues)
+        trace_beyond_identity = np.einsum("mr,mr->r", self.W, self.W) @ self.weights  # M has a unit diagonal
         self._known = system.log_scale + np.log(self.eigenvalues).sum() + trace_beyond_identity
 
     def _powered(self, vectors: Floats) -> Floats:
+        """`vectors` are overwritten."""
+        spare = aligned(vectors.shape)
         for _ in range(_POWER_STEPS):
-            vectors = self.system.E_times(vectors)
+            vectors, spare = self.system.E_times(vectors, spare), vectors
         return vectors
 
     def _weakest(self) -> Floats:
         """By inverse iteration."""
-        vectors = signs(self.pattern, _WEAK_DIRECTIONS, 0)
+        vectors = aligned_copy(signs(self.pattern, _WEAK_DIRECTIONS, 0))
         for _ in range(_INVERSE_STEPS):
             vectors = _orthonormal(vectors)
             enough = np.full(vectors.shape[1], _ENOUGH_FOR_INVERSE)
             vectors = conjugate_gradients(self.system.times, vectors, enough, is_rough=True).solutions
         return vectors
 
-    def times(self, vectors: Floats) -> Floats:
-        product = self.system.times(vectors)
-        product += self._left @ (self._right.T @ vectors)
-        return product
+    def times(self, vectors: Floats, out: Floats) -> None:
+        self.system.times(vectors, out)
+        _add_product(self.W, self.weights[:, None] * (self.W.T @ vectors), out)
 
-    def projected(self, vectors: Floats) -> Floats:
-        return vectors - self.U @ (self.Y.T @ vectors)
+    def project(self, vectors: Floats) -> Floats:
+        """Multiply by Pi, in place."""
+        _add_product(self.U, -(self.MU.T @ vectors) / self.eigenvalues[:, None], vectors)
+        return vectors
+
+    def probes(self, panel: int) -> Floats:
+        return aligned_copy(signs(self.pattern, _PROBES, panel))
 
     def solved(self, panel: int, enough: float) -> Krylov:
         return conjugate_gradients(self.times, signs(self.pattern, _PROBES, panel), np.full(PANEL, enough))
@@ -135,22 +153,12 @@ class Deflated:
     @cached_property
     def _powers(self) -> Powers:
         """Of I - S."""
-        return Powers(self.system, self._left, self._right)
+        return Powers(self.system, self.W * self.weights, self.W)
 
     def deviations(self, panels: range) -> Floats:
         """The control variates of all probes in those panels."""
         powers = self._powers
-        return np.vstack(in_parallel(lambda panel: powers.deviations(signs(self.pattern, _PROBES, panel)), panels))
-
-
-class _Panel(NamedTuple):
-    """What one panel of probes z gives, with x = S^-1 z."""
-
-    estimates: Floats
-    z: Floats  # Pi z
-    x: Floats  # Pi x
-    Ez: Floats  # and E times them
-    Ex: Floats
+        return np.vstack(in_parallel(lambda panel: powers.deviations(self.probes(panel)), panels))
 
 
 class Probed(NamedTuple):
@@ -173,24 +181,53 @@ def probed(system: Preconditioned) -> Probed:
 
 
 def _probed(system: Preconditioned, directions: int, count: int, is_thorough: bool) -> Probed:
-    pattern = system.layout.pattern
+    """M^-1 = U H^-1 U' + Pi Pi' + Pi (S^-1 - I) Pi', where only the last term needs the probes.
+
+    The entries within a group, and between nested groups, come from M^-1 = I + E + E M^-1 E, which is less noisy still.
+    """
     deflated = Deflated(system, directions, is_thorough)
+    U = deflated.U
+    r = U.shape[1]
+    probes = PANEL * count
+    near = system.layout.near
+    # M^-1 - I is left right' + right left', with a column for each direction and then for each probe.
+    left = aligned((system.m, r + probes))
+    right = aligned(left.shape)
 
-    def run(panel: int) -> _Panel:
+    def run(panel: int) -> tuple[Floats, float, Floats]:
+        """Each probe's log-determinant, the variance of the panel's columns, and its part of E M^-1 E."""
         solved = deflated.solved(panel, _ENOUGH_FOR_INVERSE)
-        probes = signs(pattern, _PROBES, panel)
-        z = deflated.projected(probes)
-        x = deflated.projected(solved.solutions)
+        estimates = deflated.estimates(solved)
+        z = deflated.probes(panel)
         # M Pi = S - UU', and the solve has already given S times its solutions.
-        Mx = probes - solved.residuals - deflated.U @ (deflated.U.T @ solved.solutions)
-        return _Panel(deflated.estimates(solved), z, x, system.E_times(z), x - Mx)
+        Mx = np.subtract(z, solved.residuals, out=solved.residuals)
+        _add_product(U, -(U.T @ solved.solutions), Mx)
+        x = deflated.project(solved.solutions)
+        z = deflated.project(z)
+        Ex = np.subtract(x, Mx, out=Mx)
+        beyond_identity = np.subtract(x, z, out=x)
+        variance = np.vdot(beyond_identity, beyond_identity) / beyond_identity.size
+        own = slice(r + PANEL * panel, r + PANEL * (panel + 1))
+        np.divide(beyond_identity, 2 * probes, out=left[:, own])
+        right[:, own] = z
+        return estimates, variance, symmetrised_at(Ex, system.E_times(z, x), near) / (2 * probes)
 
-    panels = in_parallel(run, range(count))
-    samples = np.hstack([panel.estimates for panel in panels])
-    variance = np.mean([np.var(panel.x - panel.z) for panel in panels])
+    estimates, variances, near_parts = zip(*in_parallel(run, range(count)), strict=True)
+    H_inverse = np.diag(1 / deflated.eigenvalues)
+    spread = H_inverse @ (deflated.MU.T @ deflated.MU) @ H_inverse
+    np.matmul(deflated.W, np.vstack([(H_inverse + spread) / 2, -H_inverse]), out=left[:, :r])
+    right[:, :r] = U
+
+    EU = U - deflated.MU
+    precise = symmetrised_at(EU / (2 * deflated.eigenvalues), EU, near) + sum(near_parts) - system.at(near)
+    corrections = precise - symmetrised_at(left, right, near)
+    # `near` lists a pair of nested groups once, and has a half for the entries that it lists twice.
+    identity = sparse.eye_array(system.m, format="csr")
+    inverse = Symmetric(identity + with_values(near, near.data * corrections), identity, left, right)
+
     typical_diagonal = 1 + np.sum(1 / deflated.eigenvalues) / system.m
-    noise = float(typical_diagonal * np.sqrt(variance / len(samples)))
-    return Probed(samples, _inverse(deflated, panels), directions, noise)
+    noise = float(typical_diagonal * np.sqrt(np.mean(variances) / probes))
+    return Probed(np.hstack(estimates), inverse, directions, noise)
 
 
 def _first_directions(pattern: Pattern) -> int:
@@ -201,33 +238,6 @@ def _first_directions(pattern: Pattern) -> int:
 
 def _most_directions(m: int) -> int:
     return min(m, _MOST_DIRECTIONS, max(int(np.sqrt(_DENSE_WORK / m)), PANEL))
-
-
-def _inverse(deflated: Deflated, panels: list[_Panel]) -> Symmetric:
-    """M^-1 = U H^-1 U' + Pi Pi' + Pi (S^-1 - I) Pi', where only the last term needs the probes.
-
-    The entries within a group, and between nested groups, come from M^-1 = I + E + E M^-1 E, which is less noisy still.
-    """
-    U = deflated.U
-    Y = deflated.Y
-    m = len(U)
-    count = PANEL * len(panels)
-    nothing = sparse.csr_array((m, m))
-    identity = sparse.eye_array(m, format="csr")
-
-    beyond_identity = U / deflated.eigenvalues + U @ (Y.T @ Y) - 2 * Y
-    left = np.hstack([beyond_identity / 2, *((panel.x - panel.z) / (2 * count) for panel in panels)])
-    right = np.hstack([U, *(panel.z for panel in panels)])
-
-    EU = U - deflated.MU
-    E_left = np.hstack([EU / (2 * deflated.eigenvalues), *(panel.Ex / (2 * count) for panel in panels)])
-    E_right = np.hstack([EU, *(panel.Ez for panel in panels)])
-
-    # `near` lists a pair of nested groups once, and has a half for the entries that it lists twice.
-    near = deflated.system.layout.near
-    corrections = Symmetric(nothing, nothing, E_left, E_right).at(near) - deflated.system.at(near)
-    corrections -= Symmetric(nothing, nothing, left, right).at(near)
-    return Symmetric(identity + with_values(near, near.data * corrections), identity, left, right)
 
 
 def settled(system: Preconditioned, first: Probed) -> Settled:

@@ -9,7 +9,7 @@ from scipy import sparse
 from lmerpy.arrays import Floats
 from lmerpy.numerics.kernels import kernel
 from lmerpy.numerics.prefetching import AHEAD, prefetch_row
-from lmerpy.numerics.threads import in_parallel
+from lmerpy.numerics.threads import in_parallel, stretches
 
 Indices = NDArray[np.uint32]
 
@@ -41,6 +41,14 @@ def gram_at(K: sparse.csr_array, where: sparse.csr_array) -> Floats:
     return out
 
 
+def symmetrised_at(left: Floats, right: Floats, where: sparse.csr_array) -> Floats:
+    """The entries of left right' + right left', for two matrices (m, c)."""
+    out = np.zeros(where.nnz)
+    identity = CompressedRows.of(sparse.eye_array(len(left), format="csr"))
+    _add_dense(identity, left, right, CompressedRows.of(where), 0, len(left), out)
+    return out
+
+
 class Symmetric(NamedTuple):
     """The matrix F + F' of order m, where F = sparse_left sparse_right' + dense_left dense_right'."""
 
@@ -66,13 +74,12 @@ class Symmetric(NamedTuple):
         left = CompressedRows.of(self.sparse_left)
         right = CompressedRows.of(self.sparse_right)
 
-        def fill(stretch: tuple[int, int]) -> None:
-            _add_sparse(source, left, right, wanted, *stretch, out)
-            _add_sparse(source, right, left, wanted, *stretch, out)
-            _add_dense(source, self.dense_left, self.dense_right, wanted, *stretch, out)
+        def fill(own: slice) -> None:
+            _add_sparse(source, left, right, wanted, own.start, own.stop, out)
+            _add_sparse(source, right, left, wanted, own.start, own.stop, out)
+            _add_dense(source, self.dense_left, self.dense_right, wanted, own.start, own.stop, out)
 
-        ends = np.linspace(0, where.shape[0], _STRETCHES + 1).astype(int).tolist()
-        in_parallel(fill, [(ends[place], ends[place + 1]) for place in range(_STRETCHES)])
+        in_parallel(fill, stretches(where.shape[0], _STRETCHES))
 
 
 @kernel

@@ -4,17 +4,20 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
 from joblib import cpu_count
 
 from lmerpy.arrays import Floats
+from lmerpy.numerics.prefetching import aligned_copy
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
 
 PANEL = 16  # columns that are multiplied together: two lines of the processor's cache for each row
+_FASTER_SINGLY = 4  # columns
 
 _CORES = cpu_count()
 _abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
@@ -46,10 +49,20 @@ def checkpoint() -> None:
         raise CancelledError
 
 
-def by_panels(task: Callable[[Floats], Floats], columns: Floats) -> Floats:
-    """`task` for at least two panels of the `columns` (m, c), put side by side again."""
+def by_panels(task: Callable[[Floats], Floats], columns: np.ndarray) -> Floats:
+    """`task` for at least two panels of the `columns` (m, c), put side by side again. It gets a copy of its panel."""
     count = columns.shape[1]
-    if not count:
-        return columns
-    panels = np.array_split(columns, min(count, max(2, -(-count // PANEL))), axis=1)
-    return np.hstack(in_parallel(lambda panel: task(np.ascontiguousarray(panel)), panels))
+    out = np.empty(columns.shape)
+
+    def fill(panel: slice) -> None:
+        out[:, panel] = task(aligned_copy(columns[:, panel]))
+
+    parts = count if count <= _FASTER_SINGLY else max(2, -(-count // PANEL))
+    in_parallel(fill, stretches(count, parts))
+    return out
+
+
+def stretches(count: int, parts: int) -> list[slice]:
+    """So many places, cut into parts of about the same length."""
+    ends = np.linspace(0, count, parts + 1).astype(int).tolist()
+    return [slice(start, end) for start, end in pairwise(ends)]
