@@ -222,7 +222,7 @@ def test_advice_at_the_limit_fits_the_model(ratings, monkeypatch):
         lp.lmer(CROSSED, ratings, control={"solver": "cholesky"})
     assert "slopes" not in str(refusal.value)
     monkeypatch.setattr(limits, "FACTOR_ENTRIES", 10_000)
-    with pytest.raises(lp.LimitError, match="You can give the groups fewer slopes"):
+    with pytest.raises(lp.LimitError, match="You can give each group fewer random effects"):
         lp.lmer("y ~ x + (x | user) + (x | film)", ratings)
     with pytest.raises(lp.ArgumentError, match="solver"):
         lp.lmerControl(solver="cg")
@@ -272,3 +272,31 @@ def test_both_of_two_optima_are_found():
         iterative = lp.lmer(CROSSED, data, control=ITERATIVE)
     assert len(iterative.rivals) == len(exact.rivals) == 1
     assert_same_fit(iterative, exact)
+
+
+def test_a_response_of_the_films_alone_is_refused_before_the_search(ratings, monkeypatch):
+    monkeypatch.setattr("lmerpy.models.linear.LinearLandscape", lambda *_: pytest.fail("searched"))
+    with pytest.raises(lp.DataError, match="constant within groups"):
+        lp.lmer(CROSSED, ratings.assign(y=np.sin(ratings["film"])))
+
+
+def test_advice_for_models_that_need_the_exact_solver(ratings, monkeypatch):
+    monkeypatch.setattr(limits, "FACTOR_ENTRIES", 50_000)
+    with pytest.raises(lp.LimitError, match=r'glmer\(family="gaussian"\)'):
+        lp.lmer(CROSSED, ratings, dispformula="~ x")
+    assert "iterative" in str(lp.glmer(CROSSED, ratings, "gaussian", dispformula="~ x"))
+    with pytest.raises(lp.LimitError, match="leave out correlation="):
+        lp.lmer(CROSSED, ratings, correlation=lp.corAR1("~ 1 | user"))
+
+
+def test_rare_events_that_inflate_the_sds_get_a_warning():
+    """The true SDs are 1 and 0.7. The flat optimum also shows what the probes of the search do to the deviance."""
+    rng = np.random.default_rng(0)
+    user = rng.integers(1500, size=15_000)
+    film = rng.integers(500, size=len(user))
+    x = rng.normal(size=len(user))
+    latent = 0.3 * x + rng.normal(size=1500)[user] + 0.7 * rng.normal(size=500)[film] + rng.logistic(size=len(x))
+    data = {"y": latent > 6, "x": x, "user": user, "film": film}
+    with pytest.warns(lp.LmerpyWarning, match=r"not reliable here: in 96% of the groups of \(1 \| user\)"):
+        iterative, exact = (lp.glmer(CROSSED, data, "binomial", control=control) for control in (ITERATIVE, QUIET))
+    assert 2 * abs(iterative.logLik() - exact.logLik()) < 3 * stated_error(iterative)

@@ -28,7 +28,8 @@ from lmerpy.models.predictions import Simulator, by_row, generator, linear_predi
 
 _ALTERNATIVES = ["two.sided", "greater", "less"]
 _SIZE = 0.05
-_MOST_VALUES = limits.MATRIX_CELLS // 10  # ranking them takes several copies
+_MOST_VALUES = limits.MATRIX_CELLS // 10  # the result holds each with its rank, and the tests make copies
+_VALUES_AT_ONCE = 10_000_000
 
 AnyFit = LikelihoodFit | BayesFit
 
@@ -123,10 +124,16 @@ def simulateResiduals(
     count = _checked_count(fit, n)
     rng = generator(seed)
     simulator = Simulator.of_fitted_rows(fit, re_form)
-    responses = np.vstack([observed_as_drawn(fit), simulator(count, rng)])
+    responses = np.empty((1 + count, fit.design.n))
+    responses[0] = observed_as_drawn(fit)
+    step = max(_VALUES_AT_ONCE // fit.design.n, 1)
+    for first in range(1, 1 + count, step):
+        part = responses[first : first + step]
+        part[:] = simulator(len(part), rng)
     predicted = fit.mean(linear_predictors(fit, fitted_matrices(fit.design, []), {}))
     if fit.family.has_trials:
-        responses = np.round(responses * simulator.weights)
+        responses *= simulator.weights
+        np.round(responses, out=responses)
         predicted = predicted * simulator.weights
     return _ranked(fit, responses, predicted, rng)
 
@@ -161,11 +168,16 @@ def _checked_count(fit: AnyFit, n: int) -> int:
 def _ranked(fit: AnyFit, responses: Floats, predicted: Floats, rng: np.random.Generator) -> SimulatedResiduals:
     if np.isnan(responses).any():
         raise DataError("Some simulated means are outside the family's range. Use another link, or re_form=None.")
-    count = len(responses) - 1
-    order = np.lexsort((rng.random(responses.shape), responses), axis=0)  # ties are broken at random
-    uniform = rng.random(responses.shape)
-    np.put_along_axis(uniform, order, uniform + np.arange(count + 1)[:, None], axis=0)
-    return SimulatedResiduals(fit, responses, uniform / (count + 1), predicted)
+    count, n = responses.shape
+    uniform = np.empty((count, n))
+    step = max(_VALUES_AT_ONCE // count, 1)
+    for first in range(0, n, step):
+        rows = slice(first, first + step)
+        own = responses[:, rows]
+        order = np.lexsort((rng.random(own.shape), own), axis=0)  # ties are broken at random
+        places = (np.arange(count)[:, None] + rng.random(own.shape)) / count
+        np.put_along_axis(uniform[:, rows], order, places, axis=0)
+    return SimulatedResiduals(fit, responses, uniform, predicted)
 
 
 @specialises(predictions.residuals)

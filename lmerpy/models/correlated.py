@@ -9,7 +9,7 @@ import numpy as np
 from lmerpy.arrays import Bools, Floats
 from lmerpy.design.design import Design
 from lmerpy.design.residual_forms import Residuals, residuals_for
-from lmerpy.errors import ArgumentError, DataError, LmerpyWarning, flag
+from lmerpy.errors import ArgumentError, DataError, LimitError, LmerpyWarning, flag
 from lmerpy.families.links import LINKS
 from lmerpy.models.control import FitControl, as_control
 from lmerpy.models.estimates import Estimates, stated_estimates
@@ -204,7 +204,17 @@ def _fitter(design: Design) -> str:
 
 def correlated_problem(design: Design) -> CorrelatedProblem:
     layout = layout_for(residual_rows(design))
-    return CorrelatedProblem(linear_problem(design), layout, inflates_errors=_fitter(design) == "gls")
+    try:
+        independent = linear_problem(design)
+    except LimitError as refusal:
+        if len(design.groupings) < 2:
+            raise
+        instead = 'fit it by glmer(family="gaussian")' if design.series is None else "leave out correlation="
+        raise LimitError(
+            f"{refusal} Or {instead}: the iterative solver takes far larger crossed designs, but not with lmer's "
+            "correlated or unequal residuals."
+        ) from None
+    return CorrelatedProblem(independent, layout, inflates_errors=_fitter(design) == "gls")
 
 
 def residual_parameters(design: Design, problem: CorrelatedProblem) -> ResidualParameters:

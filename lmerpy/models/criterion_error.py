@@ -1,5 +1,6 @@
 """The Monte Carlo error of the criterion of a fit by the iterative solver, and what the user is told of it."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,14 +16,19 @@ def _samples(fit: LikelihoodFit) -> Floats:
     return fit.solution.cholesky.determinant_samples if fit.basis.pattern.is_iterative else np.zeros(0)
 
 
+def _allowance(fit: LikelihoodFit) -> float:
+    return fit.solution.cholesky.determinant_allowance if fit.basis.pattern.is_iterative else 0.0
+
+
 def criterion_error(fit: LikelihoodFit) -> float:
     """The standard error of -2 log-likelihood. It is 0 for the exact solver."""
-    return error_of_difference(_samples(fit), np.zeros(0))
+    return math.hypot(error_of_difference(_samples(fit), np.zeros(0)), _allowance(fit))
 
 
 def ratio_error(small: LikelihoodFit, large: LikelihoodFit) -> float:
     """The same for the difference of two models' criteria. They share probes, so much of their error cancels."""
-    return error_of_difference(_samples(small), _samples(large))
+    allowance = max(_allowance(small), _allowance(large))
+    return math.hypot(error_of_difference(_samples(small), _samples(large)), allowance)
 
 
 def is_imprecise(fit: LikelihoodFit) -> bool:

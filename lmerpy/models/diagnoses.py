@@ -1,12 +1,13 @@
 """Why a generalised model has no ordinary optimum, in the user's terms."""
 
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
 from lmerpy import limits
 from lmerpy.arrays import Bools, Floats
-from lmerpy.design.design import Design
+from lmerpy.design.design import Design, RandomTerm
 from lmerpy.errors import ConvergenceWarning, DataError, LmerpyWarning, SeparationWarning, counted, listing
 from lmerpy.families.classical import Classical
 from lmerpy.families.thresholds import CategoryThresholds
@@ -17,6 +18,7 @@ from lmerpy.numerics.separation import separating_directions
 VAST_ERROR = 100  # in the conditioned basis, only a direction with no information left has such a standard error
 _LARGE_ERROR = 5  # in that basis: a search that runs out of steps along a curved valley has got so far
 _LARGE_SD = 3  # on a log or logit scale
+_INFLATED_SD = 5
 _VAST_SD = 20
 _NO_SCORE = 1e-6
 _UNCERTIFIED = " The optimiser could not certify an optimum."
@@ -38,6 +40,8 @@ def diagnose(
         family = solution.problem.family
         at_limit = family.boundary_note(family.values(solution.inputs), solution.y[0])
         causes.append((at_limit, LmerpyWarning))
+        if not separation:
+            causes.append((_inflated_sd(solution, design), LmerpyWarning))
         if family.curve:
             causes.append((_undetermined_curve(solution, design, names, converged), LmerpyWarning))
         elif not (separation or family.is_classical or family.is_ordinal):
@@ -165,21 +169,44 @@ def _separated_categories(solution: LaplaceSolution, thresholds: CategoryThresho
     return directions[:, : len(X)], min(count, len(codes))
 
 
-def _separating_groups(solution: LaplaceSolution, design: Design) -> str | None:
+def _large_terms(solution: LaplaceSolution, design: Design) -> Iterator[tuple[RandomTerm, float, Floats]]:
+    """The terms with a large SD on a log or logit scale, each with that SD and its groups' mean responses."""
     family = solution.problem.family
     basis = solution.basis
-    y = solution.y[0]
     if not family.discrete or family.link.name in ("identity", "sqrt"):
-        return None
+        return
     for term, block in zip(design.terms, basis.covariances.blocks, strict=True):
         sd = basis.units[0] * np.sqrt(np.trace(block.structure.matrix(solution.params[:, block.params])[0]))
+        if not term.predictors.any() and sd > _LARGE_SD:
+            codes = term.grouping.codes
+            yield term, sd, np.bincount(codes, solution.y[0]) / np.bincount(codes)
+
+
+def _inflated_sd(solution: LaplaceSolution, design: Design) -> str | None:
+    """With rare events the approximation can prefer a vast SD. For one grouping, quadrature measures that instead."""
+    family = solution.problem.family
+    if len(design.groupings) < 2 or family.is_ordinal or not solution.problem.points:
+        return None
+    for term, sd, means in _large_terms(solution, design):
+        share = np.isin(means, (0, 1) if family.has_trials else 0).mean()
+        if sd > _INFLATED_SD and share > 1 / 2:
+            return (
+                f"The Laplace approximation is not reliable here: in {share:.0%} of the groups of {term.text} the "
+                f"response never varies, which can inflate its SD ({sd:.1f}) and the coefficients many times over. "
+                f"Compare with {'nAGQ=0 or ' if family.is_classical else ''}stan_glmer()."
+            )
+    return None
+
+
+def _separating_groups(solution: LaplaceSolution, design: Design) -> str | None:
+    family = solution.problem.family
+    for term, sd, means in _large_terms(solution, design):
         # With one outcome in each group the SD is infinite, though the Laplace approximation stops short of that.
-        codes = term.grouping.codes
-        means = np.bincount(codes, y) / np.bincount(codes)
-        is_split = (
-            np.allclose(means[codes], y) if family.is_ordinal else family.has_trials and np.isin(means, (0, 1)).all()
-        )
-        if not term.predictors.any() and sd > (_LARGE_SD if is_split else _VAST_SD):
+        if family.is_ordinal:
+            is_split = np.allclose(means[term.grouping.codes], solution.y[0])
+        else:
+            is_split = family.has_trials and bool(np.isin(means, (0, 1)).all())
+        if is_split or sd > _VAST_SD:
             return (
                 f"Separation: the effects of {term.text} predict responses almost perfectly, with an SD of {sd:,.0f} "
                 f"on the {family.link.name} scale, so the estimates are not reliable. Simplify the term, or use "

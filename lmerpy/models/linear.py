@@ -145,6 +145,8 @@ def fit_linear(
     problem = problem or linear_problem(design, control.solver)
     responses = reduced_responses(design, problem, y[None])
     check_residual(design, problem, responses)
+    if len(design.groupings) > 1:
+        _check_varies_within_groups(design, y)
     landscape = LinearLandscape(problem, responses, reml, control)
     params = landscape.moment_start() if start is None else params_from_start(problem, start)
     if design.terms and problem.basis.covariances.is_linear:
@@ -174,10 +176,26 @@ def checked_response(design: Design, control: FitControl) -> Floats:
 def check_groups_leave_residual(solution: LinearSolution) -> None:
     n = solution.basis.n
     if not solution.rss[0] > 100 * EXACT_FIT * n:
-        raise DataError(
-            f"The groups explain all {n:,} values of the response exactly, which leaves no residual "
-            "variance. If the response is constant within groups, keep one row for each and use lm()."
-        )
+        raise _explained_by_groups(n)
+
+
+def _check_varies_within_groups(design: Design, y: Floats) -> None:
+    """The usual way for groups to leave no residual, which a search over several groupings takes long to find."""
+    if design.offset is not None:
+        y = y - design.offset
+    for term in design.terms:
+        codes = term.grouping.codes
+        by_group = np.empty(term.grouping.size)
+        by_group[codes] = y
+        if term.bar.effects.intercept and len(by_group) < design.n and np.array_equal(by_group[codes], y):
+            raise _explained_by_groups(design.n)
+
+
+def _explained_by_groups(n: int) -> DataError:
+    return DataError(
+        f"The groups explain all {n:,} values of the response exactly, which leaves no residual "
+        "variance. If the response is constant within groups, keep one row for each and use lm()."
+    )
 
 
 def least_squares(design: Design) -> LinearFit:

@@ -1,8 +1,8 @@
 """Take the noise out of the probes' estimates of a log-determinant, where groups are only weakly crossed.
 
-There log(I - F) is close to a polynomial in F, and F is sparse but for a part of low rank. So the means of z'F^k z, which
-are traces, can be computed exactly. They serve as control variates: whatever of each probe's estimate they predict is
-noise. Any matrix would leave the estimate unbiased, so one that is only near F will do.
+There log(I - F) is close to a polynomial in F, and F is sparse but for a part of low rank. So the means of z'F^k z,
+which are traces, can be computed exactly. They serve as control variates: whatever they predict of a probe's estimate
+is noise. Any matrix would leave the estimate unbiased, so one that is only near F will do.
 """
 
 import numpy as np

@@ -122,7 +122,7 @@ class Pattern:
         if self.core and solver == "cholesky":
             remedies.append('use lmerControl(solver="auto"), which needs no factor')
         if any(piece.width > 1 for piece in self.pieces):
-            remedies.append("give the groups fewer slopes")
+            remedies.append("give each group fewer random effects")
         remedies.append("fit a subset of the groups")
         what = "The iterative solver for" if self.is_iterative else "The factorisation of"
         raise LimitError(

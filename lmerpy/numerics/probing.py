@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
+from lmerpy import progress
 from lmerpy.arrays import Floats
 from lmerpy.numerics.control_variates import Powers, controlled
 from lmerpy.numerics.krylov import Krylov, conjugate_gradients
@@ -27,6 +28,7 @@ _PANELS_IF_HOPELESS = 16  # where even the most would not reach the target
 _PANELS_FOR_INVERSE = 32  # at most, for the conditional variances that are reported
 _NUMBERS_FOR_INVERSE = 8_000_000  # in those panels, which are all held at once
 _TARGET_ERROR = 0.06  # of the criterion
+_SEARCH_ALLOWANCE = 0.02  # see `Settled`
 _QUADRATURE_ERROR = 1e-4  # which no number of probes removes
 
 # Squared residuals of a probe's solve. The quadrature's error is about that square, and the inverse's its root.
@@ -36,6 +38,7 @@ _ENOUGH_FOR_DETERMINANT = 1e-5
 _POWER_STEPS = 3  # towards the directions that are eliminated
 _SMALL_FACTOR = 64  # effects, all of whose directions are
 _FAR_FROM_ONE = 0.3  # an eigenvalue of M that is worth eliminating
+_NUMBERS_IN_SEARCH = 1_000_000  # m times the number of directions, while the optimum is sought
 _MOST_DIRECTIONS = 1024
 _DENSE_WORK = 2e9  # m times the square of the number of directions
 
@@ -148,7 +151,13 @@ class Deflated:
 
     def samples(self, panels: range) -> Floats:
         """The estimates of all probes in those panels."""
-        return np.hstack(in_parallel(lambda panel: self.estimates(self.solved(panel, _ENOUGH_FOR_DETERMINANT)), panels))
+
+        def run(panel: int) -> Floats:
+            if self.pattern.is_slow:
+                progress.advance()
+            return self.estimates(self.solved(panel, _ENOUGH_FOR_DETERMINANT))
+
+        return np.hstack(in_parallel(run, panels))
 
     @cached_property
     def _powers(self) -> Powers:
@@ -173,6 +182,7 @@ class Settled(NamedTuple):
 
     samples: Floats
     directions: int
+    allowance: float  # for a search that had less: its noise moved the optimum, which the samples do not show
 
 
 def probed(system: Preconditioned) -> Probed:
@@ -233,7 +243,8 @@ def _probed(system: Preconditioned, directions: int, count: int, is_thorough: bo
 def _first_directions(pattern: Pattern) -> int:
     """Each effect of a small factor is tied to a sum of many others, which makes two more directions."""
     sizes = [piece.end - piece.start for piece in pattern.core]
-    return min(PANEL + 2 * sum(size for size in sizes if size <= _SMALL_FACTOR), _most_directions(pattern.m))
+    wanted = PANEL + 2 * sum(size for size in sizes if size <= _SMALL_FACTOR)
+    return min(wanted, max(_NUMBERS_IN_SEARCH // pattern.m, PANEL), _most_directions(pattern.m))
 
 
 def _most_directions(m: int) -> int:
@@ -245,7 +256,7 @@ def settled(system: Preconditioned, first: Probed) -> Settled:
     samples = first.samples
     directions = first.directions
     if not standard_error(samples) > _TARGET_ERROR:
-        return Settled(samples, directions)
+        return Settled(samples, directions, 0.0)
     most_directions = _most_directions(system.m)
     while True:
         deflated = Deflated(system, directions, is_thorough=True)
@@ -257,7 +268,7 @@ def settled(system: Preconditioned, first: Probed) -> Settled:
 
     if standard_error(samples) > _TARGET_ERROR:
         samples = _controlled_samples(deflated, samples)
-    return Settled(samples, directions)
+    return Settled(samples, directions, _SEARCH_ALLOWANCE)
 
 
 def _controlled_samples(deflated: Deflated, estimates: Floats) -> Floats:
