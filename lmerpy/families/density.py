@@ -254,6 +254,8 @@ class Density:
         has_link = np.array(
             [family.link_of(name).name not in ("identity", "inverse", "sqrt") for name in family.predicted]
         )
+        if has_link.all():
+            return np.ones(len(has_link))
         unweighted = Density(family, np.ones(len(y)), np.ones(len(y)))
         scores = unweighted._at_constant(unweighted.programs.score, y, self.typical(y))[1 : 1 + len(has_link)]
         measured = np.mean(scores**2, axis=1) ** -0.5

@@ -5,7 +5,6 @@ A row's density takes only the cut below its category and the one above, so its 
 the cuts less the intercept, in the parameters of Christensen (2018, Cumulative link models for ordinal regression).
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,11 +13,20 @@ from itertools import pairwise
 import numpy as np
 
 from lmerpy.arrays import Floats, Ints
+from lmerpy.caches import exact_kernel
 from lmerpy.errors import ArgumentError
 
 KINDS = ("flexible", "equidistant", "symmetric")
 BOUNDS = ("lower", "upper")  # of a row's category, as `log_density` takes them
 _ROUNDING = 1e-10
+
+
+@exact_kernel
+def _add_by_cell(cells: Ints, values: Floats, totals: Floats) -> None:
+    """totals (c, cells) += values (c, N). It is `np.bincount` for all c at once, whose additions then overlap."""
+    for row in range(len(cells)):
+        for j in range(len(values)):
+            totals[j, np.uintp(cells[row])] += values[j, row]
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +60,13 @@ class CategoryThresholds:
 
     def codes(self, y: Floats) -> Ints:
         """Each response's category, from 0."""
+        if self._are_consecutive:  # as they usually are, which saves a search
+            return (y - self.scores[0]).astype(np.intp)
         return np.searchsorted(self.scores, y)
+
+    @cached_property
+    def _are_consecutive(self) -> bool:
+        return np.array_equal(self.scores, np.round(self.scores[0]) + np.arange(len(self.scores)))
 
     def gaps_near(self, cuts: Floats) -> Floats:
         """(m,): those that come nearest to any ascending `cuts` (J - 1,)."""
@@ -129,23 +143,24 @@ class CategoryThresholds:
         return codes + len(self.labels) * np.arange(batch)[:, None]
 
     def _totals(self, cells: Ints, values: Floats, groups: int = 1) -> Floats:
-        """(B, J, groups): `values` (B, n) summed by their `cells`."""
-        shape = (len(values), len(self.labels), groups)
-        return np.asarray(np.bincount(cells.ravel(), values.ravel(), math.prod(shape)), np.float64).reshape(shape)
+        """(c, B, J, groups): `values` (c, B, n) summed by their `cells` (B, n)."""
+        totals = np.zeros((*values.shape[:2], len(self.labels), groups))
+        _add_by_cell(
+            cells.ravel(), np.ascontiguousarray(values).reshape(len(values), -1), totals.reshape(len(values), -1)
+        )
+        return totals
 
     def sums(self, codes: Ints, by_bounds: Floats, groups: Ints | int = 0, count: int = 1) -> Floats:
         """(B, m, count): the chain rule from the rows' bounds (2, B, n) to the gaps, within `count` `groups` (n,)."""
         cells = self._cells(codes, by_bounds.shape[1]) * count + groups
-        lower, upper = (
-            to.T @ self._totals(cells, by, count) for to, by in zip(self._to_bounds, by_bounds, strict=True)
-        )
+        lower, upper = self._to_bounds.mT[:, None] @ self._totals(cells, by_bounds, count)
         return lower + upper
 
     def gram(self, codes: Ints, W: Sequence[Floats]) -> Floats:
         """(B, m, m): the same for the second derivatives W (3, B, n) in the bounds, which are packed."""
         cells = self._cells(codes, len(W[0]))
         lower, upper = self._to_bounds
-        in_lower, in_both, in_upper = (self._totals(cells, weights) for weights in W)
+        in_lower, in_both, in_upper = self._totals(cells, np.array(W))
         return lower.T @ (in_lower * lower + in_both * upper) + upper.T @ (in_both * lower + in_upper * upper)
 
 

@@ -4,6 +4,7 @@ A pattern is the separations of a group's rows, with their dispersion columns. T
 G groups each make a bundle, whose rows are stored as an array (T, G, k), so that one matrix product serves them all.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -133,6 +134,11 @@ def _lower_factors(correlations: Floats) -> tuple[Floats, Bools]:
     return factors, is_singular
 
 
+def _flat(arrays: Floats) -> Floats:
+    """(B, c, ...) as (B, c, the rest)."""
+    return arrays.reshape(*arrays.shape[:2], math.prod(arrays.shape[2:]))
+
+
 class BlockCovariance(ResidualCovariance):
     """Lists here have an array for each bundle, (B, T, k, k) unless it says otherwise."""
 
@@ -189,6 +195,27 @@ class BlockCovariance(ResidualCovariance):
         for bundle, directions in zip(self.bundles, self.directions, strict=True):
             np.matmul(bundle.of(vector[:, None]), directions, out=bundle.of(out))
         return out
+
+    def variate_products(self, vector: Floats, others: Floats) -> tuple[Floats, Floats]:
+        """The cross-products of `directions_times(vector)`: (B, P, P) under Q, and (B, P, c) with `others` (B, c, n).
+
+        Where many groups share a pattern, their sums of products stand in for their rows.
+        """
+        batch, count = self.params.shape
+        under_Q = np.zeros((batch, count, count))
+        with_others = np.zeros((batch, count, others.shape[1]))
+        for bundle, directions, L_inverse in zip(self.bundles, self.directions, self.L_inverse, strict=True):
+            _, G, k = bundle.shape
+            rows = bundle.of(vector[:, None])
+            if k < G:
+                with_others += _flat(directions) @ _flat(rows.mT @ bundle.of(others)).mT
+                variates = np.linalg.qr(rows, mode="r") @ directions
+            else:
+                variates = rows @ directions
+                with_others += _flat(variates) @ others[..., bundle.span].mT
+            whitened = _flat(variates @ L_inverse[:, None].mT)
+            under_Q += whitened @ whitened.mT
+        return under_Q, with_others
 
     @cached_property
     def entries(self) -> Floats:  # type: ignore[override]

@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from lmerpy.arrays import Bools, Floats, Ints, inner
-from lmerpy.numerics.blocks import Blocks
+from lmerpy.numerics.blocks import BlockCovariance, Blocks
 from lmerpy.numerics.chains import Chains
 from lmerpy.numerics.charts import Line, Space
 from lmerpy.numerics.covariances import outer_sums
@@ -167,9 +167,13 @@ class CorrelatedSolution(LinearSolution):
 
     @cached_property
     def information(self) -> Floats:
-        variates = self._residual_variates
-        explained = inner(variates, self.solved)
-        return self.dof * (inner(variates, self.solve(variates)) - explained @ explained.mT)
+        if isinstance(self.R, BlockCovariance) and not self.basis.pattern.q:  # V is R
+            products, explained = self.R.variate_products(self.solved[:, -1], self.solved)
+        else:
+            variates = self._residual_variates
+            products = inner(variates, self.solve(variates))
+            explained = inner(variates, self.solved)
+        return self.dof * (products - explained @ explained.mT)
 
     @property
     def sigma(self) -> Floats:

@@ -46,8 +46,15 @@ class RowTerms(NamedTuple):
 
 class LaplaceSolution:
     def __init__(
-        self, problem: LaplaceProblem, y: Floats, params: Floats, start: Linearisation, tolerance: float = _TIGHT
+        self,
+        problem: LaplaceProblem,
+        y: Floats,
+        params: Floats,
+        start: Linearisation,
+        tolerance: float = _TIGHT,
+        is_near: bool = False,
     ) -> None:
+        """`start`, `tolerance` and `is_near` are for `PIRLS`."""
         self.problem = problem
         self.basis = problem.basis
         self.y = y
@@ -55,7 +62,7 @@ class LaplaceSolution:
         matrices = self.basis.covariances.matrices(params)
         self.conditional = problem.conditional(y, params)
         level = None if problem.points else problem.typical(y)[0][:, : problem.profiled]
-        self.modes = modes = PIRLS(self.conditional, matrices, level, start, tolerance)
+        self.modes = modes = PIRLS(self.conditional, matrices, level, start, tolerance, is_near)
         self.system = modes.system
         if problem.density.expected:
             self.system = WeightedSystem(self.basis, matrices, self.conditional.expected(modes.point.eta))
@@ -194,7 +201,9 @@ class LaplaceSolution:
         for first in range(0, len(members), self.problem.batch_size):
             batch = slice(first, first + self.problem.batch_size)
             start = self.modes.linearisation[members[batch]]
-            near = LaplaceSolution(self.problem, self.y[members[batch]], params[batch], start, _DIFFERENCING)
+            near = LaplaceSolution(
+                self.problem, self.y[members[batch]], params[batch], start, _DIFFERENCING, is_near=True
+            )
             gradients.append(near.gradient)
         return np.vstack(gradients)
 

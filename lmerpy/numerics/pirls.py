@@ -228,6 +228,7 @@ class PIRLS:
 
     `level` (B, profiled) is None if all coefficients are held. Otherwise the first predictor's are part of the mode,
     and these are the ones to fall back on. `tolerance` is the root mean square change in eta, in its standard errors.
+    `is_near`: the start is the mode of nearly the same model, and so needs no check.
 
     `local` and `system` belong to `point`; `refined` is one more step, too small to matter to them.
     """
@@ -239,7 +240,9 @@ class PIRLS:
         level: Floats | None,
         start: Linearisation,
         tolerance: float,
+        is_near: bool = False,
     ) -> None:
+        self.is_near = is_near
         self.conditional = conditional
         self.basis = conditional.likelihood.basis
         self.covariances = covariances
@@ -285,7 +288,7 @@ class PIRLS:
         """Go to `refined`, or as far towards it as lowers the penalised deviance."""
         point = self.refined
         local, value = self._penalised(point)
-        if previous is None and self._is_astray(local):
+        if previous is None and not self.is_near and self._is_astray(local):
             previous = self._no_effects()
             self.penalised = np.nan_to_num(self._penalised(previous)[1], nan=np.inf, posinf=np.inf)
         bound = self.penalised + 1e-11 * np.abs(self.penalised) + 1e-9

@@ -110,7 +110,7 @@ class ZMatrix:
                 sums = _sums(codes, places.shape[2], left.columns[rows], right.columns[None, columns], own)
                 if sums.size == values.size and not self.pattern.m:  # already in that layout
                     return sums.reshape(values.shape)
-                values[:, places[columns, rows]] = sums
+                kernels.put(places[columns, rows].ravel(), sums.reshape(len(sums), -1), values)
         if self.pattern.m > 1 and not self.pattern.upper:
             mirror(self.pattern.core_of(values))
         return values
