@@ -218,7 +218,7 @@ def test_anova_compares_lme4s_negative_binomial_with_other_families_on_the_exact
     assert table["logLik"].iloc[0] == pytest.approx(lp.logLik(lp.update(small, family="nbinom2")), abs=1e-5)
 
 
-@pytest.mark.parametrize("origin", [1e4, 1e6, 1e8])
+@pytest.mark.parametrize("origin", [1e4, 1e6, 1e7, 3e7, 1e8, 3e8, 1e9])
 def test_standard_errors_do_not_depend_on_the_responses_origin(data, origin):
     near = lp.glmer("heavy ~ x + (1 | g)", data, lp.t_family)
     far = lp.glmer("heavy ~ x + (1 | g)", data.assign(heavy=data.heavy + origin), lp.t_family)

@@ -23,6 +23,8 @@ _MOST_STEPS = 60
 _MOST_HALVINGS = 25
 _ASTRAY = 25  # a row's squared score over its weight: a warm start that leaves one has to beat having no effects
 _NEGLIGIBLE_GAIN = 1e-7  # in deviance
+_LEAST_ROUNDING = 1e-9  # likewise
+_RELATIVE_ROUNDING = 1e-15
 
 
 def times_weights(W: Floats, vectors: Floats) -> Floats:
@@ -253,6 +255,9 @@ class PIRLS:
         self.refined = WeightedSystem(self.basis, covariances, start.W).solve(
             start.target, level is not None, self.fixed
         )
+        # Far from zero the predictors have few digits left, and each row's error enters the deviance with its score.
+        _, extent = _weighted_squares(start.W, self.refined.eta, self.refined.eta, self.basis.units)
+        self.rounding = _LEAST_ROUNDING + _RELATIVE_ROUNDING * np.sqrt(self.basis.n * np.nan_to_num(extent, posinf=0))
         self.penalised = np.full(len(conditional.y), np.inf)
         previous = None
         for _ in range(_MOST_STEPS):
@@ -291,7 +296,7 @@ class PIRLS:
         if previous is None and not self.is_near and self._is_astray(local):
             previous = self._no_effects()
             self.penalised = np.nan_to_num(self._penalised(previous)[1], nan=np.inf, posinf=np.inf)
-        bound = self.penalised + 1e-11 * np.abs(self.penalised) + 1e-9
+        bound = self.penalised + 1e-11 * np.abs(self.penalised) + self.rounding
         for _ in range(_MOST_HALVINGS):
             worse = ~(value < bound) & ~self.failed
             if not worse.any():
@@ -314,7 +319,7 @@ class PIRLS:
             return
         slope = _row_sums(local.g, self.refined.eta - point.eta)
         slope -= np.vecdot(point.alpha, self.refined.effects - point.effects)
-        self.is_concave = (slope > -1e-9) & self.system.cholesky.is_definite
+        self.is_concave = (slope > -self.rounding) & self.system.cholesky.is_definite
         if not self.is_concave.all():
             positive = self.conditional.positive_weights(point.eta, local.W)
             self._solve(np.where(self.is_concave[:, None], local.W, positive))
