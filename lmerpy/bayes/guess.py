@@ -104,7 +104,9 @@ def _from_least_squares(specification: Specification) -> Guess:
     columns = specification.centred_columns * root_weights
     beta = least_squares(columns, target)
     sd = np.sqrt(np.mean((target - beta @ columns) ** 2))
-    if not sd > _EXACT_FIT * target.std():
+    if np.ptp(eta) == 0:  # whose SD is rounding
+        sd = 1.0
+    elif not sd > _EXACT_FIT * target.std():
         sd = target.std() or 1.0
     auxiliary = sd if has_residual_sd(family) else 1.0
     return Guess(beta, _errors(specification, response.weights / sd**2), auxiliary, sd / 2 / root_weights.mean())

@@ -1,5 +1,6 @@
 """Use PyMC, ArviZ and their kin without letting them change the process's settings."""
 
+import gc
 import os
 import random
 import sys
@@ -73,9 +74,13 @@ def importing() -> Iterator[None]:
         before = {name: os.environ[name] for name in lent if name in os.environ}
         os.environ.update(lent)
         stream = random.getstate()  # rich, which PyMC imports, draws from it
+        was_collecting = gc.isenabled()
+        gc.disable()  # searching their many new objects for garbage takes a quarter of the time
         try:
             yield
         finally:
+            if was_collecting:
+                gc.enable()
             random.setstate(stream)
             for name in lent:
                 del os.environ[name]

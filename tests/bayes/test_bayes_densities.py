@@ -11,6 +11,8 @@ import lmerpy as lp
 from lmerpy.bayes.backend.sampled import compiled, sampled_model
 from lmerpy.bayes.density.joint import JointDensity
 from lmerpy.bayes.density.population import Population
+from lmerpy.bayes.density.skew import fitted_skews
+from lmerpy.bayes.modes import find_modes
 from lmerpy.formula import bars
 
 BARS = ["(x | g)", "(x + v || g)", "(x + v | g) + (1 | h)", "ar1(0 + f | g)", "cs(0 + f | g) + (x | h)", "1"]
@@ -206,3 +208,19 @@ def test_a_structure_that_has_no_prior_is_refused(data, monkeypatch):
     monkeypatch.setitem(bars.STRUCTURES, "gau", "times")
     with pytest.raises(lp.FormulaError, match=r"no prior for gau\(0 \+ f \| g\)"):
         lp.stan_lmer("y ~ gau(0 + f | g)", data.astype({"f": pd.CategoricalDtype(ordered=True)}))
+
+
+def test_skews_change_the_coordinates_and_not_the_posterior():
+    joint = JointDensity(specification("Yield ~ (1 | Batch)", lp.load_dataset("Dyestuff2")))
+    mode = find_modes(joint).modes[0]
+    of_z = joint.posterior(mode.centre, mode.axes)
+    skews = fitted_skews(of_z, joint.size, joint.size)
+    assert skews.sinh[joint.population.places.scales] > 0.3  # an SD near zero has a long tail on the left
+    rng = np.random.default_rng(0)
+    v = rng.normal(size=joint.size)
+    z, log_jacobian = skews.forward(v)
+    slopes = (skews.forward(v + 1e-6)[0] - skews.forward(v - 1e-6)[0]) / 2e-6
+    assert_close(skews.backward(z), v)
+    assert_close(log_jacobian, np.log(slopes).sum(), 1e-6)
+    assert_close(skews.density(of_z)(v)[0], of_z(z)[0] + log_jacobian)
+    assert_gradient(skews.density(of_z), v, rng)

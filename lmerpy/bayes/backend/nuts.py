@@ -1,7 +1,7 @@
 """Sample a model with nutpie's NUTS (Hoffman and Gelman 2014, JMLR 15, 1593-1623).
 
 The population parameters are few, and often strongly correlated. They are sampled in coordinates that the curvature at
-their mode makes standard normal, on top of which the warm-up adapts each one's scale.
+their mode makes standard normal, and that are then made symmetric. On top of that the warm-up adapts each one's scale.
 """
 
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ from nutpie.compile_pymc import CompiledPyMCModel
 
 from lmerpy.arrays import Floats
 from lmerpy.bayes.backend.sampled import compiled
+from lmerpy.bayes.density.skew import fitted_skews, no_skews
 from lmerpy.bayes.fit import Sampling
 from lmerpy.bayes.starts import ChainStart
 from lmerpy.caches import cached_callback
@@ -35,10 +36,36 @@ _STATISTICS = {  # ArviZ's names for nutpie's
 }
 
 
+class _Coordinates:
+    """Those in which the chains of one start move."""
+
+    def __init__(self, model: pm.Model, start: ChainStart) -> None:
+        self.start = start
+        self.d = len(start.mode.centre)
+        whitened = compiled(model, start.mode.centre, start.mode.axes)
+        # Another parameterisation's density does not peak where the mode was found.
+        is_at_mode = start.joint is start.searched
+        self.skews = fitted_skews(whitened, self.d, start.joint.size) if is_at_mode else no_skews(self.d)
+        self.density = self.skews.density(whitened)
+
+    def initial_point(self, seed: int) -> Floats:
+        point = self.start(seed)
+        point[: self.d] = self.skews.backward(point[: self.d])
+        return point
+
+    def restore(self, points: Floats) -> Floats:
+        """Turn the sampler's points (..., size) into the model's, in place. Returns what the skews added to lp."""
+        mode = self.start.mode
+        z, log_jacobians = self.skews.forward(points[..., : self.d])
+        points[..., : self.d] = mode.centre + z @ mode.axes.T
+        return log_jacobians
+
+
 def sample(
     model: pm.Model, starts: Sequence[ChainStart], sampling: Sampling, rng: np.random.Generator
 ) -> tuple[Floats, dict[str, np.ndarray]]:
     """The unconstrained points (chains, draws, size), and the sampler's statistics (chains, draws)."""
+    coordinates = [_Coordinates(model, start) for start in starts]
     traces: list[Any] = []
     running: list[Any] = []
     busy = 0  # cores
@@ -49,13 +76,13 @@ def sample(
             del running[0]
 
     try:
-        for start in starts:
-            cores = min(start.chains, sampling.cores)
+        for own in coordinates:
+            cores = min(own.start.chains, sampling.cores)
             if busy + cores > sampling.cores:
                 finish()
                 busy = 0
             has_bar = sampling.progress and not running  # two would overwrite each other
-            running.append(_launch(model, start, sampling, cores, int(rng.integers(2**63)), has_bar))
+            running.append(_launch(own, sampling, cores, int(rng.integers(2**63)), has_bar))
             busy += cores
         finish()
     except RuntimeError as error:
@@ -65,27 +92,25 @@ def sample(
             with suppress(RuntimeError, ValueError):  # it may be the one that failed
                 sampler.cancel()
 
-    points = []
-    for start, trace in zip(starts, traces, strict=True):
-        own = np.ascontiguousarray(trace.posterior["point"].to_numpy()[:, :: sampling.thin])
-        d = len(start.mode.centre)
-        own[..., :d] = start.mode.centre + own[..., :d] @ start.mode.axes.T
-        points.append(own)
+    points = [np.ascontiguousarray(trace.posterior["point"].to_numpy()[:, :: sampling.thin]) for trace in traces]
+    log_jacobians = [own.restore(drawn) for own, drawn in zip(coordinates, points, strict=True)]
     statistics: dict[str, Any] = {}
     for old, new in _STATISTICS.items():
         values = np.concatenate([trace.sample_stats[old].to_numpy() for trace in traces])
         values = values.reshape(sampling.chains, sampling.draws, sampling.thin)
         statistics[new] = values.any(axis=2) if values.dtype == bool else values[..., 0]  # thinning hides no trouble
+    statistics["lp"] = statistics["lp"] - np.concatenate(log_jacobians)
     return points[0] if len(points) == 1 else np.concatenate(points), statistics
 
 
-def _launch(model: pm.Model, start: ChainStart, sampling: Sampling, cores: int, seed: int, has_bar: bool) -> Any:
-    density = compiled(model, start.mode.centre, start.mode.axes)
+def _launch(coordinates: _Coordinates, sampling: Sampling, cores: int, seed: int, has_bar: bool) -> Any:
+    density = coordinates.density
+    start = coordinates.start
     size = start.joint.size
     given = {
         "compiled_logp_func": density.callback,
         "compiled_expand_func": _storing(),
-        "initial_point_func": start,
+        "initial_point_func": coordinates.initial_point,
         "user_data": density.table,
         "logp_func": density,  # keeps alive what the table points to
         "n_expanded": size,

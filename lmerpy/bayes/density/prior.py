@@ -1,4 +1,4 @@
-"""The outermost step of the log posterior: from the sampler's coordinates to the parameters, and their priors.
+"""The first step of the log posterior: from whitened coordinates to the parameters, and their priors.
 
 The d population parameters come first, and any group effects after them. The likelihood is handed the population
 parameters on their own scale, then the entries of the covariances' roots, and then the effects as they came.
@@ -154,7 +154,6 @@ def _described(scalar: Scalar) -> tuple[int, tuple[float, float, float], float]:
 
 
 def log_posterior(size: int, z_at: Any, gradient_at: Any, value_at: Any, table_at: Any) -> int:
-    """Returns 1 where the value or its gradient is not finite, which nutpie takes for a divergence."""
     table = table_at[0]
     roots = table.roots
     z = carray(z_at, size)
@@ -252,6 +251,4 @@ def log_posterior(size: int, z_at: Any, gradient_at: Any, value_at: Any, table_a
         for j in range(d):
             gradient[j] += table.axes[i, j] * slope
     value_at[0] = total
-    for i in range(size):
-        total += gradient[i]
-    return 0 if math.isfinite(total) else 1
+    return 0
