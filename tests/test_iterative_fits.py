@@ -300,3 +300,11 @@ def test_rare_events_that_inflate_the_sds_get_a_warning():
     with pytest.warns(lp.LmerpyWarning, match=r"not reliable here: in 96% of the groups of \(1 \| user\)"):
         iterative, exact = (lp.glmer(CROSSED, data, "binomial", control=control) for control in (ITERATIVE, QUIET))
     assert 2 * abs(iterative.logLik() - exact.logLik()) < 3 * stated_error(iterative)
+
+
+def test_the_highest_leverages_are_exact():
+    data = movers(sd=10).sample(frac=0.5, random_state=0)
+    ours, exact = (lp.lmer(CROSSED, data, control=control).hatvalues() for control in (ITERATIVE, QUIET))
+    assert ours.max() < 1
+    highest = exact.nlargest(10).index
+    assert_close(1 - ours[highest], 1 - exact[highest], 0.02)

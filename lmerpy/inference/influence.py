@@ -23,6 +23,10 @@ from lmerpy.numerics.laplace import inverse_root
 from lmerpy.numerics.pirls import WeightedSystem
 from lmerpy.numerics.solver import Solver
 
+_HIGH_LEVERAGE = 0.9
+_MOST_SOLVED = 32
+_NUMBERS_PER_SOLVE = 4_000_000
+
 
 def _leverage(fit: LikelihoodFit) -> Floats:
     checks.check_mean_has_one_predictor(fit, "Leverage", "Use influence(), which refits without each row or group.")
@@ -31,22 +35,38 @@ def _leverage(fit: LikelihoodFit) -> Floats:
     if isinstance(fit, CorrelatedFit):
         return fit.problem.layout.unsorted(solution.leverage()[0])
     if isinstance(fit, LinearFit):
-        return _row_variances(basis, solution.cholesky, solution.fixed_shrinkage[0], solution.conditional_root[0])
+        return _hat_diagonal(basis, solution.cholesky, solution.fixed_shrinkage[0], solution.conditional_root[0], 1.0)
     assert isinstance(fit, GeneralisedFit)
     if fit.problem.density.expected or fit.family.has_canonical_link:
-        variances = _row_variances(basis, solution.cholesky, solution.fixed_shrinkage[0], solution.conditional_root[0])
-        return variances * solution.system.W[0, 0]
+        W = solution.system.W[0, 0]
+        return _hat_diagonal(basis, solution.cholesky, solution.fixed_shrinkage[0], solution.conditional_root[0], W)
     # The fit's own weights are the exact curvature, which depends on the response and can be negative.
     W = _working_weights(fit)
     system = WeightedSystem(basis, basis.covariances.matrices(fit.estimates.params), W[None, None])
     shrinkage, _, gram = system.first
-    return _row_variances(basis, system.cholesky, shrinkage[0], inverse_root(gram)[0]) * W
+    return _hat_diagonal(basis, system.cholesky, shrinkage[0], inverse_root(gram)[0], W)
 
 
-def _row_variances(basis: Basis, solver: Solver, shrinkage: Floats, root: Floats) -> Floats:
-    """(n,): of the linear predictor, through the coefficients, whose covariance has `root`, and through the effects."""
+def _hat_diagonal(basis: Basis, solver: Solver, shrinkage: Floats, root: Floats, W: Floats | float) -> Floats:
+    """(n,): the weights W times the variance of the linear predictor. The coefficients' covariance has `root`."""
     adjusted = basis.X - basis.Z.times(shrinkage)
-    return np.sum((root.T @ adjusted) ** 2, axis=0) + solver.row_variances()[0]
+    by_coefficients = np.sum((root.T @ adjusted) ** 2, axis=0)
+    by_effects = solver.row_variances()[0]
+    if basis.pattern.is_iterative:
+        rows = _highest(W * (by_coefficients + by_effects))
+        step = max(_NUMBERS_PER_SOLVE // basis.pattern.q, 2)
+        for first in range(0, len(rows), step):
+            own = rows[first : first + step]
+            z = basis.Z.rows(own)
+            by_effects[own] = np.vecdot(z, solver.solve(z[None])[0][0])
+    return W * (by_coefficients + by_effects)
+
+
+def _highest(estimates: Floats) -> Ints:
+    """The rows whose leverage is worth a solve of its own: near 1, the probes' noise swamps what is left of 1."""
+    rows = np.flatnonzero(estimates > _HIGH_LEVERAGE)
+    count = max(_MOST_SOLVED, np.count_nonzero(estimates >= 1))
+    return rows[np.argsort(-estimates[rows])[:count]]
 
 
 def _working_weights(fit: GeneralisedFit) -> Floats:

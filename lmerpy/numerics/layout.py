@@ -7,7 +7,7 @@ from lmerpy.arrays import Floats
 from lmerpy.numerics.pattern import Listing, Pattern, Piece
 
 
-class Layout:
+class SparseLayout:
     """`upper` and `coupling` hold their entries in the order in which the pattern stores them.
 
     `near` lists each group's own block, with the value 1/2, and the blocks that join it to any group in which it is

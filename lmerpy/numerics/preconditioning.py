@@ -11,7 +11,7 @@ from scipy import sparse
 from lmerpy.arrays import Floats
 from lmerpy.numerics.kernels import kernel
 from lmerpy.numerics.krylov import conjugate_gradients
-from lmerpy.numerics.layout import Layout
+from lmerpy.numerics.layout import SparseLayout
 from lmerpy.numerics.prefetching import AHEAD, aligned, prefetch_row
 from lmerpy.numerics.sampled import CompressedRows, gram_at, with_values
 from lmerpy.numerics.threads import by_panels
@@ -47,7 +47,7 @@ def inverse_roots(blocks: Floats) -> tuple[Floats, float]:
 class Preconditioned:
     """T'MT = R - K'K for one value of the covariances, where R and K are sparse and have taken up T."""
 
-    def __init__(self, layout: Layout, R: sparse.csr_array, K: sparse.csr_array) -> None:
+    def __init__(self, layout: SparseLayout, R: sparse.csr_array, K: sparse.csr_array) -> None:
         """M = R - K'K."""
         pattern = layout.pattern
         self.layout = layout

@@ -15,7 +15,7 @@ import numpy as np
 from lmerpy.arrays import Floats, Ints
 from lmerpy.numerics import kernels
 from lmerpy.numerics.dense import mirror
-from lmerpy.numerics.layout import Layout
+from lmerpy.numerics.layout import SparseLayout
 from lmerpy.numerics.pattern import Pattern
 
 
@@ -96,8 +96,8 @@ class ZMatrix:
             self.cells.append(_Cells(*pair, codes.astype(index, copy=False), places.astype(index, copy=False)))
 
     @cached_property
-    def layout(self) -> Layout:
-        return Layout(self.pattern)
+    def layout(self) -> SparseLayout:
+        return SparseLayout(self.pattern)
 
     def crossproduct(self, weights: Floats | None = None) -> Floats:
         """Z'WZ in the pattern's layout, (B, stored), for packed weights (A (A + 1) / 2, B, n)."""
@@ -125,6 +125,13 @@ class ZMatrix:
                 sums = _sums(factor.codes, piece.groups, factor.columns[rows], vectors[predictor])
                 parts.append(sums.reshape(*shape, sums.shape[2] * piece.groups))
         return parts[0] if len(parts) == 1 else np.concatenate([np.empty((*shape, 0)), *parts], axis=2)
+
+    def rows(self, rows: Ints) -> Floats:
+        """(c, q): some rows of Z, with all predictors' columns."""
+        out = np.zeros((len(rows), self.pattern.q))
+        for factor, slots in zip(self.factors, self.pattern.slots, strict=True):
+            out[np.arange(len(rows)), slots[:, factor.codes[rows]]] = factor.columns[:, rows]
+        return out
 
     def group_sums(self, vectors: Floats) -> Floats:
         """(B, c, n) summed within the first factor's groups, (B, c, G)."""
