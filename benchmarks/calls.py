@@ -82,6 +82,12 @@ GENERALISED = LIKELIHOOD | {
     ),
     "profile": Call(lambda c: c.fit.confint(), "confint(fit, quiet = TRUE)"),
 }
+# For fits that are too large for R: without the calls that refit many times or draw every row.
+VAST = {
+    name: call
+    for name, call in LIKELIHOOD.items()
+    if name not in ("allFit", "standardize", "plot_predictions", "caterpillar plot", "residual plot")
+} | {"predict with errors": Call(lambda c: c.fit.predict(c.data[:1000], se_fit=True), "")}
 BAYESIAN = KEEPING | {
     "summary": Call(lambda c: str(c.fit.summary()), "print(summary(fit))"),
     "posterior_predict": Call(lambda c: c.fit.posterior_predict(seed=1), "rstanarm::posterior_predict(fit)"),
@@ -94,6 +100,8 @@ FITS = {  # the model, a predictor for emmeans, and the calls
     "panel_100k": (Workload("lmer", "panel_100k", PANEL), "t", LINEAR),
     "cbpp": (WORKLOADS["cbpp"], "period", GENERALISED),
     "verbagg": (WORKLOADS["verbagg"], "btype", GENERALISED),
+    "ratings_sparse": (WORKLOADS["ratings_sparse"], "x", VAST),
+    "liked_sparse": (WORKLOADS["liked_sparse"], "x", VAST),
     "stan sleep": (Workload("stan_lmer", "sleepstudy", WORKLOADS["sleep"].formula), "", BAYESIAN),
     "stan sternberg": (Workload("stan_lmer", "sternberg", "RT ~ MemorySetSize + (1 | Participant)"), "", BAYESIAN),
 }
@@ -123,7 +131,7 @@ def lines(name: str, options: argparse.Namespace) -> list[dict[str, Any]]:
         job = json.loads(job_file.read_text()) | {"focal": focal, "repeats": REPEATS, "limit": options.limit}
         ours = time_ours(job, calls, Path(folder, "fit"))
         theirs = {}
-        if options.rscript:
+        if options.rscript and not workload.is_vast:
             job_file.write_text(json.dumps(job | {"calls": {name: call.in_r for name, call in calls.items()}}))
             command = [options.rscript, RUNNERS / "time_calls.R", job_file, answers]
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL)

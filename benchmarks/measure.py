@@ -41,6 +41,7 @@ def measure_startup(limit: float) -> dict[str, Result]:
     """Wall time of a whole new process that imports lmerpy, fits sleepstudy and prints the summary."""
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # as after pip's install, Python's own code is compiled
         seconds = []
         for _ in range(6):  # the first run fills the cache for the other five
             start = time.perf_counter()

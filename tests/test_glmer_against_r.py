@@ -76,12 +76,10 @@ def test_glm_matches_r(case):
 @cases("glmmTMB")
 def test_families_with_a_sigma_match_glmmtmb(case):
     fit = fit_case(case)
-    # glmmTMB's determinant has observed weights, which equal ours only under a canonical link.
-    is_canonical = (case["family"], case["link"]) == ("Gamma", "inverse")
-    assert lp.logLik(fit) == pytest.approx(case["logLik"], abs=1e-5 if is_canonical else 0.1)
+    assert lp.logLik(fit) == pytest.approx(case["logLik"], abs=1e-5)
     ours = [*lp.fixef(fit), *standard_errors(fit), lp.sigma(fit), lp.VarCorr(fit).to_frame()["sdcor"].iloc[0]]
     theirs = [*case["fixef"], *case["se"], case["sigma"], case["sd"]]
-    assert ours == pytest.approx(theirs, rel=1e-3 if is_canonical else 1e-2)
+    assert ours == pytest.approx(theirs, rel=1e-3)
     assert lp.logLik(fit).df == case["df"]
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from lmerpy.bayes.named_draws import NamedDraws
 from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, choose
 from lmerpy.families.links import LINKS
@@ -48,6 +49,10 @@ def pairs(em: Means | Thresholds, *args: Any, **options: Any) -> Any:
     >>> pairs(means, adjust="holm")["p.value"].round(4).tolist()
     [0.0088, 0.0002, 0.0211]
     """
+    if isinstance(em, NamedDraws):
+        raise ArgumentError(
+            "For rstanarm's plot of draws, use mcmc_pairs(fit). For contrasts, pairs(emmeans(fit, 'a'))."
+        )
     return (em if isinstance(em, Thresholds) else _estimates("pairs", em)).pairs(*args, **options)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.errors import ArgumentError, as_list
+from lmerpy.inference.lm_list import LmList
 from lmerpy.models.accessors import model_names
 from lmerpy.models.fit import LikelihoodFit
 
@@ -23,7 +24,8 @@ def named_fits(caller: str, given: Sequence[Any], names: Any) -> Mapping[str, An
     """Without `names`, a dict's keys or else the user's variables name them."""
     fits = unpacked(given)
     if not fits or not all(map(is_model, fits)):
-        raise ArgumentError(f"{caller}() takes one or more fits, such as those of lmer, glmer or stan_lmer.")
+        advice = " For an lmList, use its summary() or coef()." if any(isinstance(fit, LmList) for fit in fits) else ""
+        raise ArgumentError(f"{caller}() takes one or more fits, such as those of lmer, glmer or stan_lmer.{advice}")
     if names is None:
         names = list(given[0]) if isinstance(given[0], dict) else model_names(tuple(fits))
     names = [str(name) for name in as_list(names)]

@@ -38,7 +38,7 @@ def lmerControl(**settings: Any) -> FitControl:
     if unknown:
         raise ArgumentError(
             f"There is no setting {listing(unknown)}; lmerpy has one optimiser, which checks its own convergence. "
-            f"The settings are {listing(known)}."
+            f"The settings are {listing(known, len(known))}."
         )
     given = FitControl(**settings)
     return FitControl(

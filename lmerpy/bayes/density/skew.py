@@ -51,10 +51,8 @@ def fitted_skews(of_z: Native, d: int, size: int) -> Skews:
     right, left = heights[0] - heights[1:].reshape(2, d)
     with np.errstate(all="ignore"):
         skews = _PER_LOG_RATIO * np.log(right / left)
-    # Along an axis that is far too short, a skew would be a kink.
-    skews = np.where(
-        np.isfinite(skews) & (np.minimum(left, right) > _LEAST_FALL), np.clip(skews, -_MOST_SKEW, _MOST_SKEW), 0
-    )
+    is_sound = np.isfinite(skews) & (np.minimum(left, right) > _LEAST_FALL)  # on a short axis a skew would be a kink
+    skews = np.where(is_sound, np.clip(skews, -_MOST_SKEW, _MOST_SKEW), 0)
     return Skews(np.sinh(skews), np.cosh(skews))
 
 
