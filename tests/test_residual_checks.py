@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 from support import INTERCEPTS, QUIET, assert_close
 
-from lmerpy import ArgumentError, DataError, check_overdispersion, glm, glmer, lmer, quantile_residuals
+from lmerpy import ArgumentError, DataError, check_overdispersion, glm, glmer, lm, lmer, quantile_residuals
 from lmerpy.inference import residual_checks
 
 
@@ -87,3 +87,14 @@ def test_models_that_cannot_be_overdispersed_are_refused(slopes):
         check_overdispersion(glm("I(count > 1) ~ x", grouped(1, 20), "binomial"))
     with pytest.raises(DataError, match="weights count rows"):
         check_overdispersion(glm("count ~ x", grouped(1, 20), "poisson", weights="trials"))
+
+
+def test_large_simulations_are_drawn_and_ranked_in_parts(sleep, monkeypatch):
+    monkeypatch.setattr("lmerpy.models.predictions.VALUES_AT_ONCE", 7000)
+    fit = lm("Reaction ~ Days", sleep)
+    simulated = fit.simulateResiduals(n=999, seed=1)
+    errors = (simulated.responses[1:] - fit.fitted().to_numpy()) / fit.sigma()
+    assert len(np.unique(errors)) == errors.size
+    assert errors.std() == pytest.approx(1, abs=0.01)
+    ranks = simulated.responses.argsort(axis=0).argsort(axis=0)
+    assert np.array_equal(np.floor(1000 * simulated.uniform), ranks)

@@ -29,7 +29,6 @@ from lmerpy.models.predictions import Simulator, by_row, generator, linear_predi
 _ALTERNATIVES = ["two.sided", "greater", "less"]
 _SIZE = 0.05
 _MOST_VALUES = limits.MATRIX_CELLS // 10  # the result holds each with its rank, and the tests make copies
-_VALUES_AT_ONCE = 10_000_000
 
 AnyFit = LikelihoodFit | BayesFit
 
@@ -124,12 +123,7 @@ def simulateResiduals(
     count = _checked_count(fit, n)
     rng = generator(seed)
     simulator = Simulator.of_fitted_rows(fit, re_form)
-    responses = np.empty((1 + count, fit.design.n))
-    responses[0] = observed_as_drawn(fit)
-    step = max(_VALUES_AT_ONCE // fit.design.n, 1)
-    for first in range(1, 1 + count, step):
-        part = responses[first : first + step]
-        part[:] = simulator(len(part), rng)
+    responses = np.vstack([observed_as_drawn(fit), simulator(count, rng)])
     predicted = fit.mean(linear_predictors(fit, fitted_matrices(fit.design, []), {}))
     if fit.family.has_trials:
         responses *= simulator.weights
@@ -170,7 +164,7 @@ def _ranked(fit: AnyFit, responses: Floats, predicted: Floats, rng: np.random.Ge
         raise DataError("Some simulated means are outside the family's range. Use another link, or re_form=None.")
     count, n = responses.shape
     uniform = np.empty((count, n))
-    step = max(_VALUES_AT_ONCE // count, 1)
+    step = max(predictions.VALUES_AT_ONCE // count, 1)
     for first in range(0, n, step):
         rows = slice(first, first + step)
         own = responses[:, rows]

@@ -33,6 +33,8 @@ from lmerpy.models.new_residuals import NewRowDraws
 from lmerpy.numerics import kernels
 from lmerpy.numerics.z_matrix import runs_of
 
+VALUES_AT_ONCE = 20_000_000  # of a simulation. Above it, a seed's draws depend on this number
+
 
 def generator(seed: Seed) -> np.random.Generator:
     try:
@@ -182,7 +184,12 @@ class Simulator:
 
     def __call__(self, count: int, rng: np.random.Generator) -> Floats:
         """(count, n): one observation for each row."""
-        return self.draw(self._predictors(count, rng), self.weights, rng)
+        draws = np.empty((count, len(self.weights)))
+        step = max(VALUES_AT_ONCE // max(len(self.weights), 1), 1)  # a draw takes several arrays of its size
+        for first in range(0, count, step):
+            part = draws[first : first + step]
+            part[:] = self.draw(self._predictors(len(part), rng), self.weights, rng)
+        return draws
 
     def replicates(self, count: int, rng: np.random.Generator) -> Floats:
         """(count, n) to refit. A row that its weight counts several times gets the average of so many draws."""
@@ -249,5 +256,8 @@ def simulate(
     lost = np.sum(np.isnan(draws) & ~np.isnan(sizes))
     if lost and not isinstance(fit, LinearFit):
         warn(f"{lost:,} of the draws are NaN, since the link took their mean outside the family's range.", DataWarning)
-    draws = rows.padded(draws if fit.trials is None else np.round(draws * sizes))
+    if fit.trials is not None:
+        np.round(np.multiply(draws, sizes, out=draws), out=draws)
+    if draws.shape[1] < len(rows.index):
+        draws = rows.padded(draws)
     return pd.DataFrame(draws.T, rows.index, [f"sim_{count + 1}" for count in range(nsim)], copy=False)
