@@ -2,25 +2,22 @@
 
 The mean of z'f(M)z is the trace of f(M) (Hutchinson 1989; for mixed models, Kuendig and Sigrist 2025, arXiv
 2505.09552). Two devices take out most of the noise. The term of first order in E is known, and is not estimated. And
-the few directions in which M is far from I, such as "all films up, all users down", are eliminated exactly.
+the few directions in which M is far from I are eliminated exactly.
 """
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import linalg, sparse
+from scipy import sparse
 
-from lmerpy import progress
 from lmerpy.arrays import Floats
-from lmerpy.numerics.control_variates import Powers, controlled
-from lmerpy.numerics.krylov import Krylov, conjugate_gradients
+from lmerpy.numerics.control_variates import controlled
+from lmerpy.numerics.deflation import ENOUGH_FOR_INVERSE, Deflated, add_product
 from lmerpy.numerics.pattern import Pattern
 from lmerpy.numerics.preconditioning import Preconditioned
-from lmerpy.numerics.prefetching import aligned, aligned_copy
+from lmerpy.numerics.prefetching import aligned
 from lmerpy.numerics.sampled import Symmetric, symmetrised_at, with_values
-from lmerpy.numerics.threads import PANEL, by_panels, in_parallel
+from lmerpy.numerics.threads import PANEL, in_parallel
 
 _PANELS = 2  # of probes, while the optimum is sought
 _MOST_PANELS = 128  # for the criterion that is reported
@@ -31,34 +28,13 @@ _TARGET_ERROR = 0.06  # of the criterion
 _SEARCH_ALLOWANCE = 0.02  # see `Settled`
 _QUADRATURE_ERROR = 1e-4  # which no number of probes removes
 
-# Squared residuals of a probe's solve. The quadrature's error is about that square, and the inverse's its root.
-_ENOUGH_FOR_INVERSE = 1e-8
-_ENOUGH_FOR_DETERMINANT = 1e-5
-
-_POWER_STEPS = 3  # towards the directions that are eliminated
-_SMALL_FACTOR = 64  # effects, all of whose directions are
+_SMALL_FACTOR = 64  # effects, all of whose directions are eliminated
 _FAR_FROM_ONE = 0.3  # an eigenvalue of M that is worth eliminating
 _NUMBERS_IN_SEARCH = 1_000_000  # m times the number of directions, while the optimum is sought
 _MOST_DIRECTIONS = 1024
 _DENSE_WORK = 2e9  # m times the square of the number of directions
 
-_INVERSE_STEPS = 2  # towards the directions in which M is nearly singular
 _TOLERABLE_NOISE = 0.03  # in an entry of the inverse, beside the identity's 1
-
-_ROWS_AT_ONCE = 4096
-
-_PROBES, _DIRECTIONS, _WEAK_DIRECTIONS = range(3)  # streams of random signs
-
-
-def signs(pattern: Pattern, stream: int, panel: int) -> NDArray[np.int8]:
-    """(m, PANEL). A factor's signs depend only on its number of levels, so that models of the same data share them."""
-    parts = []
-    for piece in pattern.core:
-        twins = sum(other.groups == piece.groups and other.factor < piece.factor for other in pattern.pieces)
-        for column in range(piece.width):
-            rng = np.random.default_rng([piece.groups, twins, column, stream, panel])
-            parts.append(rng.integers(2, size=(piece.groups, PANEL), dtype=np.int8))
-    return 2 * np.vstack(parts) - 1
 
 
 def standard_error(samples: Floats) -> float:
@@ -76,98 +52,6 @@ def error_of_difference(first: Floats, second: Floats) -> float:
     from_shared = np.var(fewer - weight * more[:shared], ddof=1) / shared
     from_others = np.var(more, ddof=1) * (1 - weight) / len(more)
     return float(np.sqrt(from_shared + from_others + _QUADRATURE_ERROR**2))
-
-
-def _orthonormal(vectors: Floats) -> Floats:
-    return np.ascontiguousarray(linalg.qr(vectors, mode="economic", check_finite=False)[0])
-
-
-def _add_product(tall: Floats, small: Floats, out: Floats) -> None:
-    """out += tall @ small, a stretch at a time, which needs no temporary array as large as `out`."""
-    for first in range(0, len(out), _ROWS_AT_ONCE):
-        rows = slice(first, first + _ROWS_AT_ONCE)
-        out[rows] += tall[rows] @ small
-
-
-class Deflated:
-    """M with r orthonormal directions U eliminated: S = M - MU H^-1 U'M + UU', where H = U'MU.
-
-    Whatever U is, |M| = |H| |S|, and M^-1 = U H^-1 U' + Pi S^-1 Pi', with the projection Pi = I - U H^-1 U'M.
-    """
-
-    def __init__(self, system: Preconditioned, directions: int, is_thorough: bool) -> None:
-        """`is_thorough` adds a panel of directions in which M is nearly singular, which takes solves."""
-        pattern = system.layout.pattern
-        self.pattern = pattern
-        self.system = system
-        start = np.hstack([signs(pattern, _DIRECTIONS, panel) for panel in range(-(-directions // PANEL))])
-        powered = by_panels(self._powered, start[:, :directions])
-        U = _orthonormal(np.hstack([powered, self._weakest()]) if is_thorough else powered)
-        MU = by_panels(system.times, U)
-        self.eigenvalues, axes = np.linalg.eigh(np.nan_to_num(U.T @ MU))
-        r = len(axes)
-        # S = M + W diag(weights) W', where W = [U MU]. The axes make H diagonal.
-        self.W = np.empty((system.m, 2 * r))
-        self.U = np.matmul(U, axes, out=self.W[:, :r])
-        self.MU = np.matmul(MU, axes, out=self.W[:, r:])
-        self.weights = np.append(np.ones(r), -1 / self.eigenvalues)
-        trace_beyond_identity = np.einsum("mr,mr->r", self.W, self.W) @ self.weights  # M has a unit diagonal
-        self._known = system.log_scale + np.log(self.eigenvalues).sum() + trace_beyond_identity
-
-    def _powered(self, vectors: Floats) -> Floats:
-        """`vectors` are overwritten."""
-        spare = aligned(vectors.shape)
-        for _ in range(_POWER_STEPS):
-            vectors, spare = self.system.E_times(vectors, spare), vectors
-        return vectors
-
-    def _weakest(self) -> Floats:
-        """By inverse iteration."""
-        vectors = aligned_copy(signs(self.pattern, _WEAK_DIRECTIONS, 0))
-        for _ in range(_INVERSE_STEPS):
-            vectors = _orthonormal(vectors)
-            enough = np.full(vectors.shape[1], _ENOUGH_FOR_INVERSE)
-            vectors = conjugate_gradients(self.system.times, vectors, enough, is_rough=True).solutions
-        return vectors
-
-    def times(self, vectors: Floats, out: Floats) -> None:
-        self.system.times(vectors, out)
-        _add_product(self.W, self.weights[:, None] * (self.W.T @ vectors), out)
-
-    def project(self, vectors: Floats) -> Floats:
-        """Multiply by Pi, in place."""
-        _add_product(self.U, -(self.MU.T @ vectors) / self.eigenvalues[:, None], vectors)
-        return vectors
-
-    def probes(self, panel: int) -> Floats:
-        return aligned_copy(signs(self.pattern, _PROBES, panel))
-
-    def solved(self, panel: int, enough: float) -> Krylov:
-        return conjugate_gradients(self.times, signs(self.pattern, _PROBES, panel), np.full(PANEL, enough))
-
-    def estimates(self, solved: Krylov) -> Floats:
-        """(PANEL,): each probe's estimate of the core's log-determinant."""
-        return self._known + solved.log_remainders()
-
-    def samples(self, panels: range) -> Floats:
-        """The estimates of all probes in those panels."""
-
-        def run(panel: int) -> Floats:
-            if self.pattern.is_slow:
-                progress.advance()
-            return self.estimates(self.solved(panel, _ENOUGH_FOR_DETERMINANT))
-
-        return np.hstack(in_parallel(run, panels))
-
-    @cached_property
-    def _powers(self) -> Powers:
-        """Of I - S."""
-        return Powers(self.system, self.W * self.weights, self.W)
-
-    def deviations(self, panels: range) -> Floats:
-        """The control variates of all probes in those panels."""
-        powers = self._powers
-        return np.vstack(in_parallel(lambda panel: powers.deviations(self.probes(panel)), panels))
 
 
 class Probed(NamedTuple):
@@ -206,12 +90,12 @@ def _probed(system: Preconditioned, directions: int, count: int, is_thorough: bo
 
     def run(panel: int) -> tuple[Floats, float, Floats]:
         """Each probe's log-determinant, the variance of the panel's columns, and its part of E M^-1 E."""
-        solved = deflated.solved(panel, _ENOUGH_FOR_INVERSE)
+        solved = deflated.solved(panel, ENOUGH_FOR_INVERSE)
         estimates = deflated.estimates(solved)
         z = deflated.probes(panel)
         # M Pi = S - UU', and the solve has already given S times its solutions.
         Mx = np.subtract(z, solved.residuals, out=solved.residuals)
-        _add_product(U, -(U.T @ solved.solutions), Mx)
+        add_product(U, -(U.T @ solved.solutions), Mx)
         x = deflated.project(solved.solutions)
         z = deflated.project(z)
         Ex = np.subtract(x, Mx, out=Mx)
