@@ -53,7 +53,7 @@ def pair(ratings):
 
 
 def stated_error(printed):
-    return float(re.search(r"Monte Carlo standard error of ([\d.e-]+\d)", str(printed))[1])
+    return float(re.search(r"Monte Carlo standard error of ([\d.e-]*\d)", str(printed))[1])
 
 
 def assert_same_estimates(iterative, exact):
@@ -308,3 +308,14 @@ def test_the_highest_leverages_are_exact():
     assert ours.max() < 1
     highest = exact.nlargest(10).index
     assert_close(1 - ours[highest], 1 - exact[highest], 0.02)
+
+
+def test_a_loaded_fit_states_the_error_of_the_deviance_that_it_saved(monkeypatch, tmp_path):
+    """As when an earlier release, with noisier estimates, wrote the file."""
+    data = movers(sd=10)
+    with monkeypatch.context() as patch:
+        patch.setattr("lmerpy.numerics.probing._TARGET_ERROR", np.inf)
+        lp.lmer(CROSSED, data, control=ITERATIVE).save(tmp_path / "fit.lmerpy")
+    loaded = lp.load(tmp_path / "fit.lmerpy")
+    gap = 2 * abs(loaded.logLik() - lp.lmer(CROSSED, data).logLik())
+    assert 0.1 < gap < 3 * stated_error(loaded)

@@ -17,7 +17,11 @@ def _samples(fit: LikelihoodFit) -> Floats:
 
 
 def _allowance(fit: LikelihoodFit) -> float:
-    return fit.solution.cholesky.determinant_allowance if fit.basis.pattern.is_iterative else 0.0
+    """The error that the samples do not show. A loaded fit keeps its criterion, which other probes may have given."""
+    if not fit.basis.pattern.is_iterative:
+        return 0.0
+    from_samples = fit.solution.criterion[0]
+    return math.hypot(fit.solution.cholesky.determinant_allowance, fit.estimates.criterion[0] - from_samples)
 
 
 def criterion_error(fit: LikelihoodFit) -> float:
@@ -27,8 +31,7 @@ def criterion_error(fit: LikelihoodFit) -> float:
 
 def ratio_error(small: LikelihoodFit, large: LikelihoodFit) -> float:
     """The same for the difference of two models' criteria. They share probes, so much of their error cancels."""
-    allowance = max(_allowance(small), _allowance(large))
-    return math.hypot(error_of_difference(_samples(small), _samples(large)), allowance)
+    return math.hypot(error_of_difference(_samples(small), _samples(large)), _allowance(small), _allowance(large))
 
 
 def is_imprecise(fit: LikelihoodFit) -> bool:

@@ -305,8 +305,7 @@ def stated_generalised(
 def _estimates(solution: LaplaceSolution, converged: Bools) -> Estimates:
     problem = solution.problem
     family = problem.family
-    criterion = solution.value - 2 * problem.density.constants(solution.y).sum(axis=1)
-    criterion += solution.cholesky.determinant_correction
+    criterion = solution.criterion
     beta = solution.coefficients @ problem.basis.to_coefficients.T
     roots = tuple(problem.basis.term_roots(solution.params))
     scalars = problem.scalars(solution.params).copy()

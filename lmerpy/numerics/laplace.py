@@ -124,6 +124,12 @@ class LaplaceSolution:
         return np.where(is_mode & np.isfinite(value), value, np.inf)
 
     @cached_property
+    def criterion(self) -> Floats:
+        """(B,): -2 times the log-likelihood, as it is reported."""
+        constants = self.problem.density.constants(self.y).sum(axis=1)
+        return self.value - 2 * constants + self.cholesky.determinant_correction
+
+    @cached_property
     def g(self) -> Floats:
         """(T, B, n): the scores at the refined modes."""
         return _less_W_times(np.array(self.rows.g), self.rows.W, self.modes.refined.eta - self.modes.point.eta)
