@@ -57,6 +57,7 @@ CAUSES = {
     "no maximum": "an unbounded likelihood",
     "Laplace approximation breaks down": "effects with several modes",
     "no longer a distribution": "a parameter at its limit",
+    "is not reliable here": "rare events",
     "two optima": "two optima",
     "cannot identify": "variances not identified",
     "cannot be identified": "variances not identified",

@@ -54,6 +54,7 @@ CAUSES = {
     "cannot be identified": "variances not identified",
     "cannot be told from the residual": "variances not identified",
     "is constant": "constant response",
+    "is not reliable here": "rare events",
     "two optima": "two optima",
     "rank deficient": "aliased columns",
     "boundary (singular)": "singular",

@@ -147,7 +147,7 @@ from lmerpy.report.summary import summary
 from lmerpy.report.tidy import tidy
 from lmerpy.storage.files import save
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 
 __all__ = [
     "ACF",
