@@ -214,7 +214,7 @@ def test_skews_change_the_coordinates_and_not_the_posterior():
     joint = JointDensity(specification("Yield ~ (1 | Batch)", lp.load_dataset("Dyestuff2")))
     mode = find_modes(joint).modes[0]
     of_z = joint.posterior(mode.centre, mode.axes)
-    skews = fitted_skews(of_z, joint.size, joint.size)
+    skews = fitted_skews(of_z, np.ones(joint.size, dtype=bool), joint.size)
     assert skews.sinh[joint.population.places.scales] > 0.3  # an SD near zero has a long tail on the left
     rng = np.random.default_rng(0)
     v = rng.normal(size=joint.size)

@@ -1,7 +1,7 @@
 """Sample a model with nutpie's NUTS (Hoffman and Gelman 2014, JMLR 15, 1593-1623).
 
 The population parameters are few, and often strongly correlated. They are sampled in coordinates that the curvature at
-their mode makes standard normal, and that are then made symmetric. On top of that the warm-up adapts each one's scale.
+their mode makes standard normal, with a skew for each group SD. On top of that the warm-up adapts each one's scale.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from nutpie.compile_pymc import CompiledPyMCModel
 
 from lmerpy.arrays import Floats
 from lmerpy.bayes.backend.sampled import compiled
-from lmerpy.bayes.density.skew import fitted_skews, no_skews
+from lmerpy.bayes.density.skew import fitted_skews
 from lmerpy.bayes.fit import Sampling
 from lmerpy.bayes.starts import ChainStart
 from lmerpy.caches import cached_callback
@@ -44,8 +44,9 @@ class _Coordinates:
         self.d = len(start.mode.centre)
         whitened = compiled(model, start.mode.centre, start.mode.axes)
         # Another parameterisation's density does not peak where the mode was found.
-        is_at_mode = start.joint is start.searched
-        self.skews = fitted_skews(whitened, self.d, start.joint.size) if is_at_mode else no_skews(self.d)
+        is_skewed = np.zeros(self.d, dtype=bool)
+        is_skewed[start.joint.population.places.scales] = start.joint is start.searched
+        self.skews = fitted_skews(whitened, is_skewed, start.joint.size)
         self.density = self.skews.density(whitened)
 
     def initial_point(self, seed: int) -> Floats:

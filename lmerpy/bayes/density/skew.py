@@ -1,4 +1,4 @@
-"""Stretch the sampler's coordinates on the side where the posterior has its longer tail.
+"""Stretch the sampler's coordinates along the long left tail of a group SD.
 
 The log of a group SD that may be near zero falls steeply on one side and slowly on the other. No one step size suits
 both, and the chain explores the long tail at half the speed. So the sampler moves v, where z = sinh(arcsinh(v) - skew)
@@ -12,7 +12,7 @@ import numpy as np
 from numba import carray
 from numba.extending import register_jitable
 
-from lmerpy.arrays import Floats
+from lmerpy.arrays import Bools, Floats
 from lmerpy.bayes.density.native import Handle, Native, evaluate
 
 _REACH = 2.0  # approximate posterior SDs, at which the two sides are compared
@@ -44,20 +44,21 @@ class _Table(NamedTuple):
     of_z: Handle
 
 
-def fitted_skews(of_z: Native, d: int, size: int) -> Skews:
-    """From how far the density falls on either side of its mode at zero, along each of the first d axes."""
-    axes = _REACH * np.eye(d, size)
+def fitted_skews(of_z: Native, is_sd: Bools, size: int) -> Skews:
+    """From how far the density falls on either side of its mode at zero, along the axes that `is_sd` (d,) marks.
+
+    Only an SD's left tail is sure to be gentle. A shape's long tail can end at a wall, where longer steps diverge.
+    """
+    d = len(is_sd)
+    axes = _REACH * np.eye(d, size)[is_sd]
     heights, _ = of_z.at_each(np.vstack([np.zeros(size), axes, -axes]))
-    right, left = heights[0] - heights[1:].reshape(2, d)
+    right, left = heights[0] - heights[1:].reshape(2, len(axes))
     with np.errstate(all="ignore"):
-        skews = _PER_LOG_RATIO * np.log(right / left)
-    is_sound = np.isfinite(skews) & (np.minimum(left, right) > _LEAST_FALL)  # on a short axis a skew would be a kink
-    skews = np.where(is_sound, np.clip(skews, -_MOST_SKEW, _MOST_SKEW), 0)
+        fitted = _PER_LOG_RATIO * np.log(right / left)
+    is_sound = np.isfinite(fitted) & (left > _LEAST_FALL)  # on an axis that is far too short, a skew would be a kink
+    skews = np.zeros(d)
+    skews[is_sd] = np.where(is_sound, np.clip(fitted, 0, _MOST_SKEW), 0)
     return Skews(np.sinh(skews), np.cosh(skews))
-
-
-def no_skews(d: int) -> Skews:
-    return Skews(np.zeros(d), np.ones(d))
 
 
 @register_jitable
