@@ -55,7 +55,7 @@ def compared(name: str, fitter: Callable[..., Any]) -> dict[str, Any]:
 def main() -> int:
     linear = partial(lp.lmer, f"y {CROSSED}")
     binary = partial(lp.glmer, f"liked {CROSSED}", family="binomial")
-    designs = {
+    designs: dict[str, Callable[..., Any]] = {
         "InstEval": partial(lp.lmer, "y ~ service + (1 | s) + (1 | d) + (1 | dept)", lp.load_dataset("InstEval")),
         "1,000,000 ratings, 6,040 by 3,706": partial(linear, ratings(1_000_000, 6040, 3706, 0.5)),
         "power law, 200,000 ratings, 20,000 by 20,000": partial(linear, ratings(200_000, 20_000, 20_000, 1)),

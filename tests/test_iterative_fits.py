@@ -147,7 +147,11 @@ def test_the_answer_depends_on_neither_the_cores_nor_the_order_of_rows(ratings, 
     assert reordered.logLik() == pytest.approx(pair[0].logLik(), abs=1e-6)
 
 
-def test_anova_shares_probes(pair):
+@pytest.mark.parametrize("is_nearly_nested", [False, True])
+def test_anova_shares_probes(pair, is_nearly_nested):
+    if is_nearly_nested:
+        data = movers(sd=3).assign(noise=lambda data: np.sin(np.arange(len(data))))
+        pair = lp.lmer(CROSSED, data, control=ITERATIVE), lp.lmer(CROSSED, data)
     tables = [lp.anova(fit, fit.update(". ~ . + noise")) for fit in pair]
     error = stated_error(tables[0])
     assert error < stated_error(pair[0]) / 10
@@ -303,10 +307,10 @@ def test_rare_events_that_inflate_the_sds_get_a_warning():
 
 
 def test_the_highest_leverages_are_exact():
-    data = movers(sd=10).sample(frac=0.5, random_state=0)
+    data = movers(sd=10, pupils=12_000, schools=3000).sample(frac=0.5, random_state=0)
     ours, exact = (lp.lmer(CROSSED, data, control=control).hatvalues() for control in (ITERATIVE, QUIET))
     assert ours.max() < 1
-    highest = exact.nlargest(10).index
+    highest = ours.nlargest(30).index
     assert_close(1 - ours[highest], 1 - exact[highest], 0.02)
 
 

@@ -24,7 +24,9 @@ from lmerpy.numerics.pirls import WeightedSystem
 from lmerpy.numerics.solver import Solver
 
 _HIGH_LEVERAGE = 0.9
-_MOST_SOLVED = 32
+_SOLVED_TOGETHER = 32  # rows
+_MOST_SOLVED = 1024
+_GOOD_ENOUGH = 0.25  # the relative error of one less the leverage
 _NUMBERS_PER_SOLVE = 4_000_000
 
 
@@ -35,7 +37,8 @@ def _leverage(fit: LikelihoodFit) -> Floats:
     if isinstance(fit, CorrelatedFit):
         return fit.problem.layout.unsorted(solution.leverage()[0])
     if isinstance(fit, LinearFit):
-        return _hat_diagonal(basis, solution.cholesky, solution.fixed_shrinkage[0], solution.conditional_root[0], 1.0)
+        W = np.ones(basis.n)  # any weights are in the basis
+        return _hat_diagonal(basis, solution.cholesky, solution.fixed_shrinkage[0], solution.conditional_root[0], W)
     assert isinstance(fit, GeneralisedFit)
     if fit.problem.density.expected or fit.family.has_canonical_link:
         W = solution.system.W[0, 0]
@@ -47,26 +50,36 @@ def _leverage(fit: LikelihoodFit) -> Floats:
     return _hat_diagonal(basis, system.cholesky, shrinkage[0], inverse_root(gram)[0], W)
 
 
-def _hat_diagonal(basis: Basis, solver: Solver, shrinkage: Floats, root: Floats, W: Floats | float) -> Floats:
+def _hat_diagonal(basis: Basis, solver: Solver, shrinkage: Floats, root: Floats, W: Floats) -> Floats:
     """(n,): the weights W times the variance of the linear predictor. The coefficients' covariance has `root`."""
     adjusted = basis.X - basis.Z.times(shrinkage)
     by_coefficients = np.sum((root.T @ adjusted) ** 2, axis=0)
-    by_effects = solver.row_variances()[0]
-    if basis.pattern.is_iterative:
-        rows = _highest(W * (by_coefficients + by_effects))
-        step = max(_NUMBERS_PER_SOLVE // basis.pattern.q, 2)
-        for first in range(0, len(rows), step):
-            own = rows[first : first + step]
-            z = basis.Z.rows(own)
-            by_effects[own] = np.vecdot(z, solver.solve(z[None])[0][0])
-    return W * (by_coefficients + by_effects)
+    leverage = W * (by_coefficients + solver.row_variances()[0])
+    if not basis.pattern.is_iterative:
+        return leverage
+
+    # Near 1, the probes' noise swamps what a leverage leaves of 1. So the highest get solves of their own, until the
+    # estimates prove good enough.
+    high = np.flatnonzero(leverage > _HIGH_LEVERAGE)
+    high = high[np.argsort(-leverage[high])]
+    most = min(len(high), max(_MOST_SOLVED, int(np.sum(leverage >= 1))))
+    for first in range(0, most, _SOLVED_TOGETHER):
+        rows = high[first : first + _SOLVED_TOGETHER]
+        estimates = leverage[rows]
+        leverage[rows] = W[rows] * (by_coefficients[rows] + _solved_variances(basis, solver, rows))
+        if np.allclose(1 - estimates, 1 - leverage[rows], rtol=_GOOD_ENOUGH, atol=0):
+            break
+    return leverage
 
 
-def _highest(estimates: Floats) -> Ints:
-    """The rows whose leverage is worth a solve of its own: near 1, the probes' noise swamps what is left of 1."""
-    rows = np.flatnonzero(estimates > _HIGH_LEVERAGE)
-    count = max(_MOST_SOLVED, np.count_nonzero(estimates >= 1))
-    return rows[np.argsort(-estimates[rows])[:count]]
+def _solved_variances(basis: Basis, solver: Solver, rows: Ints) -> Floats:
+    """Some of `solver.row_variances`, with no error from probes."""
+    variances = []
+    step = max(_NUMBERS_PER_SOLVE // basis.pattern.q, 2)
+    for first in range(0, len(rows), step):
+        z = basis.Z.rows(rows[first : first + step])
+        variances.append(np.vecdot(z, solver.solve(z[None])[0][0]))
+    return np.concatenate(variances)
 
 
 def _working_weights(fit: GeneralisedFit) -> Floats:

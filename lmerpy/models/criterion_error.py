@@ -16,22 +16,19 @@ def _samples(fit: LikelihoodFit) -> Floats:
     return fit.solution.cholesky.determinant_samples if fit.basis.pattern.is_iterative else np.zeros(0)
 
 
-def _allowance(fit: LikelihoodFit) -> float:
-    """The error that the samples do not show. A loaded fit keeps its criterion, which other probes may have given."""
-    if not fit.basis.pattern.is_iterative:
-        return 0.0
-    from_samples = fit.solution.criterion[0]
-    return math.hypot(fit.solution.cholesky.determinant_allowance, fit.estimates.criterion[0] - from_samples)
+def _gap(fit: LikelihoodFit) -> float:
+    """From the criterion that the samples give. A loaded fit keeps its own, which an earlier release may have made."""
+    return fit.estimates.criterion[0] - fit.solution.criterion[0] if fit.basis.pattern.is_iterative else 0.0
 
 
 def criterion_error(fit: LikelihoodFit) -> float:
     """The standard error of -2 log-likelihood. It is 0 for the exact solver."""
-    return math.hypot(error_of_difference(_samples(fit), np.zeros(0)), _allowance(fit))
+    return math.hypot(error_of_difference(_samples(fit), np.zeros(0)), _gap(fit))
 
 
 def ratio_error(small: LikelihoodFit, large: LikelihoodFit) -> float:
     """The same for the difference of two models' criteria. They share probes, so much of their error cancels."""
-    return math.hypot(error_of_difference(_samples(small), _samples(large)), _allowance(small), _allowance(large))
+    return math.hypot(error_of_difference(_samples(small), _samples(large)), _gap(small) - _gap(large))
 
 
 def is_imprecise(fit: LikelihoodFit) -> bool:

@@ -18,7 +18,8 @@ from lmerpy.numerics.separation import separating_directions
 VAST_ERROR = 100  # in the conditioned basis, only a direction with no information left has such a standard error
 _LARGE_ERROR = 5  # in that basis: a search that runs out of steps along a curved valley has got so far
 _LARGE_SD = 3  # on a log or logit scale
-_INFLATED_SD = 5
+_INFLATED_SD = 4
+_MOST_GROUPS = 0.7
 _VAST_SD = 20
 _NO_SCORE = 1e-6
 _UNCERTIFIED = " The optimiser could not certify an optimum."
@@ -189,10 +190,10 @@ def _inflated_sd(solution: LaplaceSolution, design: Design) -> str | None:
         return None
     for term, sd, means in _large_terms(solution, design):
         share = np.isin(means, (0, 1) if family.has_trials else 0).mean()
-        if sd > _INFLATED_SD and share > 1 / 2:
+        if sd > _INFLATED_SD and share > _MOST_GROUPS:
             return (
                 f"The Laplace approximation is not reliable here: in {share:.0%} of the groups of {term.text} the "
-                f"response never varies, which can inflate its SD ({sd:.1f}) and the coefficients many times over. "
+                f"response never varies, which can inflate its SD ({sd:.1f}) and the coefficients greatly. "
                 f"Compare with {'nAGQ=0 or ' if family.is_classical else ''}stan_glmer()."
             )
     return None

@@ -35,10 +35,6 @@ class Cholesky(LayerElimination):
     def determinant_samples(self) -> Floats:
         return np.zeros(0)
 
-    @property
-    def determinant_allowance(self) -> float:
-        return 0.0
-
     def _solve_core(self, right: Floats) -> Floats:
         return self.core.solve(right)
 

@@ -126,10 +126,6 @@ class Iterative(LayerElimination):
     def determinant_samples(self) -> Floats:
         return self.cores[0].settled.samples
 
-    @property
-    def determinant_allowance(self) -> float:
-        return self.cores[0].settled.allowance
-
     def _solve_core(self, right: Floats) -> Floats:
         pattern = self.pattern
         spherical = np.empty_like(right)

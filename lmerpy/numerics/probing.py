@@ -25,7 +25,7 @@ _PANELS_IF_HOPELESS = 16  # where even the most would not reach the target
 _PANELS_FOR_INVERSE = 32  # at most, for the conditional variances that are reported
 _NUMBERS_FOR_INVERSE = 8_000_000  # in those panels, which are all held at once
 _TARGET_ERROR = 0.06  # of the criterion
-_SEARCH_ALLOWANCE = 0.02  # see `Settled`
+_SEARCH_ALLOWANCE = 0.02  # for the optimum that the noise of the search has moved
 _QUADRATURE_ERROR = 1e-4  # which no number of probes removes
 
 _SMALL_FACTOR = 64  # effects, all of whose directions are eliminated
@@ -66,7 +66,6 @@ class Settled(NamedTuple):
 
     samples: Floats
     directions: int
-    allowance: float  # for a search that had less: its noise moved the optimum, which the samples do not show
 
 
 def probed(system: Preconditioned) -> Probed:
@@ -140,7 +139,7 @@ def settled(system: Preconditioned, first: Probed) -> Settled:
     samples = first.samples
     directions = first.directions
     if not standard_error(samples) > _TARGET_ERROR:
-        return Settled(samples, directions, 0.0)
+        return Settled(samples, directions)
     most_directions = _most_directions(system.m)
     while True:
         deflated = Deflated(system, directions, is_thorough=True)
@@ -152,7 +151,18 @@ def settled(system: Preconditioned, first: Probed) -> Settled:
 
     if standard_error(samples) > _TARGET_ERROR:
         samples = _controlled_samples(deflated, samples)
-    return Settled(samples, directions, _SEARCH_ALLOWANCE)
+    return Settled(_with_allowance(samples, first.samples), directions)
+
+
+def _with_allowance(samples: Floats, of_search: Floats) -> Floats:
+    """The same mean, with so much of the search's own noise that the standard error allows for it.
+
+    Similar models then share that noise, as they share the shift of their optima.
+    """
+    noise = (of_search - of_search.mean()) / standard_error(of_search)
+    widened = samples.copy()
+    widened[: len(noise)] += _SEARCH_ALLOWANCE * noise * len(samples) / len(noise)
+    return widened
 
 
 def _controlled_samples(deflated: Deflated, estimates: Floats) -> Floats:

@@ -38,10 +38,6 @@ class Solver(Protocol):
         """(N,): but for a constant, each probe's estimate of the first member's corrected log|V|. Empty if exact."""
 
     @property
-    def determinant_allowance(self) -> float:
-        """An error of the first member's criterion that those samples do not show."""
-
-    @property
     def is_definite(self) -> Bools:
         """(B,): whether the matrix is positive definite, which negative weights can prevent."""
 
