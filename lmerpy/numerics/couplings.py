@@ -96,6 +96,8 @@ class DenseCoupling:
 
     def _blocks_times(self, blocks: Floats, matrix: Floats) -> Floats:
         """Diagonal blocks (B, k, k, G) times a matrix (B or 1, k G, m)."""
+        if self.layer.width == 1:
+            return blocks[:, 0].mT * matrix
         out = np.empty((len(blocks), *matrix.shape[1:]))
         groups_first = np.ascontiguousarray(blocks.transpose(0, 3, 1, 2))
         np.matmul(groups_first, self._by_group(matrix), out=self._by_group(out))

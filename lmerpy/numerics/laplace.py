@@ -24,6 +24,7 @@ from lmerpy.numerics.solver import least_step
 from lmerpy.numerics.z_matrix import packed
 
 # Tolerances of the modes.
+_ROUGH = 1e-2
 _SEARCHING = 1e-5
 _DIFFERENCING = 1e-8
 _TIGHT = 1e-10
@@ -307,12 +308,21 @@ class LaplaceObjective:
     """The deviance for a batch of responses, each evaluation starting from the modes of the last good one.
 
     keeps_branch: start from those of the lowest one instead, so that a failed step cannot lead to another of two modes.
+    is_rough: an error in the deviance of 0.0001 for each row will do.
     """
 
-    def __init__(self, problem: LaplaceProblem, y: Floats, start: Linearisation, keeps_branch: bool = False) -> None:
+    def __init__(
+        self,
+        problem: LaplaceProblem,
+        y: Floats,
+        start: Linearisation,
+        keeps_branch: bool = False,
+        is_rough: bool = False,
+    ) -> None:
         self.problem = problem
         self.y = y
         self.keeps_branch = keeps_branch
+        self.tolerance = _ROUGH if is_rough else _SEARCHING
         owners = np.arange(len(y)) % start.W.shape[1]  # one start may serve all
         self.calls = 0
         self.latest = np.full(len(y), np.inf)
@@ -324,7 +334,7 @@ class LaplaceObjective:
 
     def __call__(self, params: Floats, members: Ints) -> Evaluation:
         self.calls += 1
-        tolerance = _SEARCHING if self.calls < PATIENCE else _TIGHT  # from then on, gradients are differenced
+        tolerance = self.tolerance if self.calls < PATIENCE else _TIGHT  # from then on, gradients are differenced
         start = self.at_lowest if self.keeps_branch else self.start
         solution = LaplaceSolution(self.problem, self.y[members], params, start[members], tolerance)
         found = solution.modes.linearisation

@@ -29,6 +29,7 @@ class LaplaceProblem:
         self.profiled = 0 if points else basis.columns_of[0].stop
         self.beta = slice(basis.covariances.size, basis.covariances.size + basis.p - self.profiled)
         self._y = y[None]
+        self._own_typical = self._typical(self._y)
         self._own_guess = self._guess(self._y)
         self.resolutions = self._resolutions()
         regions = basis.covariances.regions(self.resolutions)
@@ -65,6 +66,10 @@ class LaplaceProblem:
 
     def typical(self, y: Floats) -> tuple[Floats, Floats]:
         """The coefficients (B, p) that come nearest to giving every row the typical parameters, and the scalars."""
+        beta, scalars = self._own_typical if np.array_equal(y, self._y) else self._typical(y)
+        return beta.copy(), scalars.copy()
+
+    def _typical(self, y: Floats) -> tuple[Floats, Floats]:
         basis = self.basis
         family = self.family
         if isinstance(family, Classical) and family.is_classical:

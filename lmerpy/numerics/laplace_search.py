@@ -111,7 +111,7 @@ class LaplaceLandscape:
         problem = self.problem
         everyone = np.arange(len(params))
         control = replace(self.control, tolerance=0.5 + _ROUGH_TOLERANCE * problem.basis.n)
-        objective = LaplaceObjective(problem, self.y, linearisation)
+        objective = LaplaceObjective(problem, self.y, linearisation, is_rough=True)
         rough = descend(objective, problem.space, self._towards_special_case(params, 1), everyone, control)
         members = np.flatnonzero(rough.last.value < best.last.value + _STILL_TO_GAIN * control.tolerance)
         for share in (1, _NEAR_SPECIAL) if len(members) else ():

@@ -36,6 +36,17 @@ class _Cells(NamedTuple):
     places: Ints  # (second's k, first's k, cells) in the pattern's flat array
 
 
+class _Block(NamedTuple):
+    """The part of some `_Cells` in which each factor's columns feed one predictor."""
+
+    codes: Ints  # (n,)
+    left: Floats  # (k, n): columns of the first factor
+    right: Floats  # (h, n): and of the second
+    weight: int  # the place of the two predictors among packed weights
+    places: Ints  # (h, k, cells)
+    copies: float  # 2 between different factors, where the block stands for its mirror image too
+
+
 def combinations_of_levels(first: FactorColumns, second: FactorColumns) -> tuple[Ints, Ints]:
     """Each row's cell (n,), and each cell's two levels (2, cells)."""
     within = np.zeros(first.levels, np.intp)
@@ -99,18 +110,27 @@ class ZMatrix:
     def layout(self) -> SparseLayout:
         return SparseLayout(self.pattern)
 
-    def crossproduct(self, weights: Floats | None = None) -> Floats:
-        """Z'WZ in the pattern's layout, (B, stored), for packed weights (A (A + 1) / 2, B, n)."""
-        values = np.zeros((1 if weights is None else weights.shape[1], self.pattern.size))
+    @cached_property
+    def _blocks(self) -> list[_Block]:
+        blocks = []
         for first, second, codes, places in self.cells:
             left = self.factors[first]
             right = self.factors[second]
+            copies = 1.0 if first == second else 2.0
             for (a, rows), (b, columns) in itertools.product(left.runs, right.runs):
-                own = None if weights is None else weights[packed(a, b)]
-                sums = _sums(codes, places.shape[2], left.columns[rows], right.columns[None, columns], own)
-                if sums.size == values.size and not self.pattern.m:  # already in that layout
-                    return sums.reshape(values.shape)
-                kernels.put(places[columns, rows].ravel(), sums.reshape(len(sums), -1), values)
+                own = np.ascontiguousarray(places[columns, rows])
+                blocks.append(_Block(codes, left.columns[rows], right.columns[columns], packed(a, b), own, copies))
+        return blocks
+
+    def crossproduct(self, weights: Floats | None = None) -> Floats:
+        """Z'WZ in the pattern's layout, (B, stored), for packed weights (A (A + 1) / 2, B, n)."""
+        values = np.zeros((1 if weights is None else weights.shape[1], self.pattern.size))
+        for block in self._blocks:
+            own = None if weights is None else weights[block.weight]
+            sums = _sums(block.codes, block.places.shape[2], block.left, block.right[None], own)
+            if sums.size == values.size and not self.pattern.m:  # already in that layout
+                return sums.reshape(values.shape)
+            kernels.put(block.places.ravel(), sums.reshape(len(sums), -1), values)
         if self.pattern.m > 1 and not self.pattern.upper:
             mirror(self.pattern.core_of(values))
         return values
@@ -157,12 +177,8 @@ class ZMatrix:
         Entries off the diagonal are doubled, so that the sum of products with packed weights W is the trace of C Z'WZ.
         """
         out = np.zeros((packed(self.predictors, 0), len(values), self.n))
-        for cells in self.cells:
-            left = self.factors[cells.first]
-            right = self.factors[cells.second]
-            both_triangles = 1.0 if cells.first == cells.second else 2.0
-            for (a, rows), (b, columns) in itertools.product(left.runs, right.runs):
-                for column, places in zip(right.columns[columns], cells.places[columns], strict=True):
-                    products = left.columns[rows] * (both_triangles * column)
-                    kernels.add_effects(cells.codes, products, np.take(values, places[rows], axis=1), out[packed(a, b)])
+        for block in self._blocks:
+            for column, places in zip(block.right, block.places, strict=True):
+                entries = block.copies * values.take(places, axis=1)
+                kernels.add_effects(block.codes, block.left * column, entries, out[block.weight])
         return out
