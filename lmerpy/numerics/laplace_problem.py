@@ -16,6 +16,8 @@ from lmerpy.numerics.z_matrix import packed
 
 _ROUGH = 3e-2  # the tolerance of modes that only give a start
 _GROWTH = 0.3  # of a coefficient's longest step, with its size
+_ONE_SD = np.array([0.16, 0.84])  # the normal distribution's probabilities at -1 and 1
+_MOST_WIDENING = 2
 
 
 class LaplaceProblem:
@@ -140,7 +142,24 @@ class LaplaceProblem:
         moved = [matrix + change for matrix, change in zip(modes.covariances, changes, strict=True)]
         finite = [np.nan_to_num(matrix, posinf=0, neginf=0) for matrix in moved]
         params[:, : covariances.size] = covariances.inside(finite, self.resolutions)
-        return params, modes
+        return (self._widened(params, modes.point.beta) if self.family.thresholds else params), modes
+
+    def _widened(self, params: Floats, beta: Floats) -> Floats:
+        """An ordinal model's start, on the scale of the latent residual. `beta` is the first predictor's.
+
+        The typical gaps are those of the whole latent variable, which also varies with the predictors and the effects.
+        That attenuates all estimates alike (Zeger, Liang and Albert 1988, Biometrics 44, 1049-1060).
+        """
+        basis = self.basis
+        covariances = basis.covariances
+        first = basis.columns_of[0]
+        matrices = covariances.matrices(params)
+        explained = np.var(beta @ basis.X[first], axis=1) + sum(np.linalg.trace(matrix) for matrix in matrices)
+        residual = (np.ptp(self.family.link.link(_ONE_SD)) / 2) ** 2
+        widening = np.fmin(np.sqrt(1 + explained / residual), _MOST_WIDENING)[:, None]
+        coefficients = np.hstack([beta * widening, params[:, self.beta][:, first.stop - self.profiled :]])
+        widened = [matrix * widening[..., None] ** 2 for matrix in matrices]
+        return self.joined(covariances.inside(widened, self.resolutions), coefficients, self.scalars(params) * widening)
 
     def cautious_start(self, y: Floats) -> tuple[Floats, Linearisation]:
         """Constant parameters and little variance: inside the family's range when other starts are not."""
