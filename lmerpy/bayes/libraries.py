@@ -63,6 +63,22 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 
 
 @contextmanager
+def _without_collections() -> Iterator[None]:
+    """Modules last, and searching their many new objects for garbage takes a third of the time of importing them."""
+    was_collecting = gc.isenabled()
+    modules = len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > modules and not gc.get_freeze_count():  # what the user has frozen must stay so
+            gc.freeze()
+            gc.unfreeze()  # into the oldest generation, which is seldom searched
+        if was_collecting:
+            gc.enable()
+
+
+@contextmanager
 def importing() -> Iterator[None]:
     """As `alone`. PyTensor and ArviZ write to the home folder on import, so lend them another if it is read-only."""
     with alone():
@@ -74,13 +90,10 @@ def importing() -> Iterator[None]:
         before = {name: os.environ[name] for name in lent if name in os.environ}
         os.environ.update(lent)
         stream = random.getstate()  # rich, which PyMC imports, draws from it
-        was_collecting = gc.isenabled()
-        gc.disable()  # searching their many new objects for garbage takes a quarter of the time
         try:
-            yield
+            with _without_collections():
+                yield
         finally:
-            if was_collecting:
-                gc.enable()
             random.setstate(stream)
             for name in lent:
                 del os.environ[name]

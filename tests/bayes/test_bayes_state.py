@@ -55,12 +55,13 @@ def test_fits_in_threads_are_those_made_alone_and_leave_no_trace():
 
 
 SCRIPT = f"""
-import logging, multiprocessing, os, random, sys, warnings
+import gc, logging, multiprocessing, os, random, sys, warnings
 import lmerpy as lp
 def state():
     variables = os.getenv("PYTENSOR_FLAGS"), os.getenv("XDG_CACHE_HOME")
     logs = logging.root.level, logging.root.handlers[:], warnings.filters[:], warnings.showwarning
-    return variables, logs, random.getstate(), multiprocessing.get_start_method(allow_none=True)
+    collector = gc.isenabled(), gc.get_freeze_count()
+    return variables, logs, collector, random.getstate(), multiprocessing.get_start_method(allow_none=True)
 before = state()
 sys.stdout = sys.stderr = None
 fit = lp.stan_lmer({SLOPES!r}, lp.load_dataset("sleepstudy"), seed=1)
