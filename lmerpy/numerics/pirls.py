@@ -32,15 +32,15 @@ def times_weights(W: Floats, vectors: Floats) -> Floats:
     if len(vectors) == 1:
         return W * vectors
     products = np.zeros(vectors.shape)
-    _add_products(np.ascontiguousarray(W), np.ascontiguousarray(vectors), products)
+    _add_products(np.ascontiguousarray(W), packed_places(len(vectors)), np.ascontiguousarray(vectors), products)
     return products
 
 
 @kernel
-def _add_products(W: Floats, vectors: Floats, out: Floats) -> None:
+def _add_products(W: Floats, places: Ints, vectors: Floats, out: Floats) -> None:
     for a in range(len(vectors)):
         for c in range(len(vectors)):
-            place = max(a, c) * (max(a, c) + 1) // 2 + min(a, c)
+            place = places[a, c]
             for b in range(vectors.shape[1]):
                 for row in range(vectors.shape[2]):
                     out[a, b, row] += W[place, b, row] * vectors[c, b, row]
