@@ -65,12 +65,12 @@ from lmerpy.fits.ordinal import clm, clmm
 from lmerpy.fits.residual_fitters import gls, mmrm
 from lmerpy.fits.samplers import metropolis, stan_glm, stan_glmer, stan_glmer_nb, stan_lmer
 from lmerpy.inference.all_fit import allFit
-from lmerpy.inference.anova import KRmodcomp, anova, contest
+from lmerpy.inference.anova import anova, contest
 from lmerpy.inference.autocorrelation import ACF, Variogram
 from lmerpy.inference.average_effects import avg_comparisons, avg_predictions, avg_slopes
 from lmerpy.inference.bootstrap import bootMer
 from lmerpy.inference.collinearity import check_collinearity
-from lmerpy.inference.deletions import PBmodcomp, drop1, ranova
+from lmerpy.inference.deletions import drop1, ranova
 from lmerpy.inference.effect_sizes import cohens_f, cohens_f_squared, epsilon_squared, eta_squared, omega_squared
 from lmerpy.inference.explained import icc, r2, rePCA
 from lmerpy.inference.influence import cooks_distance, hatvalues, influence
@@ -80,6 +80,7 @@ from lmerpy.inference.joint_tests import joint_tests
 from lmerpy.inference.many import refit_many
 from lmerpy.inference.marginal_means import emmeans, emtrends
 from lmerpy.inference.means_tools import contrast, eff_size, pairs, regrid
+from lmerpy.inference.model_pairs import KRmodcomp, PBmodcomp
 from lmerpy.inference.pooling import pool
 from lmerpy.inference.power import power
 from lmerpy.inference.predict import predict
@@ -126,17 +127,19 @@ from lmerpy.plots import (  # noqa: F401  (versions of plot for results such as 
     autocorrelation,
     criteria,
     resampling,
+    simple_slopes,
     simulated_residuals,
 )
 from lmerpy.plots.categories import plot_categories
 from lmerpy.plots.coefficients import plot_coefficients
 from lmerpy.plots.curves import plot_groups, plot_psychometric
 from lmerpy.plots.draws import mcmc_areas, mcmc_intervals, mcmc_pairs, mcmc_trace, posterior_vs_prior
-from lmerpy.plots.effects import dotplot, plot_shrinkage
+from lmerpy.plots.effects import dotplot
 from lmerpy.plots.predictions import plot_predictions
 from lmerpy.plots.predictive import pp_check
 from lmerpy.plots.residuals import plot, plot_diagnostics, qqmath
 from lmerpy.plots.results import emmip
+from lmerpy.plots.shrinkage import plot_shrinkage
 from lmerpy.report import notebook, tidy_tables  # noqa: F401  (HTML, and the versions of tidy for tables)
 from lmerpy.report.augment import augment
 from lmerpy.report.glance import glance

@@ -21,6 +21,7 @@ from lmerpy.inference import (
     intervals,
     many,
     marginal_means,
+    model_pairs,
     proportional_odds,
     psychometric,
     residual_checks,
@@ -106,10 +107,10 @@ class MerFit(LikelihoodFit, CommonMethods):
     # Tests and intervals
     anova = anova_module.anova
     contest = anova_module.contest
-    KRmodcomp = anova_module.KRmodcomp
+    KRmodcomp = model_pairs.KRmodcomp
     drop1 = deletions.drop1
     ranova = deletions.ranova
-    PBmodcomp = deletions.PBmodcomp
+    PBmodcomp = model_pairs.PBmodcomp
     confint = intervals.confint
     profile = profile_module.profile
     bootMer = bootstrap.bootMer

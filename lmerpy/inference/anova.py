@@ -1,7 +1,6 @@
-"""`anova`, `contest` and `KRmodcomp`: tests of terms, of any linear hypothesis, and between models."""
+"""`anova` and `contest`: tests of terms, of any linear hypothesis, and between models."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,12 @@ from scipy import special
 from lmerpy.design.predictor_choice import chosen_predictors
 from lmerpy.errors import ArgumentError, choose, flag, probability
 from lmerpy.inference.coefficients import joint_table, named_columns, squares_columns
-from lmerpy.inference.degrees import WaldTests, ddf_name, requested_tests
+from lmerpy.inference.degrees import WaldTests, ddf_name
 from lmerpy.inference.deletions import term_likelihood_ratios
 from lmerpy.inference.hypotheses import term_hypotheses
-from lmerpy.inference.likelihood_ratio import compare_models, not_smaller, pair_heading, smaller_model
+from lmerpy.inference.likelihood_ratio import compare_models
 from lmerpy.inference.robust import chosen_tests
 from lmerpy.inference.stated_hypotheses import hypothesis_rows, null_values
-from lmerpy.inference.submodels import restriction_to, spans
 from lmerpy.models import checks
 from lmerpy.models.accessors import model_names
 from lmerpy.models.dispersion import DispersionFit, described, has_dispersion_model
@@ -207,40 +205,3 @@ def contest(
     columns |= {"lower": results.estimate - margin, "upper": results.estimate + margin}
     p_value_last = sorted(columns, key=lambda name: name.startswith("Pr"))
     return pd.DataFrame({name: columns[name][0] for name in p_value_last}, labels)
-
-
-@generic
-def KRmodcomp(large: LikelihoodFit, small: Any) -> Printed:
-    """Kenward-Roger's F test between two models that differ in their fixed effects only.
-
-    small: a fit, a change of formula such as ". ~ . - x", or rows L as in `contest`, for the model with L beta = 0.
-
-    The method is that of Kenward and Roger (1997, Biometrics 53, 983-997). The result is a frame.
-
-    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
-    >>> KRmodcomp(fit, ". ~ . - Days").loc["Ftest", ["stat", "ddf"]].round(2).tolist()
-    [45.85, 17.0]
-    """
-    given = small
-    small = smaller_model(large, given)
-    if small.npar >= large.npar:
-        raise not_smaller(large, small)
-    for name in ("offset", "weights"):
-        if not np.array_equal(getattr(large.design, name), getattr(small.design, name)):
-            raise ArgumentError(f"The two models differ in their {name}. To test a stated value, use contest(rhs=).")
-    inner = small.design.columns[small.basis.kept]
-    if not spans(large.design.columns, inner):
-        raise ArgumentError("small has fixed effects that large lacks. Models that are not nested compare by AIC.")
-    if _random_part(small) != _random_part(large):
-        raise ArgumentError(
-            "Kenward-Roger's test needs the same random effects and residuals in both. Use PBmodcomp()."
-        )
-    if large.has_approximate_df and not large.reml:
-        large = large.fit_design(replace(large.design, response=large.y), REML=True)
-    test = requested_tests(large, "Kenward-Roger").jointly(restriction_to(large, inner))
-    table = {"stat": test.statistic, "ndf": test.rank, "ddf": test.df, "F.scaling": test.scaling, "p.value": test.p}
-    return Printed.of(pd.DataFrame(table, ["Ftest"]), pair_heading(large, small, given))
-
-
-def _random_part(fit: LikelihoodFit) -> list[str]:
-    return [*sorted(term.text for term in fit.design.terms), repr(fit.design.options.residuals)]

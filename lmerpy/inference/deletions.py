@@ -1,19 +1,16 @@
-"""Tests by refitting without a term: `drop1`, `ranova` and the parametric bootstrap of `PBmodcomp`."""
+"""Tests by refitting without a term: `drop1`, `ranova` and the likelihood ratios of `anova`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial, reduce
-from typing import Any
+from functools import cache, reduce
 
 import numpy as np
 import pandas as pd
 
-from lmerpy.arrays import Floats, Seed
+from lmerpy.arrays import Floats
 from lmerpy.design.design import Design
 from lmerpy.design.predictor_choice import chosen_predictors, term_labels
-from lmerpy.errors import ArgumentError, ConvergenceWarning, as_list, choose, flag, suggestion, warn, whole_number
-from lmerpy.inference.batches import batch_sizes, replicate
-from lmerpy.inference.bootstrap import FAILED
+from lmerpy.errors import ArgumentError, as_list, choose, flag, suggestion
 from lmerpy.inference.coefficients import joint_table
 from lmerpy.inference.degrees import requested_tests
 from lmerpy.inference.hypotheses import containing_terms, predictor_hypotheses
@@ -22,10 +19,6 @@ from lmerpy.inference.likelihood_ratio import (
     chi_square_tail,
     likelihood_ratio,
     no_worse_than,
-    not_smaller,
-    pair_heading,
-    smaller_model,
-    start_from_smaller,
 )
 from lmerpy.inference.submodels import (
     outermost_terms,
@@ -39,10 +32,8 @@ from lmerpy.models.accessors import logLik
 from lmerpy.models.criterion_error import ratio_error, ratio_notes
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
-from lmerpy.models.predictions import Simulator
 from lmerpy.models.refits import by_maximum_likelihood, on_one_approximation
 from lmerpy.models.rivals import not_best_note
-from lmerpy.numerics.optima import SAME_HEIGHT
 from lmerpy.text import Printed
 
 
@@ -211,62 +202,3 @@ def ranova(fit: LikelihoodFit, reduce_terms: bool = True) -> Printed:
     heading = f"ANOVA-like table for random-effects: Single term deletions\n\nModel:\n{fit.formula}"
     notes += _refit_notes(labels, fits, statistic)
     return Printed.of(pd.DataFrame(table, labels), heading, [BOUNDARY_NOTE, *notes])
-
-
-def _null_ratios(large: LikelihoodFit, simulator: Simulator, size: int, rng: np.random.Generator) -> Floats:
-    """The statistic (size,) for responses drawn from the small model; NaN where a fit fails."""
-    responses = simulator.replicates(size, rng)
-    outer = large.estimate(responses)[0]
-    inner = simulator.fit.estimate(responses)[0]
-    missed = np.flatnonzero(outer.criterion > inner.criterion + SAME_HEIGHT)
-    if len(missed) and large.design.terms:
-        start = start_from_smaller(large, simulator.fit.design, inner[missed])
-        again = large.estimate(responses[missed], start=start)[0]
-        outer.criterion[missed] = again.criterion
-        outer.converged[missed] = again.converged
-    return np.where(outer.converged & inner.converged, likelihood_ratio(inner.criterion, outer.criterion), np.nan)
-
-
-def _nested_pair(large: LikelihoodFit, small: Any) -> tuple[LikelihoodFit, LikelihoodFit]:
-    """Both models by maximum likelihood, checked to take the same simulated responses."""
-    small = smaller_model(large, small)
-    if small.npar >= large.npar:
-        raise not_smaller(large, small)
-    (large, small), _ = on_one_approximation([by_maximum_likelihood(large), by_maximum_likelihood(small)])
-    return no_worse_than(large, small), small
-
-
-@generic
-def PBmodcomp(
-    large: LikelihoodFit, small: Any, nsim: int = 1000, seed: Seed = None, *, n_jobs: int | None = None
-) -> Printed:
-    """A likelihood-ratio test against its distribution in `nsim` simulations from the small model.
-
-    It holds in small samples and at boundaries (Halekoh and Højsgaard 2014, J. Stat. Softw. 59(9)).
-    small: a fit, a change of formula such as ". ~ . - x", or rows L as in `contest`, for the model with L beta = 0.
-    seed, n_jobs: as in `bootMer`.
-
-    >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
-    >>> float(PBmodcomp(fit, ". ~ . - Days", nsim=199, seed=1).loc["PBtest", "p.value"])
-    0.005
-    """
-    nsim = whole_number("nsim", nsim)
-    given = small
-    large, small = _nested_pair(large, given)
-    models = pair_heading(large, small, given)
-    observed = likelihood_ratio(small.estimates.criterion, large.estimates.criterion, ratio_error(small, large))[0]
-    if observed < 0:
-        raise ArgumentError(
-            f"The small model fits better than the large one, by {-observed:.3g} in deviance, so it is not a special "
-            "case of it. Compare models that are not nested by AIC."
-        )
-    task = partial(_null_ratios, large, Simulator.of_fitted_rows(small))
-    reference = np.concatenate(replicate(task, batch_sizes(large, nsim), seed, "bootstrap", n_jobs))
-    failed = int(np.isnan(reference).sum())
-    if failed:
-        warn(f"{failed:,} of {nsim:,} replicates {FAILED}", ConvergenceWarning)
-    df = large.npar - small.npar
-    extremes = int(np.sum(reference >= observed - SAME_HEIGHT))
-    p_values = [float(chi_square_tail(np.array(observed), np.array(df))), (1 + extremes) / (1 + nsim - failed)]
-    table = pd.DataFrame({"stat": observed, "df": [df, np.nan], "p.value": p_values}, ["LRT", "PBtest"])
-    return Printed.of(table, f"Bootstrap test; samples: {nsim - failed}; extremes: {extremes}\n{models}")

@@ -14,16 +14,13 @@ from lmerpy.design.evaluate import Scope
 from lmerpy.design.values import Factor, Matrix
 from lmerpy.errors import ArgumentError, DataError
 from lmerpy.families.continuous import gaussian
-from lmerpy.formula.model import updated
 from lmerpy.inference.residual_nesting import residuals_may_nest
-from lmerpy.inference.stated_hypotheses import hypothesis_rows, on_columns
-from lmerpy.inference.submodels import spans, under_hypothesis
 from lmerpy.models import checks
 from lmerpy.models.accessors import deviance, df_residual, logLik
 from lmerpy.models.criterion_error import ratio_error, ratio_notes
 from lmerpy.models.estimates import Estimates
-from lmerpy.models.fit import Fit, LikelihoodFit
-from lmerpy.models.refits import by_maximum_likelihood, on_one_approximation, on_same_rows
+from lmerpy.models.fit import LikelihoodFit
+from lmerpy.models.refits import by_maximum_likelihood, on_one_approximation
 from lmerpy.models.rivals import not_best_note
 from lmerpy.numerics.optima import SAME_HEIGHT
 from lmerpy.text import Printed
@@ -102,38 +99,6 @@ def _other_rows_of_same_data(first: LikelihoodFit, second: LikelihoodFit) -> boo
     if np.array_equal(first.design.positions, second.design.positions):
         return False
     return np.array_equal(whole_response(first), whole_response(second), equal_nan=True)
-
-
-def smaller_model(large: LikelihoodFit, small: Any) -> LikelihoodFit:
-    """`small` itself, or `large` with that change of formula or under that hypothesis, on the same rows."""
-    if isinstance(small, str):
-        return large.fit_design(on_same_rows(large, updated(large.formula, small)))
-    if not isinstance(small, Fit):
-        return large.fit_design(under_hypothesis(large, on_columns(large, hypothesis_rows(large, small)[0])))
-    check_comparable([large, small], ["large", "small"])
-    assert isinstance(small, LikelihoodFit)
-    if not np.array_equal(large.y, small.y):
-        raise ArgumentError("The two models have their rows in different orders. Fit both to the same data frame.")
-    return small
-
-
-def pair_heading(large: LikelihoodFit, small: LikelihoodFit, given: Any) -> str:
-    """`given` is what the user passed for `small`."""
-    smaller = small.formula if isinstance(given, str | Fit) else "the same with L beta = 0"
-    return f"large : {large.formula}\nsmall : {smaller}"
-
-
-def not_smaller(large: LikelihoodFit, small: LikelihoodFit) -> ArgumentError:
-    """For a `small` model that has no fewer parameters."""
-    if small.npar == large.npar and spans(large.design.columns, small.design.columns):
-        return ArgumentError(
-            "The two models are the same, as when a term is removed from under its interaction, which then takes "
-            "over its columns. For such a term use anova(large), or anova(large, test='LRT')."
-        )
-    return ArgumentError(
-        f"The large model has {large.npar} parameters and the small one {small.npar}. Give the large one first. "
-        "Models that are not nested compare by AIC."
-    )
 
 
 def chi_square_tail(statistic: Floats, df: Floats) -> Floats:
