@@ -7,8 +7,7 @@ from lmerpy.inference import scaled_residuals
 from lmerpy.models import accessors
 from lmerpy.models import model_frame as frame_module
 from lmerpy.models.fit import Fit
-from lmerpy.plots import curves
-from lmerpy.plots import effects as effect_plots
+from lmerpy.plots import curves, shrinkage
 from lmerpy.storage import files
 from lmerpy.views import ShownAsHtml
 
@@ -22,7 +21,7 @@ class CommonMethods(Fit, ShownAsHtml):
     ngrps = accessors.ngrps
     model_frame = frame_module.model_frame
     resid = scaled_residuals.resid
-    plot_shrinkage = effect_plots.plot_shrinkage
+    plot_shrinkage = shrinkage.plot_shrinkage
     plot_groups = curves.plot_groups
     plot_psychometric = curves.plot_psychometric
     save = files.save

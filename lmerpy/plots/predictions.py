@@ -1,4 +1,4 @@
-"""Figures of how predictions and simple slopes depend on a predictor."""
+"""`plot_predictions`: how the mean prediction depends on up to three predictors, over the data."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,29 +8,25 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from lmerpy import views
 from lmerpy.arrays import Floats, Ints
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.design.values import Factor, as_factor, label, match_levels
 from lmerpy.errors import ArgumentError, choose, flag
 from lmerpy.inference.average_effects import averager_for, avg_predictions, treatment_of_groups
 from lmerpy.inference.axes import chosen_values, default_values, levels_of
-from lmerpy.inference.johnson_neyman import JohnsonNeyman
 from lmerpy.inference.outcomes import Outcome
 from lmerpy.inference.recipes import observed_variable
 from lmerpy.inference.specs import name_list
 from lmerpy.models.fit import LikelihoodFit
-from lmerpy.models.generics import generic, specialises
+from lmerpy.models.generics import generic
 from lmerpy.plots import marks
-from lmerpy.plots.canvas import BLUE, COLOURS, GREY, MARKERS, PLAIN, Panels, check_series, key
-from lmerpy.plots.residuals import plot
+from lmerpy.plots.canvas import COLOURS, MARKERS, Panels, check_series, key
 from lmerpy.plots.shown_values import along_axis, spotlights
 from lmerpy.plots.variables import grouping_named, response_name, success_name
 
 _DRAWS = 1_000
 _MOST_POINTS = 3_000  # in one panel and colour
 _BINS = 10
-_MOST_IN_RUG = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -235,35 +231,3 @@ class _Data:
         kept = rng.permutation(len(x))[:_MOST_POINTS]
         jitter = rng.uniform(0.2, 0.55, len(kept)) * slot  # beside the estimate, which a dense cloud would hide
         marks.points(axes, x[kept] + shift + jitter, y[kept], COLOURS[series], **style)
-
-
-@specialises(plot)
-@views.plot.register(JohnsonNeyman)
-def _johnson_neyman(result: JohnsonNeyman, *, ax: Any = None) -> Any:
-    panels = Panels(ax)
-    axes = panels.axes[0]
-    points = result.curve[0]
-    ends = np.concatenate([points[:1], result.bounds.clip(points[0], points[-1]), points[-1:]])
-    shown = {}
-    for start, end, sign in zip(ends, ends[1:], result.signs, strict=False):
-        if end > start:
-            x = np.concatenate([[start], points[(points > start) & (points < end)], [end]])
-            centre, lower, upper = (np.interp(x, points, values) for values in result.curve[1:])
-            style: dict[str, Any] = {"color": BLUE} if sign else {"color": GREY, "linestyle": "--"}
-            marks.band(axes, x, lower, upper, style["color"])
-            axes.plot(x, centre, linewidth=1.8, **style)
-            level = f"{100 * (1 - result.alpha):g}% interval"
-            shown[f"{level} {'excludes' if sign else 'includes'} 0"] = key(**style)
-    marks.reference_line(axes, y=0)
-    across = axes.get_xaxis_transform()
-    for place, bound in enumerate(result.bounds[(result.bounds > points[0]) & (result.bounds < points[-1])]):
-        axes.axvline(bound, color=GREY, linewidth=0.8, linestyle=":")
-        style = {"fontsize": "small", "va": "top", "ha": "left" if place % 2 else "right"}
-        axes.text(bound, 0.99, f" {bound:.3g} ", transform=across, **style, **PLAIN)
-    distinct = np.unique(result.observed)
-    rug = distinct[marks.evenly(len(distinct), _MOST_IN_RUG)]
-    axes.vlines(rug, 0, 0.025, transform=across, color=GREY, linewidth=0.6)
-    axes.margins(y=0.1)
-    panels.label(result.modx, result.effect[0].upper() + result.effect[1:])
-    panels.legend(sorted(shown.items(), key=lambda entry: entry[0]))
-    return panels.figure
