@@ -108,3 +108,21 @@ def test_least_squares_gets_exact_intervals(sleep):
     line = stats.linregress(sleep["Days"], sleep["Reaction"])
     assert_close(lp.confint(fit).loc["Days"], stats.t.interval(0.95, 178, line.slope, line.stderr))
     assert_close(lp.confint(fit).loc["sigma"], lp.sigma(fit) * np.sqrt(178 / stats.chi2.ppf([0.975, 0.025], 178)))
+
+
+@pytest.mark.parametrize("method", ["profile", "Wald", "boot"])
+def test_a_model_without_variances_has_no_intervals_for_them(method):
+    fit = lp.glm("cbind(yes, 20 - yes) ~ x", {"x": [1, 2, 3, 4], "yes": [2, 7, 12, 17]}, "binomial")
+    assert lp.confint(fit, "theta_", method, nsim=2, seed=1).shape == (0, 2)
+    with pytest.raises(lp.ArgumentError, match="chooses no parameter"):
+        lp.profile(fit, "theta_")
+
+
+def test_parameters_are_chosen_by_any_collection_of_names_or_positions(slopes):
+    error = np.sqrt(lp.vcov(slopes).loc["Days", "Days"])
+    expected = stats.norm.interval(0.95, lp.fixef(slopes)["Days"], error)
+    for parm in ({"Days"}, {"Days": 1}.keys(), np.array([5]), np.str_("Days"), -1):
+        assert lp.confint(slopes, parm, "Wald").loc["Days"].tolist() == pytest.approx(expected)
+    for parm in ([False, False, False, False, True, True], np.arange(6) > 3, slice(4, 6), [["Days"]]):
+        with pytest.raises(lp.ArgumentError):
+            lp.confint(slopes, parm, "Wald")

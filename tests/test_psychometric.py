@@ -89,3 +89,8 @@ def test_bad_input_is_named(probit, slopes):
     ]:
         with pytest.raises(ArgumentError, match=message):
             call()
+
+
+def test_one_replicate_gives_no_interval(probit):
+    with pytest.raises(ArgumentError, match="nsim must be a whole number of at least 2"):
+        pse(probit, "x", method="boot", nsim=1)

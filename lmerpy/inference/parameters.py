@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lmerpy.errors import ArgumentError, suggestion
+from lmerpy.errors import ArgumentError, as_list, suggestion
 from lmerpy.models.fit import LikelihoodFit
 
 
@@ -18,10 +18,12 @@ def chosen_parameters(fit: LikelihoodFit, parm: Any) -> list[int]:
     if parm is None:
         return list(range(len(names)))
     places = []
-    for given in [parm] if np.ndim(parm) == 0 else parm:
+    for given in as_list(parm):
+        if isinstance(given, bool | np.bool_):
+            raise ArgumentError("Choose parameters by their names or positions, and not by True and False.")
         if isinstance(given, int | np.integer) and -len(names) <= given < len(names):
             places.append(int(given) % len(names))
-        elif given in known:
+        elif isinstance(given, str) and given in known:
             places += known[given]
         else:
             raise ArgumentError(f"The model has no parameter {given!r}. {suggestion(given, names)}")

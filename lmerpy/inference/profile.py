@@ -11,7 +11,7 @@ from scipy.special import ndtri
 from lmerpy import views
 from lmerpy.arrays import Floats
 from lmerpy.boundary import public
-from lmerpy.errors import probability
+from lmerpy.errors import ArgumentError, probability
 from lmerpy.inference.parameters import chosen_parameters
 from lmerpy.inference.profile_search import from_best_optimum, search_profiles
 from lmerpy.inference.profile_targets import targets_of
@@ -24,6 +24,8 @@ _SAME_ZETA = 0.01  # nearer points are shown once, since a bound is met often
 
 def profile_intervals(fit: LikelihoodFit, places: Sequence[int], level: float, n_jobs: int | None) -> Floats:
     """(2, parameters): the lower and upper ends. They enclose the part around every optimum that is high enough."""
+    if not places:
+        return np.zeros((2, 0))
     cutoff = float(ndtri((1 + level) / 2)) ** 2
 
     def ends_around(best: LikelihoodFit) -> Floats:
@@ -73,6 +75,8 @@ def profile(fit: LikelihoodFit, which: Any = None, alphamax: float = 0.01, *, n_
     [-2.58, 2.58]
     """
     places = chosen_parameters(fit, which)
+    if not places:
+        raise ArgumentError(f"which={which!r} chooses no parameter of this model. Leave it out to profile them all.")
     widest = float(ndtri(1 - probability("alphamax", alphamax) / 2))
     jobs = [(place, widest * step / _STEPS) for place in places for step in range(-_STEPS, _STEPS + 1) if step]
     fit, searches = from_best_optimum(fit, lambda best: (best, search_profiles(best, jobs, n_jobs)))

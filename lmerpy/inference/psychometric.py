@@ -15,7 +15,7 @@ from lmerpy.bayes.diagnostics import findings
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.intervals import median_and_hpd, tails
 from lmerpy.boundary import public
-from lmerpy.errors import ArgumentError, LmerpyWarning, choose, counted, flag, listing, probability, warn
+from lmerpy.errors import ArgumentError, LmerpyWarning, choose, counted, flag, listing, probability, warn, whole_number
 from lmerpy.inference.bootstrap import bootMer
 from lmerpy.inference.comparisons import Comparisons
 from lmerpy.inference.grouped_table import GroupedTable, cell_names
@@ -205,7 +205,7 @@ def _from_estimates(
     is_flat = np.abs(slope) < special.ndtri((1 + level) / 2) * np.linalg.norm(slope_root, axis=1)
     _warn_of_flat(is_flat, f"the {column} has no bounded interval")
     if method == "boot":
-        nsim = _REPLICATES if bootstrap["nsim"] is None else bootstrap["nsim"]
+        nsim = _REPLICATES if bootstrap["nsim"] is None else whole_number("nsim", bootstrap["nsim"], 2)
         replicates = bootMer(fit, None, nsim=nsim, seed=bootstrap["seed"], n_jobs=bootstrap["n_jobs"])
         beta = replicates.t.to_numpy()[:, -fit.basis.p :]
         uncertainty = lines.thresholds(beta[~np.isnan(beta).any(axis=1)], target, is_distance)
