@@ -329,3 +329,9 @@ def test_a_refusal_leaves_no_figure(slopes, call, message):
 
 def test_matplotlib_loads_on_first_use():
     subprocess.run([sys.executable, "-c", "import sys, lmerpy; assert 'matplotlib' not in sys.modules"], check=True)
+
+
+def test_the_type_of_a_prediction_is_read_in_any_letter_case(sleep):
+    axes = lp.plot_predictions(lp.lmer(SLOPES, sleep), "Days", type="Response").axes[0]
+    assert axes.get_ylabel() == "Reaction"
+    assert sorted(axes.lines[0].get_ydata()) == sorted(sleep["Reaction"])

@@ -113,7 +113,7 @@ def plot_predictions(
     if not 1 <= len(wanted) <= most:
         raise ArgumentError(f"condition must name from 1 to {most} predictors, the first for the horizontal axis.")
     roles = [_Role.of(fit, name, given, place == 0) for place, (name, given) in enumerate(wanted.items())]
-    has_data = type in (None, "response", "prob")
+    has_data = type is None or type.casefold() in ("response", "prob")
     if isinstance(points, str) and not has_data:
         raise ArgumentError(f"The data are not on the scale of type={type!r}. Leave out points.")
     data = _Data.of(fit, points) if has_data else None
@@ -168,7 +168,7 @@ def plot_predictions(
 def _quantity(fit: LikelihoodFit | BayesFit, outcome: Outcome, type: str | None) -> str:
     if outcome.factor:
         return "Probability"
-    if type not in (None, "response"):
+    if type is not None and type.casefold() != "response":
         return f"Prediction ({type})"
     return f"Probability of {success_name(fit)}" if fit.family.has_trials else response_name(fit)
 
