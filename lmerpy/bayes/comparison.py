@@ -12,7 +12,7 @@ from lmerpy.bayes.criteria import Criterion
 from lmerpy.bayes.cross_validation import announced, from_draws
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.observations import Observations
-from lmerpy.errors import ArgumentError, ConvergenceWarning, LmerpyWarning, choose, flag, warn
+from lmerpy.errors import ArgumentError, ConvergenceWarning, LmerpyWarning, as_list, choose, flag, warn
 from lmerpy.models.accessors import model_names
 from lmerpy.models.generics import generic
 from lmerpy.models.predictions import generator
@@ -24,21 +24,29 @@ _LEAST_WEIGHT = 1e-12  # stands for 0, at which a row's density could vanish
 _SHORTFALL = 1e-5  # how far below the best mean log density the stacking weights may stop
 
 
+def names_of(models: Sequence[Any], given: Sequence[str] | None) -> list[str]:
+    """The names that the user gave the models of a comparison, or else those of the user's variables."""
+    if given is None:
+        return model_names(tuple(models))
+    names = as_list(given)
+    if not len(names) == len(set(names)) == len(models):
+        raise ArgumentError(f"names must be a list of {len(models)} different names, one for each model.")
+    return names
+
+
 def _criteria(models: Sequence[Any], kind: str | None, names: Sequence[str] | None) -> dict[str, Criterion]:
     """One kind of criterion for all `models`, which are fits or their criteria, by name."""
     if len(models) < 2 or not all(isinstance(model, BayesFit | Criterion) for model in models):
         raise ArgumentError(
             "A comparison needs two or more Bayesian fits, or their results from loo(), waic() or kfold()."
         )
-    if names is not None and (isinstance(names, str) or not len(names) == len(set(names)) == len(models)):
-        raise ArgumentError(f"names must be a list of {len(models)} different names, one for each model.")
+    named = dict(zip(names_of(models, names), models, strict=True))
     kinds = {model.kind for model in models if isinstance(model, Criterion)}
     if kind is not None:
         kinds.add(kind)
     if len(kinds) > 1:
         raise ArgumentError(f"{' and '.join(sorted(kinds))} cannot be mixed in one comparison. Use the same for all.")
     kind = kinds.pop() if kinds else "loo"
-    named = dict(zip(model_names(tuple(models)) if names is None else names, models, strict=True))
     first, *others = named
     observed = {
         name: model.observed if isinstance(model, Criterion) else Observations.of(model)

@@ -10,13 +10,13 @@ import pandas as pd
 from lmerpy import text
 from lmerpy.arrays import Seed
 from lmerpy.bayes.bridge import log_integral
+from lmerpy.bayes.comparison import names_of
 from lmerpy.bayes.cross_validation import check_posterior
 from lmerpy.bayes.density.joint import JointDensity
 from lmerpy.bayes.diagnostics import findings
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.observations import Observations
 from lmerpy.errors import ArgumentError, ConvergenceWarning, listing, warn
-from lmerpy.models.accessors import model_names
 from lmerpy.models.generics import generic
 from lmerpy.models.predictions import generator
 
@@ -138,9 +138,7 @@ def bayes_factor(fit: BayesFit, other: BayesFit, *, names: Sequence[str] | None 
     """
     if not isinstance(other, BayesFit):
         raise ArgumentError(f"bayes_factor() compares two Bayesian fits, but the second is a {type(other).__name__}.")
-    if names is not None and (isinstance(names, str) or not len(names) == len(set(names)) == 2):
-        raise ArgumentError("names must be a list of 2 different names, one for each model.")
-    first, second = model_names((fit, other)) if names is None else map(str, names)
+    first, second = map(str, names_of((fit, other), names))
     Observations.of(fit).check_same(Observations.of(other), f"{first} and {second}")
     joint = _joint_density(fit, first, "bayes_factor")
     other_joint = _joint_density(other, second, "bayes_factor")

@@ -56,7 +56,8 @@ class Prior:
         """One prior with scalar parameters for each of `count` quantities."""
         for name, value in self.parameters.items():
             if np.ndim(value) and len(value) != count:
-                raise ArgumentError(f"{argument} has {len(value)} values of {name}; it needs one, or {count}.")
+                needed = "one" if count == 1 else f"one, or {count}"
+                raise ArgumentError(f"{argument} has {len(value)} values of {name}; it needs {needed}.")
         spread = {name: np.broadcast_to(value, count) for name, value in self.parameters.items()}
         return [replace(self, parameters={k: float(v[place]) for k, v in spread.items()}) for place in range(count)]
 

@@ -11,7 +11,7 @@ from lmerpy.arrays import Floats, Ints, Seed, places_by_code
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.predictive_summaries import loo_pit
 from lmerpy.bayes.predictor import PosteriorPredictor
-from lmerpy.errors import ArgumentError, LimitError, choose, flag, whole_number
+from lmerpy.errors import ArgumentError, LimitError, choose, flag, listing, whole_number
 from lmerpy.models.generics import generic
 from lmerpy.plots import replications
 from lmerpy.plots.canvas import MOST_PANELS, Panels, key
@@ -117,10 +117,20 @@ def _kind(fit: BayesFit, plotfun: str | None) -> str:
 
 def _statistic(fit: BayesFit, stat: Any) -> tuple[str, Callable[[Floats], Any]]:
     if callable(stat):
-        return getattr(stat, "__name__", "statistic"), stat
+        return getattr(stat, "__name__", "statistic"), partial(_one_number, stat)
     statistics = _STATISTICS | _OF_ANGLES if fit.family.circular else _STATISTICS
     name = choose("stat", stat, list(statistics))
     return name, statistics[name]
+
+
+def _one_number(stat: Callable[[Floats], Any], responses: Floats) -> float:
+    value = np.asarray(stat(responses))
+    if value.size != 1 or value.dtype.kind not in "fiub":
+        raise ArgumentError(
+            f"stat must return one number, but it gave {listing(value.ravel().tolist(), 3)}. "
+            "Use a function such as lambda y: (y == 0).mean()."
+        )
+    return float(value.item())
 
 
 def _panels(ax: Any, titles: Sequence[str], **layout: Any) -> Panels:

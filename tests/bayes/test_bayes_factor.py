@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from bayes_support import ERRORS, HERDS, mean_error, quietly
+from bayes_support import ERRORS, HERDS, fit_of, mean_error, quietly
 from planted import planted
 from scipy import signal, special, stats
 
@@ -167,3 +167,11 @@ def test_predictions_compare_only_on_the_same_data(function):
             function(first, second)
         with pytest.raises(lp.ArgumentError, match=message):
             function(quietly(lp.waic, first), second)
+
+
+@pytest.mark.parametrize("names", [2, "ab", ["a", "a"]])
+@pytest.mark.parametrize("compare", [lp.bayes_factor, lp.loo_compare])
+def test_each_model_needs_a_name_of_its_own(compare, names):
+    fit = fit_of("logit")
+    with pytest.raises(lp.ArgumentError, match="2 different names"):
+        compare(fit, fit, names=names)

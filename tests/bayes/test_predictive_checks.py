@@ -142,3 +142,12 @@ def test_arviz_draws_its_own_figures(name):
         arviz_plots.plot_psense_dist(tree, var_names=[slope])
         sensitivity = arviz_stats.psense_summary(tree, var_names=[slope])
     assert sensitivity["prior"].item() < sensitivity["likelihood"].item()
+
+
+def test_a_statistic_of_ones_own_must_be_one_number():
+    fit = fit_of("logit")
+    ax = fit.pp_check("stat", 20, stat=lambda y: (y == 0).mean(), seed=1).axes[0]
+    assert_close(ax.lines[0].get_xdata()[0], (dataset("cbpp")["incidence"] == 0).mean())
+    for stat in (lambda y: y == 0, lambda y: None):
+        with pytest.raises(lp.ArgumentError, match="stat must return one number"):
+            fit.pp_check("stat", 20, stat=stat)
