@@ -54,7 +54,7 @@ from lmerpy.families.reaction_times import exgaussian, shifted_lognormal
 from lmerpy.families.student import t_family
 from lmerpy.families.von_mises import von_mises_mixture
 from lmerpy.families.wrappers import truncated
-from lmerpy.fits import planned  # noqa: F401  (the version of simulate for a formula)
+from lmerpy.fits import planned  # noqa: F401  (the versions of simulate and power for a formula)
 from lmerpy.fits.bayesian import MetropolisFit, StanFit
 from lmerpy.fits.by_group import LmListFit
 from lmerpy.fits.fitters import glm, glmer, glmer_nb, lm, lmer, lmList

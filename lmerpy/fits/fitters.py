@@ -16,15 +16,12 @@ from lmerpy.fits.by_group import LmListFit, list_with_methods
 from lmerpy.fits.common import converted
 from lmerpy.fits.likelihood import GlsFit, LmerFit, MerFit, with_methods
 from lmerpy.inference.lm_list import fit_by_group
-from lmerpy.inference.power import power
-from lmerpy.models import checks, stated
+from lmerpy.models import checks
 from lmerpy.models.control import FitControl
 from lmerpy.models.correlated import fit_with_residuals
 from lmerpy.models.generalised import fit_generalised
-from lmerpy.models.generics import specialises
 from lmerpy.models.linear import fit_linear
 from lmerpy.models.responses import for_family
-from lmerpy.text import Printed
 
 
 @public
@@ -122,8 +119,8 @@ def glmer(
         has no zeros of its own, such as `truncated_nbinom2`, it gives a hurdle model.
     dispformula: for the log of the family's dispersion. Bars with one label, as in (1 | p | g), correlate across
         the formulas, and "~ ." repeats the model's own terms.
-    nAGQ: 1 for the Laplace approximation; more for adaptive quadrature with one scalar term; 0 to find
-        the coefficients with the modes, which is rougher.
+    nAGQ: 1 for the Laplace approximation; more for adaptive quadrature, which takes one grouping with up to three
+        effects; 0 to find the coefficients with the modes, which is rougher.
     weights: the trials behind a binomial proportion, precisions for a family with a sigma, else counts of rows.
     start: theta, or a dict with "theta", "fixef" or both, as `getME(fit, ["theta", "fixef"])` gives it.
     formula, data, offset, contrasts, subset, na_action, control, functions: as in `lmer`.
@@ -205,25 +202,3 @@ def lmList(
     """
     options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
     return list_with_methods(fit_by_group(formula, Table(data, callers_name_for(data)), options, pool))
-
-
-@specialises(power)
-def power_of_planned_design(
-    formula: str,
-    data: Any = None,
-    test: Any = None,
-    *,
-    family: Any = "gaussian",
-    ziformula: str | None = None,
-    dispformula: str | None = None,
-    fixef: Any = None,
-    VarCorr: Any = None,
-    sigma: float | None = None,
-    **arguments: Any,
-) -> Printed:
-    family = with_formulas(as_family(family), formula, ziformula, dispformula)
-    options = Options(
-        **{name: arguments.pop(name) for name in ("weights", "offset", "contrasts", "functions") if name in arguments}
-    )
-    model = stated.model_from(formula, data, family, options, fixef, VarCorr, sigma)
-    return power(with_methods(model), test, **arguments)
