@@ -1,4 +1,4 @@
-"""lmerpy's errors and warnings, and the means to make them point at the caller's line."""
+"""lmerpy's errors and warnings, the phrases that their messages share, and the checks of plain arguments."""
 
 import difflib
 import functools
@@ -89,6 +89,7 @@ def _caller() -> tuple[FrameType, int]:
 
 
 def warn(message: str, category: type[LmerpyWarning]) -> None:
+    """Give a warning that points at the user's line, however deep in lmerpy it arises."""
     if not _IS_SILENT.get():
         _, depth = _caller()
         warnings.warn(message, category, stacklevel=depth + 1)
@@ -125,6 +126,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def _gist(name: object) -> str:
+    """Without letter case, spaces, underscores and dots."""
     return re.sub(r"[\s_.]", "", str(name)).casefold()
 
 

@@ -14,6 +14,7 @@ _bars: ContextVar[list[tqdm] | None] = ContextVar("bars", default=None)  # of th
 
 @contextmanager
 def shown() -> Iterator[None]:
+    """Surround a call, within which `advance` may open a bar."""
     bars: list[tqdm] = []
     token = _bars.set(bars)
     try:

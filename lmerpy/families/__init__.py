@@ -1,1 +1,1 @@
-"""Distributions of the response and their links. Nothing outside this package names one."""
+"""Distributions of the response and their links. Other packages ask a family for its properties."""

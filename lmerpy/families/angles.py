@@ -21,6 +21,11 @@ def wrapped(angles: Floats) -> Floats:
     return angles - 2 * np.pi * np.round(angles / (2 * np.pi))
 
 
+def _in_radians(degrees: bool) -> float:
+    """The size of the user's unit."""
+    return np.pi / 180 if flag("degrees", degrees) else 1
+
+
 def _numbers(name: str, given: Any) -> Floats:
     try:
         is_pandas = isinstance(given, pd.Series | pd.DataFrame)
@@ -48,7 +53,7 @@ def angle_difference(a: Any, b: Any = 0, degrees: bool = False) -> Any:
     """
     if isinstance(a, pd.Series) and isinstance(b, pd.Series) and not a.index.equals(b.index):
         raise ArgumentError("a and b have different indexes. Take both from one data frame.")
-    unit = np.pi / 180 if flag("degrees", degrees) else 1
+    unit = _in_radians(degrees)
     angles = {"a": _numbers("a", a), "b": _numbers("b", b)}
     for name, values in angles.items():
         if not degrees and np.any(np.abs(values) > 4 * np.pi):
@@ -90,7 +95,7 @@ def kappa_to_sd(kappa: Any, degrees: bool = False) -> Any:
     >>> round(kappa_to_sd(8, degrees=True), 1)
     21.0
     """
-    unit = np.pi / 180 if flag("degrees", degrees) else 1
+    unit = _in_radians(degrees)
     return _converted(lambda values: _circular_sd(values) / unit, "kappa", kappa)
 
 
@@ -102,7 +107,7 @@ def sd_to_kappa(sd: Any, degrees: bool = False) -> Any:
     >>> round(sd_to_kappa(kappa_to_sd(8)), 6)
     8.0
     """
-    unit = np.pi / 180 if flag("degrees", degrees) else 1
+    unit = _in_radians(degrees)
     if not degrees and np.any(_numbers("sd", sd) > 2 * np.pi):
         raise ArgumentError("An sd above 2 pi looks like degrees. Pass degrees=True.")
     return _converted(lambda values: _concentration(values * unit), "sd", sd)

@@ -57,6 +57,7 @@ def _power(x: Expression, p: Expression) -> Expression:
 
 
 def _of_one(function: Callable[..., Expression]) -> Callable[..., Expression]:
+    """With the signature (x), against which `bound_arguments` checks a call."""
     return lambda x: function(x)
 
 

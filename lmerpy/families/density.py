@@ -132,7 +132,7 @@ class Programs:
 
     @cached_property
     def value(self) -> Program:
-        """The others."""
+        """The terms with a parameter in them."""
         return Program([self.varying])
 
     @cached_property
@@ -152,11 +152,15 @@ class Programs:
 
     @cached_property
     def rest(self) -> Program:
-        """The slopes (T) of the determinant's W, summed with leverages; then what `local` lacks of value, g and W."""
+        """What the gradient needs beyond `local`.
+
+        First, the slopes (T) of the sum of the determinant's W times the leverages, which are an input. Then the terms
+        that no active predictor enters, and the entries of g and W that `local` leaves out.
+        """
         weights = self._expected_W if self.is_expected else self._active_W
         first = len(_OWN_LINK) if self.has_own_link else 0
-        trace = sum((variable(_EXTRA, first + place) * weight for place, weight in enumerate(weights)), ZERO)
-        slopes = [self._by_input([trace], place)[0] for place in range(len(self.inputs))]
+        weighted = sum((variable(_EXTRA, first + place) * weight for place, weight in enumerate(weights)), ZERO)
+        slopes = [self._by_input([weighted], place)[0] for place in range(len(self.inputs))]
         return Program([*slopes, self.held_part, *self.g[self.active :], *self.W[len(self._active_W) :]])
 
 
@@ -213,7 +217,7 @@ class Density:
         return self.programs.constant(y[None], self.row_data)[0]
 
     def varying(self, y: Floats, eta: Floats, scalars: Floats) -> Floats:
-        """(B, n): the rest."""
+        """(B, n): the part that has parameters in it."""
         return self.run(self.programs.value, y, eta, scalars)[0]
 
     def at_values(self, y: Floats, values: Mapping[str, Floats]) -> Floats:

@@ -57,7 +57,7 @@ from lmerpy.report import tidy as tidy_module
 
 
 class MerFit(LikelihoodFit, CommonMethods):
-    """A fit by maximum likelihood or REML, like lme4's `merMod`: an `LmerFit` or a `GlmerFit`.
+    """A fit by maximum likelihood or REML, like lme4's `merMod`: an `LmerFit`, a `GlmerFit` or an `NlmerFit`.
 
     >>> def slope(fit: MerFit) -> float:
     ...     return float(fit.fixef()["Days"])

@@ -66,7 +66,8 @@ def stan_glmer(
         each chain. By default chains start around the posterior's modes.
     cores: the most chains to run at once; by default the machine's cores. The draws do not depend on it.
     adapt_delta: the acceptance rate to tune for (0.95). Nearer 1, steps are smaller and divergences rarer.
-    control: rstan's way to give those two, as in {"adapt_delta": 0.99}.
+    max_treedepth: how often the sampler may double its path in one draw.
+    control: rstan's way to give `adapt_delta` and `max_treedepth`, as in {"adapt_delta": 0.99}.
     refresh: 0 hides the progress bar and the notice of compiling.
 
     The other arguments are `glmer`'s.

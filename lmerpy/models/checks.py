@@ -7,9 +7,9 @@ import numpy as np
 
 from lmerpy import limits
 from lmerpy.arrays import Floats
+from lmerpy.design.conversion_advice import conversion_advice
 from lmerpy.design.design import Design, RandomTerm
 from lmerpy.design.operands import NotNumericError, numbers
-from lmerpy.design.text_checks import conversion_advice
 from lmerpy.design.values import Factor, Matrix, Value
 from lmerpy.errors import (
     ArgumentError,
@@ -41,6 +41,8 @@ from lmerpy.numerics.conditioning import Basis, TermColumns
 
 AnyFit = TypeVar("AnyFit", bound=LikelihoodFit)
 
+STOPPED_EARLY = "The optimiser stopped before it reached an optimum, so the estimates are not reliable."
+
 
 def check_bars(design: Design, mixed: str, plain: str, wanted: bool) -> None:
     if wanted and not design.terms:
@@ -66,7 +68,8 @@ def check_levels(design: Design, control: FitControl, has_sigma: bool) -> None:
                 + (_after_gaps(design) or "Remove the term, or use rows that are not yet averaged.")
             )
         effects = levels * len(term.columns)
-        too_many = term.bar.structure == "us" and effects > n - has_sigma and levels < n
+        most_effects = n - 1 if has_sigma else n
+        too_many = term.bar.structure == "us" and effects > most_effects and levels < n
         if too_many and control.check_nobs_vs_nRE == "stop":
             raise DataError(
                 f"{term.text} has {effects:,} random effects for {n:,} rows, so its variances cannot be identified. "
@@ -75,6 +78,7 @@ def check_levels(design: Design, control: FitControl, has_sigma: bool) -> None:
 
 
 def _after_gaps(design: Design) -> str | None:
+    """Advice for when missing values have taken half of the rows or more."""
     lost = len(design.rows.incomplete)
     if lost < design.n:
         return None
@@ -202,10 +206,8 @@ def spacing_note(fit: LikelihoodFit) -> str | None:
 def convergence_note(fit: LikelihoodFit) -> str | None:
     if fit.estimates.converged[0] or fit.diagnoses:  # a diagnosis names the cause instead
         return None
-    return (
-        "The optimiser stopped before it reached an optimum, so the estimates are not reliable. "
-        f"Simplify the random effects, or raise maxiter above {fit.control.maxiter} with lmerControl()."
-    )
+    advice = f"Simplify the random effects, or raise maxiter above {fit.control.maxiter} with lmerControl()."
+    return f"{STOPPED_EARLY} {advice}"
 
 
 def identifiability_note(fit: LikelihoodFit) -> str | None:
@@ -271,6 +273,7 @@ def findings(fit: LikelihoodFit) -> list[tuple[str, type[LmerpyWarning]]]:
 
 
 def announced(fit: AnyFit) -> AnyFit:
+    """The fit itself, once its `findings` have been given as warnings."""
     for note, category in findings(fit):
         if category is not SingularFitWarning or fit.control.check_conv_singular == "warning":
             warn(note, category)

@@ -33,12 +33,12 @@ def covering_terms(fit: LikelihoodFit) -> Iterator[tuple[int, list[int]]]:
 
 def typical_variance(fit: LikelihoodFit) -> float:
     """The geometric mean of the eigenvalues of the response's covariance, for rows of weight 1 (roughly, by REML)."""
-    df = fit.design.n - fit.basis.p * fit.reml
+    df = fit.design.n - fit.basis.p if fit.reml else fit.design.n
     return float(np.exp(fit.estimates.criterion[0] / df - 1 + np.log(fit.prior_weights).mean()) / (2 * np.pi))
 
 
 def terms_in_place_of_residual(fit: LikelihoodFit) -> list[RandomTerm]:
-    """Those that have left the residual no variance, as ar1() often does with one row for each time."""
+    """The terms that have left the residual no variance, as ar1() often does with one row for each time."""
     for _, places in covering_terms(fit):
         if fit.estimates.sigma[0] ** 2 < _VANISHED * typical_variance(fit):
             return [fit.design.terms[place] for place in places]
@@ -46,7 +46,7 @@ def terms_in_place_of_residual(fit: LikelihoodFit) -> list[RandomTerm]:
 
 
 def terms_like_residual(fit: LikelihoodFit) -> list[RandomTerm]:
-    """The terms of the first grouping that can do so."""
+    """The terms of the first grouping whose effects can imitate the residual exactly, if there is one."""
     design = fit.design
     for factor, places in covering_terms(fit):
         grouping = design.terms[places[0]].grouping

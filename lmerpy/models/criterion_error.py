@@ -17,7 +17,7 @@ def _samples(fit: LikelihoodFit) -> Floats:
 
 
 def _gap(fit: LikelihoodFit) -> float:
-    """From the criterion that the samples give. A loaded fit keeps its own, which an earlier release may have made."""
+    """The reported criterion less the one that the samples give. They differ if an earlier release saved the fit."""
     return fit.estimates.criterion[0] - fit.solution.criterion[0] if fit.basis.pattern.is_iterative else 0.0
 
 

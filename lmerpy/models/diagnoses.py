@@ -18,10 +18,10 @@ from lmerpy.numerics.separation import separating_directions
 VAST_ERROR = 100  # in the conditioned basis, only a direction with no information left has such a standard error
 _LARGE_ERROR = 5  # in that basis: a search that runs out of steps along a curved valley has got so far
 _LARGE_SD = 3  # on a log or logit scale
-_INFLATED_SD = 4
-_MOST_GROUPS = 0.7
-_VAST_SD = 20
-_NO_SCORE = 1e-6
+_INFLATED_SD = 4  # above it an SD is suspect, if the response is at an end of its range in most groups
+_MOST_GROUPS = 0.7  # the share that counts as most
+_VAST_SD = 20  # above it the groups' effects count as separating the responses
+_NO_SCORE = 1e-6  # a row with a smaller score in its predictor is predicted perfectly
 _UNCERTIFIED = " The optimiser could not certify an optimum."
 _INVOLVED = 1e-5  # the least change that a coefficient makes to its predictor, in that predictor's units
 _EXACT_FIT = 1e-6  # the largest residual, relative to the response's range
@@ -30,7 +30,7 @@ _EXACT_FIT = 1e-6  # the largest residual, relative to the response's range
 def diagnose(
     solution: LaplaceSolution, design: Design, names: list[str], converged: bool
 ) -> list[tuple[str, type[LmerpyWarning]]]:
-    """If the fit did not converge, there are notes only when one of them is the cause, and it says so."""
+    """Notes, each with its class of warning. If the fit did not converge, they replace the general note on that."""
     separation = _separation(solution, design, names) or _separating_groups(solution, design)
     failure = None if converged else _exact_fit(solution) or _edge(solution, design) or _breakdown(solution)
     causes: list[tuple[str | None, type[LmerpyWarning]]] = [
@@ -60,10 +60,9 @@ def no_estimate(solution: LaplaceSolution, design: Design) -> DataError:
 def _separation(solution: LaplaceSolution, design: Design, names: list[str]) -> str | None:
     thresholds = solution.problem.family.thresholds
     directions, rows = _separated_categories(solution, thresholds) if thresholds else _separated_rows(solution)
-    basis = solution.basis
-    first = basis.columns_of[0]
     if not rows:
         return None
+    first = solution.basis.columns_of[0]
     involved = _involved(solution, design, first, directions)
     if thresholds and involved[1:].any():  # users see no intercept
         involved[0] = False
@@ -155,9 +154,15 @@ def _separated_rows(solution: LaplaceSolution) -> tuple[Floats, int]:
     return separating_directions(basis.X[basis.columns_of[0]] / basis.units[0], sides)
 
 
+def infinite_ordinal_estimates(solution: LaplaceSolution) -> Bools:
+    """(B, p + m): which of an ordinal model's coefficients and gaps have no finite estimate."""
+    _, _, information = solution.absorbed
+    return vast_errors(information)
+
+
 def _separated_categories(solution: LaplaceSolution, thresholds: CategoryThresholds) -> tuple[Floats, int]:
-    """The same when a row gains from moving up from the threshold below it, or down from the one above."""
-    if not vast_errors(solution.absorbed[2])[0].any():
+    """As `_separated_rows`. A row gains by moving up from the threshold below it, or down from the one above."""
+    if not infinite_ordinal_estimates(solution)[0].any():
         return np.zeros((0, 0)), 0
     X = solution.basis.X[solution.basis.columns_of[0]]
     codes = thresholds.codes(solution.y[0])

@@ -28,7 +28,7 @@ class DispersionFit(LinearFit):
 
     def refuse_robust_errors(self, kind: str | None, cluster: object) -> None:
         if kind is not None or cluster is not None:
-            raise ArgumentError("A linear model has robust errors only for its mean. Leave them out, or component.")
+            raise ArgumentError("A linear model has robust errors only for its mean. Use component='cond' with them.")
 
 
 def has_dispersion_model(fit: Fit) -> TypeGuard[CorrelatedFit]:

@@ -131,6 +131,10 @@ class LikelihoodFit(Fit):
         """(..., c): a linear function of `beta` (..., p) and the scalars (..., m)."""
         return beta
 
+    def reported_rows(self, joint_root: Floats) -> Floats:
+        """(c, columns): a root of their covariance, from one (p + m, columns) for `beta` and then the scalars."""
+        return self.reported(joint_root[: self.basis.p].T, joint_root[self.basis.p :].T).T
+
     @property
     def reported_beta(self) -> Floats:
         return self.reported(self.beta, self.estimates.scalars[0])

@@ -9,10 +9,7 @@ import numpy as np
 from lmerpy.arrays import Bools, Floats
 from lmerpy.design.design import Design
 from lmerpy.design.values import Matrix, Value
-from lmerpy.errors import (
-    ArgumentError,
-    LmerpyWarning,
-)
+from lmerpy.errors import ArgumentError, LmerpyWarning
 from lmerpy.families.family import Family
 from lmerpy.families.links import Link
 from lmerpy.families.lookup import as_family
@@ -173,9 +170,12 @@ class GeneralisedFit(LikelihoodFit):
     def stated(self, design: Design, beta: Floats, roots: tuple[Floats, ...], scalars: Floats) -> LikelihoodFit:
         return stated_generalised(design, self.family, self.nAGQ, beta, roots, scalars)
 
-    def surface(self) -> Surface:
+    def check_maximises_likelihood(self) -> None:
         if self.design.terms and not self.nAGQ:
             raise ArgumentError("With nAGQ=0 the coefficients do not maximise a likelihood. Use update(fit, nAGQ=1).")
+
+    def surface(self) -> Surface:
+        self.check_maximises_likelihood()
         problem = LaplaceProblem(self.problem.likelihood, self.nAGQ or 1, self.y)
         start = self.solution.modes.linearisation
         own = self.estimates.params
@@ -184,7 +184,7 @@ class GeneralisedFit(LikelihoodFit):
         def objective(size: int) -> LaplaceObjective:
             return LaplaceObjective(problem, np.broadcast_to(self.y, (size, len(self.y))), start)
 
-        return Surface(objective, problem.space, params, np.zeros(self.basis.p), 1.0, False)
+        return Surface(objective, problem.space, params, origin=np.zeros(self.basis.p), scale=1.0, relative=False)
 
     def values(self, eta: Floats) -> dict[str, Floats]:
         """The family's parameters (...), from the K linear predictors and any C covariates (K + C, ...)."""
@@ -236,7 +236,7 @@ def fit_generalised(
         expected = True
         problem = laplace_problem(design, family, nAGQ, response, expected, control.solver)
     fit = _searched_fit(design, problem, response, nAGQ, control, start)
-    if is_imprecise(fit):
+    if is_imprecise(fit):  # so take the exact solver, however slow, if memory allows
         problem = laplace_problem(design, family, nAGQ, response, expected, "patient")
         if not problem.basis.pattern.is_iterative:
             return _searched_fit(design, problem, response, nAGQ, control, start)

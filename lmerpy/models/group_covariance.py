@@ -39,7 +39,8 @@ def visit_covariances(fit: CorrelatedFit) -> dict[str, pd.DataFrame]:
         examples = np.full(count, np.flatnonzero(is_own)[0])
         examples[fitted_visits[is_own]] = np.flatnonzero(is_own)
         coordinates = coordinates_of(series, series.visit_times[None], strata)
-        rows = ResidualRows(fit.residual.correlation, 0 * visits, coordinates, fit.problem.layout.rows.U[:, examples])
+        one_subject = np.zeros_like(visits)
+        rows = ResidualRows(fit.residual.correlation, one_subject, coordinates, fit.problem.layout.rows.U[:, examples])
         matrix = fit.effects_unit**2 * rows.between(fit.params_of_R, visits[:, None], visits[None])
         if structure.name in ("us", "toep", "toeph"):
             separations = rows.correlation.separations(coordinates[:, :, None], coordinates[:, None])

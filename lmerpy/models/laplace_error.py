@@ -16,7 +16,8 @@ from lmerpy.numerics.newton import Control, descend
 _NOTABLE_SHIFT = 0.25  # standard errors
 _STEP = 1e-4  # of central differences, in standard errors
 _ROUGH = Control(tolerance=0.02, maxiter=8)  # where the approximation is good, that is one evaluation
-# By the number of effects. Four points are the fewest whose error falls faster than the Laplace approximation's
+# By the number of effects, which exceeds 3 only if the user has raised the limit.
+# Four points are the fewest whose error falls faster than the Laplace approximation's
 # (Jin and Andersson 2020, Biometrika 107, 737-744).
 _TRIAL_POINTS = {1: 15, 2: 7, 3: 4}
 _ADVISED_POINTS = {1: 25, 2: 15, 3: 9}

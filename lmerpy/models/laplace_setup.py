@@ -5,11 +5,7 @@ import numpy as np
 from lmerpy import limits
 from lmerpy.arrays import Floats
 from lmerpy.design.design import Design
-from lmerpy.errors import (
-    ArgumentError,
-    DataError,
-    whole_number,
-)
+from lmerpy.errors import ArgumentError, DataError, whole_number
 from lmerpy.families.classical import Classical
 from lmerpy.families.family import Family
 from lmerpy.models import checks

@@ -20,7 +20,7 @@ from lmerpy.numerics.charts import Line, Space
 from lmerpy.numerics.curvature import Curvature
 from lmerpy.numerics.linear import EXACT_FIT, LinearProblem, LinearSolution, Responses, unprofiled
 from lmerpy.numerics.linear_search import LinearLandscape
-from lmerpy.numerics.newton import Evaluation
+from lmerpy.numerics.newton import Evaluation, Objective
 from lmerpy.numerics.optima import Search
 
 
@@ -122,9 +122,11 @@ class LinearFit(LikelihoodFit):
             [solution.params, (solution.coefficients - origin) / scale, np.log(solution.rss / solution.dof)[None]]
         )
         space = Space([*self.problem.space.regions, Line(self.basis.p + 1)])
-        return Surface(
-            lambda size: lambda at, members: self._unprofiled(response, at), space, params, origin, scale, True
-        )
+
+        def objective(size: int) -> Objective:
+            return lambda at, members: self._unprofiled(response, at)
+
+        return Surface(objective, space, params, origin, scale, relative=True)
 
     def mean(self, eta: Floats) -> Floats:
         return eta[0]
@@ -159,7 +161,7 @@ def fit_linear(
     flat = problem.basis.covariances.flat(search.optimum, problem.resolutions)
     estimates = linear_estimates(search.solution, search.optimum.converged)
     fit = LinearFit(design, problem, y, estimates, control, reml, flat, search=search)
-    if is_imprecise(fit):
+    if is_imprecise(fit):  # so take the exact solver, however slow, if memory allows
         problem = linear_problem(design, "patient")
         if not problem.basis.pattern.is_iterative:
             return fit_linear(design, reml, control, start, problem)
@@ -173,10 +175,14 @@ def checked_response(design: Design, control: FitControl) -> Floats:
     return y
 
 
+def _leaves_residual(solution: LinearSolution) -> Bools:
+    """(B,): whether the residuals are well above rounding."""
+    return solution.rss > 100 * EXACT_FIT * solution.basis.n
+
+
 def check_groups_leave_residual(solution: LinearSolution) -> None:
-    n = solution.basis.n
-    if not solution.rss[0] > 100 * EXACT_FIT * n:
-        raise _explained_by_groups(n)
+    if not _leaves_residual(solution)[0]:
+        raise _explained_by_groups(solution.basis.n)
 
 
 def _check_varies_within_groups(design: Design, y: Floats) -> None:
@@ -241,7 +247,7 @@ def linear_estimates(solution: LinearSolution, converged: Bools) -> Estimates:
     roots = tuple(root * solution.sigma[:, None, None] for root in basis.term_roots(solution.params))
     beta = solution.coefficients @ basis.to_coefficients.T
     if basis.pattern.q:
-        converged = converged & (solution.rss > 100 * EXACT_FIT * basis.n) & solution.responses.vary
+        converged = converged & _leaves_residual(solution) & solution.responses.vary
     return Estimates(
         solution.params, beta, roots, solution.sigma, solution.sigma[:, None], solution.criterion, converged
     )

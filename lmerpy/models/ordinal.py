@@ -16,12 +16,12 @@ from lmerpy.errors import ArgumentError, ConvergenceWarning, LmerpyWarning, Sepa
 from lmerpy.families.cumulative import cumulative
 from lmerpy.families.thresholds import CategoryThresholds
 from lmerpy.models.categories import scores_among
+from lmerpy.models.diagnoses import infinite_ordinal_estimates
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit
 from lmerpy.models.generics import specialises
 from lmerpy.models.parameters import Parameter, table_of_parameters
 from lmerpy.models.refits import update
-from lmerpy.numerics.cutpoints import vast_errors
 from lmerpy.numerics.laplace import LaplaceSolution
 
 # On the log of the latent scale.
@@ -79,7 +79,7 @@ class OrdinalFit(GeneralisedFit):
 
     @property
     def reported_root(self) -> Floats:
-        return self.reported(self.joint_root[: self.basis.p].T, self.joint_root[self.basis.p :].T).T
+        return self.reported_rows(self.joint_root)
 
     @cached_property
     def parameters(self) -> list[Parameter]:
@@ -115,7 +115,7 @@ class OrdinalFit(GeneralisedFit):
         return scores if isinstance(scores, np.ndarray) and self.family.in_range(scores).all() else None
 
     def _are_among(self, labels: Sequence[str]) -> bool:
-        """Whether all of this fit's categories are, in their order."""
+        """Whether `labels` include all of this fit's categories, in their order."""
         return tuple(label for label in labels if label in self.thresholds.labels) == self.thresholds.labels
 
     def residuals_of(self, eta: Floats, kind: str | None) -> Floats:
@@ -151,7 +151,7 @@ class OrdinalFit(GeneralisedFit):
             return None
         own = self.basis.columns_of[1]
         log_scales = self.beta[own] @ self.design.columns[self.basis.kept[own]]
-        if vast_errors(self.solution.absorbed[2])[0, own].any() or np.ptp(log_scales) > _WIDEST_RANGE:
+        if infinite_ordinal_estimates(self.solution)[0, own].any() or np.ptp(log_scales) > _WIDEST_RANGE:
             return (
                 "Separation: the latent scale runs to zero or infinity in some rows, as when a level's responses "
                 "are all in one inner category, so dispformula has no finite estimate. Simplify it.",
@@ -168,11 +168,11 @@ class OrdinalFit(GeneralisedFit):
         return None
 
     def separated(self, solution: LaplaceSolution) -> Bools:
-        return vast_errors(solution.absorbed[2]).any(axis=1) & np.isfinite(solution.value)
+        return infinite_ordinal_estimates(solution).any(axis=1) & np.isfinite(solution.value)
 
     def slopes_separated(self, solution: LaplaceSolution) -> Bools:
         """A sample with no row in an outer category has an infinite threshold, which leaves the slopes as they are."""
-        return vast_errors(solution.absorbed[2])[:, 1 : self.basis.p].any(axis=1) & np.isfinite(solution.value)
+        return infinite_ordinal_estimates(solution)[:, 1 : self.basis.p].any(axis=1) & np.isfinite(solution.value)
 
 
 SameFit = TypeVar("SameFit", bound=OrdinalFit)

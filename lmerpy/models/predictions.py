@@ -1,4 +1,4 @@
-"""Fitted values, residuals, predictions and simulations."""
+"""The linear predictors of any rows, and from them fitted values, residuals and simulations."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -128,8 +128,9 @@ def residuals(fit: LikelihoodFit, type: str | None = None, scaled: bool = False)
     kind = None if type is None else choose("type", str(type).replace("ised", "ized"), kinds)
     if kind == "normalized" and not isinstance(fit, LinearFit):
         raise ArgumentError("Only linear models have normalized residuals. Use quantile_residuals(fit, normal=True).")
-    is_standard = kind in ("pearson", "deviance") and not fit.has_residual_sd
-    unit = fit.estimates.sigma[0] if (flag("scaled", scaled) and not is_standard) or kind == "normalized" else 1
+    is_already_scaled = kind in ("pearson", "deviance") and not fit.has_residual_sd
+    divides_by_sigma = (flag("scaled", scaled) and not is_already_scaled) or kind == "normalized"
+    unit = fit.estimates.sigma[0] if divides_by_sigma else 1
     return by_row(fit, fit.residuals_of(fitted_predictors(fit), kind) / unit)
 
 

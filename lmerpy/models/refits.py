@@ -205,8 +205,13 @@ def response_on_rows(design: Design, given: Any, name: str) -> Value:
     return value[rows]
 
 
+def _fitted_again(fit: LikelihoodFit, **changes: Any) -> LikelihoodFit:
+    """To the same response, with some of the fitter's arguments changed."""
+    return fit.fit_design(replace(fit.design, response=fit.response_value), **changes)
+
+
 def by_maximum_likelihood(fit: LikelihoodFit) -> LikelihoodFit:
-    return fit.fit_design(replace(fit.design, response=fit.response_value), REML=False) if fit.reml else fit
+    return _fitted_again(fit, REML=False) if fit.reml else fit
 
 
 def on_one_approximation(fits: Sequence[LikelihoodFit]) -> tuple[list[LikelihoodFit], list[str]]:
@@ -223,9 +228,7 @@ def on_one_approximation(fits: Sequence[LikelihoodFit]) -> tuple[list[Likelihood
     alike = list(fits)
     for fit in approximate:
         if fit.problem.density.expected != expected:
-            alike[alike.index(fit)] = fit.fit_design(
-                replace(fit.design, response=fit.response_value), expected=expected
-            )
+            alike[alike.index(fit)] = _fitted_again(fit, expected=expected)
     kind = "expected information" if expected else "exact curvature"
     return alike, [f"refitting model(s) with the {kind}, so that all have the same Laplace approximation"]
 

@@ -6,6 +6,7 @@ from lmerpy.arrays import Floats, places_by_code
 from lmerpy.design.design import Design, Series
 from lmerpy.design.values import Factor
 from lmerpy.errors import ConvergenceWarning, LmerpyWarning, RankWarning, SingularFitWarning, listing
+from lmerpy.models.checks import STOPPED_EARLY
 from lmerpy.models.linear import LinearFit
 from lmerpy.models.residual_parameters import ResidualParameters
 
@@ -30,8 +31,7 @@ def residual_notes(fit: LinearFit, residual: ResidualParameters) -> list[tuple[s
     ]
     notes = [(note, category) for note, category in found if note]
     if notes and not fit.estimates.converged[0]:  # the general note gives way to these
-        advice = "The optimiser stopped before it reached an optimum, so the estimates are not reliable."
-        notes.append((advice, ConvergenceWarning))
+        notes.append((STOPPED_EARLY, ConvergenceWarning))
     return notes
 
 
@@ -56,7 +56,7 @@ def vanishing_sd_message(design: Design, y: Floats) -> str:
 
 def _too_rich_note(series: Series, residual: ResidualParameters) -> str:
     return (
-        f"The optimiser stopped before it reached an optimum, so the estimates are not reliable. {series.structure!r} "
+        f"{STOPPED_EARLY} {series.structure!r} "
         f"has {residual.layout.rows.size + 1:,} parameters for {series.groups.max() + 1:,} groups, and with too few "
         "groups at some visits its matrix tends to a singular one. Use a structure with fewer, such as ar1h() or cs()."
     )

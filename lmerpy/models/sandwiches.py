@@ -42,7 +42,7 @@ class Sandwich:
 
     def reported_root(self, fit: LikelihoodFit) -> Floats:
         """For the coefficients that users see."""
-        return fit.reported(self.root[: fit.basis.p].T, self.root[fit.basis.p :].T).T
+        return fit.reported_rows(self.root)
 
 
 def _factor(kind: str, clustering: Clustering) -> float:
@@ -69,8 +69,7 @@ def sandwich_of(fit: LikelihoodFit, kind: str | None, cluster: Any, argument: st
         conditioned = fit.solution.conditional_root[0] @ linear.scores.T
     else:
         assert isinstance(fit, GeneralisedFit)
-        if fit.design.terms and not fit.nAGQ:
-            raise ArgumentError("With nAGQ=0 the coefficients do not maximise a likelihood. Use update(fit, nAGQ=1).")
+        fit.check_maximises_likelihood()
         kind = "CR0" if kind == "CR2" else kind
         conditioned = influences(fit.solution, clustering.codes)
     root = np.asarray(np.linalg.qr(conditioned.T, mode="r")).T * np.sqrt(_factor(kind, clustering))

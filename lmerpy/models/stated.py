@@ -148,7 +148,7 @@ def model_from(
         raise response.error("A planned design has no counts yet. Write y ~ ..., and pass the trials as weights=.")
     design = build_design(right, Table(data), for_family(options, family), needs_response=False)
     if isinstance(family, cumulative):
-        _scalars(sigma, {})
+        _scalars(sigma, {})  # which refuses a sigma
         return _ordinal_model(design, family, fixef, VarCorr)
     names = list(design.fixed.names)
     for name in family.scalars:

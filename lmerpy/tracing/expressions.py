@@ -77,7 +77,7 @@ class Expression:
         return 1 - less(self, other)
 
     def __and__(self, other: Any) -> "Expression":
-        return self * other
+        return self * other  # a condition is 1 where it holds, and 0 elsewhere
 
     def __or__(self, other: Any) -> "Expression":
         return 1 - (1 - self) * (1 - other)
@@ -134,7 +134,7 @@ def traced(given: Any) -> Expression:
     if isinstance(given, Expression):
         return given
     if isinstance(given, Real | np.bool_) or (isinstance(given, np.ndarray) and not given.ndim):
-        return Expression(Op.CONSTANT, value=float(given) + 0.0)
+        return Expression(Op.CONSTANT, value=float(given) + 0.0)  # the sum turns -0 into 0
     raise TypeError(f"it computes with a {type(given).__name__}, where only numbers, y and the parameters can stand")
 
 
@@ -316,10 +316,10 @@ def log(given: Any) -> Expression:
         return -logaddexp(-a.operands[0], 0)
     if a.op == Op.NDTR:
         return apply(Op.LOG_NDTR, a.operands[0])
-    if a.op == Op.ADD and traced(1) in set(a.operands):
-        other = a.operands[a.operands[0] is traced(1)]
-        if other.op == Op.EXP:
-            return logaddexp(other.operands[0], 0)
+    if a.op == Op.ADD:
+        for term, other in (a.operands, a.operands[::-1]):
+            if term.equals(1) and other.op == Op.EXP:
+                return logaddexp(other.operands[0], 0)
     log_rate = _inside(a, Op.NEGATIVE, Op.EXPM1, Op.NEGATIVE, Op.EXP)  # the mean under cloglog, which can underflow
     if log_rate is not None:
         return where(less(log_rate, -40), log_rate, apply(Op.LOG, a))
