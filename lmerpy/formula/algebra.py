@@ -66,7 +66,7 @@ def expand(
     """The terms of one side of a formula or bar.
 
     dot: what '.' stands for.
-    skipped: the very nodes that the caller reads itself.
+    skipped: nodes of this tree, found by identity, that give no term because the caller reads them itself.
     strict: removing a term that is not there is an error, not a warning.
     """
     expansion = _Expansion(dot, skipped, strict)
@@ -88,6 +88,7 @@ class _Expansion:
         self.variables: dict[str, Node] = {}
 
     def terms(self, node: Node, added: bool) -> OrderedSet:
+        """`added` is False under a minus sign, where 1 removes the intercept and 0 restores it."""
         node = without_parentheses(node)
         if id(node) in self.skipped:
             return OrderedSet()

@@ -183,9 +183,9 @@ def _is_only_effect(effect: Term, bar: Bar) -> bool:
 
 def _may_be_column(effect: Term, bar: Bar) -> bool:
     """Whether `effect` begins as a column of `bar` would, as `a1:x` does for `a:x`. Only the data can confirm it."""
-    names = [node.name if isinstance(node, Name) else node.text for node in effect]
+    names = [node.unquoted for node in effect]
     for term in bar.effects.terms:
-        stems = tuple(node.name if isinstance(node, Name) else node.text for node in term)
+        stems = tuple(node.unquoted for node in term)
         if len(term) == len(effect) and all(name.startswith(stems) for name in names):
             return True
     return False

@@ -54,13 +54,13 @@ class Curve:
         if self.has_parameter(node) or not reads_columns:
             return None
         node = without_parentheses(node)
-        return (
-            node if isinstance(node, Name) else Call("I", ((None, node),), source=node.source, position=node.position)
-        )
+        if isinstance(node, Name):
+            return node
+        return Call("I", ((None, node),), source=node.source, position=node.position)
 
     @cached_property
     def covariates(self) -> dict[str, Node]:
-        """The C largest such parts, by their text."""
+        """The largest parts of the mean that read columns and no parameter, by their text. C is their number."""
 
         def within(node: Node) -> Iterator[Node]:
             covariate = self.as_covariate(node)

@@ -27,7 +27,7 @@ class Formula:
 
 
 def grouping_name(variables: Sequence[Node]) -> str:
-    return ":".join(node.name if isinstance(node, Name) else node.text for node in variables)
+    return ":".join(node.unquoted for node in variables)
 
 
 def parse_formula(
@@ -169,7 +169,11 @@ def _check_label(node: Node, columns: Sequence[str], labelled: bool) -> None:
 
 
 def _bars(summands: Sequence[tuple[Node, bool]], old: Node | None = None) -> list[tuple[Bar, str]]:
-    """The random terms that a sum leaves, each with its text. One that `old` has is not added in other words."""
+    """The random terms that a sum leaves, each with its text. A term that is written twice counts once.
+
+    old: in an update, the part of the tree that '.' stood for. A term from outside it is a repeat if it means the same
+        as an earlier one, however it is spelt.
+    """
     old_nodes = {id(node) for node in old.walk()} if old else set()
     bars: list[Bar] = []
     texts: dict[int, tuple[Bar, str]] = {}  # of the bars that stand as they were written, by identity

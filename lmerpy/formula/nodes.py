@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -14,8 +14,8 @@ _PLAIN_NAME = re.compile(r"(?:[^\W\d_]|\.(?!\d))[\w.]*")
 _RESERVED = {"TRUE", "FALSE", "NULL", "NA", "Inf", "NaN", "if", "else", "for", "in", "while", "function"}
 _RESERVED |= {"True", "False", "None"}
 _UNSPACED = {"/", "^", ":", "%%", "%/%"}
-LONG_INTEGER = 10**15  # from here on, R's 15 digits can print two whole numbers alike
-EXACT_INTEGER = 2**53  # floats hold every whole number up to here
+_LONG_INTEGER = 10**15  # from here on, R's 15 digits can print two whole numbers alike
+EXACT_INTEGER = 2**53  # floats hold every whole number up to here; from here on, one float stands for several
 
 
 def number_text(value: float, digits: int = 15) -> str:
@@ -37,6 +37,11 @@ class Node:
     @cached_property
     def text(self) -> str:
         return self._deparse()
+
+    @property
+    def unquoted(self) -> str:
+        """The text, but for a column's name without its backticks."""
+        return self.text
 
     def _deparse(self) -> str:
         raise NotImplementedError
@@ -68,6 +73,10 @@ def _printed_width(character: str) -> int:
 class Name(Node):
     name: str
 
+    @property
+    def unquoted(self) -> str:
+        return self.name
+
     def _deparse(self) -> str:
         plain = _PLAIN_NAME.fullmatch(self.name) and self.name not in _RESERVED
         return self.name if plain else "`" + self.name.replace("\\", "\\\\").replace("`", "\\`") + "`"
@@ -86,7 +95,7 @@ class Literal(Node):
             return str(self.value).upper()
         if isinstance(self.value, int):
             return str(self.value)
-        if self.value is not None and LONG_INTEGER <= abs(self.value) <= EXACT_INTEGER and self.value.is_integer():
+        if self.value is not None and _LONG_INTEGER <= abs(self.value) <= EXACT_INTEGER and self.value.is_integer():
             rounded = number_text(self.value)
             return rounded if float(rounded) == self.value else str(int(self.value))
         return "NULL" if self.value is None else number_text(self.value)
@@ -171,6 +180,11 @@ def without_parentheses(node: Node) -> Node:
     while isinstance(node, Unary) and node.operator == "(":
         node = node.operand
     return node
+
+
+def calls_in(nodes: Iterable[Node]) -> Iterator[Call]:
+    """At any depth."""
+    return (part for node in nodes for part in node.walk() if isinstance(part, Call))
 
 
 def with_children(node: Node, change: Callable[[Node], Node]) -> Node:

@@ -72,11 +72,18 @@ def parse(source: object) -> Node:
     tree = parser.expression(0)
     if parser.token.kind != "end":
         raise parser.unexpected("an operator such as '+'")
-    level = [tree] if len(parser.tokens) > limits.FORMULA_NESTING else []
-    for _ in range(2 * limits.FORMULA_NESTING):  # a*b + c deepens the tree without deepening the parser's calls
+    if len(parser.tokens) > limits.FORMULA_NESTING:
+        _check_depth(tree)
+    return tree
+
+
+def _check_depth(tree: Node) -> None:
+    """The parser limits only its own calls, and `a*b + c` deepens the tree without deepening those."""
+    level = [tree]
+    for _ in range(2 * limits.FORMULA_NESTING):
         level = [child for node in level for child in node.children]
         if not level:
-            return tree
+            return
     raise _too_deep(level[0])
 
 
