@@ -14,6 +14,7 @@ from lmerpy.design.contrasts import ALL_FACTORS, as_mapping, requested_contrasts
 from lmerpy.design.curve_formulas import CurveFormulas
 from lmerpy.design.design import Design, Options
 from lmerpy.design.evaluate import Scope
+from lmerpy.design.own_functions import as_functions
 from lmerpy.design.predictors import Formulas
 from lmerpy.design.residual_design import residual_design
 from lmerpy.design.residual_forms import Residuals, split_mmrm
@@ -28,7 +29,7 @@ from lmerpy.design.rows import (
 )
 from lmerpy.design.table import Table
 from lmerpy.design.text_checks import check_labels, check_last_row, check_predictor
-from lmerpy.design.values import Factor, Value
+from lmerpy.design.values import Factor, Value, is_logical
 from lmerpy.design.variables import variables_of
 from lmerpy.errors import ArgumentError, DataError, FormulaError, choose, listing, suggestion
 from lmerpy.formula.model import Formula, parse_formula
@@ -153,7 +154,7 @@ def _rows(table: Table, values: Mapping[str, Value], wanted: Bools, weights: Flo
     return replace(rows, weightless=np.union1d(rows.weightless, weightless))
 
 
-def _column_names(nodes: Iterable[Node]) -> set[str]:
+def _names_read(nodes: Iterable[Node]) -> set[str]:
     return {part.name for node in nodes for part in node.walk() if isinstance(part, Name)}
 
 
@@ -163,7 +164,7 @@ def _parsed(source: str, table: Table, options: Options, needs_response: bool) -
     parts = list(variables_of(formula, options, table).values())
     if isinstance(options.subset, str):
         parts.append(expression(options.subset, table))
-    respelt = table.spelt_as(_column_names(parts))
+    respelt = table.spelt_as(_names_read(parts))
     if respelt is not table:  # '.' must know the response by its new name
         formula = parse_formula(source, respelt.columns, needs_response)
     return formula, respelt
@@ -181,13 +182,13 @@ def _check_text(
     for text, node in {**predictors, **groupers}.items():
         value = used[text]
         if isinstance(value, Factor):
-            name = node.name if isinstance(node, Name) else text
+            name = node.unquoted
             if text in predictors and not (isinstance(node, Call) and node.function == "as.character"):
                 check_predictor(name, value)
             if value.origin != "logical":
                 check_labels(name, value)
-                checked |= _column_names([node])
-    in_terms = _column_names(predictors.values())
+                checked |= _names_read([node])
+    in_terms = _names_read(predictors.values())
     for name, column in scope.columns.items():
         if isinstance(column, Factor) and name not in checked and name not in used:
             seen = column[rows] if name in in_terms else column  # a condition sees the rows that it drops
@@ -201,10 +202,8 @@ def _frozen(array: Floats) -> Floats:
 
 def _checked(options: Options) -> Options:
     action = choose("na_action", str(options.na_action).removeprefix("na."), ["omit", "exclude", "fail"])
-    functions = {} if options.functions is None else options.functions
-    if not (isinstance(functions, Mapping) and all(map(callable, functions.values()))):
-        raise ArgumentError("functions maps names to functions, as in {'logit': scipy.special.logit}.")
-    return replace(options, na_action=action, contrasts=as_mapping(options.contrasts), functions=dict(functions))
+    functions = as_functions(options.functions)
+    return replace(options, na_action=action, contrasts=as_mapping(options.contrasts), functions=functions)
 
 
 def _check_contrasts(contrasts: Mapping[Any, Any], formula: Formula, values: Mapping[str, Value], table: Table) -> None:
@@ -218,12 +217,12 @@ def _check_contrasts(contrasts: Mapping[Any, Any], formula: Formula, values: Map
             variables |= bar.effects.variables
     factors = [text for text in variables if isinstance(values[text], Factor)]
     named = {variable_named(key, variables) for key in contrasts if key is not ALL_FACTORS}
-    uncoded = [variables[text] for text in factors if text not in named and not _is_logical(values[text])]
+    uncoded = [variables[text] for text in factors if text not in named and not is_logical(values[text])]
     for key in contrasts:
         if key is ALL_FACTORS or variable_named(key, variables) in factors:
             continue
         columns = _columns_of_key(str(key), table)
-        alike = [node.text for node in uncoded if _column_names([node]) == columns]
+        alike = [node.text for node in uncoded if _names_read([node]) == columns]
         if variable_named(key, variables) in variables:
             advice = f"It is a number here. Write factor({key}) in the formula and in contrasts."
         elif alike:
@@ -237,14 +236,10 @@ def _check_contrasts(contrasts: Mapping[Any, Any], formula: Formula, values: Map
         )
 
 
-def _is_logical(value: Value) -> bool:
-    return isinstance(value, Factor) and value.origin == "logical"
-
-
 def _columns_of_key(key: str, table: Table) -> set[str]:
-    """Those that a key such as "factor(dose)" reads. None if it is no variable of these data."""
+    """Those that a key such as "factor(dose)" reads. Empty if it is no variable of these data."""
     try:
-        names = _column_names([expression(key, table)])
+        names = _names_read([expression(key, table)])
     except FormulaError:
         return set()
     return names if all(name in table for name in names) else set()

@@ -9,7 +9,7 @@ from lmerpy.arrays import Ints
 from lmerpy.design.design import Design
 from lmerpy.design.rows import refuse_rows
 from lmerpy.design.table import shape_of
-from lmerpy.design.values import as_groups, is_missing
+from lmerpy.design.values import as_groups, is_constant_within, is_missing
 from lmerpy.errors import ArgumentError, DataError, listing
 
 
@@ -21,12 +21,6 @@ class Clustering:
     @property
     def count(self) -> int:
         return int(self.codes.max()) + 1
-
-    def contains(self, groups: Ints) -> bool:
-        """Whether each of the `groups` (n,) lies in one cluster."""
-        cluster_of_group = np.empty(groups.max() + 1, dtype=np.intp)
-        cluster_of_group[groups] = self.codes
-        return np.array_equal(cluster_of_group[groups], self.codes)
 
 
 def clustering_of(design: Design, cluster: Any) -> Clustering:
@@ -41,7 +35,7 @@ def clustering_of(design: Design, cluster: Any) -> Clustering:
         clustering = Clustering(*min(dependent.items(), key=lambda item: item[1].max()))
     else:
         clustering = Clustering("rows", np.arange(design.n))
-    split = [name for name, groups in dependent.items() if not clustering.contains(groups)]
+    split = [name for name, groups in dependent.items() if not is_constant_within(clustering.codes, groups)]
     if split:
         raise ArgumentError(
             f"The clusters of {clustering.name} do not contain the groups of {listing(split)}, so they are not "

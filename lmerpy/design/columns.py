@@ -81,8 +81,8 @@ class Layout:
         variables = []
         for node, variable in zip(self.source_of_column(place), coded, strict=True):
             within, own = divmod(within, len(variable.suffixes))  # the first variable varies fastest
-            stem = node.name if isinstance(node, Name) else node.text
-            variables.append(Name(stem + variable.suffixes[own]) if variable.suffixes[own] else node)
+            suffix = variable.suffixes[own]
+            variables.append(Name(node.unquoted + suffix) if suffix else node)
         return tuple(variables)
 
     def build(self, values: Mapping[str, Value], rows: int) -> Floats:

@@ -15,7 +15,7 @@ from lmerpy.design.values import Factor, Matrix, Value, label, match_levels
 from lmerpy.errors import ArgumentError, choose, listing
 from lmerpy.formula.nodes import Name
 
-_NAMES = ("contr.treatment", "contr.sum", "contr.helmert", "contr.poly", "contr.SAS", "contr.sdif")
+CONTRAST_NAMES = ("contr.treatment", "contr.sum", "contr.helmert", "contr.poly", "contr.SAS", "contr.sdif")
 ALL_FACTORS = None  # the key under which contrasts="contr.sum" is held
 
 
@@ -66,7 +66,7 @@ def requested_contrasts(
 
 
 def _kind(argument: str, name: str) -> str:
-    return choose(argument, "contr." + name.removeprefix("contr."), _NAMES)
+    return choose(argument, "contr." + name.removeprefix("contr."), CONTRAST_NAMES)
 
 
 def contrast_for(name: str, factor: Factor, requested: Any = None) -> Contrast:
@@ -117,7 +117,9 @@ def _from_matrix(name: str, factor: Factor, given: Any, completed: bool) -> Cont
         frame = pd.DataFrame(given)
         matrix = read_matrix(frame, name).T
     except (TypeError, ValueError):
-        raise ArgumentError(f"The contrasts of {name} must be a matrix of numbers or one of {_NAMES}.") from None
+        raise ArgumentError(
+            f"The contrasts of {name} must be a matrix of numbers or one of {CONTRAST_NAMES}."
+        ) from None
     if len(matrix) != count or not 0 < matrix.shape[1] < count or not np.isfinite(matrix).all():
         raise ArgumentError(
             f"The contrasts of {name} have shape {matrix.shape}. Give finite numbers in one row for each of "

@@ -72,7 +72,8 @@ class CurveFormulas(Formulas):
         self.further = [Further(name, "") for name in curve.parameters[1:]]
         self.bars = [_split_bar(curve, bar, right, table.columns) for bar in self.main.bars]
         fixed = _by_parameter(curve, self.main.fixed.terms, table.columns)
-        is_written_out = any(terms.intercept for terms in fixed.values())  # and so means just what it says, as in lme4
+        # Every parameter gets an intercept, unless the formula names one alone. Then it holds as written, as in lme4.
+        is_written_out = any(terms.intercept for terms in fixed.values())
         own = []
         for place in range(len(curve.parameters)):
             terms = fixed.get(place, TermList(True, ()))
@@ -87,8 +88,8 @@ class CurveFormulas(Formulas):
 
     def design(self, union: Design) -> Design:
         for text, node in self.curve.covariates.items():
-            if isinstance(union.values[text], Factor | Matrix):  # only a condition will do, and this says so
-                Scope(union.table, union.options.functions).numeric(node)
+            if isinstance(union.values[text], Factor | Matrix):
+                Scope(union.table, union.options.functions).numeric(node)  # refuses all but a condition, with advice
         options = replace(union.options, further=tuple(self.further), parameters=self.parameters)
         return replace(super().design(union), options=options)
 

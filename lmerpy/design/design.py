@@ -256,12 +256,22 @@ class Design:
         """(n,): where the rows used are in the table."""
         return np.arange(len(self.table))[self.rows.used]
 
+    @property
+    def result_positions(self) -> Ints:
+        """Where the rows of results are in the table: those used and, with na_action="exclude", the incomplete ones."""
+        if self.options.na_action == "exclude" and len(self.rows.incomplete):
+            return np.union1d(self.positions, self.rows.incomplete)
+        return self.positions
+
     def lined_up_with(self, count: int) -> tuple[Table, Ints | slice]:
-        """The rows that `count` values stand for (all, those of results, or those used), and the used ones."""
+        """The rows that `count` values stand for, and where the rows used are among them.
+
+        The values may be for all rows of the table, for the rows of results, or for the rows used.
+        """
         if count == len(self.table):
             return self.table, self.rows.used
-        shown = np.union1d(self.positions, self.rows.incomplete)
-        if self.options.na_action == "exclude" and count == len(shown):
+        shown = self.result_positions
+        if count == len(shown) > self.n:
             return self.table.blank(shown), np.searchsorted(shown, self.positions)
         return self.table.blank(self.positions), slice(None)
 

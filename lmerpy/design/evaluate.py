@@ -12,6 +12,7 @@ import numpy as np
 from lmerpy import limits, pointers
 from lmerpy.design import functions
 from lmerpy.design.columns import check_cells
+from lmerpy.design.contrasts import CONTRAST_NAMES
 from lmerpy.design.conversion_advice import conversion_advice
 from lmerpy.design.operands import Memory, NotNumericError, from_plain, numbers, plain
 from lmerpy.design.operators import COMPARISONS, operate
@@ -21,11 +22,11 @@ from lmerpy.design.values import Factor, Matrix, Value
 from lmerpy.errors import DataError, LimitError, LmerpyError, likely
 from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node, Unary
 
-_CONTRASTS = ("treatment", "sum", "helmert", "poly", "SAS", "sdif")  # C() takes these without their prefix
+_CONTRASTS = [name.removeprefix("contr.") for name in CONTRAST_NAMES]  # C() takes them without their prefix too
 # A column of the same name wins over these.
 _CONSTANTS: dict[str, Any] = {
     "pi": np.pi, "np.pi": np.pi, "np.e": np.e, "T": True, "F": False,
-    **{f"contr.{name}": f"contr.{name}" for name in _CONTRASTS},
+    **{name: name for name in CONTRAST_NAMES},
     **{name: f"contr.{name.lower()}" for name in ("Treatment", "Sum", "Helmert", "Poly")},
 }  # fmt: skip
 _PACKAGE = re.compile(r"^(np\.|numpy\.|math\.|base::|stats::|splines::)")
@@ -37,7 +38,11 @@ def bare_name(function: str) -> str:
 
 @dataclass(frozen=True)
 class Scope:
-    """The table and functions that names refer to. Transformations reuse the table's `learnt`, and ours in a replay."""
+    """The table and functions that names refer to.
+
+    A transformation such as scale() records what it learns from the data in `learnt`. When `replaying` on new data, it
+    reads that instead. The table of a loaded fit has a `learnt` of its own, which is read too.
+    """
 
     table: Table
     user_functions: Mapping[str, Callable[..., Any]]
@@ -130,6 +135,7 @@ class Scope:
         return self._call(node)
 
     def operate(self, symbol: str, left: Any, right: Any) -> Any:
+        """A method, so that files of release 0.1.0 can be read with the arithmetic that it had."""
         return operate(symbol, left, right)
 
     def _members(self, chain: Chain, operand: Node) -> Any:
@@ -155,10 +161,10 @@ class Scope:
         if function is functions.cbind:  # it names its columns after its arguments
             names = [key or (node.name if isinstance(node, Name) else "") for key, node in call.arguments]
             return function(list(zip(names, map(self._value, call.children), strict=True)))
-        values = [
-            (keyword, node.text if call.function == "C" and place and node.text in _CONTRASTS else self._value(node))
-            for place, (keyword, node) in enumerate(call.arguments)
-        ]
+        values = []
+        for place, (keyword, node) in enumerate(call.arguments):
+            names_contrast = call.function == "C" and place > 0 and node.text in _CONTRASTS  # the sum of C(f, sum)
+            values.append((keyword, node.text if names_contrast else self._value(node)))
         named = {keyword.replace(".", "_"): value for keyword, value in values if keyword}
         return function(*(value for keyword, value in values if not keyword), **named)
 

@@ -19,7 +19,7 @@ _CUT_MARGIN = 1e-3  # the share of the range by which R moves the outer breaks o
 
 
 def interaction(*variables: Any, drop: bool = True, sep: str = ".") -> Factor:
-    """The observed combinations. As in R, the first variable varies fastest."""
+    """The observed combinations, whatever `drop` says. As in R, the first variable varies fastest."""
     factors = [as_factor(variable) for variable in variables]
     complete = np.flatnonzero(~np.any([is_missing(member) for member in factors], axis=0))
     codes = np.full(len(factors[0]), -1)
@@ -137,7 +137,7 @@ def as_numeric(memory: Memory, x: Any) -> Any:
             return values
     reads_labels = memory.key not in memory.learnt if memory.replaying else x.origin == "text"
     if reads_labels:
-        return np.append(x.levels.astype(np.float64), np.nan)[x.codes]
+        return x.level_numbers()
     levels = memory(lambda: x.levels)
     codes = x.on_levels(levels).codes
     if (codes >= len(levels)).any():

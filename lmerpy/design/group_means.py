@@ -17,6 +17,7 @@ _STATISTICS = {
     "mean": "mean", "median": "median", "min": "min", "max": "max", "sum": "sum",
     "sd": "std", "var": "var", "length": "count",
 }  # fmt: skip
+_ARGUMENT_ORDER = {"x": 0, None: 1, "by": 2, "g": 2, "time": 3, "k": 4}  # by keyword, in ave(), center() and lag()
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,9 +109,9 @@ def statistic_by_group(values: Floats, factors: list[Factor], statistic: str) ->
 def arguments_of(call: Call) -> tuple[Node, list[Node]]:
     """The x of a call that has learnt group means, and its grouping variables. The last of lag()'s is its time."""
     given = [(keyword, node) for keyword, node in call.arguments if keyword not in ("FUN", "center", "scale")]
-    given.sort(key=lambda argument: {"x": 0, None: 1, "by": 2, "g": 2, "time": 3, "k": 4}[argument[0]])
+    given.sort(key=lambda argument: _ARGUMENT_ORDER[argument[0]])
     if call.function.endswith("lag"):
-        given = given[:3]
+        given = given[:3]  # x, g and time, without k
     x, *groupings = (node for _, node in given)
     return x, [member for grouping in groupings for member in _members(grouping)]
 

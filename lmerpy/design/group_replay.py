@@ -12,7 +12,7 @@ from lmerpy.design.evaluate import Scope
 from lmerpy.design.group_means import GroupMeans, HeldMean, arguments_of
 from lmerpy.design.values import Factor, Value, as_factor
 from lmerpy.design.variables import columns_of, variables_in
-from lmerpy.formula.nodes import Call, Name, Node
+from lmerpy.formula.nodes import Call, Name, Node, calls_in
 
 
 def groups_in(scope: Scope, call: Call, rows: Ints | slice) -> list[Factor]:
@@ -21,9 +21,8 @@ def groups_in(scope: Scope, call: Call, rows: Ints | slice) -> list[Factor]:
 
 
 def groupwise_parts(design: Design, nodes: Iterable[Node]) -> dict[str, Call]:
-    """The calls of ave(x, g) and center(x, by = g) within `nodes`, by their text."""
-    calls = (part for node in nodes for part in node.walk() if isinstance(part, Call))
-    return {call.text: call for call in calls if isinstance(design.learnt.get(call.text), GroupMeans)}
+    """The calls of ave(x, g), center(x, by = g) and lag() within `nodes`, by their text."""
+    return {call.text: call for call in calls_in(nodes) if isinstance(design.learnt.get(call.text), GroupMeans)}
 
 
 def fitted_scope(design: Design) -> Scope:
@@ -65,9 +64,8 @@ def in_typical_group(design: Design, varied: Collection[str], cells: int) -> tup
     learnt = dict(design.learnt)
     columns: dict[str, Value] = {}
     scope = fitted_scope(design)
-    for text, call in groupwise_parts(
-        design, [*design.fixed.terms.variables.values(), *design.formula.offsets]
-    ).items():
+    nodes = [*design.fixed.terms.variables.values(), *design.formula.offsets]
+    for text, call in groupwise_parts(design, nodes).items():
         for name in set(columns_of(call, design.table)).difference(varied):
             columns[name] = design.table.read(name)[np.full(cells, design.positions[0])]
         grouping_columns = {name for node in arguments_of(call)[1] for name in columns_of(node, design.table)}

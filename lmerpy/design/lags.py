@@ -10,7 +10,7 @@ from lmerpy.arrays import Floats, Ints
 from lmerpy.design.clock import stated_times
 from lmerpy.design.group_means import GroupMeans, HeldMean, grouping_factors, statistic_by_group
 from lmerpy.design.operands import Memory, numbers
-from lmerpy.design.values import Factor, as_factor, crossed, is_missing
+from lmerpy.design.values import Factor, as_factor, crossed, is_labels, is_missing
 from lmerpy.errors import DataError, listing
 
 _TIME_DECIMALS = 9  # so that 0.3 is 0.1 after 0.2
@@ -25,11 +25,7 @@ class LaggedLevels(GroupMeans):
     def only(self, factors: list[Factor]) -> Self:
         kept = super().only(factors)
         levels = Factor(_as_codes(kept.means), self.labels).without_unused_levels()
-        return replace(kept, means=_as_floats(levels), labels=levels.levels)
-
-
-def _as_floats(factor: Factor) -> Floats:
-    return np.where(factor.codes < 0, np.nan, factor.codes)
+        return replace(kept, means=levels.float_codes(), labels=levels.levels)
 
 
 def _as_codes(values: Floats) -> Ints:
@@ -52,7 +48,8 @@ def _earlier_values(values: Floats, groups: list[Factor], times: Floats, k: floa
     """(n,); NaN where the group has no value at that time. Rows that share a time must share their value."""
     rows = np.flatnonzero(np.isfinite(times) & ~np.any([is_missing(group) for group in groups], axis=0))
     moments, distinct = pd.factorize(np.round([times[rows], times[rows] - k], _TIME_DECIMALS).ravel())
-    own, wanted = crossed([group[rows] for group in groups])[0] * len(distinct) + moments.reshape(2, -1)
+    group_codes, _ = crossed([group[rows] for group in groups])
+    own, wanted = group_codes * len(distinct) + moments.reshape(2, -1)  # one key for each group and time
     found = pd.Series(values[rows]).groupby(own).agg(["min", "max"]).reindex(wanted).to_numpy()
     ambiguous = rows[found[:, 0] < found[:, 1]]
     if len(ambiguous):
@@ -87,13 +84,13 @@ def lag(memory: Memory, x: Any, g: Any = None, time: Any = None, k: Any = 1.0) -
         return np.full(len(x), fitted.value)
     if isinstance(fitted, LaggedLevels):
         x = as_factor(x).on_levels(fitted.labels)
-    is_factor = isinstance(fitted, LaggedLevels) or (fitted is None and isinstance(x, Factor) and x.origin != "logical")
+    is_factor = isinstance(fitted, LaggedLevels) or (fitted is None and is_labels(x))
     groups = grouping_factors((g,))
     cells = [*groups, as_factor(time)]
     if fitted is not None and fitted.otherwise is not None:  # in a reference grid, x has no values of its own
         lagged = np.full(len(x), np.nan)
     else:
-        lagged = _earlier_values(_as_floats(x) if is_factor else numbers(x), groups, _times(time), k, memory.key)
+        lagged = _earlier_values(x.float_codes() if is_factor else numbers(x), groups, _times(time), k, memory.key)
     if fitted is not None:
         lagged = np.where(np.isnan(lagged), np.append(fitted.means, np.nan)[fitted.places(cells)], lagged)
         lagged = lagged if fitted.otherwise is None else np.nan_to_num(lagged, nan=fitted.otherwise)

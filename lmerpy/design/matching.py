@@ -96,10 +96,9 @@ def _key(level: Any) -> object:
     if isinstance(level, dt.datetime | np.datetime64):  # the time on the clock, to be found by text or by a date
         return label(pd.Timestamp(level).tz_localize(None))
     if isinstance(level, float) and not level.is_integer() and abs(level) < _LARGEST_SINGLE:
-        is_widened = math.isclose(
-            float(np.float32(level)), level, rel_tol=_LEVEL_DIGITS
-        )  # as by astype(float) on single precision
-        level = np.format_float_scientific(np.float32(level)) if is_widened else level
+        single = np.float32(level)
+        if math.isclose(float(single), level, rel_tol=_LEVEL_DIGITS):  # it was widened, as by astype(float)
+            level = np.format_float_scientific(single)
     text = label(level)
     if not (text.isascii() and text.isalnum()):
         text = as_seen(text)

@@ -9,7 +9,7 @@ import numpy as np
 from lmerpy import limits
 from lmerpy.arrays import Floats
 from lmerpy.design.reading import read_array, read_matrix
-from lmerpy.design.values import Factor, Matrix, is_missing
+from lmerpy.design.values import Factor, Matrix, is_logical, is_missing
 
 
 class NotNumericError(TypeError):
@@ -34,8 +34,8 @@ class Memory:
 
 def numbers(value: Any) -> Any:
     """A float or float array; TRUE is 1."""
-    if isinstance(value, Factor) and value.origin == "logical":
-        return np.where(value.codes < 0, np.nan, value.codes)
+    if is_logical(value):
+        return value.float_codes()
     if isinstance(value, Matrix) and len(value.columns) == 1:
         return value.columns[0]
     if isinstance(value, int):  # NumPy would hold a long one as an object

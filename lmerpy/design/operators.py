@@ -10,14 +10,15 @@ import pandas as pd
 from lmerpy import limits
 from lmerpy.design.operands import NotNumericError, numbers, plain
 from lmerpy.design.values import (
-    EXACT_INTEGERS,
     Factor,
     LongIntegers,
     as_factor,
+    is_labels,
     logical,
     match_levels,
     rounded_ids_error,
 )
+from lmerpy.formula.nodes import EXACT_INTEGER
 
 ARITHMETIC: dict[str, Callable[..., Any]] = {
     "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power,
@@ -50,8 +51,8 @@ def _is_long(value: Any) -> bool:
     if isinstance(value, LongIntegers):
         return value.exact is not None
     if isinstance(value, np.ndarray) and value.dtype.kind == "i" and value.size:
-        return max(int(value.max()), -int(value.min())) >= EXACT_INTEGERS
-    return isinstance(value, int) and abs(value) >= EXACT_INTEGERS
+        return max(int(value.max()), -int(value.min())) >= EXACT_INTEGER
+    return isinstance(value, int) and abs(value) >= EXACT_INTEGER
 
 
 def _exact(value: Any) -> np.ndarray:
@@ -63,15 +64,12 @@ def _exact(value: Any) -> np.ndarray:
     return np.nan_to_num(numbers(value), nan=1, posinf=np.inf, neginf=-np.inf).astype(object)
 
 
-def _floats(value: Any) -> Any:
-    return np.float64(value) if isinstance(value, int) else numbers(value)
-
-
 def _calculate(symbol: str, left: Any, right: Any) -> Any:
-    rounded = ARITHMETIC[symbol](_floats(left), _floats(right))
+    rounded = ARITHMETIC[symbol](numbers(left), numbers(right))
     if symbol not in _EXACT_ARITHMETIC or not (_is_long(left) or _is_long(right)):
         return rounded
-    sides = [np.nan_to_num(_floats(side), nan=1, posinf=0.5, neginf=0.5) for side in (left, right)]
+    # Python's integers serve only if all is whole. A missing value counts as whole here, and an infinite one does not.
+    sides = [np.nan_to_num(numbers(side), nan=1, posinf=0.5, neginf=0.5) for side in (left, right)]
     divides_by_zero = symbol.startswith("%") and np.any(sides[1] == 0)
     if divides_by_zero or any(np.any(side != np.rint(side)) for side in sides):
         return rounded
@@ -85,15 +83,11 @@ def _calculate(symbol: str, left: Any, right: Any) -> Any:
     return LongIntegers.of(np.where(np.isnan(rounded), -1, codes), distinct.tolist())
 
 
-def _is_labels(value: Any) -> bool:
-    return isinstance(value, Factor) and value.origin != "logical"
-
-
 def _compare(symbol: str, left: Any, right: Any) -> Any:
     by_order = symbol not in ("==", "!=")
-    if any(_is_labels(side) or isinstance(side, str) for side in (left, right)):
+    if any(is_labels(side) or isinstance(side, str) for side in (left, right)):
         left, right = _places(left, right, by_order)
-    missing = np.isnan(_floats(left)) | np.isnan(_floats(right))
+    missing = np.isnan(numbers(left)) | np.isnan(numbers(right))
     if not (_is_long(left) or _is_long(right)):
         return truth(COMPARISONS[symbol](numbers(left), numbers(right)), missing)
     if not by_order:
@@ -106,13 +100,13 @@ def _refuse_rounded(value: Any) -> None:
     """A column of long floats cannot be matched with a long integer, whose last digits it may have lost."""
     if isinstance(value, np.ndarray) and value.dtype.kind == "f" and not _is_long(value):
         sizes = np.abs(value[np.isfinite(value)])
-        if np.any(sizes >= EXACT_INTEGERS):
+        if np.any(sizes >= EXACT_INTEGER):
             raise rounded_ids_error("A column in a comparison", sizes.max())
 
 
 def _places(left: Any, right: Any, by_order: bool) -> tuple[Any, Any]:
     """Both sides as places among the levels of the one that is a factor, or else of the one that is a column."""
-    if not _is_labels(left) and (_is_labels(right) or (isinstance(left, str) and not isinstance(right, str))):
+    if not is_labels(left) and (is_labels(right) or (isinstance(left, str) and not isinstance(right, str))):
         return _places(right, left, by_order)[::-1]
     factor = as_factor(left)
     if not by_order:
@@ -121,7 +115,7 @@ def _places(left: Any, right: Any, by_order: bool) -> tuple[Any, Any]:
     other = other.on_levels(factor.levels)
     if by_order and not (factor.ordered and other.codes.max() < len(factor.levels)):
         raise NotNumericError(factor)
-    return np.where(factor.codes < 0, np.nan, factor.codes), np.where(other.codes < 0, np.nan, other.codes)
+    return factor.float_codes(), other.float_codes()
 
 
 def _is_member(value: Any, collection: Any) -> Factor:
@@ -147,5 +141,9 @@ def _range(first: Any, last: Any) -> np.ndarray:
 
 def _connect(is_or: bool, left: Any, right: Any) -> Any:
     """One FALSE settles an 'and' and one TRUE an 'or', even if the other side is missing."""
-    settled = (np.abs(left) > 0) | (np.abs(right) > 0) if is_or else (left == 0) | (right == 0)
-    return truth(settled == is_or, ~settled & (np.isnan(left) | np.isnan(right)))
+    has_missing = np.isnan(left) | np.isnan(right)
+    if is_or:
+        has_true = (np.abs(left) > 0) | (np.abs(right) > 0)
+        return truth(has_true, has_missing & ~has_true)
+    has_false = (left == 0) | (right == 0)
+    return truth(~has_false, has_missing & ~has_false)

@@ -5,7 +5,7 @@ not depend on the company that they are in. Otherwise they get the value that th
 is well defined, or the fitted shift and scale of a function that only standardises, and else an error.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ import pandas as pd
 
 from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.design.operands import Memory
-from lmerpy.errors import DataError
+from lmerpy.errors import ArgumentError, DataError
 
 _COMPANY = 1000  # fitted rows beside which new ones are tried first, so that a prediction stays cheap
 _ROUNDING = 1e-8  # relative differences below this are not the work of other rows
@@ -30,6 +30,14 @@ class FittedCall:
     rows: int
     columns: Columns
     result: Any
+
+
+def as_functions(given: Any) -> dict[str, Callable[..., Any]]:
+    """The argument `functions`, checked and copied."""
+    functions = {} if given is None else given
+    if not (isinstance(functions, Mapping) and all(map(callable, functions.values()))):
+        raise ArgumentError("functions maps names to functions, as in {'logit': scipy.special.logit}.")
+    return dict(functions)
 
 
 def remembering(function: Callable[..., Any], memory: Memory, rows: int) -> Callable[..., Any]:
@@ -141,6 +149,10 @@ class _Replay:
         return None
 
     def _with_unseen(self, twins: Ints, is_unseen: Bools) -> Any:
+        """The new rows' values, or None if the unseen ones change any others.
+
+        twins: for each new row, the first with its arguments among the fitted rows and then the new; -1 for no value.
+        """
         n = self.fitted.rows
         everyone = np.arange(n)
         unseen, places = np.unique(twins[is_unseen] - n, return_inverse=True)

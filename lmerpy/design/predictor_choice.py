@@ -56,7 +56,7 @@ def of_component(design: Design, component: str, predictors: Ints, names: Sequen
 
 def terms_of_component(design: Design, component: str) -> dict[str, tuple[int, Chosen]]:
     """The place and effects of each random term that feeds the component, by its name among those terms."""
-    chosen_predictors(design, component)
+    chosen_predictors(design, component)  # refuses an unknown component, even if there are no terms
     seen: Counter[str] = Counter()
     found = {}
     for place, term in enumerate(design.terms):

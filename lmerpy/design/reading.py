@@ -15,7 +15,6 @@ import pandas as pd
 from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.design.precision import as_printed, is_narrow
 from lmerpy.design.values import (
-    EXACT_INTEGERS,
     CoarseFloats,
     Factor,
     LongIntegers,
@@ -25,6 +24,7 @@ from lmerpy.design.values import (
     text_factor,
 )
 from lmerpy.errors import DataError, listing
+from lmerpy.formula.nodes import EXACT_INTEGER
 
 MOST_CODES = 20  # numbers and dates serve as labels for a few levels, not for many
 _NARROW = (np.float32, np.float16)
@@ -68,7 +68,7 @@ def read_matrix(given: Any, name: str) -> Floats:
     for row, (_, column) in zip(matrix, given.items(), strict=True):
         value = read_series(column, name)
         try:
-            row[:] = value if isinstance(value, np.ndarray) else _level_numbers(value)
+            row[:] = value if isinstance(value, np.ndarray) else value.level_numbers()
         except (TypeError, ValueError):
             raise DataError(f"{name} must hold only numbers. Convert its columns with pd.to_numeric.") from None
     return matrix
@@ -118,14 +118,14 @@ def labelled_numbers(factor: Factor) -> Floats | None:
     """The numbers of a categorical of numbers, as SPSS and Stata files give; None if its levels are labels."""
     is_number = are_numbers(factor.levels)
     if is_number.all():
-        return _level_numbers(factor)
+        return factor.level_numbers()
     if is_number.any():
         raise ValueError(
             f"it mixes numbers with the labels {listing(factor.levels[~is_number])}; read the file again with "
             "convert_categoricals=False, or for the levels' places write factor() around the column"
         )
     if len(factor.levels) > MOST_CODES and pd.to_numeric(pd.Series(factor.levels), errors="coerce").notna().all():
-        return _level_numbers(factor)
+        return factor.level_numbers()
     return None
 
 
@@ -139,7 +139,7 @@ def from_list(values: Sequence[Any]) -> pd.Series:
     if series.dtype != np.float64:
         return series
     types = set(map(type, values))
-    has_long_integers = not types <= {float, np.float64} and series.abs().max() >= EXACT_INTEGERS
+    has_long_integers = not types <= {float, np.float64} and series.abs().max() >= EXACT_INTEGER
     return pd.Series(values, dtype=object) if has_long_integers or types.intersection(_NARROW) else series
 
 
@@ -193,13 +193,9 @@ def _without_narrow(objects: np.ndarray) -> np.ndarray:
     return objects
 
 
-def _level_numbers(factor: Factor) -> Floats:
-    return np.append(factor.levels.astype(np.float64), np.nan)[factor.codes]
-
-
 def _numbers(codes: Ints, distinct: np.ndarray) -> np.ndarray:
     floats = distinct.astype(np.float64)
-    is_long = np.abs(floats) >= EXACT_INTEGERS
+    is_long = np.abs(floats) >= EXACT_INTEGER
     # A long float may have been rounded already, so it is no id.
     has_long_ids = is_long.any() and not any(isinstance(value, float) for value in distinct[is_long])
     if has_long_ids and np.isfinite(floats).all() and all(value == int(value) for value in distinct):

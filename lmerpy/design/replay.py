@@ -58,8 +58,8 @@ def fitted_matrices(design: Design, terms: Sequence[int]) -> Matrices:
     """The design's own rows. With na_action="exclude", the incomplete ones keep their place."""
     index: pd.Index = design.index
     complete: Ints | slice = slice(None)
-    if design.options.na_action == "exclude" and len(design.rows.incomplete):
-        shown = np.union1d(design.positions, design.rows.incomplete)
+    shown = design.result_positions
+    if len(shown) > design.n:
         index = design.table.index[shown]
         complete = np.searchsorted(shown, design.positions)
     effects = {place: design.terms[place].columns for place in terms}

@@ -20,9 +20,9 @@ from lmerpy.errors import DataError, DataWarning, LimitError, listing, warn
 from lmerpy.formula.nodes import Node
 
 _ROUNDING = 1e-7  # a lag this close to a whole number is one
-_IN_ANY_ORDER = ("corCompSymm", "corSymm", "us", "cs", "csh")
+_IN_ANY_ORDER = ("corCompSymm", "corSymm", "us", "cs", "csh")  # their covariate only tells visits apart
 _BY_VISIT = ("corSymm", "us", "ad", "adh")  # their coordinates number the visits, and gaps mean nothing
-_IN_WHOLE_STEPS = ("corAR1", "corARMA", "ar1", "ar1h", "toep", "toeph", "ACF")
+_IN_WHOLE_STEPS = ("corAR1", "corARMA", "ar1", "ar1h", "toep", "toeph", "ACF")  # they have no fractional lags
 
 
 def residual_design(options: Options, whole: Mapping[str, Value], rows: Rows, scope: Scope) -> ResidualDesign | None:

@@ -6,16 +6,10 @@ import numpy as np
 
 from lmerpy.arrays import Ints, places_by_code, ranks_within
 from lmerpy.design.design import Design, Grouping
-from lmerpy.design.values import Factor, as_factor, crossed
+from lmerpy.design.values import Factor, as_factor, crossed, is_constant_within
 from lmerpy.errors import ArgumentError
 
 _MOST_CONDITIONS = 12  # a predictor with more distinct values is a covariate, and defines no cells
-
-
-def _is_constant_within(values: np.ndarray, codes: Ints) -> bool:
-    by_code = np.empty(codes.max() + 1, dtype=values.dtype)
-    by_code[codes] = values
-    return bool(np.array_equal(by_code[codes], values))
 
 
 def _conditions(design: Design) -> list[Factor]:
@@ -40,7 +34,7 @@ def with_levels(design: Design, grouping: Grouping, size: int) -> Design:
 
     Groups nested in a copied level are new too; crossed ones stay.
     """
-    between = [factor for factor in _conditions(design) if _is_constant_within(factor.codes, grouping.codes)]
+    between = [factor for factor in _conditions(design) if is_constant_within(factor.codes, grouping.codes)]
     strata = np.empty(grouping.size, dtype=np.intp)
     strata[grouping.codes] = crossed(between)[0]
     members = places_by_code(grouping.codes)
@@ -49,14 +43,14 @@ def with_levels(design: Design, grouping: Grouping, size: int) -> Design:
     # For each row, how many times its level had been copied before.
     copy_number = np.repeat(np.arange(size) // grouping.size, [len(rows) for rows in chosen])
     series = design.series
-    if series and size > grouping.size and not _is_constant_within(grouping.codes, series.groups):
+    if series and size > grouping.size and not is_constant_within(grouping.codes, series.groups):
         raise ArgumentError(
             f"More levels of {grouping.name} would lengthen the series of {series.structure!r}, whose new times are "
             "unknown. Lay out the longer study as data, and call power() on a fit to simulate(fit, newdata=...)."
         )
     groupings = dict(taken.all_groupings)
     for name, other in taken.all_groupings.items():
-        is_nested = _is_constant_within(grouping.codes, design.all_groupings[name].codes)
+        is_nested = is_constant_within(grouping.codes, design.all_groupings[name].codes)
         if is_nested:
             copies = as_factor(copy_number * other.size + other.codes)
             originals = copies.levels % other.size

@@ -12,7 +12,7 @@ from lmerpy.design.conversion_advice import conversion_advice
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.operands import NotNumericError, numbers
 from lmerpy.design.table import Table
-from lmerpy.design.values import Factor, Matrix, Value, as_factor, is_missing, label, match_levels
+from lmerpy.design.values import Factor, Matrix, Value, as_factor, is_labels, is_missing, label, match_levels
 from lmerpy.errors import ArgumentError, DataError, DataWarning, counted, listing, suggestion, warn
 from lmerpy.formula.nodes import Call, Chain, Literal, Name, Node
 from lmerpy.formula.parser import parse
@@ -77,9 +77,9 @@ def warn_of_unknown_labels(scope: Scope, within: Node, where: str) -> None:
             column = scope.columns.get(side.name) if isinstance(side, Name) else None
             if column is None:
                 continue
-            is_labels = isinstance(column, Factor) and column.origin != "logical"  # else a number is no label
+            has_labels = is_labels(column)  # else a number is no label
             labels = [
-                value for value in _literals(other) if isinstance(value, str) or (is_labels and _is_number(value))
+                value for value in _literals(other) if isinstance(value, str) or (has_labels and _is_number(value))
             ]
             if not labels:
                 continue

@@ -5,8 +5,16 @@ from collections import defaultdict
 
 import numpy as np
 
-from lmerpy.design.conversion_advice import DATE, DURATION, MAY_SAY_MISSING, NUMBER, SAY_MISSING, mostly, shared_unit
-from lmerpy.design.conversion_advice import conversion_advice as conversion_advice
+from lmerpy.design.conversion_advice import (
+    DATE,
+    DURATION,
+    MAY_SAY_MISSING,
+    NUMBER,
+    SAY_MISSING,
+    conversion_advice,
+    mostly,
+    shared_unit,
+)
 from lmerpy.design.reading import MOST_CODES, are_numbers
 from lmerpy.design.spelling import all_as_seen, as_seen, gists
 from lmerpy.design.values import Factor, Value, as_groups

@@ -13,8 +13,8 @@ from lmerpy.design.matching import label as label
 from lmerpy.design.matching import match_levels as match_levels
 from lmerpy.design.spelling import SEPARATOR, all_as_seen
 from lmerpy.errors import DataError
+from lmerpy.formula.nodes import EXACT_INTEGER
 
-EXACT_INTEGERS = 2**53  # from here on, a float64 stands for several integers
 # Unicode collation puts these before digits and letters, in this order.
 _PUNCTUATION = {ord(mark): rank + 1 for rank, mark in enumerate(" _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$")}
 _COLLATION = _PUNCTUATION | dict.fromkeys(range(0x300, 0x370))  # and without accents
@@ -39,6 +39,14 @@ class Factor:
     @cached_property
     def labels(self) -> list[str]:
         return [label(level) for level in self.levels]
+
+    def float_codes(self) -> Floats:
+        """The codes, with NaN where missing."""
+        return np.where(self.codes < 0, np.nan, self.codes)
+
+    def level_numbers(self) -> Floats:
+        """Each row's level as a number, with NaN where missing. A level that reads as none is a ValueError."""
+        return np.append(self.levels.astype(np.float64), np.nan)[self.codes]
 
     def recoded(self, new_codes: Ints, levels: np.ndarray) -> "Factor":
         """The factor in which old level i has become level `new_codes[i]` of `levels`."""
@@ -74,7 +82,7 @@ class Matrix:
 
 
 class LongIntegers(np.ndarray):
-    """Whole numbers that neither int64 nor float64 can hold, being long and either too long or partly missing.
+    """Whole numbers that float64 would round, and that int64 cannot hold because they are too long or partly missing.
 
     They are floats with NaN to any arithmetic, and keep their `exact` values for use as ids.
     """
@@ -89,7 +97,7 @@ class LongIntegers(np.ndarray):
         if size <= np.iinfo(np.int64).max and np.all(codes >= 0):
             return np.array(distinct, dtype=np.int64)[codes]
         floats = np.array([*distinct, np.nan], dtype=np.float64)[codes]
-        if size < EXACT_INTEGERS:
+        if size < EXACT_INTEGER:
             return floats
         return cls._joined(floats, Factor(np.append(new_codes, -1)[codes], levels))
 
@@ -173,7 +181,7 @@ def as_factor(value: Value) -> Factor:
     codes, levels = pd.factorize(np.asarray(value), sort=True)
     if levels.dtype.kind != "f":
         return Factor(codes, levels)
-    if np.all((levels == np.round(levels)) & (np.abs(levels) < EXACT_INTEGERS)):
+    if np.all((levels == np.round(levels)) & (np.abs(levels) < EXACT_INTEGER)):
         return Factor(codes, levels.astype(np.int64))
     # As in R, numbers that agree to 15 digits are one level.
     merged, rounded = pd.factorize(np.array([float(f"{level:.15g}") for level in levels]))
@@ -183,7 +191,7 @@ def as_factor(value: Value) -> Factor:
 def as_groups(name: str, value: Value) -> Factor:
     """`as_factor` for ids, which must not have been rounded."""
     factor = as_factor(value)
-    is_long_float = factor.levels.dtype.kind == "f" and np.any(np.abs(factor.levels) >= EXACT_INTEGERS)
+    is_long_float = factor.levels.dtype.kind == "f" and np.any(np.abs(factor.levels) >= EXACT_INTEGER)
     if is_long_float or (isinstance(value, CoarseFloats) and len(factor.levels)):
         raise rounded_ids_error(name, np.abs(factor.levels).max())
     return factor
@@ -206,6 +214,22 @@ def crossed(factors: list[Factor]) -> tuple[Ints, Ints]:
         codes = cells.codes
         parts = np.vstack([parts[:, earlier], own])
     return codes, parts
+
+
+def is_constant_within(values: np.ndarray, groups: Ints) -> bool:
+    """Whether the `values` (n,) are the same in all rows of each of the `groups` (n,)."""
+    by_group = np.empty(groups.max() + 1, dtype=values.dtype)
+    by_group[groups] = values
+    return bool(np.array_equal(by_group[groups], values))
+
+
+def is_logical(value: object) -> bool:
+    return isinstance(value, Factor) and value.origin == "logical"
+
+
+def is_labels(value: object) -> bool:
+    """Whether it is a factor other than one of TRUE and FALSE, which also count as numbers."""
+    return isinstance(value, Factor) and value.origin != "logical"
 
 
 def is_missing(value: Value) -> Bools:

@@ -27,7 +27,7 @@ def columns_of(node: Node, table: Table) -> list[str]:
 
 
 def variables_in(design: Design) -> dict[str, Node]:
-    """Those of a design, which for a process model has more than its main formula does."""
+    """Those of a design, including those of any further predictors, such as the zero part."""
     bars = tuple(replace(t.bar, effects=t.layout.terms, groupings=(t.grouping.variables,)) for t in design.terms)
     formula = replace(design.formula, fixed=design.fixed.terms, bars=bars)
     return variables_of(formula, design.options, design.table)

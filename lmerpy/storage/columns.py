@@ -27,6 +27,7 @@ def without_backend(column: pd.Series) -> pd.Series:
 
 
 def _narrow(codes: np.ndarray) -> np.ndarray:
+    """In the smallest signed type that holds them."""
     return codes.astype(np.min_scalar_type(-1 - int(codes.max(initial=0))), copy=False)
 
 

@@ -12,17 +12,18 @@ from lmerpy.arrays import Bools
 from lmerpy.design.contrasts import Treatment
 from lmerpy.design.design import Design, Options, Recorded
 from lmerpy.design.evaluate import Scope
+from lmerpy.design.own_functions import as_functions
 from lmerpy.design.reading import read_matrix
 from lmerpy.design.table import Table
 from lmerpy.design.values import Factor, is_missing
 from lmerpy.design.variables import columns_of, variables_in
 from lmerpy.errors import ArgumentError, listing
-from lmerpy.formula.nodes import Node
+from lmerpy.formula.nodes import Node, calls_in
 from lmerpy.storage import version1_values
 from lmerpy.storage.archive import CodeNeededError, shaped
 from lmerpy.storage.columns import Entry, decode_column, decode_index, encode_column, encode_index, without_backend
 from lmerpy.storage.labels import decode_label, encode_label
-from lmerpy.storage.learnt import calls_in, decode_learnt, encode_learnt
+from lmerpy.storage.learnt import decode_learnt, encode_learnt
 from lmerpy.storage.withholding import SavedTable, Withheld, blanked
 
 
@@ -155,7 +156,8 @@ def _decode_contrast(entry: Any) -> Any:
         return entry
     if "reference" in entry:
         return Treatment(decode_label(entry["reference"]))
-    return pd.DataFrame(entry["matrix"][:], decode_index(entry["rows"]), decode_index(entry["columns"]))
+    matrix = entry["matrix"][:]  # refuses a single number, which pandas would repeat in every cell
+    return pd.DataFrame(matrix, decode_index(entry["rows"]), decode_index(entry["columns"]))
 
 
 def decode_data(entry: Entry, functions: Mapping[str, Callable[..., Any]]) -> tuple[SavedTable, Options]:
@@ -185,8 +187,10 @@ def decode_data(entry: Entry, functions: Mapping[str, Callable[..., Any]]) -> tu
 
 
 def check_functions(entry: Entry, functions: Any) -> None:
-    if not (isinstance(functions, Mapping) and all(map(callable, functions.values()))):
-        raise CodeNeededError("functions maps names to functions, as in {'logit': scipy.special.logit}.")
+    try:
+        as_functions(functions)
+    except ArgumentError as error:
+        raise CodeNeededError(str(error)) from None
     lacking = [name for name in entry["functions"] if name not in functions]
     if lacking:
         raise CodeNeededError(

@@ -53,7 +53,7 @@ def _parts(design: Design) -> Iterator[tuple[str, list[str], np.ndarray]]:
 def _sums(design: Design) -> Iterator[tuple[str, list[str], Floats, Floats]]:
     """Each part's columns, summed with multipliers that differ from row to row."""
     multipliers = np.arange(design.n) * _GOLDEN
-    multipliers += 1 - np.floor(multipliers)
+    multipliers += 1 - np.floor(multipliers)  # spread evenly between 1 and 2
     for part, names, columns in _parts(design):
         yield part, names, columns, np.asarray(columns, dtype=np.float64) @ multipliers
 

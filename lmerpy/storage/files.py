@@ -132,7 +132,7 @@ def _decoded_design(document: Entry, functions: Any, family: Any) -> Design:
 
 
 def _check_loads(document: Entry, fit: Fit) -> None:
-    """Better to hear of it now, while the fit still exists."""
+    """Refuse to write a file that would not load, while the user still has the fit."""
     try:
         _decoded(document, fit.design.options.functions, fit.family)
     except Exception as error:  # the user's own function may refuse blank rows in any manner

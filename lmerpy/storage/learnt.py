@@ -1,6 +1,6 @@
 """What transformations such as scale() learnt from whole columns, so that the file can do without excluded rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,12 @@ from lmerpy.design.group_replay import groups_in
 from lmerpy.design.lags import LaggedLevels
 from lmerpy.design.own_functions import FittedCall
 from lmerpy.design.values import as_factor, match_levels
-from lmerpy.formula.nodes import Call, Node
+from lmerpy.formula.nodes import Call, Node, calls_in
 from lmerpy.storage.columns import Entry
 from lmerpy.storage.labels import decode_label, encode_label
 
 LABELLING = {"factor", "as.factor", "ordered", "as.ordered", "relevel", "C"}  # unused levels go anyway
 _COUNTING = {"as.numeric", "as.integer"}
-
-
-def calls_in(nodes: Iterable[Node]) -> Iterator[Call]:
-    return (part for node in nodes for part in node.walk() if isinstance(part, Call))
 
 
 def encode_learnt(learnt: dict[str, Any], nodes: Iterable[Node], scope: Scope, hidden: Bools) -> list[Entry]:

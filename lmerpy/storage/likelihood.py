@@ -150,7 +150,7 @@ class _SavedSolution(LaplaceSolution):
 
 
 def _estimates(entry: Entry, design: Design, basis: Basis, unit: float) -> Estimates:
-    """Without scalars, and with only the covariance parameters in `params`: relative to `unit` squared."""
+    """The scalars are left empty. `params` has only those of the random effects' covariances, over `unit` squared."""
     if entry["names"] != [design.fixed.names[place] for place in basis.kept]:
         raise differs("other coefficients can be estimated")
     if [saved["name"] for saved in entry["terms"]] != [term.name for term in design.terms]:

@@ -23,10 +23,10 @@ from lmerpy.design.operators import ARITHMETIC, COMPARISONS, operate, truth
 from lmerpy.design.precision import is_narrow
 from lmerpy.design.rows import expression
 from lmerpy.design.spelling import as_seen
-from lmerpy.design.values import EXACT_INTEGERS, Factor, Value, as_factor, label, logical
+from lmerpy.design.values import Factor, Value, as_factor, is_labels, label, logical
 from lmerpy.design.variables import variables_in
 from lmerpy.errors import DataWarning, LmerpyError, listing, warn
-from lmerpy.formula.nodes import Call, Chain
+from lmerpy.formula.nodes import EXACT_INTEGER, Call, Chain
 from lmerpy.formula.parser import parse
 from lmerpy.storage.columns import Entry, decode_column, encode_column
 from lmerpy.storage.withholding import SavedTable
@@ -51,7 +51,7 @@ def _as_read(column: pd.Series) -> pd.Series:
     distinct = column.dropna().unique().astype(object)
     kind = pd.api.types.infer_dtype(distinct)
     is_number = kind in ("integer", "decimal", "mixed-integer-float")
-    if is_number and np.abs(distinct).max() > EXACT_INTEGERS:
+    if is_number and np.abs(distinct).max() > EXACT_INTEGER:
         return column.astype("category") if kind == "integer" else column.astype(np.float64)
     if kind == "bytes":
         return column.map(lambda text: text.decode(errors="replace"), na_action="ignore")
@@ -61,7 +61,7 @@ def _as_read(column: pd.Series) -> pd.Series:
 
 
 def describe(design: Design) -> Entry | None:
-    """What of the above a design still has, so that it can be saved again."""
+    """The entry "first_release" of a file: which expressions and products still have the values of release 0.1.0."""
     table = design.table
     if not (isinstance(table, SavedTable) and table.is_first_release):
         return None
@@ -114,20 +114,16 @@ class _FloatScope(Scope):
             is_member = _match(factor.levels, members) >= 0
             return logical(np.append(is_member, pd.isna(members).any())[factor.codes])
         sides = sorted((left, right), key=_rank)
-        if symbol in ("==", "!=") and any(_is_labels(side) or isinstance(side, str) for side in sides):
+        if symbol in ("==", "!=") and any(is_labels(side) or isinstance(side, str) for side in sides):
             return _compare_labels(symbol, *sides)
-        if symbol in ARITHMETIC or (symbol in COMPARISONS and not any(map(_is_labels, sides))):
+        if symbol in ARITHMETIC or (symbol in COMPARISONS and not any(map(is_labels, sides))):
             return operate(symbol, numbers(left), numbers(right))
         return operate(symbol, left, right)
 
 
-def _is_labels(value: Any) -> bool:
-    return isinstance(value, Factor) and value.origin != "logical"
-
-
 def _rank(value: Any) -> int:
     """The side of lower rank gives the levels."""
-    if _is_labels(value):
+    if is_labels(value):
         return 0
     return 2 if isinstance(value, str) else 1
 

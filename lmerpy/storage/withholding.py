@@ -16,9 +16,9 @@ from lmerpy.design.table import Table
 from lmerpy.design.variables import variables_in, variables_of
 from lmerpy.errors import DataError, counted
 from lmerpy.formula.model import parse_formula
-from lmerpy.formula.nodes import Node
+from lmerpy.formula.nodes import Node, calls_in
 from lmerpy.formula.parser import parse
-from lmerpy.storage.learnt import LABELLING, calls_in
+from lmerpy.storage.learnt import LABELLING
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,11 +67,12 @@ class SavedTable(Table):
         same = [f"{name}=" for name in ("weights", "offset") if _is_same(getattr(options, name), getattr(old, name))]
         if "weights=" in same and formula.response == design.formula.response:
             wanted &= ~withheld.weightless
+        # Under na_action="exclude", even an incomplete row needs its label.
         needed = wanted & withheld.unlabelled & str(options.na_action).endswith("exclude")
         for text in withheld.gaps.keys() & {*variables, *same}:
             wanted[withheld.gaps[text]] = False
         if _learning_calls(nodes, options) - _learning_calls(variables_in(design).values(), old) - self.learnt.keys():
-            needed = withheld.rows
+            needed = withheld.rows  # a new call such as scale(x) learns from the whole column
         count = int(np.sum(needed | wanted))
         if count:
             raise DataError(
