@@ -1,1 +1,1 @@
-"""Text views of results, in R's layouts."""
+"""Results as R's printed layouts, tidy frames, HTML, tables for papers and statsmodels' objects."""

@@ -9,11 +9,9 @@ def _shortened(name: str, length: int) -> str:
     letters = list(name.strip())
     for droppable in (lambda c: c in "aeiou", str.islower, lambda c: not c.isspace()):
         for place in range(len(letters) - 1, 0, -1):
-            if (
-                len("".join(letters).replace(" ", "")) > length
-                and droppable(letters[place])
-                and letters[place - 1] != " "
-            ):
+            is_too_long = len(letters) - letters.count(" ") > length
+            starts_word = letters[place - 1] == " "
+            if is_too_long and not starts_word and droppable(letters[place]):
                 del letters[place]
     short = "".join(letters)
     return short if len(short) <= length else short.replace(" ", "")

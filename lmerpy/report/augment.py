@@ -10,13 +10,12 @@ from lmerpy.arrays import Bools, Floats
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.predictor import PosteriorPredictor
 from lmerpy.design.design import Design
-from lmerpy.design.replay import fitted_matrices
 from lmerpy.design.table import Table
 from lmerpy.design.values import Factor, Matrix, as_factor
 from lmerpy.design.variables import variables_in
 from lmerpy.errors import ArgumentError, choose, counted, flag, probability
 from lmerpy.families.angles import wrapped
-from lmerpy.formula.nodes import Call, Name, Node
+from lmerpy.formula.nodes import Call, Name
 from lmerpy.inference.expressions import columns_in
 from lmerpy.inference.influence import cooks_distance, hatvalues
 from lmerpy.inference.lm_list import LmList
@@ -96,8 +95,7 @@ def _rows(fit: Fit, data: Any, newdata: Any) -> pd.DataFrame:
         raise ArgumentError("Give data (the table that was fitted) or newdata (other rows), not both.")
     if newdata is not None:
         return _frame(Table(newdata))
-    is_padded = len(fitted_matrices(design, []).index) > design.n
-    shown = np.union1d(design.positions, design.rows.incomplete) if is_padded else design.positions
+    shown = design.result_positions
     replaced = _refitted_response(fit)
     nodes = list(variables_in(design).values())
     if replaced and not isinstance(design.formula.response, Name):  # its columns did not give these results
@@ -118,17 +116,13 @@ def _refitted_response(fit: Fit) -> dict[str, Floats]:
         return {}
     value = fit.response_value
     if not isinstance(value, Matrix):
-        return {_heading(response): by_row(fit, fit.y).to_numpy()}
+        return {response.unquoted: by_row(fit, fit.y).to_numpy()}
     is_cbind = isinstance(response, Call) and response.function == "cbind" and len(response.children) == 2
-    headings = list(map(_heading, response.children)) if is_cbind else ["successes", "failures"]
+    headings = [node.unquoted for node in response.children] if is_cbind else ["successes", "failures"]
     return {
         name: by_row(fit, counts.round(_COUNT_DECIMALS)).to_numpy()
         for name, counts in zip(headings, value.columns, strict=True)
     }
-
-
-def _heading(node: Node) -> str:
-    return node.name if isinstance(node, Name) else node.text
 
 
 def _own_rows(design: Design, data: pd.DataFrame, shown: np.ndarray) -> pd.DataFrame:

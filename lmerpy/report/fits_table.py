@@ -14,9 +14,10 @@ from lmerpy.inference.robust import chosen_tests
 from lmerpy.inference.standardised import standardize_parameters
 from lmerpy.models.criterion_error import table_notes
 from lmerpy.report.markup import Grid, Spanner, Styled
+from lmerpy.report.paper_notes import short_notes
 from lmerpy.report.table_measures import CRITERIA, LIKELIHOODS, measure_rows
 from lmerpy.report.table_numbers import Numbers
-from lmerpy.report.table_rows import FitRows, Row, short_notes
+from lmerpy.report.table_rows import FitRows, Row
 
 STANDARDISED = "std.estimate"
 _BELOW = {"std.error": "Standard errors", "statistic": "Test statistics", "df": "Df", "p.value": "P-values"}

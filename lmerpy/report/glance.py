@@ -39,9 +39,8 @@ def glance(fit: LikelihoodFit) -> pd.DataFrame:
     row["df.residual"] = df_residual(fit)
     if fit.design.terms or is_further_family or fit.design.residuals is not None:
         return pd.DataFrame([{"nobs": fit.design.n, "sigma": sigma(fit)} | row])
-    return pd.DataFrame(
-        [(_null(fit) if isinstance(fit, GeneralisedFit) else explained(fit)) | row | {"nobs": fit.design.n}]
-    )
+    first = _null(fit) if isinstance(fit, GeneralisedFit) else explained(fit)
+    return pd.DataFrame([first | row | {"nobs": fit.design.n}])
 
 
 def explained(fit: LikelihoodFit) -> dict[str, float]:

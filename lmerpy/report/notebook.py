@@ -51,7 +51,8 @@ def _table(frame: pd.DataFrame, cells_of: Callable[[Any], Cells], labelled: bool
     rows = [list(row) for row in zip(*(cells for _, cells in columns), strict=True)]
     if is_long:
         rows.insert(_ROWS_AT_EACH_END, ["..."] * len(columns))
-    sides = ["left" if place < left + labelled or not name else "right" for place, (name, _) in enumerate(columns)]
+    label_columns = left + 1 if labelled else left
+    sides = ["left" if place < label_columns or not name else "right" for place, (name, _) in enumerate(columns)]
     return [
         Grid([name for name, _ in columns], rows, sides),
         f"{len(frame):,} rows; see .to_frame()." if is_long else "",
@@ -60,6 +61,7 @@ def _table(frame: pd.DataFrame, cells_of: Callable[[Any], Cells], labelled: bool
 
 def _numbers(frame: pd.DataFrame, digits: int = 5) -> list[Block]:
     frame = frame.rename(columns=str)
+    # The cells are held by name, so a repeated name gets spaces after it.
     names = [f"{name}{' ' * list(frame.columns[:place]).count(name)}" for place, name in enumerate(frame.columns)]
     return _table(frame.set_axis(names, axis=1), lambda part: {k: text.numbers(v, digits, "") for k, v in part.items()})
 

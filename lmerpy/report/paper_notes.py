@@ -1,9 +1,13 @@
-"""The notes that results print, in the words of a paper's table."""
+"""The notes that fits and results print, in the words of a paper's table."""
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from lmerpy.report.table_rows import first_sentence
+from lmerpy.bayes.diagnostics import findings
+from lmerpy.bayes.fit import BayesFit
+from lmerpy.errors import ConvergenceWarning, RankWarning, SeparationWarning, SingularFitWarning
+from lmerpy.models import checks
 
 _ADJUSTMENT = re.compile(r"(Conf-level|P value) adjustment: (\w+) method for (.*)")
 _METHODS = {
@@ -26,6 +30,12 @@ _REWORDED = {
     r".*\. Try .*": "The draws do not pass all diagnostics",  # as each of the sampler's findings ends
 }
 _LEFT_OUT = re.compile(r"^Confidence level used|^HPD interval probability|may be misleading|^Data: |:$")
+_SHORT_NOTES: dict[type, str] = {
+    SingularFitWarning: "a parameter is estimated at its boundary (singular fit).",
+    SeparationWarning: "some estimates are not finite (separation).",
+    RankWarning: "the data do not identify all parameters.",
+    ConvergenceWarning: "the optimum is in doubt.",
+}
 
 
 def _reworded(note: str) -> str:
@@ -57,5 +67,29 @@ def paper_notes(heading: str, notes: Sequence[str]) -> Iterator[str]:
             if not is_robust and method != "asymptotic":
                 yield f"Degrees of freedom by {method.title()}'s method."
         elif not (_LEFT_OUT.search(note) or _ADJUSTMENT.match(note)):
-            yield first_sentence(_reworded(note))
+            yield _first_sentence(_reworded(note))
     yield from _adjustments(notes)
+
+
+def _first_sentence(note: str) -> str:
+    """Of a note or a warning, whose later sentences give advice."""
+    sentence = re.split(r"(?<=\.) (?=[A-Z])", re.sub(r"^(NOTE|Note): ", "", " ".join(note.split())))[0]
+    return sentence[:1].upper() + sentence[1:].rstrip(".") + "."
+
+
+def short_notes(fit: Any) -> list[str]:
+    """What a reader must know of a fit, each as the rest of a sentence that may begin with the fit's name."""
+    is_sampled = isinstance(fit, BayesFit)
+    response = fit.specification.response if is_sampled else getattr(fit, "response", None)
+    notes = []
+    if response and response.success not in (None, "TRUE"):
+        notes.append(f"success is {response.success!r}.")
+    if fit.design.residuals is not None and len(fit.design.residuals.columns):
+        notes.append("the residual SD is that of the reference, to which the ratios compare.")
+    if not is_sampled:
+        notes += [_SHORT_NOTES.get(category) or _first_sentence(note) for note, category in checks.findings(fit)]
+    elif fit.specification.prior_only:
+        notes.append("the draws are from the prior.")
+    elif findings(fit):
+        notes.append("the draws do not pass all diagnostics.")
+    return list(dict.fromkeys(notes))

@@ -180,8 +180,11 @@ def describe(fit: BayesFit) -> str:
     coefficients = medians(fit.parameters["alpha"] | fit.parameters["beta"])
     auxiliary = medians(fit.parameters["aux"])
     digits = enough_digits([*coefficients["MAD_SD"], *auxiliary["MAD_SD"]])
-    parts = [_rounded(coefficients, digits)] * len(coefficients[:1])
-    parts += [f"Auxiliary parameter(s):\n{_rounded(auxiliary, digits)}"] * len(auxiliary[:1])
+    parts = []
+    if len(coefficients):
+        parts.append(_rounded(coefficients, digits))
+    if len(auxiliary):
+        parts.append(f"Auxiliary parameter(s):\n{_rounded(auxiliary, digits)}")
     if fit.design.terms:
         levels = ", ".join(f"{name} {count}" for name, count in ngrps(fit).items())
         variances = VarCorr(fit, component="all")  # type: ignore[arg-type]

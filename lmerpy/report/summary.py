@@ -67,7 +67,7 @@ class Summary(views.ShownAsHtml):
         """Of the coefficients, rounded."""
         is_robust = isinstance(self.tests, RobustTests)
         covariance = self.vcov if is_robust else vcov(self.fit, component=every_predictor(self.fit.design))
-        return np.round(sds_and_correlations(covariance.to_numpy())[1], 3) + 0.0
+        return np.round(sds_and_correlations(covariance.to_numpy())[1], 3) + 0.0  # the sum turns -0 into 0
 
     @property
     def residuals(self) -> pd.Series:
@@ -224,12 +224,10 @@ def notes(fit: LikelihoodFit) -> list[str]:
 
 def heading(fit: LikelihoodFit, ddf: str = "lme4") -> str:
     design = fit.design
-    options = fit.design.options
+    options = design.options
     tests = f". t-tests use {ddf}'s method" if ddf in ("Satterthwaite", "Kenward-Roger") else ""
-    lines = [
-        fit.title.replace("\n", tests + "\n", 1) if "\n" in fit.title else fit.title + tests,
-        f"Formula: {fit.formula}",
-    ]
+    first, *others = fit.title.split("\n")
+    lines = [first + tests, *others, f"Formula: {fit.formula}"]
     if design.table.name:
         lines.append(f"   Data: {design.table.name}")
     for label, given in (("Weights", options.weights), (" Offset", options.offset), (" Subset", options.subset)):

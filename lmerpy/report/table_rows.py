@@ -1,18 +1,15 @@
-"""One fit in a table of models: a row of formatted statistics for each of its parameters, and its short notes."""
+"""One fit in a table of models: a row of formatted statistics for each of its parameters."""
 
 import itertools
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lmerpy.bayes.diagnostics import findings
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.design.column_labels import Column, Labeller, columns_by_name
 from lmerpy.design.predictor_choice import SEPARATE, chosen_predictors
-from lmerpy.errors import ArgumentError, ConvergenceWarning, RankWarning, SeparationWarning, SingularFitWarning, as_list
-from lmerpy.models import checks
+from lmerpy.errors import ArgumentError, as_list
 from lmerpy.models.accessors import df_residual
 from lmerpy.report.markup import Styled
 from lmerpy.report.table_numbers import Numbers
@@ -21,12 +18,6 @@ from lmerpy.report.tidy import ENDS, tidy
 STATISTICS = ("estimate", "std.error", "conf.int", "statistic", "df", "p.value")
 _PLAIN_KINDS = {"sd": "SD", "var": "Var", "cor": "Cor", "cov": "Cov"}
 _KINDS = {"sd": Styled.of("{SD}"), "var": "Variance", "cor": "Correlation", "cov": "Covariance"}
-_SHORT_NOTES: dict[type, str] = {
-    SingularFitWarning: "a parameter is estimated at its boundary (singular fit).",
-    SeparationWarning: "some estimates are not finite (separation).",
-    RankWarning: "the data do not identify all parameters.",
-    ConvergenceWarning: "the optimum is in doubt.",
-}
 
 
 class Row(NamedTuple):
@@ -163,27 +154,3 @@ class FitRows:
         name = f"{_PLAIN_KINDS[kind]} {effect} | {grouping}"
         meaning = (kind, grouping, frozenset(effects or labels))
         return Row("random", meaning, name, self.labeller.name(name, label), cells), effects or [term.names[0]]
-
-
-def first_sentence(note: str) -> str:
-    """Of a note or a warning, whose later sentences give advice."""
-    sentence = re.split(r"(?<=\.) (?=[A-Z])", re.sub(r"^(NOTE|Note): ", "", " ".join(note.split())))[0]
-    return sentence[:1].upper() + sentence[1:].rstrip(".") + "."
-
-
-def short_notes(fit: Any) -> list[str]:
-    """What a reader must know of a fit, each as the rest of a sentence that may begin with the fit's name."""
-    is_sampled = isinstance(fit, BayesFit)
-    response = fit.specification.response if is_sampled else getattr(fit, "response", None)
-    notes = []
-    if response and response.success not in (None, "TRUE"):
-        notes.append(f"success is {response.success!r}.")
-    if fit.design.residuals is not None and len(fit.design.residuals.columns):
-        notes.append("the residual SD is that of the reference, to which the ratios compare.")
-    if not is_sampled:
-        notes += [_SHORT_NOTES.get(category) or first_sentence(note) for note, category in checks.findings(fit)]
-    elif fit.specification.prior_only:
-        notes.append("the draws are from the prior.")
-    elif findings(fit):
-        notes.append("the draws do not pass all diagnostics.")
-    return list(dict.fromkeys(notes))

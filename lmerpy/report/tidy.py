@@ -22,6 +22,7 @@ from lmerpy.models.generics import generic, specialises
 from lmerpy.models.parameters import rho_of, sds_and_correlations, structure_of, term_parameters
 
 ENDS = ["conf.low", "conf.high"]
+_EFFECTS = ["fixed", "ran_pars", "auxiliary", "ran_vals", "ran_coefs"]
 _COLUMNS = [
     "effect",
     "component",
@@ -76,11 +77,11 @@ def variations(
         yield Variation("Residual", f"{single}__Observation", sigma if as_sds else sigma**2)
 
 
-def chosen_effects(effects: Any, known: Sequence[str]) -> list[str]:
-    chosen = {choose("effects", effect, known) for effect in as_list(effects)}
+def chosen_effects(effects: Any) -> list[str]:
+    chosen = {choose("effects", effect, _EFFECTS) for effect in as_list(effects)}
     if not chosen:
-        raise ArgumentError(f"effects is empty. Choose from {', '.join(known)}.")
-    return [effect for effect in known if effect in chosen]
+        raise ArgumentError(f"effects is empty. Choose from {', '.join(_EFFECTS)}.")
+    return [effect for effect in _EFFECTS if effect in chosen]
 
 
 def assembled(parts: dict[str, pd.DataFrame], exponentiate: bool) -> pd.DataFrame:
@@ -147,7 +148,7 @@ def tidy(
     2  ran_pars  sd__(Intercept)      37.1
     3  ran_pars  sd__Observation      31.0
     """
-    wanted = chosen_effects(effects, ["fixed", "ran_pars", "auxiliary", "ran_vals", "ran_coefs"])
+    wanted = chosen_effects(effects)
     is_mixed = bool(fit.design.terms)
     has_variances = is_mixed or fit.design.residuals is not None
     if not is_mixed and not {"fixed", "auxiliary"} & set(wanted) and not (has_variances and "ran_pars" in wanted):
@@ -214,8 +215,10 @@ def _variance_part(fit: LikelihoodFit, varying: Sequence[Variation]) -> tuple[pd
 
 def _on_scale(table: pd.DataFrame, ends: Floats, effect: str) -> Floats:
     """An SD's interval gives its variance's, but a correlation's does not give a covariance's."""
+    if effect != "ran_pars":
+        return ends
     kinds = table["term"].str[:3].to_numpy(str)[:, None]
-    return ends if effect != "ran_pars" else np.select([kinds == "var", kinds == "cov"], [ends**2, np.nan], ends)
+    return np.select([kinds == "var", kinds == "cov"], [ends**2, np.nan], ends)
 
 
 @specialises(tidy)

@@ -54,7 +54,7 @@ def tidy_posterior(
     exponentiate: bool = False,
     scales: str = "sdcor",
 ) -> pd.DataFrame:
-    wanted = chosen_effects(effects, ["fixed", "ran_pars", "auxiliary", "ran_vals", "ran_coefs"])
+    wanted = chosen_effects(effects)
     describe = _describer(conf_int, conf_level, conf_method)
     draws = fit.draws
     terms = fit.design.terms
