@@ -52,7 +52,7 @@ def averager_for(fit: LikelihoodFit | BayesFit, type: str | None, re_form: objec
 
 
 def treatment_of_groups(averager: Averager) -> str:
-    """As it ends "Averaged ...". Empty for a model with no groups."""
+    """How the groups enter, in words that complete "Averaged ...". Empty for a model with no groups."""
     design = averager.fit.design
     if not design.terms:
         return ""
@@ -93,6 +93,7 @@ def _labelled(sample: WeightedRows, outer: pd.DataFrame, vectors: Floats, type: 
 
 
 def _last(labels: pd.DataFrame, count: int) -> list[str]:
+    """The names of the last `count` columns. Those of `by` stand there, and may have been renamed."""
     return list(labels.columns[labels.shape[1] - count :])
 
 
@@ -158,7 +159,7 @@ def _wanted(fit: LikelihoodFit | BayesFit, variables: Any) -> dict[str, Any]:
 
 
 def _compared(sample: WeightedRows, changes: Changes, comparison: str) -> Floats:
-    """(contrasts, L, G, width)."""
+    """(contrasts, L, G, width): the `comparison` of the mean predictions for each of the `changes`."""
     averager = sample.averager
     means = sample.means({changes.name: changes.values}, len(changes.values))
     if comparison != "difference":

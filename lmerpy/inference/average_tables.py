@@ -47,6 +47,8 @@ class AverageEffects(GroupedTable):
 
 @dataclass(frozen=True, eq=False)
 class Averages:
+    """The rows of a table before it is laid out: their labels, and a vector for each as the `averager` gives it."""
+
     averager: Averager
     labels: pd.DataFrame
     vectors: Floats  # (rows, width)
@@ -138,7 +140,7 @@ def through(
 
 
 def _parts(fit: LikelihoodFit, gradients: Floats) -> list[Floats]:
-    """Those in the coefficients, in the family's scalars, and in the groups' effects or their covariances."""
+    """`gradients` split in three: in the coefficients, the family's scalars, and the effects or their covariances."""
     scalars = len(fit.scalars) if isinstance(fit, GeneralisedFit) else 0
     return np.hsplit(gradients, [fit.basis.p, fit.basis.p + scalars])
 
@@ -146,7 +148,7 @@ def _parts(fit: LikelihoodFit, gradients: Floats) -> list[Floats]:
 def _robust_errors(
     fit: LikelihoodFit, averager: Averager, gradients: Floats, tests: WaldTests
 ) -> tuple[Floats, Floats]:
-    """And their degrees of freedom."""
+    """The cluster-robust standard errors of the averages, and their degrees of freedom."""
     if averager.selected or averager.integrates:
         choices = "'integrate' or '~0'" if averager.outcome.place is not None else "'~0'"
         raise ArgumentError(
@@ -173,7 +175,7 @@ def _errors(fit: LikelihoodFit, averager: Averager, gradients: Floats) -> Floats
 
 
 def _prediction_variances(fit: LikelihoodFit, by_beta: Floats, by_scalars: Floats, by_effects: Floats) -> Floats:
-    """About the true values, from the mixed-model equations (Henderson 1975, Biometrics 31, 423-447).
+    """The averages' variances about their true values, by Henderson's equations (1975, Biometrics 31, 423-447).
 
     The modes fall as a coefficient rises, which offsets part of its error. Their own error is added.
     """

@@ -62,7 +62,8 @@ class Bootstrap:
     def confint(self, parm: Any = None, level: float = 0.95, type: str = "perc") -> pd.DataFrame:
         """Intervals of `type` "perc" (percentile), "basic" or "norm" (normal, corrected for bias).
 
-        parm, level: as in `confint`. The types are those of Davison and Hinkley (1997, chapter 5).
+        parm: the names of some statistics; by default all.
+        level: as in `confint`. The types are those of Davison and Hinkley (1997, chapter 5).
 
         >>> fit = lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"))
         >>> bootMer(fit, fixef, nsim=500, seed=1).confint("Days", level=0.9).round().to_numpy().tolist()
@@ -101,18 +102,22 @@ class Bootstrap:
 
 
 def _as_series(value: Any) -> pd.Series:
+    refusal = f"FUN must return numbers, not this {type(value).__name__}."
+    if value is None:  # NumPy would read it as NaN
+        raise ArgumentError(refusal)
     try:
         if isinstance(value, pd.Series | Mapping):
             return pd.Series(value, dtype=float, copy=True)
-        flat = np.array(value if value is not None else "None", dtype=float).ravel()
+        flat = np.array(value, dtype=float).ravel()
     except (TypeError, ValueError):
-        raise ArgumentError(f"FUN must return numbers, not this {type(value).__name__}.") from None
+        raise ArgumentError(refusal) from None
     return pd.Series(flat, [f"t{place + 1}" for place in range(len(flat))])
 
 
 def _batch(
     simulator: Simulator, statistic: Statistic | None, width: int, size: int, rng: np.random.Generator
 ) -> tuple[Floats, Bools, Bools, Bools]:
+    """The statistics (size, width) of new replicates, and which of those failed, are singular, and show separation."""
     fit = simulator.fit
     responses = simulator.replicates(size, rng)
     estimates, solution = fit.estimate(responses)

@@ -73,27 +73,29 @@ def changes_of(design: Design, name: str, given: Any, sample: WeightedRows) -> C
     if name not in sample.columns:
         raise ArgumentError(f"{name!r} is only in random effects that re_form leaves out, so it has no effect.")
     is_binary = not is_discrete and np.isin(np.asarray(observed), [0, 1]).all()
-    one = (np.array([1]), np.array([0]))
+    second_with_first = (np.array([1]), np.array([0]))  # `higher` and `lower`, for two settings
     if is_discrete and (given is None or isinstance(given, str)):
         values = default_values(observed, True)
         kind = choose(f"variables[{name!r}]", given or "reference", _OF_LEVELS)
         return Changes(name, values, _labels(values), *_pairs(kind, len(values)), True)
     if is_binary and given is None:
-        return Changes(name, np.array([0.0, 1.0]), ["0", "1"], *one, True)
+        return Changes(name, np.array([0.0, 1.0]), ["0", "1"], *second_with_first, True)
     if isinstance(given, str):
         kind = choose(f"variables[{name!r}]", given, list(_SPANS))
-        return Changes(name, _span(kind, np.asarray(observed, dtype=np.float64)), _SPANS[kind], *one, False)
+        return Changes(
+            name, _span(kind, np.asarray(observed, dtype=np.float64)), _SPANS[kind], *second_with_first, False
+        )
     if not is_discrete and (given is None or isinstance(given, Real)):
         step = 1.0 if given is None else float(given)
         if not (step and math.isfinite(step)):
             raise ArgumentError(f"The step for {name!r} must be a finite number other than 0, not {given!r}.")
         x = np.asarray(sample.columns[name], dtype=np.float64)
         labels = ["x", f"(x {'+' if step > 0 else '-'} {abs(step):g})"]
-        return Changes(name, np.array([x, x + step]), labels, *one, False, step)
+        return Changes(name, np.array([x, x + step]), labels, *second_with_first, False, step)
     values = chosen_values(name, observed, given, "variables")
     if len(values) != 2:
         raise ArgumentError(f"variables needs two different values for {name!r}, from and to, not {given!r}.")
-    return Changes(name, values, _labels(values), *one, is_discrete)
+    return Changes(name, values, _labels(values), *second_with_first, is_discrete)
 
 
 def _labels(values: Axis) -> list[str]:

@@ -110,7 +110,10 @@ class Comparisons:
         return np.abs(self.coefficients) @ np.abs(np.nan_to_num(values[self.places]))
 
     def labels(self, are_ratios: bool = False, renames_groups: bool = True) -> pd.DataFrame:
-        """A row for each contrast in each group. Where columns share a name, the groups' or else the new one yields."""
+        """A row for each contrast in each group.
+
+        If a group's column has the name of a contrast's, the former is renamed with `renames_groups`, else the latter.
+        """
         names = self.ratio_names if are_ratios else self.names
         groups = self.groups.iloc[np.repeat(np.arange(len(self.groups)), len(names))].reset_index(drop=True)
         if renames_groups:

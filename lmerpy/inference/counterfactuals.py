@@ -73,7 +73,7 @@ class WeightedRows:
         return cls(averager, recipe, columns, offset[first], codes, labels, shares, count)
 
     def _batches(self, count: int, size: int) -> Iterator[slice]:
-        """Of `count` things with `size` rows each."""
+        """Slices of `count` things with `size` rows each, few enough that their X can be built at once."""
         step = max(_NUMBERS_PER_BATCH // (size * (len(self.recipe.design.columns) + 4)), 1)
         return (slice(start, start + step) for start in range(0, count, step))
 

@@ -23,7 +23,7 @@ _EXACT_F = 1e-5  # how near Kenward and Roger's moments of F must be to infinite
 
 
 class SingleTests(NamedTuple):
-    """Each (B, m)."""
+    """A t or z test of each of m rows. All fields are (B, m)."""
 
     estimate: Floats
     error: Floats
@@ -33,7 +33,7 @@ class SingleTests(NamedTuple):
 
 
 class JointTest(NamedTuple):
-    """An F test of `rank` constraints; the others are (B,)."""
+    """An F test of `rank` constraints. Its other fields are (B,)."""
 
     statistic: Floats
     rank: int

@@ -46,7 +46,10 @@ def _f_tests(fit: Any, options: dict[str, Any]) -> Printed:
 
 
 def _shares(table: Printed, kind: str, partial: bool) -> Floats:
-    """With sums of squares in units of the error's mean square, so that a term's is F df1 and the error's df2."""
+    """Each term's eta, omega or epsilon squared.
+
+    Sums of squares are in units of the error's mean square, so that a term's is F df1 and the error's df2.
+    """
     F, df1, df2 = (table[name].to_numpy(np.float64) for name in ("F value", "NumDF", "DenDF"))
     squares = F * df1
     is_least_squares = "method" not in table.heading  # all terms then have one error
@@ -64,7 +67,7 @@ def _shares(table: Printed, kind: str, partial: bool) -> Floats:
 
 
 def _noncentrality(F: float, df1: float, df2: float, below: float) -> float:
-    """That under which a share `below` of the distribution lies below F."""
+    """The noncentrality at which a share `below` of the F distribution lies below `F`."""
     if np.isnan(F):
         return np.nan
     if special.fdtr(df1, df2, F) <= below:
@@ -93,8 +96,9 @@ def _effect_sizes(
     notes = [note for note in table.notes if note.startswith("Standard errors: ")]
     if ci is not None:
         tail = (1 - probability("ci", ci)) / (2 if side == "two.sided" else 1)
-        sizes["CI_low"] = 0 * shares if side == "less" else _limits(table, shares, 1 - tail)
-        sizes["CI_high"] = 0 * shares + 1 if side == "greater" else _limits(table, shares, tail)
+        zeros = 0 * shares  # NaN for a term that has no test
+        sizes["CI_low"] = zeros if side == "less" else _limits(table, shares, 1 - tail)
+        sizes["CI_high"] = zeros + 1 if side == "greater" else _limits(table, shares, tail)
     if name.startswith("Cohens"):
         sizes = (sizes / (1 - sizes)) ** (1 if name == "Cohens_f2" else 0.5)
     if ci is not None:

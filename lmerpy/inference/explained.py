@@ -65,7 +65,7 @@ def _distribution_variance(fit: LikelihoodFit) -> float:
 
 
 def latent_variance(family: cumulative) -> float:
-    """As in McKelvey and Zavoina (1975, J. Math. Sociol. 4, 103-120)."""
+    """An ordinal model's residual variance, as in McKelvey and Zavoina (1975, J. Math. Sociol. 4, 103-120)."""
     variance = family.latent_variance()
     if variance is None or family.formulas:
         raise ArgumentError(
@@ -78,7 +78,11 @@ def latent_variance(family: cumulative) -> float:
 def link_scale_variance(
     fit: GeneralisedFit | BayesFit, others: Mapping[str, Any], typical_mean: Callable[[], Any]
 ) -> Floats | float:
-    """The same, given the family's `others` parameters as numbers or draws. A log link may need the `typical_mean`."""
+    """The variance of a row about its mean, on the link's scale.
+
+    others: the family's parameters beside the first, as numbers or draws.
+    typical_mean: is called only under a log link, and only if the variance is not proportional to the squared mean.
+    """
     weights = fit.prior_weights
     family = fit.family
     link = family.link

@@ -4,14 +4,16 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from lmerpy.arrays import Floats
 from lmerpy.design.design import Design
 from lmerpy.design.evaluate import Scope, bare_name
 from lmerpy.design.group_replay import columns_outside_means, fitted_scope
 from lmerpy.design.operands import plain
 from lmerpy.design.table import Table
-from lmerpy.design.values import Factor, LongIntegers, Value, as_factor
+from lmerpy.design.values import Factor, LongIntegers, Matrix, Value, as_factor
 from lmerpy.design.variables import columns_of
 from lmerpy.formula.nodes import Call, Name, Node, with_children, without_parentheses
 
@@ -71,6 +73,16 @@ def scope_of(design: Design, columns: Mapping[str, Value], size: int, learnt: di
     # The scope is given its columns ready made, so the table supplies only their names and length.
     table = Table(pd.DataFrame(0, pd.RangeIndex(size), list(columns)))
     return Scope(table, design.options.functions, learnt, replaying=True, columns=dict(columns))
+
+
+def numeric_columns(value: Value) -> Floats:
+    """(k, n): the columns of a basis such as poly(), or the one column of a numeric variable."""
+    return value.columns if isinstance(value, Matrix) else np.asarray(value, dtype=np.float64)[None]
+
+
+def with_columns(value: Value, columns: Floats) -> Value:
+    """A value of the same kind, whose `numeric_columns` are these."""
+    return Matrix(columns, value.suffixes) if isinstance(value, Matrix) else columns[0]
 
 
 def as_series(values: Any) -> pd.Series:

@@ -166,12 +166,16 @@ def _whole_groups(joint: ResidualRows, n: int) -> list[Batch]:
     return _by_shape((members[members >= n], members[members < n]) for members in places_by_code(joint.groups))
 
 
+def _in_time_order(joint: ResidualRows, n: int) -> tuple[Ints, Ints, Ints]:
+    """The fitted rows, the new ones, and how many fitted rows come before each new one."""
+    order = joint.in_time_order()
+    is_fitted = order < n
+    return order[is_fitted], order[~is_fitted], np.cumsum(is_fitted, dtype=np.intp)[~is_fitted]
+
+
 def _between_runs(joint: ResidualRows, n: int) -> list[Batch]:
     """In an autoregression of order p, nothing matters beyond the nearest run of p times on either side."""
-    order = joint.in_time_order()
-    fitted = order[order < n]
-    new = order[order >= n]
-    passed = np.cumsum(order < n)[order >= n]  # how many fitted rows come before each new one
+    fitted, new, passed = _in_time_order(joint, n)
     groups = joint.groups[fitted]
     times = joint.coordinates[0, fitted]
     firsts = first_needed(groups, times, joint.correlation.memory)
@@ -188,10 +192,7 @@ def _between_runs(joint: ResidualRows, n: int) -> list[Batch]:
 
 def _neighbours(joint: ResidualRows, n: int) -> list[Batch]:
     """In a chain, only the nearest fitted row on either side matters."""
-    order = joint.in_time_order()
-    fitted = order[order < n]
-    new = order[order >= n]
-    passed = np.cumsum(order < n)[order >= n]  # how many fitted rows come before each new one
+    fitted, new, passed = _in_time_order(joint, n)
     sides = np.column_stack([passed - 1, passed])
     nearest = fitted[np.clip(sides, 0, n - 1)]
     is_own = (sides >= 0) & (sides < n) & (joint.groups[nearest] == joint.groups[new, None])

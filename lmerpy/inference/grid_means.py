@@ -14,7 +14,7 @@ from lmerpy.errors import ArgumentError, probability
 from lmerpy.inference.averaging import Averaging
 from lmerpy.inference.degrees import WaldTests
 from lmerpy.inference.differences import SLOPE_ACCURACY
-from lmerpy.inference.means import MarginalMeans
+from lmerpy.inference.means import AVERAGED_OVER, IN_INTERACTIONS, MarginalMeans
 from lmerpy.inference.outcome_averages import Averager, as_matrices
 from lmerpy.inference.outcomes import Outcome
 from lmerpy.inference.posterior_means import PARTLY_PRIOR, PosteriorMeans, rest_on_prior
@@ -116,12 +116,12 @@ class GridMeans:
         named = set(specs.names)
         shown = {*named, *slope, *self.averaging.nests}
         if any(slope <= term and term & named and term - shown for term in self.grid.interactions):
-            notes.append("NOTE: Results may be misleading due to involvement in interactions")
+            notes.append(IN_INTERACTIONS)
         averaged = self.grid.averaged_over(specs.names)
         if self.target.factor is not None and self.target.factor not in named:
             averaged.append(self.target.factor)
         if averaged:
-            notes.append(f"Results are averaged over the levels of: {', '.join(averaged)}")
+            notes.append(AVERAGED_OVER + ", ".join(averaged))
         return [*notes, *self.target.notes]
 
     def _on_prior(self, rows: Floats, shares: Any) -> list[str]:

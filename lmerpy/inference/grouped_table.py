@@ -17,7 +17,7 @@ _PERCENTAGE = re.compile(r"([\d.]+)% intervals")
 
 
 def stated_level(notes: Sequence[str]) -> float | None:
-    """Of the intervals of a table with these notes."""
+    """The level of a table's intervals, read from its printed notes. Their wording must match the patterns above."""
     stated = _LEVEL.search("\n".join(notes))
     if stated:
         return float(stated[1])

@@ -16,6 +16,7 @@ from lmerpy.inference.outcomes import Outcome
 
 _ORDERS = (2, 3, 5, 8, 12, 18, 27, 40, 60, 90, 135, 200, 300, 450)  # nodes for each predictor, tried in turn
 _FARTHEST = 13.0  # in SDs; nodes beyond it add nothing
+_OFF_CENTRE = 0.7  # in SDs: where the outcome is probed
 _ROUNDING = 1e-12
 _NUMBERS_PER_CHUNK = 100_000
 
@@ -71,7 +72,7 @@ class Quadrature:
         shifted = list(inputs)  # off any point of symmetry, where every rule is exact
         active = []
         for k in range(len(covariances)):
-            moved = inputs[k] + 0.7 * np.sqrt(covariances[k, k])
+            moved = inputs[k] + _OFF_CENTRE * np.sqrt(covariances[k, k])
             if not np.array_equal(outcome.function([*inputs[:k], moved, *inputs[k + 1 :]]), at_centre):
                 active.append(k)
                 shifted[k] = moved

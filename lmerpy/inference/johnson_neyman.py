@@ -16,7 +16,7 @@ from lmerpy.design.values import Factor
 from lmerpy.errors import ArgumentError, probability
 from lmerpy.inference.expressions import columns_in
 from lmerpy.inference.marginal_means import emmeans, emtrends
-from lmerpy.inference.means import MarginalMeans
+from lmerpy.inference.means import IN_INTERACTIONS, MarginalMeans
 from lmerpy.inference.ordinal_modes import target_in_mode
 from lmerpy.inference.reference_grid import ReferenceGrid
 from lmerpy.models.fit import LikelihoodFit
@@ -135,7 +135,7 @@ def johnson_neyman(
         raise ArgumentError(
             f"The effect of {pred!r} does not depend on {modx!r} in this model. Add their interaction to the formula."
         )
-    notes = [note for note in effects.notes if "in interactions" not in note]
+    notes = [note for note in effects.notes if note != IN_INTERACTIONS]
     if effects.scale is not None:
         notes.append(f"The effect is on the {effects.scale_name} (not the response) scale")
     on_line = partial(_on_line, effects, points)
@@ -148,7 +148,7 @@ def johnson_neyman(
     name = f"slope of {pred}" if levels is None else f"difference {levels[1]} - {levels[0]} in {pred}"
     is_posterior = isinstance(fit, BayesFit)
     return JohnsonNeyman(
-        bounds, signs, name, modx, observed, np.vstack([points, curve]), alpha, is_posterior, (*notes,)
+        bounds, signs, name, modx, observed, np.vstack([points, curve]), alpha, is_posterior, tuple(notes)
     )
 
 
@@ -186,5 +186,8 @@ def _bounds(effects_at: Callable[[Floats], MarginalMeans], points: Floats) -> tu
         bounds = find_root(end_at, brackets, args=(which,), tolerances={"xrtol": 1e-10}).x
     signs = [int(is_past[0, 0]) - int(is_past[1, 0])]
     for end in which[np.argsort(bounds)]:
-        signs.append(0 if signs[-1] else (1, -1)[end])
+        if signs[-1]:
+            signs.append(0)
+        else:  # the lower end rises above zero, or the upper end falls below it
+            signs.append(1 if end == 0 else -1)
     return np.sort(bounds), tuple(signs)

@@ -14,6 +14,7 @@ from lmerpy.inference.comparisons import groups_of
 from lmerpy.inference.grid_means import GridMeans
 from lmerpy.inference.grouped_table import GroupedTable
 from lmerpy.inference.joint_tables import joint_table, joint_test
+from lmerpy.inference.means import AVERAGED_OVER, IN_INTERACTIONS
 from lmerpy.inference.reference_grid import ReferenceGrid
 from lmerpy.inference.specs import Specs, name_list
 from lmerpy.inference.targets import Target
@@ -85,7 +86,7 @@ def joint_tests(
         raise ArgumentError("The model has no fixed terms to test, other than those in by= or held by at=.")
     order = np.argsort([row[0] for row in labels], kind="stable")
     table = pd.DataFrame([labels[place][1:] for place in order], columns=["model term", *by])
-    notes = [note for note in overall.notes if "averaged over" not in note and "in interactions" not in note]
+    notes = [note for note in overall.notes if not note.startswith(AVERAGED_OVER) and note != IN_INTERACTIONS]
     if component is None:
         notes = [note for note in notes if note not in target.notes]
     return joint_table(table, by, [tested[place] for place in order], overall.tests, notes)
@@ -107,7 +108,7 @@ def _effects(
 
 
 def _with_steps(grid: ReferenceGrid, names: Sequence[str]) -> ReferenceGrid:
-    """With two values, just either side of the mean, for each covariate among `names` that is held there."""
+    """The grid with two values, just either side of the mean, for each covariate among `names` that is held there."""
     axes = dict(grid.axes)
     for name in names:
         if name not in grid.discrete and len(axes[name]) == 1:

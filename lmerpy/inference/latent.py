@@ -40,7 +40,7 @@ class Latent:
         self.cuts: list[Floats | float] = [-np.inf, *cuts, np.inf]
 
     def bound(self, j: int) -> Floats:
-        """Standardised."""
+        """Bound j of a `Span`, less the latent mean and over the latent scale."""
         return (self.cuts[j] - self.values["eta"]) / self.values["disp"]
 
     def _below_slopes(self, j: int) -> Floats | float:

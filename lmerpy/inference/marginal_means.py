@@ -11,7 +11,7 @@ from lmerpy.design.group_replay import groupwise_parts
 from lmerpy.errors import ArgumentError, choose, flag, listing
 from lmerpy.inference.expressions import grid_variables
 from lmerpy.inference.grid_means import GridMeans
-from lmerpy.inference.means import MarginalMeans, MeansAndContrasts
+from lmerpy.inference.means import STRAY_SIGMA, MarginalMeans, MeansAndContrasts
 from lmerpy.inference.ordinal_modes import target_in_mode
 from lmerpy.inference.reference_grid import ReferenceGrid
 from lmerpy.inference.specs import Specs
@@ -125,7 +125,7 @@ def emmeans(
     if flag("bias_adjust", bias_adjust):
         target = target.bias_adjusted(sigma)
     elif sigma is not None:
-        raise ArgumentError("sigma= belongs to the adjustment for bias. Pass bias_adjust=True too.")
+        raise ArgumentError(STRAY_SIGMA)
     if is_regridded:
         target = target.regridded()
     wanted = _with_categories(wanted, target)

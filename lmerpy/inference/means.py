@@ -26,6 +26,10 @@ NO_RESPONSE = (
     "NOTE: Some means on the {} scale are those of no possible response, and are not shown. "
     "Use type='link' to see them."
 )
+IN_INTERACTIONS = "NOTE: Results may be misleading due to involvement in interactions"
+AVERAGED_OVER = "Results are averaged over the levels of: "
+STRAY_SIGMA = "sigma= belongs to the adjustment for bias. Pass bias_adjust=True too."
+NO_WAY_BACK_FOR_SLOPES = "A slope cannot be back-transformed. Pass regrid='response' to emtrends()."
 
 
 class Contrasted(NamedTuple):
@@ -166,7 +170,7 @@ class MarginalMeans(views.ShownAsHtml):
                 raise ArgumentError("bias_adjust is for means. Adjust those, regrid() them, and contrast the result.")
             return replace(self, scale=bias_adjusted(self.scale, sigma))
         if sigma is not None:
-            raise ArgumentError("sigma= belongs to the adjustment for bias. Pass bias_adjust=True too.")
+            raise ArgumentError(STRAY_SIGMA)
         if bias_adjust is None or self.scale is None:
             return self
         return replace(self, scale=replace(self.scale, bias_sd=0.0))
@@ -177,7 +181,7 @@ class MarginalMeans(views.ShownAsHtml):
         if self.contrasted is not None:
             raise ArgumentError("Contrasts keep the scale of their means. Pass type= to emmeans(), or regrid() them.")
         if self.is_trend:
-            raise ArgumentError("A slope cannot be back-transformed. Pass regrid='response' to emtrends().")
+            raise ArgumentError(NO_WAY_BACK_FOR_SLOPES)
         return replace(self, scale=self.scale.inverted() if on_response else self.scale, on_response=on_response)
 
     @public

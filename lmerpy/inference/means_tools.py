@@ -8,7 +8,7 @@ from lmerpy.boundary import public
 from lmerpy.errors import ArgumentError, choose
 from lmerpy.families.links import LINKS
 from lmerpy.inference.grouped_table import GroupedTable
-from lmerpy.inference.means import Contrasts, MarginalMeans, MeansAndContrasts
+from lmerpy.inference.means import NO_WAY_BACK_FOR_SLOPES, Contrasts, MarginalMeans, MeansAndContrasts
 from lmerpy.inference.psychometric import Thresholds
 from lmerpy.inference.scales import Scale
 from lmerpy.models.generics import specialises
@@ -72,7 +72,7 @@ def regrid(em: Means, transform: str = "response", **changes: Any) -> MarginalMe
     means = _estimates("regrid", em).update(**changes)
     name = choose("transform", transform, ["response", *(name for name in LINKS if name != "identity")])
     if means.is_trend:
-        raise ArgumentError("A slope cannot be back-transformed. Pass regrid='response' to emtrends().")
+        raise ArgumentError(NO_WAY_BACK_FOR_SLOPES)
     if means.contrasted is not None:
         raise ArgumentError("regrid() takes means. Regrid those, and contrast the result.")
     on_response = means.on_response

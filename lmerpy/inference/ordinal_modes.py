@@ -10,8 +10,8 @@ from lmerpy.inference.scales import Scale
 from lmerpy.inference.targets import Target
 from lmerpy.models.fit import LikelihoodFit
 
-_COLUMNS = {"prob": "prob", "cum.prob": "cum.prob", "exc.prob": "exc.prob", "mean.class": "mean.class"}
-_MODES = ["latent", *_COLUMNS, "linear.predictor", "scale"]
+_OF_CATEGORIES = ("prob", "cum.prob", "exc.prob", "mean.class")
+_MODES = ["latent", *_OF_CATEGORIES, "linear.predictor", "scale"]
 
 
 def target_in_mode(fit: LikelihoodFit | BayesFit, mode: str | None, component: str | None, on_response: bool) -> Target:
@@ -26,9 +26,9 @@ def target_in_mode(fit: LikelihoodFit | BayesFit, mode: str | None, component: s
     assert family.thresholds is not None
     if mode == "scale":
         return Target.of(fit, "disp", on_response)
-    if mode in _COLUMNS:
+    if mode in _OF_CATEGORIES:
         outcome = outcome_of(fit, "response" if mode == "mean.class" else mode)
-        return Target(every_predictor, None, outcome, column=_COLUMNS[mode])
+        return Target(every_predictor, None, outcome, column=mode)
     if mode == "linear.predictor":
         cuts = range(1, len(family.thresholds.labels))
         bounds = Outcome(

@@ -67,7 +67,7 @@ class Averager:
         return self._linearised(self.fit, rows, sparse.csr_array(shares))
 
     def slope(self, rows: Matrices, derivatives: Matrices, spread: float, shares: Any) -> Floats:
-        """The same for the outcome's derivative in a covariate, given those of the rows and its SD `spread`."""
+        """As `mean`, for the outcome's slope in a covariate whose SD is `spread`, given the rows' `derivatives`."""
         if self.outcome.place is not None and self.outcome.place < len(self.fit.design.predictors):
             return self.mean(derivatives, shares)
         sizes = self.fit.design.columns.std(axis=1)

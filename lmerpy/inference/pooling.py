@@ -51,7 +51,10 @@ class Pooled(CoefficientTable):
 
 
 def _rubin(estimates: Floats, errors: Floats, complete_df: Floats, level: float, request: Request) -> pd.DataFrame:
-    """From (m, c) and (c,), with the df of Barnard and Rubin (1999, Biometrika 86, 948-955)."""
+    """Rubin's rules for c quantities, from m imputations' `estimates` and `errors` (m, c) and `complete_df` (c,).
+
+    The df are those of Barnard and Rubin (1999, Biometrika 86, 948-955).
+    """
     m = len(estimates)
     estimate = estimates.mean(axis=0)
     within = np.mean(errors**2, axis=0)
@@ -134,7 +137,7 @@ def _estimate_name(table: GroupedTable) -> str:
 
 
 def _summary_of_means(table: GroupedTable) -> pd.DataFrame:
-    """Of ratios, that of their logs."""
+    """Each row's `estimate`, `std.error` and `df`. Ratios are given as their logs."""
     name = _estimate_name(table)
     error = "SE" if "SE" in table else "std.error"
     if not (name in _ESTIMATES + _RATIOS or name.endswith(".trend")) or error not in table:
@@ -158,7 +161,7 @@ def _question(table: GroupedTable) -> str:
 
 
 def _of_means(tables: Sequence[GroupedTable], dfcom: Any, level: float) -> tuple[pd.DataFrame, list[str]]:
-    """With the tests that the tables ask for."""
+    """The pooled table, with the null, side and margin of the tables' own tests, and its notes."""
     summaries = [_summary_of_means(own) for own in tables]
     remedy = "Use the same request for each fit, with any covariate's values stated in at=."
     _check_alike("rows", [list(own.index) for own in summaries], remedy)

@@ -97,7 +97,7 @@ def _partition(fit: BayesFit) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def _partition_of_the_whole(fit: BayesFit) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The same by `whole_distribution`, a few rows at a time."""
+    """`_partition` by the method of `whole_distribution`, a few rows at a time."""
     whole_distribution.check_link(fit)
     design = fit.design
     family = fit.family

@@ -26,11 +26,13 @@ _ALIASED = 1e-10  # a singular value of X over the largest, with columns of unit
 _OUTSIDE = 1e-6  # the share of a row that may lie outside the span of X's rows
 
 PARTLY_PRIOR = "NOTE: Only the priors determine some of what is averaged, because of empty cells or aliased terms"
-NO_JOINT_TEST = "A Bayesian fit has no joint tests. Compare it with a model that lacks the terms, by loo_compare()."
 
 
-def posterior_notes(level: float) -> list[str]:
-    return ["Point estimate displayed: median", f"HPD interval probability: {level:g}"]
+def posterior_notes(level: float, has_intervals: bool = True) -> list[str]:
+    notes = ["Point estimate displayed: median"]
+    if has_intervals:
+        notes.append(f"HPD interval probability: {level:g}")
+    return notes
 
 
 def check_unadjusted(adjust: str | None) -> None:
@@ -84,7 +86,7 @@ class PosteriorMeans(MarginalMeans):
 
     @property
     def _notes(self) -> tuple[str, ...]:
-        """With those that rest on `rows` being linear."""
+        """`notes`, after those on what only the priors determine. Only linear `rows` can show that."""
         return self.notes if self.are_draws else (*prior_notes(self.fit.design, self._exact_rows), *self.notes)
 
     def table(self, request: Request) -> GroupedTable:
@@ -109,7 +111,7 @@ class PosteriorMeans(MarginalMeans):
             notes.append(f"Results are back-transformed from the {self.scale_name} scale")
         elif self.scale is not None:
             notes.append(f"Results are given on the {self.scale_name} (not the response) scale.")
-        notes += posterior_notes(self.level)[: 2 if request.has_intervals else 1]
+        notes += posterior_notes(self.level, request.has_intervals)
         if np.any(np.isnan(columns[name]) & ~np.isnan(self.rows).any(axis=1)):
             notes.append(NO_RESPONSE.format(self.scale_name))
         if request.has_tests:
@@ -118,7 +120,9 @@ class PosteriorMeans(MarginalMeans):
         return GroupedTable.join(self.cells, columns, self.by, [*notes, *self.transformation_notes])
 
     def joint_table(self, request: Request) -> GroupedTable:
-        raise ArgumentError(NO_JOINT_TEST)
+        raise ArgumentError(
+            "A Bayesian fit has no joint tests. Compare it with a model that lacks the terms, by loo_compare()."
+        )
 
     def central_intervals(self) -> Floats:
         return np.hstack([np.quantile(draws, [0.5, *tails(self.level)], axis=1) for _, draws in self._chunks()])

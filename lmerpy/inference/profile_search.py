@@ -45,12 +45,14 @@ class _Search:
     goal: float
     point: Floats
     state: str = "searching"  # then "found", "bound" or "infinite", unless it fails
-    zeta: float = 0.0
+    zeta: float = 0.0  # at `point`
     safe_zeta: float = 0.0  # at `safe_point`, the last that fell short
-    outside: float = np.inf
-    pushes: int = 0
+    inside: float = field(init=False)  # the highest value known to fall short of the goal
+    outside: float = np.inf  # the lowest value known to pass it
+    pushes: int = 0  # how often the penalty has aimed at the bound, each time from ten times as far beyond it
     stiffness: float = _STIFFNESS
-    value: float = field(init=False)
+    value: float = field(init=False)  # of the parameter, at `point`
+    slope: float = field(init=False)  # of zeta in the value
 
     def __post_init__(self) -> None:
         self.sign = np.sign(self.goal)
@@ -142,7 +144,10 @@ class _Search:
 
 
 def _run(fit: LikelihoodFit, jobs: Sequence[tuple[int, float]], gap: float) -> tuple[list[_Search], Floats | None]:
-    """Finish a search for each (parameter, zeta), unless one meets a point below the fit's deviance, which it gives."""
+    """A finished search for each (parameter, zeta), and None.
+
+    If one meets a point below the best deviance, which is `gap` under the fit's, all stop and that point comes second.
+    """
     surface = fit.surface()
     targets = targets_of(fit, surface)
     deviance = surface.objective(len(jobs))
@@ -153,7 +158,7 @@ def _run(fit: LikelihoodFit, jobs: Sequence[tuple[int, float]], gap: float) -> t
     weights = np.zeros(len(jobs))
 
     def penalised(points: Floats, members: Ints) -> Evaluation:
-        members = active[members]
+        members = active[members]  # the searches of the current round, set in the loop below
         values = np.empty(len(points))
         gradients = np.empty_like(points)
         for place in set(owners[members].tolist()):

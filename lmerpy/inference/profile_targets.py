@@ -15,14 +15,15 @@ from lmerpy.models.parameters import term_parameters
 from lmerpy.models.residual_parameters import ResidualParameters
 from lmerpy.numerics.covariances import Block
 
-_WIDEST_LINKED_ERROR = 0.5
+_WIDEST_LINKED_ERROR = 0.5  # of a residual correlation, on the scale that its structure links it to
+_LONGEST_RELATIVE_ERROR = 1e3  # of a linear model's coefficient, in residual SDs
 
 Measure = tuple[Floats, Floats, Floats]  # the value (B,), its gradient (B, P), and about one standard error (B,)
 
-_LONGEST_RELATIVE_ERROR = 1e3  # of a linear model's coefficient, in residual SDs
-
 
 class ProfileTarget:
+    """One parameter. The penalty acts on its `measure`, the search moves on `plain`, and users see `reported`."""
+
     bounds = (-np.inf, np.inf)
     freed_by: tuple[int, ...] = ()  # SDs, by their place, whose vanishing lets this take any value
 

@@ -26,7 +26,9 @@ from lmerpy.models.responses import for_family
 from lmerpy.numerics.laplace_search import LaplaceLandscape
 from lmerpy.text import Printed
 
-_FEW_ROWS = 5  # expected in a cell, by Cochran's rule
+# By Cochran's rule, a test is rough if more than this share of the cells expect fewer than so many rows.
+_MOST_SPARSE = 0.2
+_FEW_ROWS = 5
 
 
 class _Wider(NamedTuple):
@@ -104,7 +106,7 @@ def _with_nominal_effect(fit: OrdinalFit, shares: Floats | int) -> _Wider:
     criterion = solution.value[0] + solution.cholesky.determinant_correction[0]
     weights = fit.prior_weights
     expected = np.outer(shares @ weights, np.bincount(plain.codes(fit.y), weights)) / weights.sum()
-    is_sparse = plain.kind == "flexible" and np.mean(expected < _FEW_ROWS) > 0.2
+    is_sparse = plain.kind == "flexible" and np.mean(expected < _FEW_ROWS) > _MOST_SPARSE
     return _Wider(df, criterion, "many categories have few rows, so the p-value is rough." if is_sparse else None)
 
 

@@ -20,6 +20,7 @@ from lmerpy.inference.bootstrap import bootMer
 from lmerpy.inference.comparisons import Comparisons
 from lmerpy.inference.grouped_table import GroupedTable, cell_names
 from lmerpy.inference.max_t import MaxT, principal_axes
+from lmerpy.inference.means import AVERAGED_OVER
 from lmerpy.inference.multiplicity import (
     NEED_CORRELATIONS,
     adjusted_p,
@@ -163,7 +164,7 @@ def _thresholds(
     else:
         method = choose("method", "delta" if method is None else method, ["delta", "boot"])
         thresholds = _from_estimates(fit, lines, column, target, level, method, bootstrap)
-    notes = [f"Results are averaged over the levels of: {', '.join(lines.averaged)}"] if lines.averaged else []
+    notes = [AVERAGED_OVER + ", ".join(lines.averaged)] if lines.averaged else []
     if not fit.family.first_is_mean:
         notes.append("Thresholds are those of the underlying function, without lapses and guesses")
     return replace(thresholds, notes=(*notes, *thresholds.notes))

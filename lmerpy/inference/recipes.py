@@ -5,7 +5,7 @@ row depends on another.
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +18,7 @@ from lmerpy.design.design import Design
 from lmerpy.design.evaluate import Scope
 from lmerpy.design.group_replay import groupwise_parts, learnt_for_new_rows
 from lmerpy.design.replay import Matrices, new_codes, replay_variable
-from lmerpy.design.values import Factor, Matrix, Value
+from lmerpy.design.values import Factor, Value
 from lmerpy.errors import ArgumentError, DataError, listing, silenced, suggestion
 from lmerpy.formula.nodes import Name, Node
 from lmerpy.inference.axes import Axis
@@ -29,7 +29,9 @@ from lmerpy.inference.expressions import (
     fitted_value,
     grid_variables,
     is_call_of,
+    numeric_columns,
     scope_of,
+    with_columns,
     with_stand_ins,
 )
 from lmerpy.inference.reference_grid import is_undefined, offset_argument, read_as_levels
@@ -175,8 +177,8 @@ class Recipe:
         built = {layout: np.zeros((len(layout.names), size)) for layout in self._layouts}
         for layout, total in built.items():
             for text in slopes.keys() & layout.terms.variables.keys():  # the columns are linear in each predictor
-                total += layout.build(values | {text: _like(values[text], slopes[text])}, size)
-                total -= layout.build(values | {text: _like(values[text], 0 * slopes[text])}, size)
+                total += layout.build(values | {text: with_columns(values[text], slopes[text])}, size)
+                total -= layout.build(values | {text: with_columns(values[text], 0 * slopes[text])}, size)
         others = {node.text: np.zeros(size) for node in (*self.covariates, *self.offsets)}
         others |= {text: slopes[text][0] for text in slopes.keys() & others.keys()}
         return self._assembled(built, others, codes, np.zeros(size))
@@ -188,8 +190,7 @@ class Recipe:
             return np.ones((1, len(x)))
 
         def evaluate(moved: Floats) -> Floats:
-            value = self._scope({**columns, name: moved}, len(x)).variable(node)
-            return value.columns if isinstance(value, Matrix) else np.asarray(value, dtype=np.float64)[None]
+            return numeric_columns(self._scope({**columns, name: moved}, len(x)).variable(node))
 
         with silenced():  # a step may leave the range of a spline
             slopes = one_sided_slopes(evaluate, x, spread, 1)
@@ -199,10 +200,6 @@ class Recipe:
             where = x[np.isnan(slopes).any(axis=0)][0]
             raise DataError(f"{node.text} jumps or is vertical at {name} = {where:g}. Use avg_comparisons().")
         return slopes
-
-
-def _like(value: Value, columns: Floats) -> Value:
-    return replace(value, columns=columns) if isinstance(value, Matrix) else columns[0]
 
 
 def observed_variable(design: Design, name: object) -> tuple[Axis, bool]:

@@ -49,7 +49,10 @@ def _pearson(fit: LikelihoodFit) -> float:
 
 
 def _is_chi_square(fit: LikelihoodFit) -> bool:
-    """Cochran's rule for expected counts. Conditional modes use up an unknown number of df, so none may be there."""
+    """Whether Pearson's statistic is near chi-square, by Cochran's rule for the expected counts.
+
+    Conditional modes use up an unknown number of df, so a mixed model never passes.
+    """
     mean = fitted_mean(fit)
     counts = np.minimum(mean, 1 - mean) * fit.prior_weights if fit.family.has_trials else mean
     return fit.family.is_classical and not (fit.design.terms or fit.scalars) and bool(np.mean(counts < 5) <= 0.2)

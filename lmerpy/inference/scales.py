@@ -49,6 +49,7 @@ class InverseLink:
         return np.where(np.isnan(mu), np.nan, self.link.slopes(eta)[0])
 
     def _is_beyond(self, eta: Floats) -> Bools:
+        """Where a power link has no mean, since `eta` has the other sign. Other links have one everywhere."""
         return isinstance(self.link, Power) & (self.sign * eta < 0)
 
 

@@ -20,6 +20,7 @@ from lmerpy.boundary import public
 from lmerpy.design.replay import fitted_matrices
 from lmerpy.design.selection import selected_effects
 from lmerpy.errors import ArgumentError, DataError, LimitError, choose, whole_number
+from lmerpy.inference.coefficient_summary import AnyFit
 from lmerpy.inference.residual_checks import check_rows_count_once, observed_as_drawn
 from lmerpy.models import predictions
 from lmerpy.models.fit import LikelihoodFit
@@ -27,10 +28,8 @@ from lmerpy.models.generics import generic, specialises
 from lmerpy.models.predictions import Simulator, by_row, generator, linear_predictors
 
 _ALTERNATIVES = ["two.sided", "greater", "less"]
-_SIZE = 0.05
+_ALPHA = 0.05  # of the printed verdict
 _MOST_VALUES = limits.MATRIX_CELLS // 10  # the result holds each with its rank, and the tests make copies
-
-AnyFit = LikelihoodFit | BayesFit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,7 +97,7 @@ class ZeroInflation:
 
     def __repr__(self) -> str:
         verdict = "The model accounts for the number of zeros"
-        if self.p_value < _SIZE:
+        if self.p_value < _ALPHA:
             verdict = "The model predicts too few zeros" if self.ratio < 1 else "The model predicts too many zeros"
         return (
             f"Check for zero inflation\n\n   Observed zeros: {self.observed_zeros:,}\n"

@@ -38,7 +38,7 @@ class Elimination:
 
 
 def _changed(fit: LikelihoodFit, change: str) -> LikelihoodFit:
-    """On the same rows, also when a variable with missing values has gone."""
+    """The fit after a `change` of formula. It keeps its rows, also when a variable with missing values has gone."""
     with suppress(DataError):  # a saved fit lacks the rows that it left out
         design, _ = updated_design(fit, f". ~ . {change}", None, {}, None)
         if design.n == fit.design.n:

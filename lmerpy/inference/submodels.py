@@ -106,7 +106,7 @@ def without_fixed_term(fit: LikelihoodFit, place: int, predictor: int = 0) -> De
 
 
 def without_columns_of(fit: LikelihoodFit, places: Collection[int], predictor: int) -> Design:
-    """The same without several terms. The others keep their columns."""
+    """The fit's design and response without several terms. The others keep their columns."""
     own = fit.design.predictors[predictor]
     columns = fit.design.columns[own.columns][~np.isin(own.fixed.term_of_column, list(places))]
     return _with_fixed_part(fit, predictor, _nameless_layout(own.fixed.terms.intercept, len(columns)), columns)
@@ -136,7 +136,7 @@ def under_hypothesis(fit: LikelihoodFit, L: Floats) -> Design:
 
 def _nameless_layout(has_intercept: bool, width: int) -> Layout:
     """For columns that no formula gives: any intercept, and one term with all the others."""
-    suffixes = tuple(str(place) for place in range(has_intercept, width))
+    suffixes = tuple(str(place) for place in range(1 if has_intercept else 0, width))
     terms = TermList(has_intercept, ((Name("column"),),))
     coded = (Coded("column", suffixes),)
     names = tuple(f"column{suffix}" for suffix in suffixes)

@@ -14,7 +14,15 @@ from lmerpy.design.values import Factor, Matrix, Value, as_factor
 from lmerpy.errors import ArgumentError, DataError, FormulaError, listing, suggestion
 from lmerpy.formula.nodes import Name, Node
 from lmerpy.inference.differences import least_step, one_sided_slopes
-from lmerpy.inference.expressions import columns_in, fitted_value, grid_variables, unwrapped, with_stand_ins
+from lmerpy.inference.expressions import (
+    columns_in,
+    fitted_value,
+    grid_variables,
+    numeric_columns,
+    unwrapped,
+    with_columns,
+    with_stand_ins,
+)
 from lmerpy.inference.reference_grid import ReferenceGrid, offset_argument, read_as_levels
 
 _RIGHT = 1
@@ -88,8 +96,7 @@ class Covariate:
             return np.ones((1, self.grid.size))
 
         def evaluate(x: Floats) -> Floats:
-            value = self.grid.scope({self.column: x}).variable(node)
-            return value.columns if isinstance(value, Matrix) else np.asarray(value, dtype=np.float64)[None]
+            return numeric_columns(self.grid.scope({self.column: x}).variable(node))
 
         return one_sided_slopes(evaluate, self.in_cells, self.spread, side)
 
@@ -132,7 +139,7 @@ def trend_rows(covariate: Covariate) -> tuple[Floats, list[str]]:
             f"{covariate.column!r} is not a numeric predictor of the model, which has it only in the steps of "
             f"{listing(list(factors))}. Compare its values with emmeans() and at=."
         )
-    nodes = {node.text: node for node in (*numeric.values(), *offsets, *filter(None, [covariate.through]))}
+    nodes = {node.text: node for node in (*numeric.values(), *offsets, covariate.through) if node is not None}
     slopes, kinked = _slopes(covariate, nodes, factors)
 
     rows = np.zeros((grid.size, len(grid.design.columns) + 1))
@@ -219,10 +226,8 @@ def _typical_slope(covariate: Covariate, text: str, slopes: Floats) -> Floats:
 
 def _product_rule(grid: ReferenceGrid, values: Mapping[str, Value], text: str, slopes: Floats) -> Floats:
     """(cells, all columns): the part of the derivative of X that is due to the predictor `text`."""
-    value = values[text]
-    derivative, zero = (
-        Matrix(own, value.suffixes) if isinstance(value, Matrix) else own[0] for own in (slopes, np.zeros_like(slopes))
-    )
+    derivative = with_columns(values[text], slopes)
+    zero = with_columns(values[text], np.zeros_like(slopes))
     rows = np.zeros((grid.size, len(grid.design.columns)))
     for k, layout in zip(grid.linear, grid.layouts, strict=True):
         moved, still = (layout.build({**values, text: own}, grid.size) for own in (derivative, zero))

@@ -56,7 +56,7 @@ class PredictionRows:
             self.codes[block.factor] = np.minimum(codes, grouping.size - 1)
 
     def root(self, solution: Any) -> Floats:
-        """Of the covariance of the parameters that `fixed` multiplies."""
+        """A root of the covariance of the parameters that `fixed` multiplies."""
         return solution.joint_root[0] if self.has_scalars else solution.coefficient_root[0]
 
     def shrinkage(self, solution: Any) -> Floats:

@@ -119,7 +119,7 @@ class WaldMeans(MarginalMeans):
             notes += _test_notes(request)
             if isinstance(back, Scale) or (back is not None and back.is_ratio):
                 notes.append(f"Tests are performed on the {self.scale_name} scale")
-        notes += [*self.transformation_notes, *families.changes]
+        notes += [*self.transformation_notes, *families.substitution_notes]
         table = GroupedTable.join(self.cells, columns, self.by, notes)
         unit = abs(back.unit) if isinstance(back, DifferenceScale) else 1
         table.request = replace(request, null=shown_null, delta=request.delta / unit)
@@ -209,12 +209,12 @@ class _Families:
         are_all_pairs = means.contrasted is not None and means.contrasted.pairs_within == frozenset(means.by)
         if request.is_equivalence and means.adjust == "mvt":
             raise ArgumentError("adjust='mvt' does not apply to tests of equivalence. Use 'holm' or 'sidak'.")
-        self.adjust, self.changes = suitable(means.adjust, are_all_pairs, 1 if request.delta else self.tails)
+        self.adjust, self.substitution_notes = suitable(means.adjust, are_all_pairs, 1 if request.delta else self.tails)
         groups = groups_of(means.cells, () if self.adjust == "none" else means.by)
         self.order = np.concatenate(groups)
         sizes = np.array([len(group) for group in groups])
         if sizes.max() == 1:  # no method changes a lone test
-            self.changes = []
+            self.substitution_notes = []
         self.is_cell = np.arange(sizes.max()) < sizes[:, None]  # groups of unequal size are padded
         self.df = self._grouped(means._estimates[2])
         self.correlated = []

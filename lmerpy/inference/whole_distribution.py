@@ -47,7 +47,7 @@ def linked_means(
 
 
 def row_variances(family: Family, values: Mapping[str, Floats], sizes: Floats) -> Floats:
-    """On the link's scale."""
+    """The variance of each row about its mean, on the link's scale."""
     mean = family.expectation(**values)
     variance = family.variance(**family.with_size(values, sizes))
     if family.link.name == "log":  # the lognormal approximation
@@ -68,7 +68,7 @@ def fixed_part(fit: GeneralisedFit) -> tuple[Floats, Design]:
 
 
 def distribution_variance(fit: GeneralisedFit) -> float:
-    """With the first parameter at its average, and the others as each row has them."""
+    """The mean of `row_variances`, with the first parameter at its average and the others as each row has them."""
     family = fit.family
     values = fit.values(fitted_predictors(fit))
     values[family.first] = np.full(fit.design.n, values[family.first].mean())
