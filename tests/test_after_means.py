@@ -242,3 +242,11 @@ def test_simple_slopes_are_just_significant_at_the_bounds(moderator):
 def test_bad_input_is_named(call, message):
     with pytest.raises(ArgumentError, match=message):
         call()
+
+
+def test_the_two_names_for_the_degrees_of_freedom_must_agree():
+    fit = fitted("baked")
+    assert joint_tests(fit, lmer_df="asymptotic").equals(joint_tests(fit, ddf="asymptotic", lmer_df="asymptotic"))
+    for call in (joint_tests, lambda fit, **methods: emmeans(fit, "recipe", **methods)):
+        with pytest.raises(ArgumentError, match="are one argument"):
+            call(fit, ddf="Kenward-Roger", lmer_df="asymptotic")

@@ -223,6 +223,13 @@ def ddf_name(ddf: object) -> str:
     return choose("ddf", spelt, ["Satterthwaite", "Kenward-Roger", "lme4"])
 
 
+def either_ddf(ddf: str | None, lmer_df: str | None) -> str | None:
+    """The method, which a call may name as lmerTest does or as emmeans does."""
+    if ddf is not None and lmer_df is not None and ddf_name(ddf) != ddf_name(lmer_df):
+        raise ArgumentError(f"ddf={ddf!r} and lmer_df={lmer_df!r} are one argument. Give one of them.")
+    return ddf if lmer_df is None else lmer_df
+
+
 def wald_tests(fit: LikelihoodFit, ddf: object = "Satterthwaite", solution: Any = None) -> WaldTests:
     """The tests that suit `fit`, or else a batch `solution` of its design."""
     ddf = ddf_name(ddf)

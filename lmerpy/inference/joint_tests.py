@@ -11,6 +11,7 @@ import pandas as pd
 from lmerpy.arrays import Floats
 from lmerpy.errors import ArgumentError
 from lmerpy.inference.comparisons import groups_of
+from lmerpy.inference.degrees import either_ddf
 from lmerpy.inference.grid_means import GridMeans
 from lmerpy.inference.grouped_table import GroupedTable
 from lmerpy.inference.joint_tables import joint_table, joint_test
@@ -60,7 +61,8 @@ def joint_tests(
             "use emmeans(...).pairs().test(joint=True)."
         )
     grid = ReferenceGrid.of(fit.design, at, by, linear=target.predictors)
-    averages = GridMeans(fit, target, grid, ddf=lmer_df or ddf, weights=weights, vcov=vcov, cluster=cluster)
+    ddf = either_ddf(ddf, lmer_df)
+    averages = GridMeans(fit, target, grid, ddf=ddf, weights=weights, vcov=vcov, cluster=cluster)
     nests = averages.averaging.nests
     overall = averages.means(Specs([], by, ""))
     assert isinstance(overall, WaldMeans)

@@ -26,6 +26,8 @@ def _responses(fit: LikelihoodFit, Y: Any) -> tuple[Floats, pd.Index]:
         table = Table(Y, is_kept=False)
         names = table.columns
         Y = table.per_row_matrix(table.frame, "Y").T
+    if isinstance(Y, list) and len({np.shape(row) for row in Y}) > 1:
+        raise ArgumentError("The rows of Y differ in length. Give each a value, or NaN, for every response.")
     if np.ndim(Y) != 2 or not np.shape(Y)[1]:
         raise ArgumentError(f"Y has shape {np.shape(Y)}. Give it a column for each response; for one, use refit().")
     table, rows = design.lined_up_with(len(Y))

@@ -9,6 +9,7 @@ from typing import Any
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.design.group_replay import groupwise_parts
 from lmerpy.errors import ArgumentError, choose, flag, listing
+from lmerpy.inference.degrees import either_ddf
 from lmerpy.inference.expressions import grid_variables
 from lmerpy.inference.grid_means import GridMeans
 from lmerpy.inference.means import STRAY_SIGMA, MarginalMeans, MeansAndContrasts
@@ -133,7 +134,7 @@ def emmeans(
     grid = ReferenceGrid.of(fit.design, at, named, linear=target.predictors)
     if offset is not None:
         grid = _with_offset(grid, offset, list(at or {}))
-    means = GridMeans(fit, target, grid, level, lmer_df or ddf, weights, vcov, cluster).means(wanted)
+    means = GridMeans(fit, target, grid, level, either_ddf(ddf, lmer_df), weights, vcov, cluster).means(wanted)
     if on_response:
         means = means.update(type="response")
     return _answer(means, wanted, adjust)
@@ -177,7 +178,7 @@ def emtrends(
     wanted = _with_categories(wanted, target)
     named = [name for name in wanted.names if name != target.factor]
     covariate = Covariate.of(fit.design, var, at, named, target.predictors)
-    trends = GridMeans(fit, target, covariate.grid, level, lmer_df or ddf, weights, vcov, cluster).trends(
+    trends = GridMeans(fit, target, covariate.grid, level, either_ddf(ddf, lmer_df), weights, vcov, cluster).trends(
         wanted, covariate
     )
     trends = replace(trends, column=f"{var}.trend")

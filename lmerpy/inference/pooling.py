@@ -122,7 +122,9 @@ def _of_fits(
     remedy = "Give each factor the same levels in every data set."
     _check_alike("coefficients", [coefficient_names(fit) for fit in fits], remedy)
     if isinstance(fits[0], BayesFit):
-        check_no_ddf(dfcom if ddf is None else ddf)
+        check_no_ddf(ddf)
+        if dfcom is not None:
+            raise ArgumentError("Draws have no degrees of freedom. Leave out dfcom.")
         check_no_vcov(vcov, cluster)
         return _of_draws(fits, level), []
     failed = [place for place, fit in enumerate(fits, 1) if not fit.estimates.converged[0]]
