@@ -202,3 +202,17 @@ def test_augment_refuses_labels_of_another_kind(sleep, labels):
     for fitted, given in ((labelled, sleep), (sleep, labelled)):
         with pytest.raises(lp.ArgumentError, match="newdata="):
             lp.augment(lp.lm("Reaction ~ Days", fitted), given)
+
+
+@pytest.mark.filterwarnings("ignore::lmerpy.LmerpyWarning")
+def test_the_group_coefficients_of_a_posterior_cover_every_predictor(sleep):
+    fit = lp.stan_glmer(INTERCEPTS, sleep, "gaussian", dispformula="~ (1 | Subject)", chains=1, iter=60, seed=1)
+    fixed = lp.tidy(fit, "fixed").set_index("term")["estimate"]
+    effects = lp.tidy(fit, "ran_vals").query("term == 'disp_(Intercept)'")
+    totals = lp.tidy(fit, "ran_coefs").query("term == 'disp_(Intercept)'")
+    assert_allclose(totals["estimate"], fixed["disp_(Intercept)"] + effects["estimate"])
+
+
+def test_augment_names_its_arguments_for_the_scale(slopes):
+    with pytest.raises(lp.ArgumentError, match="type_predict="):
+        lp.augment(slopes, type="response")

@@ -57,6 +57,8 @@ def augment(
        Reaction  Days Subject  .fitted  .resid  .hat  .cooksd  .fixed     .mu
     0    249.56     0     308   253.66    -4.1  0.23      0.0  251.41  253.66
     """
+    if "type" in options:
+        raise ArgumentError("augment() has two types. Name the one you mean: type_predict= or type_residuals=.")
     if type_predict in ("prob", "cum.prob"):
         raise ArgumentError(f"augment() has one column of predictions. Use predict(fit, type={type_predict!r}).")
     table = _rows(fit, data, newdata)

@@ -80,7 +80,7 @@ def tidy_posterior(
             for i, name in enumerate(term.names)
         )
     if "ran_coefs" in wanted and terms:
-        parts["ran_coefs"] = by_level(coef(fit))
+        parts["ran_coefs"] = by_level(coef(fit, component="all"))
     if not parts:
         raise ArgumentError(f"A fit by {fit.fitter}() has no group effects. Use effects='fixed'.")
     return assembled(parts, exponentiate)
