@@ -153,3 +153,20 @@ def test_every_part_of_other_kinds_of_fit_has_its_rows():
     conditional = lp.model_table(fits, component="cond").to_text()
     assert "cHEIGHT" not in conditional
     assert "SexFemale" not in conditional
+
+
+def test_a_frame_whose_columns_are_not_named_by_text(sleep):
+    early = sleep.query("Days < 2")
+    wide = early.pivot_table("Reaction", "Subject", "Days", observed=True)
+    assert lp.model_table(wide, digits=1).to_frame().loc[0].tolist() == ["308", "249.6", "258.7"]
+    extremes = early.groupby("Subject", observed=True).agg({"Reaction": ["min", "max"]})
+    cells = lp.model_table(extremes, digits=1).to_frame()
+    assert cells.loc[0].to_dict() == {"term": "308", "Reaction min": "249.6", "Reaction max": "258.7"}
+
+
+def test_a_table_is_saved_under_the_home_folder(slopes, tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    table = lp.model_table(slopes)
+    table.save("~/table.txt")
+    assert (tmp_path / "table.txt").read_text(encoding="utf-8") == table.to_text() + "\n"

@@ -79,7 +79,7 @@ class ModelTable:
             raise ArgumentError(
                 f"A table's file must end in one of {listing(formats)}, not {ending!r}. Word opens the .html file."
             )
-        Path(path).write_text(formats[ending]() + "\n", encoding="utf-8")
+        Path(path).expanduser().write_text(formats[ending]() + "\n", encoding="utf-8")
 
     __repr__ = to_text
     _repr_html_ = to_html

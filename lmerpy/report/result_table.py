@@ -75,7 +75,7 @@ class Shown(NamedTuple):
 @dataclass(frozen=True)
 class Result:
     frame: pd.DataFrame
-    keys: list[Any]  # the columns that name the rows; none if the index does
+    keys: list[str]  # the columns that name the rows; none if the index does
     heading: str
     notes: Sequence[str]
     multiplied: Mapping[str, Column]  # by those rows that are coefficients
@@ -96,6 +96,7 @@ class Result:
                 " Of a result with several parts, give it one, such as .contrasts or .model."
             )
         frame = pd.DataFrame(table if isinstance(table, pd.DataFrame) else table.to_frame())
+        frame = frame.set_axis([_column_name(name) for name in frame.columns], axis=1)
         frame = frame.drop(columns="Star", errors="ignore")  # that of hypothesis() repeats its probability
         if frame.empty:
             raise ArgumentError("This result has no rows to show, as when a model has no terms to test.")
@@ -146,18 +147,18 @@ class Result:
                 texts = ["Full model" if name == "<none>" else label(name) for name in index.get_level_values(place)]
                 yield Shown("term", "label", "", [self._row_label(text, labeller) for text in texts])
         for key in self.keys:
-            heading = _KEY_HEADINGS.get(key, str(key).removesuffix(".1"))
+            heading = _KEY_HEADINGS.get(key, key.removesuffix(".1"))
             relabelled = labeller.term if heading == "Term" else labeller.name
             cells = [_level_text(value) for value in self.frame[key]]
-            if _CONTRAST_KEY.fullmatch(str(key)):
+            if _CONTRAST_KEY.fullmatch(key):
                 cells = [_contrast_label(cell, labeller) for cell in cells]
             else:
                 cells = list(map(relabelled, cells))
-            yield Shown(str(key), "label", labeller.name(str(key), heading), cells)
+            yield Shown(key, "label", labeller.name(key, heading), cells)
 
     def number_columns(self, numbers: Numbers) -> list[Shown]:
         """An interval's ends are one column. The usual statistics stand together, in their usual order."""
-        frame = self.frame.drop(columns=self.keys).rename(columns=str).astype(np.float64)
+        frame = self.frame.drop(columns=self.keys).astype(np.float64)
         usual_null = 1 if {"ratio", "odds.ratio"} & set(frame) else 0
         if "null" in frame and (frame["null"] == usual_null).all():
             frame = frame.drop(columns="null")  # it goes without saying
@@ -188,6 +189,12 @@ class Result:
         before = [column for column in shown[:end] if column.kind not in STATISTICS]
         in_order = sorted((shown[place] for place in usual), key=lambda column: STATISTICS.index(column.kind))
         return [*before, *in_order, *shown[end:]]
+
+
+def _column_name(name: object) -> str:
+    """A frame of the user's may be headed by numbers, or by several rows."""
+    parts = name if isinstance(name, tuple) else (name,)
+    return " ".join(label(part) for part in parts if part != "")
 
 
 def _contrast_label(text: str, labeller: Labeller) -> str:
