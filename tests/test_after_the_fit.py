@@ -238,6 +238,10 @@ def test_simulating_from_a_formula():
         (lambda fit: lp.allFit(fit.update(". ~ Days")), "has none"),
         (lambda fit: lp.simulate(SLOPES), "needs a table"),
         (lambda fit: lp.simulate(SLOPES, lp.model_frame(fit), sigma=1), "fixef must give"),
+        (lambda fit: lp.simulate(SLOPES, lp.model_frame(fit), fixef=[1, [2, 3]]), "fixef must be finite numbers"),
+        (lambda fit: lp.power(fit, "Days", fixef={"Days": [1, 2]}), "give Days one number"),
+        (lambda fit: lp.getVarCov(fit, ["308", "309"]), "names one group"),
+        (lambda fit: lp.glmer_nb(SLOPES, lp.model_frame(fit), family="poisson"), "Use glmer"),
     ],
 )
 def test_refusals(slopes, call, message):

@@ -151,6 +151,11 @@ def test_a_lognormal_model_is_a_linear_one_of_the_logs():
     assert lp.logLik(fit) == pytest.approx(lp.logLik(linear) - np.log(sleep.Reaction).sum(), abs=1e-6)
 
 
+def test_a_stated_shift_above_some_times_is_named():
+    with pytest.raises(lp.DataError, match=r"2 rows .* greater than ndt=250\. Give a smaller ndt"):
+        lp.glm("y ~ 1", {"y": [200.5, 240, 300, 410]}, lp.shifted_lognormal(ndt=250))
+
+
 def test_any_family_of_counts_can_be_truncated():
     values = {"mu": np.array(2.0), "phi": np.array(3.0)}
     assert np.exp(log_probability(lp.truncated(lp.genpois()), np.arange(1, 400), values)).sum() == pytest.approx(1)

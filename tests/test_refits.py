@@ -90,6 +90,16 @@ def test_update_of_least_squares_to_a_mixed_model(slopes, sleep):
     assert lp.lm("Reaction ~ Days", sleep).update(". ~ . + (Days | Subject)").logLik() == slopes.logLik()
 
 
+def test_update_to_a_family_heeds_its_other_arguments(sleep):
+    linear = lp.lmer(INTERCEPTS, sleep)
+    arguments = {"family": lp.Gamma("log"), "start": [0.5], "control": {"maxiter": 1}}
+    with pytest.warns(lp.ConvergenceWarning):  # after one step, the estimates still show the start
+        fits = [linear.update(REML=False, **arguments), lp.glmer(INTERCEPTS, sleep, **arguments)]
+    assert_close(fits[0].getME("theta"), fits[1].getME("theta"))
+    with pytest.raises(lp.ArgumentError, match="Leave out REML"):
+        linear.update(family="gaussian", REML=True)
+
+
 def test_later_edits_change_no_fit(sleep):
     weights = np.ones(180)
     fit = lp.lmer(SLOPES, sleep, weights=weights)

@@ -19,6 +19,9 @@ def other_family(family: Family, y: Floats, is_bad: Bools) -> str:
         if is_count and family.discrete:
             return f"To allow zeros, add ziformula='~ 1', or use {family.name.removeprefix('truncated_')}."
         return f"To allow zeros, add ziformula='~ 1', or use {'ordbeta' if y.max() <= 1 else 'tweedie'}."
+    too_large = [name for name in family.ceilings(y) if name in family.constants]
+    if too_large:
+        return f"Give a smaller {too_large[0]}, or leave it out to estimate it."
     if is_count:
         return "For counts with no known number of trials, use poisson or nbinom2." if y.max() > 1 else "Use binomial."
     rates = "For a rate, model its count, with offset(log(exposure)). " if family.discrete else ""

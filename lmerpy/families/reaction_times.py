@@ -83,6 +83,8 @@ class shifted_lognormal(Family):
         super().__init__(link, sigma=sigma, ndt=None if is_unshifted else ndt)
         if is_unshifted:
             self._given["ndt"] = 0.0
+        elif "ndt" in self.constants:
+            self.support = f"greater than ndt={ndt:g}"  # type: ignore[misc]
 
     def in_range(self, y: Floats) -> Bools:
         return y > self.constants.get("ndt", 0)

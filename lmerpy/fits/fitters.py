@@ -8,7 +8,7 @@ from lmerpy.design.build import build_design
 from lmerpy.design.design import Options
 from lmerpy.design.residual_forms import CorStruct, residuals_for
 from lmerpy.design.table import Table
-from lmerpy.errors import callers_name_for
+from lmerpy.errors import KeywordError, callers_name_for
 from lmerpy.families.counts import negative_binomial
 from lmerpy.families.further import with_formulas
 from lmerpy.families.lookup import as_family
@@ -147,6 +147,8 @@ def glmer_nb(formula: str, data: Any, *, link: Any = "log", **arguments: Any) ->
     >>> round(getME(fit, "glmer.nb.theta"), 1)
     2.0
     """
+    if "family" in arguments:
+        raise KeywordError("glmer_nb() has no argument 'family'. Use glmer().")
     return glmer(formula, data, negative_binomial(link=link), **arguments)
 
 

@@ -1,5 +1,6 @@
 """`getVarCov`: the covariance matrix of one group's responses, as the model has it."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -114,6 +115,8 @@ def getVarCov(fit: LinearFit, level: Any = None, type: str = "marginal", *, grou
     [2452.0, 1961.0, 1569.0]
     """
     kind = choose("type", type, ["marginal", "conditional"])
+    if not isinstance(level, Hashable):
+        raise ArgumentError("level names one group. Call getVarCov() once for each.")
     design = fit.design
     grouping = _grouping(design, group)
     if isinstance(fit, CorrelatedFit) and fit.fitter == "mmrm":

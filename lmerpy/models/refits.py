@@ -14,7 +14,7 @@ from lmerpy.design.rows import check_finite, refuse_rows
 from lmerpy.design.table import Table, shape_of
 from lmerpy.design.values import Factor, Matrix, Value, is_missing
 from lmerpy.design.variables import columns_of
-from lmerpy.errors import ArgumentError, callers_name_for, counted, suggestion
+from lmerpy.errors import ArgumentError, callers_name_for, counted, flag, suggestion
 from lmerpy.families.family import Family
 from lmerpy.families.further import FORMULA_ARGUMENTS, changed_family
 from lmerpy.families.lookup import as_family
@@ -50,7 +50,10 @@ def update(fit: SameFit, formula: str | None = None, data: Any = None, **changes
     if family is not None and "family" not in fit.arguments:  # a linear model becomes a generalised one
         generalised = {name: changes.pop(name) for name in ("family", "nAGQ") if name in changes}
         design, changes = updated_design(fit, formula, data, changes, family)
-        plain = fit_generalised(design, **generalised, control=changes.get("control", fit.control))
+        if flag("REML", changes.pop("REML", False)):
+            raise ArgumentError("A model with a family is fitted by maximum likelihood. Leave out REML, or family.")
+        changes.setdefault("control", fit.control)
+        plain = fit_generalised(design, **generalised, **changes)
         return _announced(fit, plain)
     design, changes = updated_design(fit, formula, data, changes, family)
     if fit.fitter == "lm":

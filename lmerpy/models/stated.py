@@ -48,11 +48,17 @@ def _coefficients(names: list[str], given: Any, known: Floats) -> Floats:
         for name, value in given.items():
             if name not in names:
                 raise ArgumentError(f"fixef names {name!r}, which is no coefficient. {suggestion(name, names)}")
-            beta[names.index(name)] = _finite(value, "fixef")
-    elif given is not None and np.size(given) == len(names):
-        beta[:] = _finite(given, "fixef")
+            number = _finite(value, "fixef")
+            if number.size != 1:
+                raise ArgumentError(f"fixef must give {name} one number, not {value!r}. Call once for each value.")
+            beta[names.index(name)] = number.item()
     elif given is not None or np.isnan(beta).any():
-        raise ArgumentError(f"fixef must give the {len(names)} coefficients {listing(names, 12)}, in order or by name.")
+        values = None if given is None else _finite(given, "fixef").squeeze()
+        if values is None or values.ndim > 1 or values.size != len(names):
+            raise ArgumentError(
+                f"fixef must give the {len(names)} coefficients {listing(names, 12)}, in order or by name."
+            )
+        beta[:] = values
     if np.isnan(beta).any():
         raise ArgumentError(
             f"fixef lacks {listing(np.array(names, dtype=object)[np.isnan(beta)], 12)}. State every coefficient."
