@@ -194,3 +194,12 @@ def test_saving_does_not_drop_rows_that_a_function_needs(data, term, tmp_path):
     assert not list(tmp_path.iterdir())
     rows = lp.fitted(fit).index[:3]
     assert_allclose(lp.predict(reloaded(fit, tmp_path, keep_rows=True), data.loc[rows]), lp.fitted(fit)[rows])
+
+
+def test_a_true_given_to_center_is_not_taken_for_a_grouping():
+    sleep = lp.load_dataset("sleepstudy")
+    stated, plain = (
+        lp.lmer(f"Reaction ~ center({arguments}, by = Subject) + (1 | Subject)", sleep, subset=sleep["Days"] > 1)
+        for arguments in ("Days, TRUE", "Days")
+    )
+    assert_allclose(stated.predict(sleep), plain.predict(sleep))

@@ -56,6 +56,8 @@ def test_responses_that_cannot_be_fitted_are_named_and_spoil_no_others(slopes, s
     assert_close(table.loc["good", "Estimate"], lp.fixef(slopes), 1e-8)
     with pytest.raises(lp.ArgumentError, match="180 rows"):
         lp.refit_many(slopes, responses.T.to_numpy())
+    with pytest.raises(lp.ArgumentError, match="differ in length"):
+        lp.refit_many(slopes, [[1, 2], [3]])
 
 
 def paired_power(pairs, effect, sd):

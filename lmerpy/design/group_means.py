@@ -112,6 +112,8 @@ def arguments_of(call: Call) -> tuple[Node, list[Node]]:
     given.sort(key=lambda argument: _ARGUMENT_ORDER[argument[0]])
     if call.function.endswith("lag"):
         given = given[:3]  # x, g and time, without k
+    elif call.function.endswith("center"):
+        given = [given[0], given[-1]]  # x and by, without a TRUE between them
     x, *groupings = (node for _, node in given)
     return x, [member for grouping in groupings for member in _members(grouping)]
 

@@ -11,7 +11,7 @@ from lmerpy import text, views
 from lmerpy.arrays import Floats
 from lmerpy.boundary import public
 from lmerpy.design.predictor_choice import SEPARATE, every_predictor, of_component
-from lmerpy.errors import ArgumentError
+from lmerpy.errors import ArgumentError, flag
 from lmerpy.inference.coefficients import coefficient_table
 from lmerpy.inference.degrees import WaldTests
 from lmerpy.inference.robust import RobustTests, chosen_tests
@@ -200,7 +200,7 @@ def summary(
     if correlation is None:
         has_one_formula = len(fit.design.predictors) == 1 or fit.fitter == "nlmer"
         correlation = has_one_formula and len(fit.names) <= _MOST_CORRELATIONS and not isinstance(fit, OrdinalFit)
-    return Summary(fit, coefficient_table(fit, tests), tests, correlation)
+    return Summary(fit, coefficient_table(fit, tests), tests, flag("correlation", correlation))
 
 
 @specialises(coef)
