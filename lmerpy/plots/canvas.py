@@ -3,7 +3,7 @@
 import math
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,8 +17,9 @@ MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 BLUE = COLOURS[0]
 RED = COLOURS[1]
 LIGHT = "#9CC7E4"
+DARK = "#02304D"
 GREY = "#666666"
-PLAIN = {"parse_math": False, "usetex": False}
+PLAIN = {"parse_math": False, "usetex": False}  # for text from the data, in which $ and _ mean themselves
 MOST_PANELS = 100
 MOST_LABELS = 60
 _MOST_LINES = 3
@@ -59,6 +60,12 @@ def key(**style: Any) -> Any:
     from matplotlib.lines import Line2D
 
     return Line2D([], [], **style)
+
+
+def series_keys(names: Iterable[Any], **style: Any) -> list[tuple[str, Any]]:
+    """A legend's entries, for series that take the colours and markers in their order."""
+    series = zip(names, COLOURS, MARKERS, strict=False)
+    return [(name, key(color=colour, marker=marker, **style)) for name, colour, marker in series]
 
 
 def _close_if_inline(figure: Any, **_: Any) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from lmerpy.arrays import Floats, Ints, Seed
+from lmerpy.bayes.intervals import tails
 from lmerpy.errors import probability, whole_number
 from lmerpy.models.generics import generic
 from lmerpy.models.ordinal import OrdinalFit
@@ -46,14 +47,14 @@ def plot_categories(
     >>> [panel.get_title() for panel in plot_categories(fit, "temp").axes]
     ['temp = cold', 'temp = warm']
     """
-    tails = (1 + np.array([-1, 1]) * probability("level", level)) / 2
+    probs = tails(probability("level", level))
     cells, titles = combinations(fit.design, by, MOST_PANELS, "panels")
     simulator = Simulator.of_fitted_rows(fit)
     rng = generator(seed)
     simulated = np.array([_shares(fit, simulator(1, rng)[0], cells) for _ in range(whole_number("nsim", nsim))])
     observed = _shares(fit, fit.y, cells)
     expected = simulated.mean(axis=0)
-    lower, upper = np.quantile(simulated, tails, axis=0)
+    lower, upper = np.quantile(simulated, probs, axis=0)
 
     places = np.arange(len(fit.categories))
     point = {"marker": "o", "markersize": 5 if len(places) <= _MOST_LABELS else 2, "color": BLUE, "linestyle": "none"}

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from lmerpy.arrays import Floats, Ints
 from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.intervals import tails
 from lmerpy.bayes.predictions import posterior_epred
 from lmerpy.design.design import Design
 from lmerpy.design.group_replay import groupwise_parts
@@ -151,7 +152,7 @@ class CurvePredictions:
     def bands(self, curves: Sequence[Floats], level: float) -> Sequence[Floats | None]:
         """For each of the groups' own `curves`, the ends (2, grid) of its intervals."""
         if isinstance(self.fit, BayesFit):
-            return [np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0) for draws in curves]
+            return [np.quantile(draws, tails(level), axis=0) for draws in curves]
         if isinstance(self.fit, LmList):
             return [None] * len(curves)
         rows = new_matrices(self.fit.design, self.new, range(len(self.fit.design.terms)), True, self.offset)

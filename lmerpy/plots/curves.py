@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from lmerpy.arrays import Floats, Ints, places_by_code
-from lmerpy.bayes.fit import BayesFit
 from lmerpy.design.design import Grouping
 from lmerpy.design.values import Factor, label, match_levels
 from lmerpy.errors import ArgumentError, as_list, listing, probability, silenced
@@ -14,7 +13,7 @@ from lmerpy.inference.lm_list import LmList
 from lmerpy.models.fit import Fit
 from lmerpy.models.generics import generic
 from lmerpy.plots import marks
-from lmerpy.plots.canvas import COLOURS, GREY, MARKERS, MOST_PANELS, Panels, key
+from lmerpy.plots.canvas import COLOURS, GREY, MARKERS, MOST_PANELS, Panels, key, series_keys
 from lmerpy.plots.curve_predictions import Curve, CurvePredictions, horizontal_grid, horizontal_variable
 from lmerpy.plots.variables import combinations, grouping_named, response_name, success_name
 
@@ -39,10 +38,7 @@ def _observed(fit: Any) -> tuple[Floats, Floats]:
     """The response on the scale of its mean, and how many trials stand behind each row."""
     if isinstance(fit, LmList):
         return np.asarray(fit.design.response, dtype=float), np.ones(fit.design.n)
-    response = fit.specification.response if isinstance(fit, BayesFit) else fit
-    if not fit.family.has_trials:
-        return response.y, np.ones(fit.design.n)
-    return response.y, response.weights if isinstance(fit, BayesFit) else fit.prior_weights
+    return fit.y, fit.prior_weights if fit.family.has_trials else np.ones(fit.design.n)
 
 
 def _panels(ax: Any, count: int) -> Panels:
@@ -126,7 +122,7 @@ def _draw(fit: Any, x: str | None, by: Any, grouping: Grouping | None, levels: A
     if is_factor:
         panels.name_columns(values.labels, 8 if len(shown) > 1 else 25)
     panels.label(name, f"Proportion of {success_name(fit)}" if is_binomial else response_name(fit))
-    entries = [(text, key(color=c, marker=m)) for text, c, m in zip(labels, COLOURS, MARKERS, strict=False) if text]
+    entries = series_keys([text for text in labels if text])
     if has_population:
         solid = "Mean of these groups" if grouping is None else f"This {grouping.name.strip('`')}"
         entries += [(solid, key(color=GREY if by else COLOURS[0])), ("Typical group", key(color=GREY, linestyle="--"))]

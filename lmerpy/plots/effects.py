@@ -10,6 +10,7 @@ from scipy.special import ndtri
 from lmerpy import views
 from lmerpy.arrays import Floats
 from lmerpy.bayes.fit import BayesFit
+from lmerpy.bayes.intervals import tails
 from lmerpy.design.values import label
 from lmerpy.errors import ArgumentError, probability, suggestion
 from lmerpy.inference.intervals import confint
@@ -52,9 +53,9 @@ def _normal_intervals(effects: RandomEffects, group: str | None, level: float) -
 
 
 def _posterior_intervals(fit: BayesFit, group: str | None, level: float) -> dict[str, _Effects]:
-    tail = (1 - probability("level", level)) / 2
+    probs = [0.5, *tails(probability("level", level))]
     names = _chosen(list(fit.design.groupings), group)
-    quantiles = [np.quantile(draws, [0.5, tail, 1 - tail], axis=0) for draws in fit.draws.effects]
+    quantiles = [np.quantile(draws, probs, axis=0) for draws in fit.draws.effects]
     centres, lower, upper = (frames_by_grouping(fit.design, list(by_term)) for by_term in zip(*quantiles, strict=True))
     return {name: _Effects(centres[name], lower[name].to_numpy(), upper[name].to_numpy()) for name in names}
 

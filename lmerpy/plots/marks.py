@@ -7,7 +7,7 @@ from scipy.special import ndtr, ndtri
 
 from lmerpy.arrays import Floats, Ints
 from lmerpy.bayes.libraries import arviz
-from lmerpy.plots.canvas import BLUE, GREY, LIGHT
+from lmerpy.plots.canvas import BLUE, DARK, GREY, LIGHT
 
 MOST_VECTOR_MARKS = 2_000
 _MOST_POINTS = 20_000
@@ -41,7 +41,7 @@ def cloud(ax: Any, x: Floats, y: Floats) -> None:
         return points(ax, x, y)
     from matplotlib.colors import LinearSegmentedColormap
 
-    shades = LinearSegmentedColormap.from_list("counts", [LIGHT, "#02304D"])
+    shades = LinearSegmentedColormap.from_list("counts", [LIGHT, DARK])
     ax.hexbin(x, y, gridsize=70, bins="log", mincnt=1, cmap=shades, linewidths=0.1, rasterized=True)
 
 

@@ -20,7 +20,7 @@ from lmerpy.inference.specs import name_list
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
 from lmerpy.plots import marks
-from lmerpy.plots.canvas import COLOURS, MARKERS, Panels, check_series, key
+from lmerpy.plots.canvas import COLOURS, MARKERS, Panels, check_series, series_keys
 from lmerpy.plots.shown_values import along_axis, spotlights
 from lmerpy.plots.variables import grouping_named, response_name, success_name
 
@@ -133,7 +133,8 @@ def plot_predictions(
         return table
 
     everywhere = np.zeros(fit.design.n, dtype=np.intp)
-    estimates = table.iloc[:, [-4, -2, -1]].to_numpy().reshape(len(roles[0].values), -1, outcome.size, 3)
+    estimates = table[["estimate", "conf.low", "conf.high"]].to_numpy()
+    estimates = estimates.reshape(len(roles[0].values), -1, outcome.size, 3)
     if outcome.factor:
         check_series(outcome.size, outcome.factor, "Pass type='response' for the mean.")
         roles.insert(1, _Role(outcome.factor, outcome.levels, list(outcome.levels), True, everywhere))
@@ -159,8 +160,7 @@ def plot_predictions(
         panels.name_columns(axis.texts, 20)
     panels.label(axis.name, _quantity(fit, outcome, type))
     line = "none" if axis.is_factor else "-"
-    styles = zip(colour.titles, COLOURS, MARKERS, strict=False)
-    entries = [(text or "Model", key(color=c, marker=m, linestyle=line)) for text, c, m in styles]
+    entries = series_keys([title or "Model" for title in colour.titles], linestyle=line)
     panels.legend(entries, f"Mean {treatment_of_groups(averager)}".strip() + f", with {100 * conf_level:g}% interval")
     return panels.figure
 

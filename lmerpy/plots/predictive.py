@@ -80,7 +80,7 @@ def pp_check(
     predictor = PosteriorPredictor(
         fit, draws=usual if nreps is None else whole_number("nreps", nreps), redraw=redraw, seed=seed
     )
-    replicated = np.hstack([predictor.responses(part, eta) for part, eta in predictor.chunks()])
+    replicated = predictor.all_responses()
     panels = _panels(ax, titles, sharex=kind != "intervals", sharey=kind != "stat")
     check = _Check(panels, fit.observed, replicated, groups, response_name(fit))
     if kind == "stat":

@@ -9,10 +9,11 @@ from lmerpy.arrays import Floats
 from lmerpy.bayes.arviz_data import dataset, tree
 from lmerpy.bayes.libraries import alone, arviz, importing
 from lmerpy.plots import marks
+from lmerpy.plots.canvas import BLUE, DARK
 from lmerpy.plots.tails import TailScale
 
-OBSERVED = "#02304D"
-MIDDLE = "#0072B2"
+OBSERVED = DARK
+MIDDLE = BLUE
 REPLICATED = "#6FAED6"
 BAND = "#C3DCEE"
 OPACITY = 0.35

@@ -24,6 +24,7 @@ from lmerpy.plots.canvas import (
     check_series,
     key,
     label_axes,
+    series_keys,
 )
 from lmerpy.plots.residuals import plot
 
@@ -96,5 +97,5 @@ def _power(table: pd.DataFrame, *, target: float = 0.8, ax: Any = None) -> Any:
     heading = getattr(table, "heading", "")
     _, is_stated, varied = heading.rpartition("; size is the number of ")
     label_axes(axes, f"Number of {varied if is_stated else 'rows'}" if heading else "Size", "Power")
-    panels.legend([(name, key(color=c, marker=m)) for (name, _), c, m in zip(tests, COLOURS, MARKERS, strict=False)])
+    panels.legend(series_keys(name for name, _ in tests))
     return panels.figure

@@ -24,6 +24,8 @@ _MOST_BOXES = 40
 
 
 class _Residuals:
+    """The residuals of one `kind`, and the predictions that they are drawn against, each with its axis's label."""
+
     def __init__(self, fit: LikelihoodFit, kind: str | None, seed: Seed) -> None:
         has_curve = fit.design.formula.curve is not None
         default = "pearson" if isinstance(fit, LinearFit) or has_curve else "quantile"
@@ -43,6 +45,7 @@ class _Residuals:
             values = residuals(fit, kind, scaled=kind == "pearson")
             self.predicted = fitted_mean(fit)
             self.predicted_name = "Fitted value"
+        self.kind = kind
         self.values = values.to_numpy()[rows.complete]
         self.name = f"{'Scaled Pearson' if kind == 'pearson' and fit.has_sigma else kind.capitalize()} residual"
 
@@ -77,10 +80,14 @@ def _quantiles(ax: Any, shown: _Residuals) -> None:
     count = len(ordered)
     ranks = marks.with_tails(count)
     scores = marks.normal_scores(count)[ranks]
-    (first, third) = np.quantile(ordered, [0.25, 0.75])
     # Quantile residuals should be standard normal. Others get R's line, through the quartiles.
-    is_standard = shown.name.startswith("Quantile")
-    centre, spread = (0, 1) if is_standard else ((first + third) / 2, (third - first) / (2 * ndtri(0.75)))
+    if shown.kind == "quantile":
+        centre = 0.0
+        spread = 1.0
+    else:
+        first, third = np.quantile(ordered, [0.25, 0.75])
+        centre = (first + third) / 2
+        spread = (third - first) / (2 * ndtri(0.75))
     band = centre + spread * ndtri(betaincinv(ranks + 1, count - ranks, [[0.025], [0.975]]))
     ax.fill_between(scores, *band, color=LIGHT, alpha=0.45, linewidth=0)
     ax.plot(scores[[0, -1]], centre + spread * scores[[0, -1]], color=GREY, linewidth=0.8)

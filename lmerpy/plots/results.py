@@ -24,9 +24,9 @@ from lmerpy.plots.canvas import (
     MARKERS,
     Panels,
     check_series,
-    key,
     name_ticks,
     rows_height,
+    series_keys,
 )
 from lmerpy.plots.residuals import plot
 from lmerpy.plots.shown_values import along_axis, spotlights
@@ -229,5 +229,5 @@ def emmip(fit: LikelihoodFit | BayesFit, formula: str, *, ax: Any = None, **opti
         panels.name_columns(list(ticks), 20)
     panels.label(", ".join(across), _quantity(means))
     if traces:
-        panels.legend([(name, key(color=c, marker=m)) for name, c, m in zip(names, COLOURS, MARKERS, strict=False)])
+        panels.legend(series_keys(names))
     return panels.figure
