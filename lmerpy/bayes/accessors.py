@@ -62,6 +62,8 @@ def ranef_of_posterior(fit: BayesFit, condVar: bool = True, *, component: str = 
 
 
 class _PosteriorCovariances:
+    """From a grouping's name to (G, k, k). A class, since a closure could not be pickled."""
+
     def __init__(self, fit: BayesFit) -> None:
         self.fit = fit
 

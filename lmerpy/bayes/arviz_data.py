@@ -7,7 +7,7 @@ import numpy as np
 
 from lmerpy import limits
 from lmerpy.arrays import Floats, Seed
-from lmerpy.bayes.bambi_terms import Translation, bambi_draws, key
+from lmerpy.bayes.bambi_terms import Translation, bambi_draws, effects_dims, effects_key, key
 from lmerpy.bayes.density.population import Population
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.bayes.libraries import importing
@@ -27,10 +27,8 @@ Groups = dict[str, dict[str, np.ndarray]]
 
 def inference_data(fit: NamedDraws) -> Any:
     """What `fit.idata` holds."""
-    if not isinstance(fit, BayesFit):
-        return _converted(fit, _groups(fit))
     groups = _groups(fit)
-    if len(fit.draws) * fit.design.n <= _MOST_BY_ROW:
+    if isinstance(fit, BayesFit) and len(fit.draws) * fit.design.n <= _MOST_BY_ROW:
         groups |= _groups_by_row(fit, generator(0))
     return _converted(fit, groups)
 
@@ -74,7 +72,7 @@ def _parameters(fit: NamedDraws) -> dict[str, np.ndarray]:
     parameters = {key(name): fit.by_chain(values) for name, values in fit.population.items()}
     if isinstance(fit, BayesFit):
         for term, effects in zip(fit.design.terms, fit.draws.effects, strict=True):
-            parameters[key(f"b[{term.name}]")] = fit.by_chain(effects)
+            parameters[effects_key(term)] = fit.by_chain(effects)
         parameters |= bambi_draws(fit)
     return parameters
 
@@ -96,9 +94,7 @@ def _groups_by_row(fit: BayesFit, rng: np.random.Generator) -> Groups:
 
 def _replications(fit: BayesFit, rng: np.random.Generator) -> np.ndarray:
     """(chains, draws, n)."""
-    predictor = PosteriorPredictor(fit, seed=rng)
-    parts = [predictor.responses(part, eta) for part, eta in predictor.chunks()]
-    return _typed(fit, fit.by_chain(np.hstack(parts)))
+    return _typed(fit, fit.by_chain(PosteriorPredictor(fit, seed=rng).all_responses()))
 
 
 def _typed(fit: BayesFit, responses: Floats) -> np.ndarray:
@@ -116,9 +112,8 @@ def _converted(fit: NamedDraws, groups: Groups) -> Any:
     dims = {}
     if isinstance(fit, BayesFit):
         for term in fit.design.terms:
-            effect = key(f"{term.name}_effect")
-            level = key(f"{term.name}_level")
-            dims[key(f"b[{term.name}]")] = [effect, level]
+            effect, level = effects_dims(term)
+            dims[effects_key(term)] = [effect, level]
             coords[effect] = list(term.names)
             coords[level] = list(term.grouping.levels)
         for variable in Translation(fit.specification).variables:

@@ -28,6 +28,16 @@ def key(name: str) -> str:
     return name.replace("/", "\N{DIVISION SLASH}")
 
 
+def effects_key(term: RandomTerm) -> str:
+    """The name of a term's effects (k, G), in `fit.idata` and in `fit.pymc` alike."""
+    return key(f"b[{term.name}]")
+
+
+def effects_dims(term: RandomTerm) -> tuple[str, str]:
+    """The names of those effects' two dimensions."""
+    return key(f"{term.name}_effect"), key(f"{term.name}_level")
+
+
 def _identifier(text: str, taken: Iterable[str]) -> str:
     name = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")
     name = name if name[:1].isalpha() else f"x{name}"
@@ -82,6 +92,11 @@ class Term:
         return self.spelling.name if isinstance(self.spelling, ColumnFunction) else self.spelling
 
     @property
+    def fixed_name(self) -> str:
+        """Outside a bar, Bambi calls the term 1 "Intercept"."""
+        return "Intercept" if self.name == "1" else self.name
+
+    @property
     def text(self) -> str:
         return self.spelling.text if isinstance(self.spelling, ColumnFunction) else self.spelling
 
@@ -97,6 +112,8 @@ class Variable:
 
 
 class Translation:
+    """A design's fixed terms (`common`, in Bambi's word), its `groupings` and the effects of its `groups`."""
+
     def __init__(self, specification: Specification) -> None:
         self.specification = specification
         self.design = design = specification.design
@@ -219,7 +236,7 @@ class Translation:
         if isinstance(term.spelling, ColumnFunction):
             name = key(self.design.fixed.names[term.places[0]])
             return f"{name}.beta" if name in self.reserved else name
-        return self.prefixes[term.predictor] + ("Intercept" if term.name == "1" else term.name)
+        return self.prefixes[term.predictor] + term.fixed_name
 
     @property
     def variables(self) -> list[Variable]:

@@ -15,6 +15,7 @@ from lmerpy.arrays import Floats
 from lmerpy.bayes.diagnostics import convergence
 
 _DRAWS_PER_DIMENSION = 10  # with fewer, a whole covariance matrix is mostly noise
+_PROPOSALS_PER_DRAW = 2
 _MOST_EVALUATED = 2_000_000  # numbers in a batch of points
 
 
@@ -53,8 +54,9 @@ def _proposal(points: Floats, population: int) -> Normal:
     if population == size or len(points) < _DRAWS_PER_DIMENSION * size:
         return Normal.fitted(points, population)
     training, trial = np.array_split(points, 2)
-    k = max(population, size, key=lambda k: Normal.fitted(training, k).log_density(trial).sum())
-    return Normal.fitted(points, k)
+    with_some = Normal.fitted(training, population).log_density(trial).sum()
+    with_all = Normal.fitted(training, size).log_density(trial).sum()
+    return Normal.fitted(points, size if with_all > with_some else population)
 
 
 def log_integral(
@@ -75,7 +77,8 @@ def log_integral(
 
     batches = np.array_split(second, 1 + second.size // _MOST_EVALUATED)
     at_draws = np.concatenate([log_ratios(batch) for batch in batches])
-    at_proposals = np.concatenate([log_ratios(proposal.draw(len(batch), rng)) for batch in batches * 2])
+    counts = [len(batch) for batch in batches] * _PROPOSALS_PER_DRAW
+    at_proposals = np.concatenate([log_ratios(proposal.draw(count, rng)) for count in counts])
     return _bridged(at_draws, at_proposals, len(chains))
 
 

@@ -16,6 +16,8 @@ from lmerpy.errors import counted, listing
 _RHAT = 1.01
 _RHAT_OF_EFFECTS = 1.05  # among hundreds, some pass the stricter bound by chance
 _ESS_PER_CHAIN = 100
+_LOW_ACCEPTANCE = 0.15  # of a random walk's proposals
+_HIGH_ACCEPTANCE = 0.6
 _FINDINGS: WeakKeyDictionary[NamedDraws, list[str]] = WeakKeyDictionary()  # each printout repeats them
 
 
@@ -48,13 +50,16 @@ def _of_nuts(fit: BayesFit) -> list[str | None]:
 
 def _of_random_walk(walk: NamedDraws) -> list[str | None]:
     table = convergence(walk.chains, walk.population, ("Rhat", "n_eff", "n_tail"))
-    rate = walk.sample_stats["accepted"]
-    step = "smaller" if rate.mean() < 0.15 else "larger" if rate.mean() > 0.6 else None
-    remedy = f"a {step} scale ({rate.mean():.0%} of the proposals were accepted), " if step else ""
+    rate = walk.sample_stats["accepted"].mean()
+    remedy = ""
+    if not _LOW_ACCEPTANCE <= rate <= _HIGH_ACCEPTANCE:
+        change = "smaller" if rate < _LOW_ACCEPTANCE else "larger"
+        remedy = f"a {change} scale ({rate:.0%} of the proposals were accepted), "
     return [_rhat(table, _RHAT, remedy), _ess(table, walk.chains, remedy)]
 
 
 def _other_form(fit: BayesFit) -> str:
+    """The first remedy to suggest, if the user chose a parameterisation that often mixes worse."""
     is_chosen = fit.design.terms and fit.specification.parameterization in ("centered", "noncentered")
     return "the default parameterization, " if is_chosen and fit.arguments["parameterization"] else ""
 

@@ -20,7 +20,7 @@ from lmerpy.design.values import label
 from lmerpy.families.density import Density
 from lmerpy.families.family import Family
 from lmerpy.models.fit import Fit
-from lmerpy.models.parameters import sds_and_correlations, term_parameters
+from lmerpy.models.parameters import Parameter, sds_and_correlations, table_of_parameters
 from lmerpy.models.responses import Response
 
 
@@ -127,6 +127,11 @@ class Draws:
         return [root @ root.mT for root in self.roots]
 
 
+def group_parameters(design: Design) -> list[Parameter]:
+    """The terms' SDs and correlations, under the names that `confint` gives them."""
+    return table_of_parameters(design, scalars={}, fed=np.zeros(0, dtype=np.intp), names=[])
+
+
 class Coefficients(NamedTuple):
     names: list[str]
     predictors: Ints  # that each one feeds
@@ -135,7 +140,7 @@ class Coefficients(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class BayesFit(Fit, NamedDraws):
-    """A fit by `stan_lmer`, `stan_glmer`, `stan_glmer_nb` or `stan_glm`."""
+    """A fit by `stan_lmer`, `stan_glmer`, `stan_glmer_nb`, `stan_glm` or `stan_nlmer`."""
 
     fitter: str
     arguments: Mapping[str, Any]  # the fitter's, other than the formula, the data and the design's options
@@ -255,18 +260,17 @@ class BayesFit(Fit, NamedDraws):
         A process model adds a kind for each parameter: its coefficients, or for a rate each group's value.
         """
         found: dict[str, dict[str, Floats]] = {"sd": {}, "cor": {}}
-        for term, covariance in zip(self.design.terms, self.draws.covariances, strict=True):
-            sds, correlations = sds_and_correlations(covariance)
-            for name, (i, j) in term_parameters(term).items():
-                kind = found["sd" if i == j else "cor"]
-                if name in kind:
-                    name = name.removesuffix(term.grouping.name) + term.name
-                kind[name] = sds[:, i] if i == j else correlations[:, i, j]
+        spreads = [sds_and_correlations(covariance) for covariance in self.draws.covariances]
+        for parameter in group_parameters(self.design):
+            sds, correlations = spreads[parameter.place]
+            i, j = parameter.entry
+            found[parameter.kind][parameter.name] = sds[:, i] if i == j else correlations[:, i, j]
         if self.specification.is_process and not self.family.curve:
             found |= self._by_parameter()
         return found
 
     def _by_parameter(self) -> dict[str, dict[str, Floats]]:
+        """For each parameter that has a formula, its coefficients' draws (S,); for a rate, those of each group's."""
         names, predictors, draws = self.coefficients
         found: dict[str, dict[str, Floats]] = {name: {} for name in self.family.predicted}
         for owner, name, values in zip(predictors, names, draws.T, strict=True):

@@ -22,7 +22,8 @@ class Mixing:
     """The diagnostics (m,) of m quantities' draws (m, chains, length). NaN if one is constant or undefined."""
 
     def __init__(self, draws: Floats) -> None:
-        self.draws, self.halves = draws, _halves(draws)
+        self.draws = draws
+        self.halves = _halves(draws)
 
     @cached_property
     def _scores(self) -> Floats:
@@ -77,7 +78,8 @@ def _normal_scores(draws: Floats) -> Floats:
 @kernel
 def _score_by_rank(values: Floats, orders: Ints, by_half_rank: Floats) -> Floats:
     """Tied values share the mean of their ranks."""
-    scores, size = np.empty_like(values), values.shape[1]
+    scores = np.empty_like(values)
+    size = values.shape[1]
     for row, order in enumerate(orders):
         first = 0
         for last in range(size):
@@ -90,7 +92,8 @@ def _score_by_rank(values: Floats, orders: Ints, by_half_rank: Floats) -> Floats
 
 def _variances(draws: Floats) -> tuple[Floats, Floats]:
     """The variance within chains, and an estimate of the posterior's that counts their disagreement too."""
-    within, length = variance(draws).mean(axis=1), draws.shape[2]
+    within = variance(draws).mean(axis=1)
+    length = draws.shape[2]
     return within, within * (length - 1) / length + variance(draws.mean(axis=2))
 
 
@@ -102,7 +105,8 @@ def _rhat(draws: Floats) -> Floats:
 def _effective_size(draws: Floats) -> Floats:
     """Autocorrelations are summed in pairs, kept positive and decreasing (Geyer 1992, Stat. Sci. 7, 473-483)."""
     count, chains, length = draws.shape
-    padded, size = fft.next_fast_len(2 * length, real=True), chains * length
+    size = chains * length
+    padded = fft.next_fast_len(2 * length, real=True)
     spectra = fft.rfft(draws - draws.mean(axis=2, keepdims=True), padded)
     power = (spectra.real**2 + spectra.imag**2).sum(axis=1)
     covariances = fft.irfft(power, padded)[:, : max((length - 1) // 2, 1) * 2] / size
@@ -114,7 +118,7 @@ def _effective_size(draws: Floats) -> Floats:
     pairs = even + correlations[:, 1::2]
     is_kept = np.logical_and.accumulate(pairs > 0, axis=1)
     is_kept[:, -1] = False
-    end = np.arange(count), is_kept.sum(axis=1)
+    end = np.arange(count), is_kept.sum(axis=1)  # each quantity's first pair that is not kept
     last = np.where(pairs[end] >= 0, even[end], np.maximum(even[end], 0))  # steadies the sum for antithetic chains
     time = 2 * np.minimum.accumulate(pairs, axis=1).sum(axis=1, where=is_kept) - 1 + last
     return np.where(total > 0, size / np.maximum(time, 1 / np.log10(size)), np.nan)

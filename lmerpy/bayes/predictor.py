@@ -97,6 +97,7 @@ class PosteriorPredictor:
         self.residuals = ResidualDraws(fitted, params, places, past, self.rng)
 
     def _past(self) -> Floats:
+        """The fitted rows' standardised residuals (S, n), from which those of new rows are forecast."""
         return PosteriorPredictor(replace(self.fit, draws=self.draws)).standardised_residuals()
 
     def _take(self, rows: Matrices, selected: Mapping[int, Bools]) -> None:
@@ -227,6 +228,10 @@ class PosteriorPredictor:
             return self.independent_responses(eta, self.sizes[part])
         sizes = self.sizes[part]
         return np.where(sizes >= 0, eta[0] + self._sds(eta, sizes) * self.residuals.noise[:, part], np.nan)
+
+    def all_responses(self) -> Floats:
+        """New responses (S, n), for all the complete rows."""
+        return np.hstack([self.responses(part, eta) for part, eta in self.chunks()])
 
     def independent_responses(self, eta: Floats, sizes: Floats) -> Floats:
         """Given each row's trials or precision. NaN where that or the mean is undefined."""

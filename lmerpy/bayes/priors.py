@@ -26,7 +26,9 @@ class Prior:
             return self.parameters["lower"], self.parameters["upper"]
         if self.distribution == "beta":
             return 0.0, 1.0
-        return (0.0 if self.distribution in ("exponential", "gamma", "lognormal") else -np.inf), np.inf
+        if self.distribution in ("exponential", "gamma", "lognormal"):
+            return 0.0, np.inf
+        return -np.inf, np.inf
 
     @property
     def typical(self) -> float:
@@ -36,11 +38,13 @@ class Prior:
             return float(np.exp(given["meanlog"]))
         if "rate" in given:
             return given.get("shape", 1) / given["rate"]
-        return sum(self.support) / 2 if "lower" in given else given.get("location", 0) + given.get("scale", 1)
+        if "lower" in given:
+            return (given["lower"] + given["upper"]) / 2
+        return given.get("location", 0) + given.get("scale", 1)
 
     @property
     def centre(self) -> float:
-        """The location or the mean; 0 for a flat prior."""
+        """The location, the mean or a lognormal's median; 0 for a flat prior."""
         given = self.parameters
         return self.typical if given.keys() & {"rate", "lower", "meanlog"} else given.get("location", 0.0)
 
@@ -50,7 +54,9 @@ class Prior:
         given = self.parameters
         if "meanlog" in given:
             return self.typical * given["sdlog"]  # near the median
-        return given.get("shape", 1) ** 0.5 / given["rate"] if "rate" in given else given.get("scale", np.inf)
+        if "rate" in given:
+            return given.get("shape", 1) ** 0.5 / given["rate"]
+        return given.get("scale", np.inf)
 
     def each(self, count: int, argument: str) -> list["Prior"]:
         """One prior with scalar parameters for each of `count` quantities."""
@@ -78,7 +84,8 @@ class Decov:
     scale: float
 
     def __repr__(self) -> str:
-        return described("decov", dict(zip(("reg.", "conc.", "shape", "scale"), vars(self).values(), strict=True)))
+        shown = {"reg.": self.regularization, "conc.": self.concentration, "shape": self.shape, "scale": self.scale}
+        return described("decov", shown)
 
 
 @dataclass(frozen=True)
@@ -98,8 +105,10 @@ def described(name: str, parameters: Mapping[str, Any], digits: int = 4) -> str:
 
 
 def _checked(function: str, name: str, value: Any, several: bool = True) -> Any:
+    """A prior's parameter as a float, or as a tuple if it may be `several`."""
     values = np.asarray(value if not isinstance(value, Mapping | set) else None)
-    is_valid = values.dtype.kind in "fiu" and values.size and values.ndim <= several and np.isfinite(values).all()
+    most_axes = 1 if several else 0
+    is_valid = values.dtype.kind in "fiu" and values.size and values.ndim <= most_axes and np.isfinite(values).all()
     if not is_valid or (name not in _SIGNED and values.min() <= 0):
         kind = "finite" if name in _SIGNED else "positive, finite"
         raise ArgumentError(f"{function}(): {name} must be a {kind} number, not {value!r}.")
@@ -113,7 +122,7 @@ def _prior(distribution: str, autoscale: bool = False, **parameters: Any) -> Pri
 
 @public
 def normal(location: Any = 0, scale: Any = 2.5, autoscale: bool = False) -> Prior:
-    """A normal prior with SD `scale`. On a positive quantity, this and the next two are cut off at zero.
+    """A normal prior with SD `scale`. On a positive quantity it is cut off at zero, as `student_t` and `cauchy` are.
 
     autoscale: multiply `scale` by sd(y) in a Gaussian model, and for a coefficient divide it by sd(x).
 
@@ -229,9 +238,11 @@ def lkj(regularization: float = 1, sd: Any = None, *, scale: float = 10, df: flo
     >>> lkj(2, sd=cauchy(0, 0.5)).sd
     cauchy(location = 0, scale = 0.5)
     """
-    priors = sd.values() if isinstance(sd, Mapping) else [] if sd is None else [sd]
-    if not all(isinstance(prior, Prior) for prior in priors):
+    priors = sd.values() if isinstance(sd, Mapping) else [sd]
+    if sd is not None and not all(isinstance(prior, Prior) for prior in priors):
         raise ArgumentError(f"lkj(): sd must be a prior such as cauchy(0, 1), or a dict of priors, not {sd!r}.")
-    otherwise = student_t(_checked("lkj", "df", df, False), 0, _checked("lkj", "scale", scale, False), autoscale)
+    df = _checked("lkj", "df", df, several=False)
+    scale = _checked("lkj", "scale", scale, several=False)
+    otherwise = student_t(df, 0, scale, autoscale)
     sd = dict(sd) if isinstance(sd, Mapping) else sd
     return Lkj(_checked("lkj", "regularization", regularization, several=False), sd, otherwise)

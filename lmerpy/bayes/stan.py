@@ -80,7 +80,7 @@ DEFAULTS: dict[str, Any] = {
     "functions": None,
 }
 
-_OF_ERRORS = (*FORMULA_ARGUMENTS, "correlation")  # further arguments, which the family or the design keeps
+_MODEL_ARGUMENTS = (*FORMULA_ARGUMENTS, "correlation")  # the family or the design keeps these, not `fit.arguments`
 _FEWEST_DRAWS = 10
 _CONTROLS = ("adapt_delta", "max_treedepth")
 
@@ -113,7 +113,7 @@ def _update_curve(fit: SameFit, formula: str | None, data: Any, changes: dict[st
 
 def _check_normal_errors(arguments: Mapping[str, Any]) -> None:
     has_family = "family" in arguments and not sampled_family(arguments["family"]).is_linear
-    if has_family or any(arguments.get(name) is not None for name in _OF_ERRORS):
+    if has_family or any(arguments.get(name) is not None for name in _MODEL_ARGUMENTS):
         raise ArgumentError(
             "A nonlinear model has independent normal errors with one SD. Transform the response instead."
         )
@@ -127,12 +127,12 @@ def _curve_start(start: Any) -> dict[str, float]:
 
 
 def sample_curve(fit_class: type[SameFit], formula: str, data: Any, start: Any, arguments: dict[str, Any]) -> SameFit:
-    """For a formula of three parts."""
+    """For a nonlinear formula, which has three parts: response ~ curve ~ effects."""
     _check_normal_errors(arguments)
     values = _curve_start(start)
     options = replace(Options(*(arguments.pop(name) for name in OPTION_NAMES)), parameters=tuple(values))
     design = build_design(formula, Table(data, callers_name_for(data)), options)
-    kept = {name: value for name, value in _with_control(arguments).items() if name not in _OF_ERRORS}
+    kept = {name: value for name, value in _with_control(arguments).items() if name not in _MODEL_ARGUMENTS}
     return _fit(fit_class, "stan_nlmer", design, kept | {"family": started_family(design, values, jointly=True)})
 
 
@@ -142,7 +142,7 @@ def on_design(fit: SameFit, design: Design, **changes: Any) -> SameFit:
 
 
 def with_defaults(fitter: str, family: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    defaults = DEFAULTS | dict.fromkeys(_OF_ERRORS)
+    defaults = DEFAULTS | dict.fromkeys(_MODEL_ARGUMENTS)
     for name in arguments:
         if name not in defaults:
             advice = "Use stan_glmer()." if name == "family" else suggestion(name, defaults)
@@ -193,27 +193,30 @@ def _fit(
     init = checked_init(arguments["init"], sampling.chains)
     drawn = sample(specification, sampling, init, rng)
     notes = tuple(note for note in (drawn.conflict_note, drawn.modes_note) if note)
-    kept = _kept(arguments)
+    kept = _kept(arguments, init)
     fit = fit_class(specification.design, fitter, kept, specification, sampling, drawn.draws, drawn.statistics, notes)
     for note in findings(fit):
         warn(note, PriorWarning if note == drawn.conflict_note else ConvergenceWarning)
     return fit
 
 
-def _kept(arguments: Mapping[str, Any]) -> dict[str, Any]:
+def _kept(arguments: Mapping[str, Any], init: list[dict[str, float]] | None) -> dict[str, Any]:
     """The arguments for `update`, with nothing that the caller could change later."""
     kept: dict[str, Any] = {
         name: dict(value) if isinstance(value, Mapping) else value for name, value in arguments.items()
     }
-    init = checked_init(arguments["init"], arguments["chains"])
-    kept["init"] = init[0] if init and isinstance(kept["init"], Mapping) else init
-    if not isinstance(kept["seed"], int | np.integer):
+    is_shared = isinstance(arguments["init"], Mapping)  # one dict serves any number of chains, and a list does not
+    kept["init"] = init[0] if init and is_shared else init
+    if not isinstance(kept["seed"], int | np.integer):  # a generator has moved on by the next fit
         kept["seed"] = None
     return kept
 
 
 def specified(design: Design, arguments: Mapping[str, Any], is_vetted: bool = False) -> Specification:
-    """is_vetted: the rows are a fit's, whose family keeps any categories that it has."""
+    """The model that the fitter's `arguments` ask for, checked and with all its priors.
+
+    is_vetted: the rows are a fit's, whose family keeps any categories that it has.
+    """
     family = sampled_family(arguments["family"])
     prior_only = flag("prior_PD", arguments["prior_PD"])
     design, response = read_response(design, family, is_vetted)

@@ -22,12 +22,13 @@ def checked_init(init: Any, chains: int) -> list[dict[str, float]] | None:
     """Values by name, for all chains or for each. None leaves the starts to lmerpy."""
     if init is None or (isinstance(init, str) and init == "random"):
         return None
-    given = [init] if isinstance(init, Mapping) else init
+    is_shared = isinstance(init, Mapping)
+    given = [init] if is_shared else init
     if not isinstance(given, list | tuple) or not all(isinstance(values, Mapping) for values in given):
         raise ArgumentError(
             f"init must be a dict such as {{'sigma': 2}}, or a list with one for each chain, not {init!r}."
         )
-    if given is init and len(given) != chains:
+    if not is_shared and len(given) != chains:
         raise ArgumentError(f"init has {len(given)} sets of values for {chains} chains. Give one dict, or {chains}.")
     for values in given:
         for name, value in values.items():

@@ -88,7 +88,7 @@ def bambi_model(fit: BayesFit) -> bmb.Model:
     for term in translation.common:
         owner = family.predicted[term.predictor]
         distribution, arguments = shared_statement([population.scalars[place] for place in term.places])
-        priors[owner]["Intercept" if term.name == "1" else term.name] = bmb.Prior(distribution, **arguments)
+        priors[owner][term.fixed_name] = bmb.Prior(distribution, **arguments)
         if isinstance(term.spelling, ColumnFunction):
             aliases[owner][term.name] = translation.common_name(term)
     for place, terms in translation.groups.items():
@@ -161,7 +161,7 @@ def _check_columns(translation: Translation, predictor: int, matrices: Any) -> N
     expected = {}
     for term in translation.common:
         if term.predictor == predictor:
-            expected["Intercept" if term.name == "1" else term.name] = design.columns[term.places]
+            expected[term.fixed_name] = design.columns[term.places]
     for place, terms in translation.groups.items():
         for term in terms:
             if term.predictor == predictor:

@@ -13,7 +13,7 @@ from lmerpy.arrays import Floats
 from lmerpy.bayes.auxiliary import auxiliary_of, family_scalars
 from lmerpy.bayes.backend.priors import create, stated
 from lmerpy.bayes.backend.sampled import sampled_model
-from lmerpy.bayes.bambi_terms import key, response_name
+from lmerpy.bayes.bambi_terms import effects_dims, effects_key, key, response_name
 from lmerpy.bayes.density.joint import JointDensity
 from lmerpy.bayes.density.population import Population
 from lmerpy.bayes.density.prior import Scalar
@@ -186,7 +186,7 @@ def term_effects(population: Population, place: int) -> Any:
     model = pm.modelcontext(None)
     term, _ = population.roots.terms[place]
     root = term_root(population, place)
-    name = key(f"b[{term.name}]_offset")
+    name = f"{effects_key(term)}_offset"
     if name not in model.named_vars:
         pm.Normal(name, dims=_term_dims(term))
         directions = root / pt.sqrt(pt.sum(root**2, axis=1, keepdims=True))
@@ -197,8 +197,8 @@ def term_effects(population: Population, place: int) -> Any:
 
 
 def _term_dims(term: Any) -> tuple[str, str]:
-    effect = key(f"{term.name}_effect")
-    level = key(f"{term.name}_level")
+    """The dims of a term's effects, whose coordinates this adds to the current model."""
+    effect, level = effects_dims(term)
     pm.modelcontext(None).add_coords({effect: list(term.names), level: list(map(label, term.grouping.levels))})
     return effect, level
 
@@ -215,7 +215,7 @@ def pymc_model(fit: BayesFit) -> pm.Model:
         further = [variable_for(scalar) for scalar in population.scalars[population.places.further]]
         etas = _fixed_parts(specification, population)
         for place, (term, _) in enumerate(population.roots.terms):
-            effects = pm.Deterministic(key(f"b[{term.name}]"), term_effects(population, place), dims=_term_dims(term))
+            effects = pm.Deterministic(effects_key(term), term_effects(population, place), dims=_term_dims(term))
             for row, (column, owner) in enumerate(zip(term.columns, term.predictors, strict=True)):
                 etas[owner] += column * effects[row][term.grouping.codes]
         parameters = {

@@ -9,18 +9,19 @@ import numpy as np
 from lmerpy.arrays import Floats
 from lmerpy.bayes.auxiliary import range_of
 from lmerpy.bayes.density.prior import Scalar, ScalarPriors
-from lmerpy.bayes.fit import Draws, Specification
+from lmerpy.bayes.fit import Draws, Specification, group_parameters
 from lmerpy.bayes.guess import Guess
 from lmerpy.bayes.priors import Prior
 from lmerpy.bayes.roots import Roots
 from lmerpy.design.predictors import is_rate
-from lmerpy.models.parameters import term_parameters
 
 _MARGIN = 1e-3  # of a bounded prior's range, by which a start stays inside it
 
 
 @dataclass(frozen=True)
 class Places:
+    """Where each kind lies among the d population parameters. `further` is sigma or its like, or a family's scalars."""
+
     coefficients: slice
     further: slice
     scales: slice
@@ -33,7 +34,8 @@ class Population:
     def __init__(self, specification: Specification) -> None:
         design = specification.design
         priors = specification.priors
-        self.roots = Roots(replace(design, terms=tuple(t for t in design.terms if not is_rate(t))), priors.terms)
+        self._without_rates = replace(design, terms=tuple(term for term in design.terms if not is_rate(term)))
+        self.roots = Roots(self._without_rates, priors.terms)
         # The intercept's prior is at the other columns' centres. It is the first column of its predictor.
         p = len(priors.coefficients)
         self._intercepts = [
@@ -78,11 +80,11 @@ class Population:
     def sd_rows(self) -> dict[str, tuple[int, list[int]]]:
         """For each group SD, by its name in a fit's draws: its term's place, and the rows of the root that have it."""
         found = {}
-        for place, (term, _) in enumerate(self.roots.terms):
-            for name, (i, j) in term_parameters(term).items():
-                if i == j:
-                    own = name.removesuffix(term.grouping.name) + term.name if name in found else name
-                    found[own] = (place, list(range(len(term.names))) if term.bar.homogeneous else [i])
+        for parameter in group_parameters(self._without_rates):
+            if parameter.kind == "sd":
+                term = self._without_rates.terms[parameter.place]
+                rows = list(range(len(term.names))) if term.bar.homogeneous else [parameter.entry[0]]
+                found[parameter.name] = (parameter.place, rows)
         return found
 
     def reported(self, points: Floats) -> dict[str, Floats]:
@@ -139,6 +141,7 @@ class Population:
 
 
 def _inside(scalar: Scalar, value: float) -> float:
+    """`value`, or if the prior rules that out, one that it allows."""
     lower, upper = scalar.bounds
     if np.isfinite(upper):
         margin = _MARGIN * (upper - lower)

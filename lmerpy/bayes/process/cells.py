@@ -1,4 +1,4 @@
-"""A process model as the sampler sees it: an ordinary design with a row for each parameter of each cell.
+"""A model as the sampler sees it, unless its effects are integrated out: a row for each parameter of each cell.
 
 Rows with the same predictors and groups form a cell, and share their parameters. Experiments have far fewer
 cells than rows.
