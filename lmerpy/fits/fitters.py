@@ -16,7 +16,7 @@ from lmerpy.fits.by_group import LmListFit, list_with_methods
 from lmerpy.fits.common import converted
 from lmerpy.fits.likelihood import GlsFit, LmerFit, MerFit, with_methods
 from lmerpy.inference.lm_list import fit_by_group
-from lmerpy.models import checks
+from lmerpy.models import checks, fit_notes
 from lmerpy.models.control import FitControl
 from lmerpy.models.correlated import fit_with_residuals
 from lmerpy.models.generalised import fit_generalised
@@ -68,7 +68,7 @@ def lmer(
     design = build_design(formula, Table(data, callers_name_for(data)), options)
     checks.check_bars(design, "lmer", "lm" if residuals is None else "gls", wanted=True)
     fit = fit_with_residuals(design, REML, control, start)
-    return checks.announced(converted(fit, LmerFit if residuals is None else GlsFit))
+    return fit_notes.announced(converted(fit, LmerFit if residuals is None else GlsFit))
 
 
 @public
@@ -91,7 +91,7 @@ def lm(
     options = Options(weights, offset, contrasts, subset, na_action, functions)  # type: ignore[arg-type]
     design = build_design(formula, Table(data, callers_name_for(data)), options)
     checks.check_bars(design, "lmer", "lm", wanted=False)
-    return checks.announced(converted(fit_linear(design), LmerFit))
+    return fit_notes.announced(converted(fit_linear(design), LmerFit))
 
 
 @public
@@ -133,7 +133,7 @@ def glmer(
     family = with_formulas(as_family(family), formula, ziformula, dispformula)
     design = build_design(formula, Table(data, callers_name_for(data)), for_family(options, family))
     checks.check_bars(design, "glmer", "glm", wanted=True)
-    return checks.announced(with_methods(fit_generalised(design, family, nAGQ, control, start)))
+    return fit_notes.announced(with_methods(fit_generalised(design, family, nAGQ, control, start)))
 
 
 @public
@@ -176,7 +176,7 @@ def glm(
     family = with_formulas(as_family(family), formula, ziformula, dispformula)
     design = build_design(formula, Table(data, callers_name_for(data)), for_family(options, family))
     checks.check_bars(design, "glmer", "glm", wanted=False)
-    return checks.announced(with_methods(fit_generalised(design, family)))
+    return fit_notes.announced(with_methods(fit_generalised(design, family)))
 
 
 @public

@@ -12,7 +12,7 @@ from lmerpy.errors import callers_name_for
 from lmerpy.fits.bayesian import StanFit
 from lmerpy.fits.common import converted
 from lmerpy.fits.likelihood import NlmerFit
-from lmerpy.models import checks
+from lmerpy.models import fit_notes
 from lmerpy.models.control import FitControl
 from lmerpy.models.curve_starts import read_start
 from lmerpy.models.nonlinear import fit_nonlinear
@@ -48,7 +48,7 @@ def nlmer(
     given = read_start(start)
     options = Options(weights, None, contrasts, subset, na_action, functions, parameters=tuple(given.values))  # type: ignore[arg-type]
     design = build_design(formula, Table(data, callers_name_for(data)), options)
-    return checks.announced(converted(fit_nonlinear(design, given, nAGQ, control), NlmerFit))
+    return fit_notes.announced(converted(fit_nonlinear(design, given, nAGQ, control), NlmerFit))
 
 
 @public

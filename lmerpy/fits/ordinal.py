@@ -11,7 +11,7 @@ from lmerpy.errors import callers_name_for
 from lmerpy.families.cumulative import cumulative
 from lmerpy.families.further import with_formulas
 from lmerpy.fits.likelihood import ClmmFit, with_methods
-from lmerpy.models import checks
+from lmerpy.models import checks, fit_notes
 from lmerpy.models.control import FitControl
 from lmerpy.models.generalised import fit_generalised
 from lmerpy.models.responses import for_family
@@ -55,7 +55,7 @@ def clmm(
     family = with_formulas(cumulative(link, threshold), formula, dispformula=dispformula)
     design = build_design(formula, Table(data, callers_name_for(data)), for_family(options, family))
     checks.check_bars(design, "clmm", "clm", wanted=True)
-    return cast(ClmmFit, checks.announced(with_methods(fit_generalised(design, family, nAGQ, control, start))))
+    return cast(ClmmFit, fit_notes.announced(with_methods(fit_generalised(design, family, nAGQ, control, start))))
 
 
 @public
@@ -83,4 +83,4 @@ def clm(
     family = with_formulas(cumulative(link, threshold), formula, dispformula=dispformula)
     design = build_design(formula, Table(data, callers_name_for(data)), for_family(options, family))
     checks.check_bars(design, "clmm", "clm", wanted=False)
-    return cast(ClmmFit, checks.announced(with_methods(fit_generalised(design, family, control=control))))
+    return cast(ClmmFit, fit_notes.announced(with_methods(fit_generalised(design, family, control=control))))

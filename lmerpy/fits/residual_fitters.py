@@ -11,7 +11,7 @@ from lmerpy.design.table import Table
 from lmerpy.errors import callers_name_for
 from lmerpy.fits.common import converted
 from lmerpy.fits.likelihood import GlsFit
-from lmerpy.models import checks
+from lmerpy.models import checks, fit_notes
 from lmerpy.models.control import FitControl
 from lmerpy.models.correlated import fit_with_residuals
 
@@ -45,7 +45,7 @@ def gls(
     options = Options(weights, offset, contrasts, subset, na_action, functions, residuals=residuals)  # type: ignore[arg-type]
     design = build_design(formula, Table(data, callers_name_for(data)), options)
     checks.check_bars(design, "lmer", "gls", wanted=False)
-    return checks.announced(converted(fit_with_residuals(design, REML, control), GlsFit))
+    return fit_notes.announced(converted(fit_with_residuals(design, REML, control), GlsFit))
 
 
 @public
@@ -80,4 +80,4 @@ def mmrm(
     options = Options(weights, offset, contrasts, subset, na_action, functions, residuals=residuals)  # type: ignore[arg-type]
     design = build_design(formula, Table(data, callers_name_for(data)), options)
     checks.check_bars(design, "lmer", "mmrm", wanted=False)
-    return checks.announced(converted(fit_with_residuals(design, REML, control), GlsFit))
+    return fit_notes.announced(converted(fit_with_residuals(design, REML, control), GlsFit))

@@ -16,7 +16,7 @@ from lmerpy.inference.hypotheses import term_hypotheses
 from lmerpy.inference.likelihood_ratio import compare_models
 from lmerpy.inference.robust import chosen_tests
 from lmerpy.inference.stated_hypotheses import hypothesis_rows, null_values
-from lmerpy.models import checks
+from lmerpy.models import fit_notes
 from lmerpy.models.accessors import model_names
 from lmerpy.models.dispersion import DispersionFit, described, has_dispersion_model
 from lmerpy.models.fit import LikelihoodFit
@@ -140,7 +140,7 @@ def _likelihood_ratio_tests(fit: LikelihoodFit, kind: int, component: str) -> Pr
 
 def _notes(fit: LikelihoodFit, kind: int) -> list[str]:
     notes = [note for note, _ in fit.diagnoses]
-    aliasing = checks.aliasing_note(fit)
+    aliasing = fit_notes.aliasing_note(fit)
     if aliasing:
         notes.append(aliasing)
         if kind == 3:

@@ -15,7 +15,7 @@ from lmerpy.design.values import Factor, Matrix
 from lmerpy.errors import ArgumentError, DataError
 from lmerpy.families.continuous import gaussian
 from lmerpy.inference.residual_nesting import residuals_may_nest
-from lmerpy.models import checks
+from lmerpy.models import fit_notes
 from lmerpy.models.accessors import deviance, df_residual, logLik
 from lmerpy.models.criterion_error import ratio_error, ratio_notes
 from lmerpy.models.estimates import Estimates
@@ -186,7 +186,7 @@ def compare_models(fits: Sequence[LikelihoodFit], names: Sequence[str], refit: b
         heading.append(f"Data: {fits[0].design.table.name}")
     heading += ["Models:", *(f"{name}: {_model_text(fit, fits)}" for name, fit in zip(names, fits, strict=True))]
     for name, fit in zip(names, fits, strict=True):
-        note = checks.convergence_note(fit)
+        note = fit_notes.convergence_note(fit)
         if note:
             notes.append(f"{name}: {note}")
     return Printed.of(pd.DataFrame(table, pd.Index(names)), "\n".join(heading), notes)

@@ -27,7 +27,7 @@ from lmerpy.inference.coefficient_summary import (
 )
 from lmerpy.inference.expressions import scope_of, unwrapped
 from lmerpy.inference.submodels import spans
-from lmerpy.models import checks
+from lmerpy.models import fit_notes
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
 from lmerpy.models.refits import on_same_rows
@@ -112,7 +112,7 @@ def _by_refitting(fit: AnyFit, sds: float) -> tuple[AnyFit, Floats, Floats]:
     if isinstance(fit, BayesFit):
         L = _recoding(fit.design, design)
     else:
-        fit = checks.announced(fit.fit_design(replace(design, response=fit.response_value)))
+        fit = fit_notes.announced(fit.fit_design(replace(design, response=fit.response_value)))
         L = np.eye(fit.basis.p)
     shift = np.zeros(len(L))
     if _has_units(fit):  # then moving and scaling the response does just that to the coefficients

@@ -9,7 +9,7 @@ import pandas as pd
 
 from lmerpy.arrays import Floats
 from lmerpy.errors import ArgumentError, listing, suggestion
-from lmerpy.models import checks
+from lmerpy.models import fit_notes
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.ordinal import OrdinalFit
 
@@ -128,5 +128,5 @@ def _on_kept_columns(fit: LikelihoodFit, row: Floats) -> Floats:
     aliases = fit.basis.aliases
     size = np.abs(kept).sum() + np.abs(kept) @ np.abs(aliases)
     if np.any(np.abs(kept @ aliases - row) > _ESTIMABLE * size):
-        raise ArgumentError(f"L is not estimable. {checks.aliasing_note(fit)} Test only what the data determine.")
+        raise ArgumentError(f"L is not estimable. {fit_notes.aliasing_note(fit)} Test only what the data determine.")
     return kept

@@ -13,7 +13,7 @@ from lmerpy.formula.model import updated
 from lmerpy.inference.degrees import requested_tests
 from lmerpy.inference.deletions import drop1, ranova
 from lmerpy.inference.submodels import outermost_terms, without_random_terms
-from lmerpy.models import checks
+from lmerpy.models import fit_notes
 from lmerpy.models.criterion_error import estimate_notes
 from lmerpy.models.fit import LikelihoodFit
 from lmerpy.models.generics import generic
@@ -153,4 +153,4 @@ def step(
     model, random = _reduce_random(fit, alpha_random if flag("reduce_random", reduce_random) else np.inf)
     kept = as_list(keep) if flag("reduce_fixed", reduce_fixed) else list(terms.labels)
     model, fixed = _reduce_fixed(model, alpha_fixed, kept, ddf)
-    return Elimination(model if model is fit else checks.announced(model), random, fixed)
+    return Elimination(model if model is fit else fit_notes.announced(model), random, fixed)

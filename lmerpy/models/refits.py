@@ -19,7 +19,7 @@ from lmerpy.families.family import Family
 from lmerpy.families.further import FORMULA_ARGUMENTS, changed_family
 from lmerpy.families.lookup import as_family
 from lmerpy.formula.model import updated
-from lmerpy.models import checks
+from lmerpy.models import fit_notes
 from lmerpy.models.correlated import fit_with_residuals, updated_residuals
 from lmerpy.models.fit import Fit, LikelihoodFit
 from lmerpy.models.generalised import GeneralisedFit, fit_generalised
@@ -75,7 +75,7 @@ def updated_family(fit: Fit, formula: str | None, changes: dict[str, Any]) -> Fa
 
 def _announced(old: SameFit, new: LikelihoodFit) -> SameFit:
     """Type checkers take the new fit for the old one's class, which it has unless the family changed."""
-    return cast(SameFit, checks.announced(old.like_self(new)))
+    return cast(SameFit, fit_notes.announced(old.like_self(new)))
 
 
 def updated_design(

@@ -6,7 +6,7 @@ from lmerpy.arrays import Floats, places_by_code
 from lmerpy.design.design import Design, Series
 from lmerpy.design.values import Factor
 from lmerpy.errors import ConvergenceWarning, LmerpyWarning, RankWarning, SingularFitWarning, listing
-from lmerpy.models.checks import STOPPED_EARLY
+from lmerpy.models.fit_notes import STOPPED_EARLY
 from lmerpy.models.linear import LinearFit
 from lmerpy.models.residual_parameters import ResidualParameters
 

@@ -7,7 +7,7 @@ from typing import Any
 from lmerpy.bayes.diagnostics import findings
 from lmerpy.bayes.fit import BayesFit
 from lmerpy.errors import ConvergenceWarning, RankWarning, SeparationWarning, SingularFitWarning
-from lmerpy.models import checks
+from lmerpy.models import fit_notes
 
 _ADJUSTMENT = re.compile(r"(Conf-level|P value) adjustment: (\w+) method for (.*)")
 _METHODS = {
@@ -87,7 +87,7 @@ def short_notes(fit: Any) -> list[str]:
     if fit.design.residuals is not None and len(fit.design.residuals.columns):
         notes.append("the residual SD is that of the reference, to which the ratios compare.")
     if not is_sampled:
-        notes += [_SHORT_NOTES.get(category) or _first_sentence(note) for note, category in checks.findings(fit)]
+        notes += [_SHORT_NOTES.get(category) or _first_sentence(note) for note, category in fit_notes.findings(fit)]
     elif fit.specification.prior_only:
         notes.append("the draws are from the prior.")
     elif findings(fit):

@@ -15,7 +15,7 @@ from lmerpy.errors import ArgumentError, flag
 from lmerpy.inference.coefficients import coefficient_table
 from lmerpy.inference.degrees import WaldTests
 from lmerpy.inference.robust import RobustTests, chosen_tests
-from lmerpy.models import checks
+from lmerpy.models import fit_notes
 from lmerpy.models.accessors import AIC, BIC, df_residual, logLik, ngrps, sigma, vcov
 from lmerpy.models.criterion_error import estimate_notes
 from lmerpy.models.effects import coef
@@ -219,7 +219,7 @@ def describe(fit: LikelihoodFit) -> str:
 
 
 def notes(fit: LikelihoodFit) -> list[str]:
-    return [*fit.design.rows.notes, *estimate_notes(fit), *(note for note, _ in checks.findings(fit))]
+    return [*fit.design.rows.notes, *estimate_notes(fit), *(note for note, _ in fit_notes.findings(fit))]
 
 
 def heading(fit: LikelihoodFit, ddf: str = "lme4") -> str:
