@@ -48,3 +48,8 @@ def test_units_of_weights_and_of_uncorrelated_slopes(sleep, unit):
 @pytest.mark.parametrize("start", [[0, 0, 0], [100, -50, 100], [1e-6, 1, 0], {"theta": [1, 0, 1]}])
 def test_starting_point(slopes, sleep, start):
     assert lp.lmer(SLOPES, sleep, start=start).REMLcrit() == pytest.approx(slopes.REMLcrit(), abs=1e-7)
+
+
+def test_a_start_with_an_unknown_key_is_refused(sleep):
+    with pytest.raises(lp.ArgumentError, match="not 'thetas'"):
+        lp.lmer("Reaction ~ Days + (1 | Subject)", sleep, start={"theta": [1], "thetas": [2]})

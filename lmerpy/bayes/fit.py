@@ -182,6 +182,11 @@ class BayesFit(Fit, NamedDraws):
         return self.specification.response.sizes(self.family)
 
     @property
+    def repeats(self) -> Floats:
+        """(n,): how many rows each one counts as. Trials and precisions belong to one row."""
+        return self.prior_weights / self.sizes
+
+    @property
     def observed(self) -> Floats:
         """(n,): the response as `posterior_predict` draws it, so for the binomial family the successes."""
         y = self.specification.response.y

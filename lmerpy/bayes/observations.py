@@ -24,7 +24,7 @@ class Observations:
         y = fit.observed
         trials = fit.sizes if fit.specification.counts_successes else None
         has_probability = fit.family.discrete | (fit.family.has_zeros & (y == 0))
-        return cls(y, fit.prior_weights / fit.sizes, trials, has_probability)
+        return cls(y, fit.repeats, trials, has_probability)
 
     def check_same(self, other: "Observations", both: str) -> None:
         """`both` names the two models."""

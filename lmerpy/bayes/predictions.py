@@ -175,7 +175,8 @@ def mean_ppd(fit: BayesFit) -> Floats:
 def bayes_R2(fit: BayesFit, re_form: object = None) -> pd.Series:
     """Draws of the variance of the means, over that plus the residual variance that the model expects.
 
-    This is the model-based R^2 of Gelman, Goodrich, Gabry and Vehtari (2019, Am. Stat. 73, 307-309).
+    This is the model-based R^2 of Gelman, Goodrich, Gabry and Vehtari (2019, Am. Stat. 73, 307-309). Weights that
+    count rows, as a Poisson model's do, count here too.
 
     >>> from lmerpy import bayes_R2, load_dataset, stan_lmer
     >>> fit = stan_lmer("Reaction ~ Days + (Days | Subject)", load_dataset("sleepstudy"), seed=1)
@@ -186,13 +187,14 @@ def bayes_R2(fit: BayesFit, re_form: object = None) -> pd.Series:
     family = fit.family
     total, squares, residual = np.zeros((3, len(fit.draws)))
     units = fit.sizes if family.has_trials else np.ones(predictor.n)  # as in rstanarm, successes are counted
+    counts = fit.repeats / fit.repeats.mean()
     origin = np.mean(fit.specification.response.y * units)  # keeps the sums of squares accurate
     for part, eta in predictor.chunks():
         values = predictor.values(eta)
         deviations = family.expectation(**values) * units[part] - origin
-        total += np.sum(deviations, axis=1)
-        squares += np.sum(deviations**2, axis=1)
-        residual += family.variance(**family.with_size(values, fit.sizes[part])) @ units[part] ** 2
+        total += deviations @ counts[part]
+        squares += deviations**2 @ counts[part]
+        residual += family.variance(**family.with_size(values, fit.sizes[part])) @ (counts[part] * units[part] ** 2)
     explained = (squares - total**2 / predictor.n) / (predictor.n - 1)
     return pd.Series(explained / (explained + residual / predictor.n), name="R2")
 

@@ -103,14 +103,12 @@ def loo_R2(fit: BayesFit, *, seed: Seed = 0) -> pd.Series:
     predictor = PosteriorPredictor(fit)
     units = fit.sizes if fit.specification.counts_successes else np.ones(len(y))  # as in rstanarm, successes count
     errors = y - units * loo_expectations(predictor, lambda _, eta: predictor.mean(eta), "loo_R2()")
-    # Weights that count rows give each the share of that many. Trials and precisions belong to one row.
-    counts = fit.prior_weights / fit.sizes
     centred = np.column_stack([errors - errors.mean(), y - y.mean()])
     rng = generator(seed)
     step = max(_NUMBERS_PER_CHUNK // len(y), 1)
     draws = []
     for start in range(0, len(fit.draws), step):
-        shares = rng.dirichlet(counts, min(step, len(fit.draws) - start))
+        shares = rng.dirichlet(fit.repeats, min(step, len(fit.draws) - start))
         residual, total = (shares @ centred**2 - (shares @ centred) ** 2).T
         draws.append(1 - residual / total)
     return pd.Series(np.concatenate(draws), name="R2")

@@ -76,7 +76,7 @@ def _notes(sample: WeightedRows, type: str | None) -> tuple[str, ...]:
     if isinstance(fit, BayesFit) and rest_on_prior(fit.design, np.eye(len(fit.design.columns))).any():
         notes.append("NOTE: The data have empty cells or aliased terms. What is predicted there rests on the priors")
     scale = scale_of(fit)
-    if type not in (None, "response"):
+    if type is not None and type.casefold() != "response":
         notes.append(f"Predictions are of type {type!r}")
     elif scale is not None and scale.response is not None:
         notes.append(f"Results are on the scale of {scale.response.text}")

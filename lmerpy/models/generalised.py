@@ -9,7 +9,7 @@ import numpy as np
 from lmerpy.arrays import Bools, Floats
 from lmerpy.design.design import Design
 from lmerpy.design.values import Matrix, Value
-from lmerpy.errors import ArgumentError, LmerpyWarning
+from lmerpy.errors import ArgumentError, LmerpyWarning, whole_number
 from lmerpy.families.family import Family
 from lmerpy.families.links import Link
 from lmerpy.families.lookup import as_family
@@ -226,6 +226,7 @@ def fit_generalised(
     family = as_family(family)
     control = as_control(control)
     if family.is_linear:
+        whole_number("nAGQ", nAGQ, 0)  # any number of points is exact here
         return fit_linear(design, False, control, start)
     design, response = read_response(design, family)
     checks.check_variation(design, response.y)

@@ -43,13 +43,17 @@ def theta_of(fit: LikelihoodFit) -> pd.Series:
     return pd.Series(values, names, dtype=float)
 
 
+def _check_keys(start: Mapping[str, Any]) -> None:
+    unknown = [key for key in start if key not in ("theta", "fixef", "beta")]
+    if unknown:
+        raise ArgumentError(f"start takes 'theta' and 'fixef', not {listing(unknown)}.")
+
+
 def split_start(start: Any, names: Sequence[str]) -> tuple[Any, Floats | None]:
     """The theta and the coefficients (p,) in `glmer`'s `start`, each None if it is not given."""
     if not isinstance(start, Mapping):
         return start, None
-    unknown = [key for key in start if key not in ("theta", "fixef", "beta")]
-    if unknown:
-        raise ArgumentError(f"start takes 'theta' and 'fixef', not {listing(unknown)}.")
+    _check_keys(start)
     given = start.get("fixef", start.get("beta"))
     if given is None:
         return start.get("theta"), None
@@ -70,8 +74,11 @@ def params_from_start(problem: Any, start: Any) -> Floats:
     covariances = basis.covariances
     places = [block.structure.theta_entries for block in covariances.blocks]
     count = sum(len(rows) for rows, _ in places)
+    if isinstance(start, Mapping):
+        _check_keys(start)
+        start = start.get("theta")
     try:
-        theta = np.asarray(start.get("theta") if isinstance(start, Mapping) else start, dtype=np.float64).ravel()
+        theta = np.asarray(start, dtype=np.float64).ravel()
     except (TypeError, ValueError):
         theta = np.zeros(0)
     if len(theta) != count or not np.isfinite(theta).all():

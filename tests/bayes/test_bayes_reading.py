@@ -239,6 +239,18 @@ def test_the_manuals_examples_run(capsys, page, expected):
     assert_shows(page, printed, is_random=True)
 
 
+def test_r2_counts_a_row_as_often_as_its_weight():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": np.linspace(-2, 2, 400)})
+    data["y"] = rng.poisson(np.exp(data["x"]))
+    data["w"] = np.where(data["x"] < 0, 9, 1)
+    fit = quietly(lp.stan_glm, "y ~ x", data, family="poisson", weights="w", chains=2, iter=400, seed=1)
+    means = lp.posterior_epred(fit, data.loc[data.index.repeat(data["w"])])
+    explained = means.var(axis=1)
+    # The two variances differ in their divisors, by 1 in 400.
+    np.testing.assert_allclose(lp.bayes_R2(fit), explained / (explained + means.mean(axis=1)), rtol=1 / 400)
+
+
 def test_binomial_r2_counts_successes():
     fit, trials = fit_of("logit"), lp.load_dataset("cbpp")["size"]
     chance = lp.posterior_epred(fit)
