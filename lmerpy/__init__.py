@@ -127,8 +127,8 @@ from lmerpy.plots import (  # noqa: F401  (versions of plot for results such as 
     autocorrelation,
     criteria,
     resampling,
-    simple_slopes,
     simulated_residuals,
+    slope_regions,
 )
 from lmerpy.plots.categories import plot_categories
 from lmerpy.plots.coefficients import plot_coefficients
