@@ -94,3 +94,8 @@ def test_bad_input_is_named(probit, slopes):
 def test_one_replicate_gives_no_interval(probit):
     with pytest.raises(ArgumentError, match="nsim must be a whole number of at least 2"):
         pse(probit, "x", method="boot", nsim=1)
+
+
+def test_the_delta_method_refuses_a_bootstraps_arguments(probit):
+    with pytest.raises(ArgumentError, match="no use for.*nsim.*method='boot'"):
+        pse(probit, "x", nsim=50)

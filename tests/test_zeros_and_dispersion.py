@@ -52,6 +52,35 @@ def test_no_extra_zeros_is_a_boundary(ziformula):
     assert len(caught) == 1
     assert lp.logLik(fit) == pytest.approx(lp.logLik(plain), abs=1e-6)
     assert_close(errors(fit), errors(plain), 1e-3)
+    assert "quadrature would move" not in str(fit.summary())
+
+
+def few_extra_zeros(seed):
+    rng = np.random.default_rng(seed)
+    g = np.repeat(np.arange(25), 6)
+    x = rng.normal(size=150)
+    y = rng.poisson(np.exp(1 + 0.4 * x + 0.3 * rng.normal(size=25)[g])) * (rng.random(150) > 0.05)
+    return pd.DataFrame({"y": y, "x": x, "g": g})
+
+
+@pytest.mark.parametrize("seed", [2, 10, 29])
+def test_a_breakdown_is_not_reported_as_no_extra_zeros(seed):
+    constant = lp.glmer("y ~ x + (1 | g)", few_extra_zeros(seed), "poisson", "~ 1")
+    with pytest.warns(lp.ConvergenceWarning, match="Laplace approximation breaks down.*nAGQ=9"):
+        varying = lp.update(constant, ziformula="~ (1 | g)")
+    assert lp.logLik(varying) > lp.logLik(constant)
+    exact = lp.update(varying, nAGQ=15)  # with no warning that the variances are not identified
+    assert lp.logLik(exact) > lp.logLik(lp.update(constant, nAGQ=15))
+
+
+def test_a_limit_of_the_dispersion_does_not_hide_one_of_the_zeros():
+    data, rng = grouped(3)
+    data["y"] = (1 + rng.binomial(15, data["mean"] / 15)) * (data["x"] < data["x"].max())
+    with pytest.warns(lp.LmerpyWarning) as caught:
+        lp.glmer("y ~ x + (1 | g)", data, "nbinom2", "~ x")
+    notes = " ".join(str(warning.message) for warning in caught)
+    assert "not overdispersed" in notes
+    assert "no finite estimate for 'zi_(Intercept)'" in notes
 
 
 def test_one_level_without_extra_zeros_is_named():

@@ -156,13 +156,16 @@ def _thresholds(
     level = probability("level", level)
     at_p, at_half = fit.family.link.link(np.array([probability("p", p), 0.5]))
     target = at_p - at_half if column == "jnd" else at_p
+    given = [name for name, value in {"method": method, **bootstrap}.items() if value is not None]
     if isinstance(fit, BayesFit):
-        given = [name for name, value in {"method": method, **bootstrap}.items() if value is not None]
         if given:
             raise ArgumentError(f"A Bayesian fit's thresholds come from its draws. Leave out {listing(given)}.")
         thresholds = _from_draws(fit, lines, column, target, level)
     else:
         method = choose("method", "delta" if method is None else method, ["delta", "boot"])
+        unused = [name for name in given if name in bootstrap and method != "boot"]
+        if unused:
+            raise ArgumentError(f"The delta method has no use for {listing(unused)}. Add method='boot'.")
         thresholds = _from_estimates(fit, lines, column, target, level, method, bootstrap)
     notes = [AVERAGED_OVER + ", ".join(lines.averaged)] if lines.averaged else []
     if not fit.family.first_is_mean:

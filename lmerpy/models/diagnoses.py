@@ -93,9 +93,10 @@ def _coefficients_at_limit(solution: LaplaceSolution, design: Design, names: lis
     """As when one level of a factor has no extra zeros. `is_noted`: the family has spoken of limits in all rows."""
     family = solution.problem.family
     notes = []
-    for parameter, own in zip(family.predicted, solution.basis.columns_of, strict=True):
+    for parameter, own, eta in zip(family.predicted, solution.basis.columns_of, solution.inputs, strict=False):
         directions = _flat_directions(solution, own) if names[own] else np.zeros((0, 0))
-        if not len(directions) or (is_noted and len(directions) == len(names[own])):
+        is_all_at_one_end = len(directions) == len(names[own]) and np.ptp(np.sign(eta)) == 0
+        if not len(directions) or (is_noted and is_all_at_one_end):
             continue
         involved = list(itertools.compress(names[own], _involved(solution, design, own, directions)))
         meaning = "mean" if parameter == family.first else family.meanings.get(parameter, parameter)

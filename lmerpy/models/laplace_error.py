@@ -36,7 +36,7 @@ def quadrature_shifts(fit: LikelihoodFit) -> pd.Series | None:
         return None
     if _width(fit) > limits.QUADRATURE_EFFECTS or not fit.estimates.converged[0]:
         return None
-    if fit.separated(fit.solution)[0]:
+    if fit.diagnoses or fit.separated(fit.solution)[0]:
         return None
     laplace = fit.solution
     problem = LaplaceProblem(fit.problem.likelihood, _TRIAL_POINTS.get(_width(fit), 4), fit.y)

@@ -126,7 +126,7 @@ class Covariances:
         information = directions @ optimum.last.information[0, covariance, covariance] @ directions.T
         sensitivity = information + slopes * slopes[:, None]
         strengths, axes = np.linalg.eigh(np.where(np.isfinite(sensitivity), sensitivity, 0))
-        flat_axes = axes[:, strengths < _NO_INFORMATION]
+        flat_axes = axes[:, np.abs(strengths) < _NO_INFORMATION]  # negative weights can give a negative one
         involved = np.sum(flat_axes**2, axis=1) > _INVOLVED
         is_nonzero = np.abs(params) > _SINGULAR_SD
         verdicts = []

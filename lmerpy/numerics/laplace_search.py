@@ -106,17 +106,22 @@ class LaplaceLandscape:
     def _try_special_case(self, best: Optimum, params: Floats, linearisation: Linearisation) -> None:
         """Overwrite `best` wherever the simpler family inside this one is better, or an optimum near it is.
 
-        A rough search shows for most data that it cannot be.
+        A rough search shows for most data that it cannot be. The deviance is level so far out, and a search stops there
+        even if its slope leads back. Such a point is no optimum, and must not hide that the first search failed.
         """
         problem = self.problem
         everyone = np.arange(len(params))
         control = replace(self.control, tolerance=0.5 + _ROUGH_TOLERANCE * problem.basis.n)
         objective = LaplaceObjective(problem, self.y, linearisation, is_rough=True)
         rough = descend(objective, problem.space, self._towards_special_case(params, 1), everyone, control)
-        members = np.flatnonzero(rough.last.value < best.last.value + _STILL_TO_GAIN * control.tolerance)
-        for share in (1, _NEAR_SPECIAL) if len(members) else ():
-            start = self._towards_special_case(rough.params[members], share)
-            keep_lower(best, self.descend_from(members, start, objective.at_lowest[members], retry=False), members)
+        may_be_better = rough.last.value < best.last.value + _STILL_TO_GAIN * control.tolerance
+        back = self._towards_special_case(params, 0) - self._towards_special_case(params, 1)
+        hides_failure = (np.vecdot(rough.last.gradient, back) < 0) & ~best.converged
+        for share, chosen in ((1, may_be_better & ~hides_failure), (_NEAR_SPECIAL, may_be_better)):
+            members = np.flatnonzero(chosen)
+            if len(members):
+                start = self._towards_special_case(rough.params[members], share)
+                keep_lower(best, self.descend_from(members, start, objective.at_lowest[members], retry=False), members)
 
     def _towards_special_case(self, params: Floats, share: float) -> Floats:
         """With the predictors that define it constant, at that `share` of their values there."""
