@@ -39,6 +39,12 @@ def nearly_nested(users: int, films: int, sd: float) -> pd.DataFrame:
     return with_responses(rng, np.tile(np.arange(users), 3), np.concatenate(path), sd)
 
 
+def with_raters(data: pd.DataFrame, raters: int) -> pd.DataFrame:
+    rng = np.random.default_rng(1)
+    rater = rng.integers(raters, size=len(data))
+    return data.assign(rater=rater, y=data["y"] + rng.normal(size=raters)[rater])
+
+
 def compared(name: str, fitter: Callable[..., Any]) -> dict[str, Any]:
     iterative, exact = (fitter(control={"solver": solver}) for solver in ("iterative", "cholesky"))
     sds, exact_sds = (fit.VarCorr().to_frame()["sdcor"] for fit in (iterative, exact))
@@ -62,6 +68,9 @@ def main() -> int:
         "binary, 100,000 ratings, 10,000 by 3,000": partial(binary, ratings(100_000, 10_000, 3000, 1)),
         "nearly nested, 100,000 in 10,000, SDs 1": partial(linear, nearly_nested(100_000, 10_000, 1)),
         "nearly nested, 100,000 in 10,000, SDs 10": partial(linear, nearly_nested(100_000, 10_000, 10)),
+        "the same, with 25 crossed raters": partial(
+            lp.lmer, f"y {CROSSED} + (1 | rater)", with_raters(nearly_nested(100_000, 10_000, 10), 25)
+        ),
     }
     table = pd.DataFrame([compared(name, fitter) for name, fitter in designs.items()]).set_index("design")
     print(tabulate(table, "keys", "github", floatfmt=".2g"))

@@ -81,11 +81,13 @@ def test_control_variates_have_a_mean_of_zero(small_coupling, monkeypatch):
     monkeypatch.setattr(control_variates, "_SMALL_COUPLING", small_coupling)
     monkeypatch.setattr(control_variates, "_PATHS_AT_ONCE", 10_000)
     rng = np.random.default_rng(2)
-    system = both_solvers(rng, crossed_factors(rng, 600, 200, 60, 9, (2, 2, 1)), (2, 2, 1))[0].cores[0].system
-    directions = rng.normal(0, 0.05, (system.m, 20))
-    powers = control_variates.Powers(system, directions, directions * rng.normal(size=20))
+    system = both_solvers(rng, crossed_factors(rng, 1600, 200, 60, 9, (2, 2, 1)), (2, 2, 1))[0].cores[0].system
+    directions = rng.normal(0, 0.07, (system.m, 20))
+    weights = rng.normal(size=20)
+    powers = control_variates.Powers(system, directions, directions * weights)
     identity = np.eye(system.m)
-    assert np.allclose(powers.E.toarray(), system.E_times(identity)) == bool(small_coupling)
+    F = system.E_times(identity) - directions @ (directions * weights).T
+    assert np.allclose(powers.E - powers.left @ powers.right.T, F) == bool(small_coupling)
     deviations = powers.deviations(np.sqrt(system.m) * identity)
     np.testing.assert_allclose(deviations.mean(axis=0), 0, atol=1e-8)
     assert deviations.std(axis=0).min() > 0.01

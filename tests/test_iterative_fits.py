@@ -91,6 +91,24 @@ def test_nearly_nested_designs_agree_with_the_exact_solver(sd):
     assert_same_fit(lp.lmer(CROSSED, data, control=ITERATIVE), lp.lmer(CROSSED, data))
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_small_factor_beside_nearly_nested_ones_agrees_with_the_exact_solver(seed):
+    data = movers(sd=5, pupils=2000, schools=500)
+    rng = np.random.default_rng(seed)
+    data["rater"] = rng.integers(25, size=len(data))
+    data["y"] += rng.normal(size=25)[data["rater"]]
+    formula = f"{CROSSED} + (1 | rater)"
+    assert_same_estimates(lp.lmer(formula, data, control=ITERATIVE), lp.lmer(formula, data))
+
+
+def test_a_small_factor_does_not_spoil_the_precision_of_the_deviance():
+    data = movers(sd=10, pupils=24_000, schools=6000)
+    data["rater"] = np.random.default_rng(0).integers(25, size=len(data))
+    data["y"] += np.linspace(-1, 1, 25)[data["rater"]]
+    formula = f"{CROSSED} + (1 | rater)"
+    assert_same_estimates(lp.lmer(formula, data, control=ITERATIVE), lp.lmer(formula, data))
+
+
 def test_probes_are_added_until_the_error_is_small():
     data = movers(sd=10, pupils=24_000, schools=6000)
     iterative = lp.lmer(CROSSED, data, control=ITERATIVE)

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from lmerpy.arrays import Floats
 from lmerpy.numerics.preconditioning import Preconditioned
-from lmerpy.numerics.threads import PANEL, in_parallel
+from lmerpy.numerics.threads import PANEL, by_panels, in_parallel
 
 _HIGHEST_POWER = 8
 
@@ -28,11 +28,12 @@ class Powers:
     def __init__(self, system: Preconditioned, left: Floats, right: Floats) -> None:
         allowance = max(system.K.nnz, _SMALL_COUPLING)
         self.E = _sparse_E(system, _MOST_ENTRIES * allowance)
-        self.left = left
-        self.right = right
+        hubs_left, hubs_right = _hubs_part(system)
+        self.left = np.hstack([left, -hubs_left])
+        self.right = np.hstack([right, hubs_right])
         self.depth, paths = _affordable_depth(self.E, _MOST_PATHS * allowance)
         chunks = np.split(np.arange(system.m), np.flatnonzero(np.diff(np.cumsum(paths) // _PATHS_AT_ONCE)) + 1)
-        panels = [slice(first, first + PANEL) for first in range(0, left.shape[1], PANEL)]
+        panels = [slice(first, first + PANEL) for first in range(0, self.left.shape[1], PANEL)]
         self.traces = sum(in_parallel(self._traces_of_E, chunks)) + sum(in_parallel(self._change_in_traces, panels))
 
     def _times(self, vectors: Floats) -> Floats:
@@ -71,13 +72,26 @@ class Powers:
 
 
 def _sparse_E(system: Preconditioned, most_entries: int) -> sparse.csr_array:
-    """E, but for what the layer's largest groups add to it, which is many entries that are all small."""
-    counts = np.diff(system.K.indptr).astype(np.intp)
+    """E, but for the hubs, and for what the layer's largest groups add, which is many entries that are all small."""
+    others = sparse.diags_array(1.0 - np.isin(np.arange(system.m), system.layout.pattern.hubs), format="csr")
+    K = system.K @ others
+    counts = np.diff(K.indptr).astype(np.intp)
     ascending = np.sort(counts)
     too_large = ascending[np.cumsum(ascending**2) > most_entries]
-    K = system.K[counts < too_large[0]] if len(too_large) else system.K
-    E = K.T.tocsr() @ K - system.R
+    if len(too_large):
+        K = K[counts < too_large[0]]
+    E = K.T.tocsr() @ K - others @ system.R @ others
     return E - sparse.diags_array(E.diagonal(), format="csr")
+
+
+def _hubs_part(system: Preconditioned) -> tuple[Floats, Floats]:
+    """The hubs' rows and columns of E, as a product left right'. In a sparse matrix they would fill its powers."""
+    hubs = system.layout.pattern.hubs
+    units = np.zeros((system.m, len(hubs)))
+    units[hubs, np.arange(len(hubs))] = 1
+    columns = by_panels(system.E_times, units)
+    columns[hubs] /= 2  # which the rows count again
+    return np.hstack([units, columns]), np.hstack([columns, units])
 
 
 def _affordable_depth(E: sparse.csr_array, most_paths: int) -> tuple[int, Floats]:

@@ -14,6 +14,7 @@ from lmerpy.arrays import Bools, Floats, Ints
 from lmerpy.numerics.cores import Lambda
 from lmerpy.numerics.couplings import SparseCoupling
 from lmerpy.numerics.elimination import LayerElimination
+from lmerpy.numerics.pattern import Piece
 from lmerpy.numerics.preconditioning import Preconditioned, block_diagonal, inverse_roots
 from lmerpy.numerics.probing import Probed, Settled, probed, settled, settled_inverse
 from lmerpy.numerics.sampled import Symmetric, with_values
@@ -77,10 +78,17 @@ class _MemberCore:
         inverse = with_values(layout.near, self.probed.inverse.transformed(self.system.T).at(layout.near))
         gradients = []
         for piece, root in zip(pattern.core, self.roots, strict=True):
-            scaled = np.sum(np.eye(piece.width)[..., None] - layout.own_blocks(piece, inverse), axis=2)
+            scaled = np.sum(np.eye(piece.width)[..., None] - self._own_blocks(piece, inverse), axis=2)
             dual = np.linalg.inv(root)
             gradients.append(dual @ scaled @ dual)
         return gradients
+
+    def _own_blocks(self, piece: Piece, estimate: sparse.csr_array) -> Floats:
+        """(k, k, G), of M^-1. A small factor has too few groups to average out the noise of the probes' `estimate`."""
+        if not piece.is_small:
+            return self.system.layout.own_blocks(piece, estimate)
+        block = self.system.inverse_block(self.pattern.core_rows(piece))
+        return np.einsum("igjg->ijg", block.reshape(2 * (piece.width, piece.groups)))
 
 
 def _symmetric_root(matrix: Floats, least_sd: float) -> Floats:

@@ -20,6 +20,7 @@ from lmerpy.numerics import kernels
 from lmerpy.numerics.costs import Cost, Costs
 from lmerpy.numerics.ordering import Plan, least_top, plan_for
 
+_SMALL_FACTOR = 64  # effects
 _PROBE_NUMBERS = 64  # that the iterative solver holds for each effect of the core
 _SLOW = 1e8  # nanoseconds for a factorisation, from which a fit shows its progress
 _CACHED_ENTRIES = 2_000_000  # a larger core does not stay in the processor's cache
@@ -33,6 +34,11 @@ class Piece(NamedTuple):
     end: int
     width: int  # k
     groups: int  # G
+
+    @property
+    def is_small(self) -> bool:
+        """So small that the iterative solver can afford exact work for each effect."""
+        return self.end - self.start <= _SMALL_FACTOR
 
     def of(self, vectors: np.ndarray) -> np.ndarray:
         """The view (..., k, G) of vectors (..., q)."""
@@ -112,7 +118,7 @@ class Pattern:
         self.size = self.coupling_offset + self.layer.width * self.entries
         self.numbers = self.size + (self.plan.size if self.plan else 0)  # with a sparse core's factor
         if self.is_iterative:
-            self.numbers += _PROBE_NUMBERS * self.m
+            self.numbers += (_PROBE_NUMBERS + len(self.hubs)) * self.m
         self._check_size(self.numbers, solver)
 
     def _check_size(self, numbers: float, solver: str | None) -> None:
@@ -203,6 +209,12 @@ class Pattern:
     def core_rows(self, piece: Piece) -> slice:
         """The places of a piece's effects among the core's."""
         return slice(piece.start - self.core_start, piece.end - self.core_start)
+
+    @property
+    def hubs(self) -> Ints:
+        """The places of the small factors' effects among the core's. Each of them meets a great many other effects."""
+        is_small = [piece.is_small for piece in self.core]
+        return np.flatnonzero(np.repeat(is_small, [piece.end - piece.start for piece in self.core]))
 
     def core_of(self, values: Floats) -> Floats:
         """The view (B, m, m) of a dense core."""

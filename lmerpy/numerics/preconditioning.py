@@ -18,6 +18,7 @@ from lmerpy.numerics.threads import by_panels
 
 _RESIDUAL = 1e-12  # of a solve, relative to its right-hand side
 _ROUGH_RESIDUAL = 1e-6
+_BLOCK_RESIDUAL = 1e-7
 
 
 def block_diagonal(blocks: Floats) -> sparse.csr_array:
@@ -106,6 +107,18 @@ class Preconditioned:
             return self.T @ conjugate_gradients(self.times, scaled, enough, is_rough).solutions
 
         return by_panels(solve_panel, right)
+
+    def inverse_block(self, rows: slice) -> Floats:
+        """M^-1 at those rows and columns, by a solve for each. In this form the solves' errors count only squared."""
+
+        def solve_panel(panel: Floats) -> Floats:
+            enough = _BLOCK_RESIDUAL**2 * np.einsum("mc,mc->c", panel, panel)
+            return conjugate_gradients(self.times, panel, enough).solutions
+
+        right = self.T[rows].T.toarray()
+        solutions = by_panels(solve_panel, right)
+        block = solutions.T @ right
+        return block + block.T - solutions.T @ by_panels(self.times, solutions)
 
 
 @kernel

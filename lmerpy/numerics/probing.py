@@ -28,7 +28,6 @@ _TARGET_ERROR = 0.06  # of the criterion
 _SEARCH_ALLOWANCE = 0.02  # for the optimum that the noise of the search has moved
 _QUADRATURE_ERROR = 1e-4  # which no number of probes removes
 
-_SMALL_FACTOR = 64  # effects, all of whose directions are eliminated
 _FAR_FROM_ONE = 0.3  # an eigenvalue of M that is worth eliminating
 _NUMBERS_IN_SEARCH = 1_000_000  # m times the number of directions, while the optimum is sought
 _MOST_DIRECTIONS = 1024
@@ -125,8 +124,7 @@ def _probed(system: Preconditioned, directions: int, count: int, is_thorough: bo
 
 def _first_directions(pattern: Pattern) -> int:
     """Each effect of a small factor is tied to a sum of many others, which makes two more directions."""
-    sizes = [piece.end - piece.start for piece in pattern.core]
-    wanted = PANEL + 2 * sum(size for size in sizes if size <= _SMALL_FACTOR)
+    wanted = PANEL + 2 * len(pattern.hubs)
     return min(wanted, max(_NUMBERS_IN_SEARCH // pattern.m, PANEL), _most_directions(pattern.m))
 
 
