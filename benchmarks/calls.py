@@ -67,7 +67,11 @@ LIKELIHOOD = KEEPING | {
     "standardize": Call(lambda c: c.fit.standardize_parameters(), "parameters::standardize_parameters(fit)"),
     "collinearity": Call(lambda c: c.fit.check_collinearity(), "performance::check_collinearity(fit)"),
     "rstudent": Call(lambda c: c.fit.rstudent(), "rstudent(fit)"),
-    "allFit": Call(lambda c: c.fit.allFit(seed=1), "allFit(fit, verbose = FALSE)"),
+    "allFit": Call(
+        lambda c: c.fit.allFit(seed=1),
+        # By default R returns each optimiser's error in place of a fit, and that would be timed.
+        "allFit(fit, data = data, verbose = FALSE, catch.errs = FALSE)",
+    ),
     "caterpillar plot": Call(lambda c: drawn(c.fit.dotplot()), "print(lattice::dotplot(ranef(fit)))"),
     "residual plot": Call(lambda c: drawn(c.fit.plot()), "print(plot(fit))"),
 }
